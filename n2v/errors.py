@@ -1,0 +1,68 @@
+"""Every error and warning that n2v raises on purpose."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from types import ModuleType
+
+
+class N2VError(Exception):
+    """Base class. The message is meant for the user and names the cause."""
+
+
+class InputError(N2VError, ValueError):
+    """An image or a setting cannot be used."""
+
+
+class ModelError(N2VError, ValueError):
+    """A model is damaged, or cannot be read or exported."""
+
+
+class FileError(N2VError, OSError):
+    """A file cannot be opened or written."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """An input does not exist."""
+
+
+class OutputExistsError(FileError, FileExistsError):
+    """An output exists, and replacing it was not asked for."""
+
+
+class DeviceError(N2VError, RuntimeError):
+    """The device or cluster asked for is absent, or TensorFlow cannot run."""
+
+
+class TrainingError(N2VError, RuntimeError):
+    """Training diverged. ``model`` is a ``Denoiser`` with the last good weights."""
+
+    model: object = None
+
+
+class CancelledError(N2VError, RuntimeError):
+    """A prediction was cancelled. (Cancelled training returns its model.)"""
+
+
+class MissingPackageError(N2VError, ImportError):
+    """An optional package is needed."""
+
+
+class N2VWarning(UserWarning):
+    """Something that may affect the result."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, N2VWarning, stacklevel=3)
+
+
+def require(module: str, purpose: str, package: str | None = None) -> ModuleType:
+    """Import an optional module, or say which package to install."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = package or module
+        raise MissingPackageError(
+            f"{purpose} needs the package {package} ({error}). Install it with: pip install {package}"
+        ) from error

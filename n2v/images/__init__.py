@@ -1,0 +1,1 @@
+"""Axes, the lazy Image, readers and writers. No TensorFlow."""

@@ -1,0 +1,78 @@
+"""What must be settled before TensorFlow is imported."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from typing import Any
+
+from n2v.errors import DeviceError
+
+
+def installed(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def metal_problem() -> str | None:
+    """Why the installed TensorFlow and tensorflow-metal cannot load together, if they cannot."""
+    metal, tensorflow = installed("tensorflow-metal"), installed("tensorflow") or installed("tensorflow-macos")
+    if metal is None or tensorflow is None:
+        return None
+    if metal.startswith("1.2.") and tensorflow.startswith(("2.18.", "2.19.")):
+        return None
+    if tuple(map(int, metal.split(".")[:2])) > (1, 2):  # newer than anything known here
+        return None
+    return (
+        f"tensorflow-metal {metal} cannot load with TensorFlow {tensorflow}. Install a pair that can: "
+        "pip install 'tensorflow>=2.18,<2.20' tensorflow-metal==1.2.0. "
+        "Or, to use the CPU: pip uninstall tensorflow-metal"
+    )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """TensorFlow's C++ start-up notes ignore its own log level, and look like errors."""
+    if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3" or sys.stderr is not sys.__stderr__ or sys.stderr is None:
+        yield
+        return
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as sink:
+        os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+
+
+@functools.cache
+def load() -> tuple[Any, Any]:
+    """Import and return TensorFlow and Keras."""
+    if "tensorflow" not in sys.modules:
+        if problem := metal_problem():
+            raise DeviceError(problem)
+        if platform.machine().lower() in ("x86_64", "amd64"):
+            os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    try:
+        with _quiet():
+            import keras
+            import tensorflow
+
+            tensorflow.config.list_physical_devices()
+    except Exception as error:
+        raise DeviceError(f"TensorFlow cannot be loaded ({error}). 'n2v doctor' lists what is installed") from error
+    if keras.backend.backend() != "tensorflow":
+        raise DeviceError(f"Keras is set to {keras.backend.backend()}; n2v needs KERAS_BACKEND=tensorflow")
+    return tensorflow, keras

@@ -1,0 +1,50 @@
+"""The training objective."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from n2v.network.runtime import tf
+
+Tensor = Any
+
+# A pixel's own weight is g*q / (1 + g*q), where q is its sensitivity. See docs/method.md.
+OWN_GAIN = 2.5
+_START = -2.0  # the log sensitivity that an untrained network reports
+
+
+def _flat(x: Tensor) -> Tensor:
+    return tf.reshape(x, [x.shape[0], -1, x.shape[-1]])
+
+
+def _twin(x: Tensor) -> Tensor:
+    """Swap the examples of each pair."""
+    first, second = tf.split(tf.reshape(x, [x.shape[0] // 2, -1]), 2, axis=1)
+    return tf.reshape(tf.concat([second, first], 1), x.shape)
+
+
+def blind_spot_loss(prediction: Tensor, target: Tensor, weights: Tensor, kind: str = "mse") -> Tensor:
+    """The weighted error of each example. ``weights`` is zero except at the blind spots."""
+    error = _flat(prediction) - _flat(target)
+    return tf.reduce_sum(_flat(weights) * (tf.square(error) if kind == "mse" else tf.abs(error)), axis=[1, 2])
+
+
+def twin_loss(prediction: Tensor, sensitivity: Tensor, target: Tensor, weights: Tensor, fraction: Tensor) -> Tensor:
+    """Teach the network what to output at the pixels it can see, which is all of them in prediction.
+
+    Examples come in pairs: one patch under two masks. Where a pixel is hidden in both, the two answers differ
+    by how much the estimate leans on single pixels, and the network learns to report that sensitivity. Where it is
+    hidden in one, the other is taught that blind estimate, moved towards the pixel's value by as much as one more
+    pixel is worth. ``fraction`` is the share of blind spots, per channel.
+    """
+    prediction, sensitivity, target, weights = map(_flat, (prediction, sensitivity + _START, target, weights))
+    blind, hidden = tf.stop_gradient(prediction), tf.sign(weights)
+    residual = target - blind
+    # Poisson regression: the minimum is where exp(sensitivity) = E[disagreement] / E[residual^2].
+    disagreement = _twin(hidden) * tf.square(blind - _twin(blind)) / (2 * fraction**2 * (1 - fraction))
+    bounded = tf.minimum(sensitivity, 3.0)
+    calibration = tf.square(residual) * tf.exp(bounded) * (1 + sensitivity - bounded) - disagreement * bounded
+    own = tf.sigmoid(tf.stop_gradient(sensitivity) + math.log(OWN_GAIN))
+    lesson = _twin(weights) * (1 - hidden) * tf.square(prediction - _twin(blind + own * residual)) / (1 - fraction)
+    return tf.reduce_sum(0.3 * weights * calibration + lesson, axis=[1, 2])

@@ -1,0 +1,1 @@
+"""Measuring noise, choosing the footprint, and judging a result. No TensorFlow."""
