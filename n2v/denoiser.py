@@ -35,6 +35,7 @@ class Denoiser:
 
     def __init__(self, model: Model) -> None:
         self._model = model
+        self._interrupted = False
         self._predictors: dict[Any, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -105,6 +106,10 @@ class Denoiser:
             "footprints": [size_text(footprint.shape) for footprint in self._model.footprints],
             "steps": self.history[-1]["step"] if self.history else None,
             "settings": self._model.settings,
+            "history": [
+                {key: round(record[key], 6) for key in ("step", "loss", "validation_loss") if key in record}
+                for record in self._model.history[:: 1 + len(self._model.history) // 40]
+            ],
             "tta": tta,
             "dtype": dtype.name,
             "axes": image.axes,
@@ -240,7 +245,7 @@ def train(
     footprint: the pixels hidden around each blind spot: "auto", "none", sizes such as "1x5", or a 0/1 array.
     validation: separate images to validate on. By default a few small areas are held out.
     model: a ``Denoiser`` to train further. It is not changed.
-    checkpoint, resume: a file that holds the run until it is finished, and whether to go on from it.
+    checkpoint, resume: a .n2v file that is kept up to date during the run, and whether to go on from it.
     progress: a function for ``Progress`` events, or False for silence. By default, a bar.
     preview: returns the small ``Image`` to denoise for each preview. By default, the first image's centre.
     cancel: an event. Setting it, like Ctrl-C, ends the training and returns the model so far.
@@ -268,9 +273,9 @@ def train(
         if isinstance(error.model, Model):
             error.model = Denoiser(error.model)
         raise
-    if finished and job.checkpoint is not None:
-        job.checkpoint.unlink(missing_ok=True)
-    return Denoiser(trained)
+    denoiser = Denoiser(trained)
+    denoiser._interrupted = not finished
+    return denoiser
 
 
 def load(path: PathLike) -> Denoiser:

@@ -12,7 +12,7 @@ from typing import Any
 from n2v.config import Config, is_integer
 from n2v.engine.preparation import Data, describe, plan_run, study
 from n2v.engine.schedule import parse_budget
-from n2v.errors import InputError, ModelError
+from n2v.errors import InputError
 from n2v.files import check_output
 from n2v.images.image import Image
 from n2v.images.stack import Stack
@@ -72,7 +72,8 @@ def run_job(
     identity = {"data": _fingerprint(data), "seconds": seconds, "steps": steps, "seed": seed}
     if saved is not None:
         if saved[1] is None:
-            raise ModelError(f"{job.checkpoint}: this is a finished model and not a checkpoint")
+            listener(Progress(stage="train", fraction=1.0, message=f"The run in {job.checkpoint} is finished already."))
+            return saved[0], True
         before = saved[1].state["identity"]
         asked = {**identity, "seed": job.seed}
         if changed := [name for name, value in asked.items() if value not in (None, before[name])]:

@@ -108,7 +108,7 @@ class Training:
         state = {"position": asdict(self.at), "schedule": asdict(self.run.schedule), "identity": self.identity}
         state |= {"history": self.history, "before": self.before}
         try:
-            write_model(self.checkpoint, model, Checkpoint(state=state, arrays=arrays))
+            write_model(self.checkpoint, model, None if self.finished else Checkpoint(state=state, arrays=arrays))
         except FileError as error:
             warn(f"{error}. Training goes on without checkpoints")
             self.checkpoint = None
@@ -209,8 +209,7 @@ class Training:
                 if interrupted.is_set():
                     raise
         model = self._result()
-        if not self.finished:
-            self._save(model)
+        self._save(model)
         if at.skipped:
             warn(f"{at.skipped} of {at.step} training steps had a non-finite gradient and were skipped")
         return model

@@ -29,6 +29,9 @@ from n2v.storage.model import Model
 Layers = list[list[np.ndarray]]
 """The weights of each layer that has any, in Keras' order."""
 
+Loaded = tuple[Model, Mapping[str, Any]]
+"""A model and its config.json."""
+
 H5_SUFFIXES = (".h5", ".hdf5")
 _OWN_CHANNEL = "n2v_reads_own_channel"
 _BLUR = np.outer([1, 2, 1], [1, 2, 1]).astype(np.float32)[..., None, None] / 16
@@ -106,7 +109,7 @@ def _infer(config: Mapping[str, Any], layers: Layers, own_channel: bool) -> Arch
     )
 
 
-def _assemble(source: Path, config: Mapping[str, Any], layers: Layers, own_channel: bool = False) -> Model:
+def _assemble(source: Path, config: Mapping[str, Any], layers: Layers, own_channel: bool = False) -> Loaded:
     if config.get("probabilistic") or not {"means", "mean"} & set(config):
         raise ModelError(f"{source}: its config.json is not that of a Noise2Void model. Is it a CARE or StarDist model?")
     architecture = _infer(config, layers, own_channel)
@@ -126,7 +129,7 @@ def _assemble(source: Path, config: Mapping[str, Any], layers: Layers, own_chann
             f"{source}: n2v 0.3.x had a fault that fed the last channel to every channel's network. These weights were "
             "trained that way and are loaded that way, so all output channels derive from the last one. Retrain the model"
         )
-    return model
+    return model, config
 
 
 def _read_h5(file: Any) -> tuple[Layers, bool]:
@@ -167,7 +170,7 @@ def _preferred(names: list[str]) -> str:
     return next((name for name in names if "best" in PurePosixPath(name).name), names[0])
 
 
-def _from_zip(path: Path) -> Model:
+def _from_zip(path: Path) -> Loaded:
     outer = zipfile.ZipFile(path)
     with outer:
         check_unpacked_size(path, outer, path.stat().st_size)
@@ -197,7 +200,7 @@ def read_config(folder: Path, source: Path) -> dict[str, Any]:
         return dict(json.loads(stream.read(MAX_TEXT)))
 
 
-def read_legacy(path: Path, config: Mapping[str, Any] | None = None) -> Model:
+def read_legacy(path: Path, config: Mapping[str, Any] | None = None) -> Loaded:
     """From a model's folder, an .h5 beside its config.json, or an exported zip."""
     with reading(path):
         if path.is_dir():

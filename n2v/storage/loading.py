@@ -28,4 +28,4 @@ def load_model(path: Path) -> Model:
                         return read_model(Path(folder) / path.name)[0]
     from n2v.storage.legacy import read_legacy
 
-    return read_legacy(path)
+    return read_legacy(path)[0]

@@ -1,0 +1,67 @@
+"""The options that several commands share."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from n2v.errors import InputError
+
+_TRAINING, _PREDICTION = "Training", "Prediction"
+
+Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Image files or folders.", show_default=False)]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .n2v file, or a model of n2v 0.3.x.", show_default=False)]
+Output = Annotated[
+    str,
+    Option("--output", "-o", help="A file (.tif, .ome.tif, .ome.zarr, .png) for one input; a folder for several."),
+]
+Axes = Annotated[str | None, Option(help="Letters from STCZYX, such as ZYX. By default, what the file says.")]
+Series = Annotated[str | None, Option(help="Which image of a file that holds several: a number from 0, or 'all'.")]
+OneSeries = Annotated[int | None, Option(help="Which image of a file that holds several, from 0.")]
+Device = Annotated[str | None, Option(help="auto, cpu, gpu, cuda, cuda:N or metal.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace outputs that exist.")]
+Json = Annotated[bool, Option("--json", help="Print the findings as JSON.")]
+Report = Annotated[Path | None, Option(help="Write a self-contained HTML report to this file.")]
+
+Time = Annotated[str | None, Option(help="How long to train: 90s, 5min. By default about a minute.", rich_help_panel=_TRAINING)]
+Steps = Annotated[int | None, Option(help="Train for this many steps instead.", rich_help_panel=_TRAINING)]
+Seed = Annotated[int | None, Option(help="With --steps, makes the result repeatable.", rich_help_panel=_TRAINING)]
+Method = Annotated[str, Option(help="auto, n2v or n2v2.", rich_help_panel=_TRAINING)]
+Footprint = Annotated[
+    str, Option(help="Pixels hidden around each blind spot: auto, none, 1x5 (Y by X), 3x5x5.", rich_help_panel=_TRAINING)
+]
+TimeContext = Annotated[
+    int, Option(help="For movies: let the network see this many frames on each side.", rich_help_panel=_TRAINING)
+]
+Validation = Annotated[list[Path] | None, Option(help="A separate file or folder to validate on.", rich_help_panel=_TRAINING)]
+TensorBoard = Annotated[Path | None, Option(help="Write TensorBoard logs to this folder.", rich_help_panel=_TRAINING)]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="Any setting of n2v.Config, such as depth=3.", rich_help_panel=_TRAINING),
+]
+
+Memory = Annotated[str | None, Option(help="Working memory for tiles, such as 1GB.", rich_help_panel=_PREDICTION)]
+Tta = Annotated[bool, Option("--tta", help="Average over flips: slightly better, much slower.", rich_help_panel=_PREDICTION)]
+Dtype = Annotated[
+    str | None, Option(help="float32 by default; 'same' rounds and clips to the input's type.", rich_help_panel=_PREDICTION)
+]
+Scheduler = Annotated[
+    str | None, Option(help="The address of a dask.distributed scheduler, or 'local'.", rich_help_panel=_PREDICTION)
+]
+
+
+def to_config(settings: list[str] | None, time_context: int, tensorboard: Path | None) -> Any:
+    from n2v.config import Config
+
+    values: dict[str, Any] = {"time_context": time_context, "tensorboard": tensorboard}
+    for setting in settings or ():
+        name, equals, text = setting.partition("=")
+        if not equals:
+            raise InputError(f"--set takes NAME=VALUE, got {setting!r}")
+        try:
+            value = json.loads(f"[{text.replace('x', ',')}]" if name == "patch" else text.lower())
+        except ValueError:
+            value = text
+        values[name.replace("-", "_")] = value
+    return Config(**values)

@@ -1,0 +1,28 @@
+"""Export to ONNX and BioImage.IO. Nothing is written until it has been run and found to agree."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from n2v.errors import InputError
+from n2v.files import check_output, write_bytes
+from n2v.storage.model import Model
+
+
+def check_export_path(path: Path, *, overwrite: bool = True) -> None:
+    if path.suffix.lower() not in (".onnx", ".zip"):
+        raise InputError(f"{path}: end the name in .onnx for ONNX, or in .bioimageio.zip for BioImage.IO")
+    check_output(path, overwrite=overwrite)
+
+
+def export_model(model: Model, path: Path, **description: Any) -> None:
+    check_export_path(path)
+    if path.suffix.lower() == ".onnx":
+        from n2v.export.onnx import verified_onnx
+
+        write_bytes(path, verified_onnx(model))
+    else:
+        from n2v.export.bioimageio import write_package
+
+        write_package(model, path, **description)

@@ -1,0 +1,1 @@
+"""Data handling of the 0.3.x API."""

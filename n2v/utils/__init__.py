@@ -1,0 +1,1 @@
+"""Helpers of the 0.3.x API."""

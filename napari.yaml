@@ -1,0 +1,1 @@
+napari_n2v/napari.yaml
