@@ -16,7 +16,7 @@ NORM_EPSILON = 1e-3
 
 @dataclass(frozen=True)
 class Step:
-    """One layer. ``op`` is take, conv, norm, relu, max, average, pad, up, add or concat."""
+    """One layer. ``op`` is take, conv, norm, relu, max, average, pad, up, scale, add or concat."""
 
     op: str
     name: str
@@ -26,7 +26,9 @@ class Step:
     """Per axis: the kernel, the pool, the zeros added at the end, or the factor. For take: start, stop, step."""
     stride: tuple[int, ...] = ()
     same: bool = False
-    """Whether a pool pads at the end to keep the size."""
+    """Whether a pool keeps the size. What lies beyond the edges does not count."""
+    factors: tuple[float, ...] = ()
+    """For scale: one per channel."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +52,8 @@ class Architecture:
     """In 3D: each convolution but the first is one in the plane, then one along Z."""
     sensitivity: bool = False
     """Whether there is a second output per channel, which only training uses."""
+    gains: tuple[float, ...] = ()
+    """Per channel, 1 / noise level. With these the network sees amplified detail, and corrects a local mean."""
     last_relu: bool = False
     reads_last_channel: bool = False
     """The wiring fault of n2v 0.3.x, which its per-channel weights were trained with."""
@@ -70,6 +74,8 @@ class Architecture:
             and all(k % 2 and k < 32 for k in found.kernel)
             and all(0 < len(block) <= 8 for block in blocks)
             and found.channels <= 4096
+            and len(found.gains) in (0, found.channels)
+            and all(0 < gain < math.inf for gain in found.gains)
             and found.time_context in range(9)
             and found.pooling in ("max", "average", "blur")
             and found.merge in ("concat", "add")
@@ -102,8 +108,8 @@ class Architecture:
         for step in self.plan.steps:
             scale, before, after = np.max([seen[name] for name in step.inputs], axis=0)
             size = np.array(step.size)
-            if step.op == "conv":
-                before, after = before + size // 2 * scale, after + size // 2 * scale
+            if step.op == "conv" or step.same:
+                before, after = before + (size - 1) // 2 * scale, after + size // 2 * scale
             elif step.op in ("max", "average"):
                 after, scale = after + (size - step.stride) * scale, scale * step.stride
             elif step.op == "up":
@@ -172,9 +178,20 @@ def _wire(a: Architecture) -> Plan:
         net = f"net{c}"
         first = a.channels - 1 if a.reads_last_channel and not a.joint else c
         source = plan.take(f"{net}_input", "input", range(first, a.inputs, a.channels // count))
-        features = _unet(plan, a, net, source)
+        seen, gains = source, a.gains[c : c + count]
+        if gains:  # in a clean image the noise is a thousandth of the range, too fine for a network to resolve
+            everywhere = gains * (1 + 2 * a.time_context)
+            local = plan.add("average", f"{net}_local", source, size=(1, 3, 3)[-a.rank :], stride=(1,) * a.rank, same=True)
+            minus = plan.add("scale", f"{net}_minus", local, factors=(-1.0,) * len(everywhere))
+            detail = plan.add("scale", f"{net}_gain", plan.add("add", f"{net}_detail", source, minus), factors=everywhere)
+            seen = plan.add("concat", f"{net}_seen", source, detail)
+        features = _unet(plan, a, net, seen)
         both = plan.add("conv", f"{net}_out", features, channels=count * (1 + a.sensitivity), size=(1,) * a.rank)
         x = plan.take(f"{net}_value", both, range(count))
+        if gains:
+            x = plan.add("scale", f"{net}_correction", x, factors=tuple(1 / gain for gain in gains))
+            if not a.residual:
+                x = plan.add("add", f"{net}_corrected", x, plan.take(f"{net}_base", local, range(count)))
         if a.residual:
             x = plan.add("add", f"{net}_residual", x, plan.take(f"{net}_own", source, range(count)))
         outputs.append(plan.add("relu", f"{net}_positive", x) if a.last_relu else x)

@@ -36,9 +36,12 @@ def default_seconds(pixels: int, hardware: str) -> float:
 
 
 def design(
-    method: str, config: Config, shape: Sequence[int], channels: int, joint: bool, pixels: int, work: float
+    method: str, config: Config, shape: Sequence[int], levels: Sequence[float], joint: bool, pixels: int, work: float
 ) -> Architecture:
-    """The network for images of ``shape``, with ``pixels`` to learn from and a budget of ``work`` pixels."""
+    """The network for images of ``shape``, with ``pixels`` to learn from and a budget of ``work`` pixels.
+
+    ``levels`` is each channel's noise, as a share of its standard deviation.
+    """
     assert config.depth is not None
     assert config.kernel is not None
     auto, rank = method == "auto", len(shape)
@@ -57,13 +60,13 @@ def design(
         middle = (widths[-1], widths[max(0, config.depth - 1)])
         up = [(w, widths[max(0, level - 1)]) for level, w in enumerate(widths[:-1])]
     return Architecture(
-        channels=channels,
+        channels=len(levels),
         pools=tuple(map(tuple, pools)),
         down=tuple((w, w) for w in widths[:-1]),
         middle=middle,
         up=tuple(up),
         kernel=(config.kernel,) * rank,
-        joint=joint or channels == 1,
+        joint=joint or len(levels) == 1,
         time_context=config.time_context,
         pooling=str(config.pooling),
         merge="add" if auto else "concat",
@@ -72,6 +75,7 @@ def design(
         residual=bool(config.residual),
         separable=auto and rank == 3,
         sensitivity=auto,
+        gains=tuple(round(1 / min(level, 1.0), 2) for level in levels) if auto else (),
     )
 
 

@@ -71,6 +71,13 @@ class Batches:
             drawn += [(pixels, allowed)] * (1 + self.twins)
         return self.masking(drawn, rng)
 
+    def unmasked(self, pixels: int = 2**19) -> list[np.ndarray]:
+        """Fixed batches of patches as they are."""
+        rng = np.random.default_rng([self.patches.seed, 4])
+        pixels = min(pixels, 4 * int(self.patches.by_size[-1] * self.patches.cell.prod()))
+        count = int(np.clip(pixels // (self.size * np.prod(self.patches.shape)), 1, 64))
+        return [np.nan_to_num([self.patches.draw(None, rng)[0] for _ in range(self.size)]) for _ in range(count)]
+
     def validation(self, shape: Sequence[int], count: int, source: Patches | None = None) -> list[Batch]:
         """Fixed batches of eight: from ``source`` if given, else from the cells that training never has as targets."""
         rng = np.random.default_rng([self.patches.seed, 3])

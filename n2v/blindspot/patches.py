@@ -131,10 +131,14 @@ class Patches:
             flags = flags.take(np.arange(part.start, part.stop) // cell, axis, mode="clip")
         return flags
 
-    def draw(self, step: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """A patch, and which of its pixels may be targets. NaN marks pixels beyond a small image's edge."""
-        self._advance(step)
-        favour = rng.random() < self.content and self.by_content[-1] > 0
+    def draw(self, step: int | None, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A patch, and which of its pixels may be targets. NaN marks pixels beyond a small image's edge.
+
+        Outside training, ``step`` is None: the pool stays as it is, and all places are equally likely.
+        """
+        if step is not None:
+            self._advance(step)
+        favour = step is not None and rng.random() < self.content and self.by_content[-1] > 0
         block = self.blocks[_pick(self.by_content if favour else self.by_size, rng)]
         if favour:
             cell = np.unravel_index(_pick(block.content, rng), block.held_out.shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,17 @@ class Monitor:
             )
             for kind, power in (("mse", 2), ("mae", 1))
         }
+
+    def centred(self, model: Model, batches: Sequence[np.ndarray]) -> Model:
+        """The model, with the offset that makes its output's mean that of the unmasked ``batches``."""
+        architecture, network = model.architecture, self._predictor(model).network
+        missing = np.concatenate([(x[..., : architecture.channels] - network(x)).reshape(-1, architecture.channels) for x in batches])
+        shifts = missing.mean(axis=0, dtype=np.float64) * (architecture.gains or 1)
+        weights = dict(model.weights)
+        for net, shift in enumerate(shifts.reshape(1 if architecture.joint else architecture.channels, -1)):
+            weights[f"net{net}_out.bias"] = bias = weights[f"net{net}_out.bias"].copy()
+            bias[: len(shift)] += np.nan_to_num(shift)
+        return replace(model, weights=weights)
 
     def _denoised_preview(self, model: Model) -> tuple[Image, np.ndarray] | None:
         image = self.preview() if self.preview else None

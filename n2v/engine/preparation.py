@@ -58,6 +58,8 @@ class Run:
     schedule: Any
     average: bool = False
     """Whether the result is a running average of the weights."""
+    centre: bool = False
+    """Whether to correct the output's offset at the end, so that it has the input's mean."""
     guard: bool = True
     """Whether to go back to earlier weights that validate clearly better than the last."""
 
@@ -150,10 +152,14 @@ def plan_run(data: Data, seconds: float | None, steps: int | None, seed: int, ha
         seconds = min(150, recipe.default_seconds(data.pixels, hardware) * networks**0.3)
     shape = np.median([stack.shape for stack in data.stacks], axis=0).astype(int).tolist()
     work = steps * recipe.BATCH_PIXELS[hardware] if steps else (seconds or 0) * recipe.PIXEL_RATE[hardware] / networks
+    levels = [
+        float(np.clip((noise.sigma or std) / std, 0.003, 1)) if std else math.inf
+        for noise, std in zip(data.noise, data.normalisation.stds, strict=True)
+    ]
     if data.start:
         architecture, weights = replace(data.start.architecture, reads_last_channel=False), data.start.weights
     else:
-        architecture = recipe.design(data.method, config, shape, channels, data.joint, data.pixels, work)
+        architecture = recipe.design(data.method, config, shape, levels, data.joint, data.pixels, work)
         weights = architecture.initial_weights(np.random.default_rng([seed, 0]))
     patch = recipe.patch_shape(config, shape, architecture, hardware)
     fractions = [data.config.mask_fraction or recipe.mask_fraction(config.mask_fraction, f) for f in data.footprints]
@@ -168,10 +174,9 @@ def plan_run(data: Data, seconds: float | None, steps: int | None, seed: int, ha
     batches = Batches(patches, masking, size, bool(config.augment), any(twins))
     small = recipe.patch_shape(Config(patch=tuple(min(n, 32) for n in patch)), shape, architecture, hardware)
     source = Patches(data.validation, data.normalisation, small, seed) if data.validation else None
-    # Each channel counts by its error relative to its own noise.
-    levels = [np.clip(n.sigma / std, 0.003, 1) if std else np.inf for n, std in zip(data.noise, data.normalisation.stds, strict=True)]
     objective = {
         "loss": config.loss,
+        # Each channel counts by its error relative to its own noise.
         "emphasis": tuple(float(level ** (-2 if config.loss == "mse" else -1)) for level in levels),
         "twins": tuple(twins),
         "optimizer": "muon" if auto else "adam",
@@ -208,6 +213,7 @@ def plan_run(data: Data, seconds: float | None, steps: int | None, seed: int, ha
         objective=objective,
         schedule=Schedule(peak=peak, seconds=seconds, steps=steps, adaptive=adaptive),
         average=not architecture.batch_norm,
+        centre=config.loss == "mse" and not architecture.last_relu,
     )
 
 

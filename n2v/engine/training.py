@@ -168,7 +168,7 @@ class Training:
             model = replace(model, history=(*self.history, record))
         if self.run.guard and self.best is not None and len(errors) == len(self.best[1]):
             worse = errors - self.best[1]
-            if not worse.mean() <= 2 * worse.std() / np.sqrt(len(worse)):
+            if not worse.mean() <= 3 * worse.std() / np.sqrt(len(worse)):
                 return replace(model, weights=self.best[0])
         return model
 
@@ -209,6 +209,8 @@ class Training:
                 if interrupted.is_set():
                     raise
         model = self._result()
+        if self.run.centre and at.step:
+            model = self.monitor.centred(model, self.run.batches.unmasked())
         self._save(model)
         if at.skipped:
             warn(f"{at.skipped} of {at.step} training steps had a non-finite gradient and were skipped")

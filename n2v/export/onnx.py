@@ -48,8 +48,10 @@ def _layer(add: _Graph, model: Model, step: Step, inputs: list[str]) -> str:
         case "norm":
             return add("BatchNormalization", x, *(model.weights[f"{step.name}.{p}"] for p in NORM_PARTS), epsilon=NORM_EPSILON)
         case "max" | "average":
-            pads = [0] * rank + [(n - 1) * step.same for n in size]
+            pads = [(n - 1) // 2 * step.same for n in size] + [n // 2 * step.same for n in size]
             return add(f"{step.op.title()}Pool", x, kernel_shape=size, strides=list(step.stride), pads=pads)
+        case "scale":
+            return add("Mul", x, np.reshape(step.factors, (-1, *[1] * rank)))
         case "pad":
             return add("Pad", x, [0] * (rank + 4) + size)
         case "up":

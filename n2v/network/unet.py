@@ -55,6 +55,8 @@ def apply(
                 return _stock(f"{step.op.title()}Pooling", rank)(step.size, step.stride, padding, **options)
             case "max" | "average":
                 return layers.Pool(step.op, step.size, step.stride, profile, same=step.same, **options)
+            case "scale":
+                return keras.layers.Rescaling(list(step.factors), **options)
             case "pad":
                 return _stock("ZeroPadding", rank)(tuple((0, n) for n in step.size), **options)
             case "up":
