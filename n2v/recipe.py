@@ -47,6 +47,7 @@ def design(
     auto, rank = method == "auto", len(shape)
     # A wider network pays only if there is both the time to train it and the data to keep it from memorising.
     width = config.width or (32 if work > 6e8 and pixels > 6e6 else 24 if work > 1.5e8 and pixels > 3e6 else 16)
+    amplify = min(levels) < 0.42
     widths = [width << level for level in range(config.depth + 1)]
     sides = np.minimum(shape, config.patch or shape)
     pools = [[2 if n >> level >= 4 else 1 for n in sides] for level in range(config.depth)]
@@ -75,7 +76,7 @@ def design(
         residual=bool(config.residual),
         separable=auto and rank == 3,
         sensitivity=auto,
-        gains=tuple(round(1 / min(level, 1.0), 2) for level in levels) if auto else (),
+        gains=tuple(round(1 / min(level, 1.0), 2) for level in levels) if auto and amplify else (),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import platform
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -75,4 +76,6 @@ def load() -> tuple[Any, Any]:
         raise DeviceError(f"TensorFlow cannot be loaded ({error}). 'n2v doctor' lists what is installed") from error
     if keras.backend.backend() != "tensorflow":
         raise DeviceError(f"Keras is set to {keras.backend.backend()}; n2v needs KERAS_BACKEND=tensorflow")
+    # TensorFlow takes the first trace of several models for the retracing of one, and warns at length.
+    tensorflow.get_logger().addFilter(lambda record: not re.search(r"(Network|Learner)\..*retracing", record.getMessage()))
     return tensorflow, keras

@@ -98,7 +98,7 @@ class Pool(_Spatial):
     def call(self, x: Tensor) -> Tensor:
         pool, padding = (tf.nn.max_pool if self.kind == "max" else tf.nn.avg_pool), "SAME" if self.same else "VALID"
         if len(self.size) == 2 or self.profile == "cuda":
-            return pool(x, self.size, self.stride, padding)
+            return pool(x, self.size, self.stride, padding, "NHWC" if len(self.size) == 2 else "NDHWC")
         batch, depth, *_ = _shape(x)
         planes = pool(_as_planes(x), self.size[1:], self.stride[1:], padding)
         rest = _shape(planes)[1:]

@@ -10,7 +10,7 @@ from n2v.network.runtime import tf
 Tensor = Any
 
 # A pixel's own weight is g*q / (1 + g*q), where q is its sensitivity. See docs/method.md.
-OWN_GAIN = 2.5
+OWN_GAIN = 2.0
 _START = -2.0  # the log sensitivity that an untrained network reports
 
 

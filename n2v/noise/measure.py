@@ -58,9 +58,12 @@ def measure(volumes: Sequence[np.ndarray], rank: int) -> Noise:
         fixed_pattern = correlation["Z"][2] > 0.7 * correlation["Z"][0]
         reach = 0 if textured or fixed_pattern else _reach(correlation["Z"][:2], 0.2 + 0.3 / np.sqrt(len(flat)))
         footprint = [2 * reach + 1, *footprint]
-    # Correlated noise is weak at the top of the spectrum, so there the flattest blocks give its level.
-    white = max(footprint[-2:]) == 1
-    variances = b.average((b.finest(blocks) if white else b.detrend(blocks)) ** 2)
+    # A high-pass removes the specimen and keeps the noise's variance, but only along an uncorrelated axis.
+    detail = b.detrend(blocks)
+    for axis in (-2, -1):
+        if footprint[axis] == 1:
+            detail = np.diff(detail, 2, axis=axis) / np.sqrt(6)
+    variances = b.average(detail**2)
     groups = b.intensity_groups(blocks)
     calm = [group[np.argsort(b.coarse_energy(blocks[group]))[: max(len(group) // 3, 4)]] for group in groups]
     sigmas = [float(np.sqrt(np.median(variances[group]))) for group in calm]
@@ -100,7 +103,10 @@ def _plane_footprint(y: np.ndarray, x: np.ndarray, count: int, textured: bool) -
     if textured:
         return [1, 1]
     if weaker > 0.18 + chance:
-        return [2 * _reach(c, 0.1) + 1 for c in (y, x)]
+        # A ring of pixels gives away more than a pair does, so here even a faint tail is worth one more.
+        reaches = [_reach(c, 0.1) for c in (y, x)]
+        tail = np.mean([abs(c[min(n, len(c) - 1)]) for c, n in zip((y, x), reaches, strict=True)])
+        return [2 * (n + int(weaker > 0.35 and tail > 0.035 and n < 4)) + 1 for n in reaches]
     # A correlation that both axes share may be the specimen's. What one axis has in excess is the scanner's.
     floor = 0.085 + chance + weaker
     return [2 * _reach(c, 0.085) + 1 if abs(c[0]) > floor else 1 for c in (y, x)]

@@ -17,7 +17,7 @@ GRADES = ("good", "doubtful", "bad")
 
 # For each measure: where doubt starts, where the result is bad, and the reason in words.
 _LIMITS = {
-    "noise_left": (0.55, 0.8, "too little noise was removed: about {:.0%} of it is still there"),
+    "noise_left": (0.5, 0.8, "too little noise was removed: about {:.0%} of it is still there"),
     "structure": (0.08, 0.2, "structure was removed along with the noise (it shows in the residual): the result is blurred"),
     "bias": (0.2, 0.5, "intensities are biased, by {:.2g} times the noise's standard deviation"),
     "checkerboard": (0.3, 2.0, "the result has a checkerboard or stripe pattern that is one pixel wide"),
@@ -68,8 +68,12 @@ def _measures(before: list[np.ndarray], after: list[np.ndarray]) -> Iterator[tup
     centred = residual - b.average(residual)[:, None, None]
     busy = np.argsort(-b.coarse_energy(noisy) / b.average(b.finest(noisy) ** 2))[: max(len(noisy) // 8, 8)]
     if removed > 0.01:
-        own = (noise.correlation["Y"][0], noise.correlation["X"][0])
-        excess = np.mean([b.along(centred[busy], axis + 1, 1)[0] - max(own[axis], 0) for axis in (0, 1)])
+        excess = 0.0
+        for axis, name in ((1, "Y"), (2, "X")):
+            # One estimate of the noise's own correlation runs low, and the other includes some fine texture.
+            low, high = noise.correlation[name][0], b.along(b.detrend(noisy[flat]), axis, 1)[0] + 0.02
+            own = max(low, high) if noise.footprint[axis - 1] > 1 else (low + high) / 2
+            excess += (b.along(centred[busy], axis, 1)[0] - own) / 2
         yield "structure", float(excess - 0.2 / np.sqrt(len(busy)))
 
     worst = 0.0

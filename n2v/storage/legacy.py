@@ -211,6 +211,7 @@ def read_legacy(path: Path, config: Mapping[str, Any] | None = None) -> Loaded:
             path = path / _preferred([f.name for f in sorted(files, key=lambda f: -f.stat().st_mtime)])
         elif path.stat() and path.suffix.lower() not in H5_SUFFIXES:
             return _from_zip(path)
+    with reading(path):
         return _assemble(path, config or read_config(path.parent, path), *_read_h5(path))
 
 

@@ -1,0 +1,66 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+from support import noisy, unavailable
+
+import n2v
+from n2v.cli import main
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    if any(item.path.name != "test_napari.py" for item in items):
+        from n2v.network.runtime import tf
+
+        # Two logical CPUs stand in for two GPUs. This must happen before TensorFlow's first operation.
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(os.environ.get("N2V_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        unavailable(f"no third-party data at {folder}; set N2V_DATA")
+    return folder
+
+
+def trained(shape, axes, **options):
+    return n2v.train(noisy(shape, axes)[0], axes=axes, seed=0, progress=False, **options)
+
+
+@pytest.fixture(scope="session")
+def model():
+    return trained((128, 128), "YX", steps=150)
+
+
+@pytest.fixture(scope="session")
+def model3d():
+    return trained((12, 48, 48), "ZYX", steps=10)
+
+
+@pytest.fixture(scope="session")
+def model_rgb():
+    return trained((48, 48, 3), "YXC", steps=3, config=n2v.Config(channels="joint"))
+
+
+@pytest.fixture(scope="session")
+def model_file(model, tmp_path_factory):
+    model.save(path := tmp_path_factory.mktemp("model") / "cells.n2v")
+    return path
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run a command in this process and in a fresh folder. Gives the status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        return (main([str(argument) for argument in arguments]), *capsys.readouterr())
+
+    return run

@@ -1,0 +1,81 @@
+"""Generated images and small helpers."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import n2v
+from n2v import recipe
+from n2v.blindspot.patches import Normalisation
+from n2v.storage.model import Model
+
+DATA = Path(__file__).parent / "data"
+COMMAND = [sys.executable, "-m", "n2v"]
+
+
+def unavailable(reason):
+    """Skip, except where everything is meant to be there."""
+    if os.environ.get("N2V_REQUIRE_ALL"):
+        pytest.fail(reason)
+    pytest.skip(reason, allow_module_level=True)
+
+
+def need(*modules):
+    for module in modules:
+        if not importlib.util.find_spec(module.partition(".")[0]):
+            unavailable(f"{module} is not installed")
+    return importlib.import_module(modules[0])
+
+
+def noisy(shape, axes="YX", sigma=15, seed=0):
+    """A smooth random scene with Gaussian noise, and the scene."""
+    rng = np.random.default_rng(seed)
+    scene = ndimage.gaussian_filter(rng.standard_normal(shape), [3 * (a in "ZYX") for a in axes], mode="wrap")
+    truth = (150 + 30 * scene / scene.std()).astype(np.float32)
+    return truth + sigma * rng.standard_normal(shape, np.float32), truth
+
+
+def gain(result, image, truth):
+    """By how many dB the result is closer to the truth than the image is."""
+    return 10 * np.log10(np.mean((image - truth) ** 2) / np.mean((result - truth) ** 2))
+
+
+def assert_same(found, expected):
+    assert found.shape == expected.shape
+    assert np.abs(found - expected).max() <= 1e-4 * np.ptp(expected)
+
+
+def untrained(method="auto", rank=2, channels=1, joint=True, **settings):
+    """A model with random weights, strong enough for every layer to matter."""
+    config = n2v.Config(**{"width": 4, **settings}).over(recipe.METHODS[method])
+    architecture = recipe.design(method, config, (512,) * rank, [0.25] * channels, joint, 1, 1)
+    rng = np.random.default_rng(0)
+    weights = {
+        name: w * (10 if "_out." in name else 1) + rng.uniform(0, 0.1 if w.ndim == 1 else 0, w.shape).astype("f4")
+        for name, w in architecture.initial_weights(rng).items()
+    }
+    normalisation = Normalisation((150.0,) * channels, (30.0,) * channels)
+    footprints = (np.ones((1,) * rank, bool),) * channels
+    parts = {"architecture": architecture, "weights": weights, "normalisation": normalisation}
+    return n2v.Denoiser(Model(**parts, footprints=footprints, method=method))
+
+
+def python(code, *arguments, **environment):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **environment}, timeout=200)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)

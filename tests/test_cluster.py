@@ -1,0 +1,43 @@
+import os
+
+import numpy as np
+import psutil
+from support import assert_same, need, noisy
+
+import n2v
+
+STACK = noisy((40, 200, 200), "SYX")[0]
+
+
+def test_a_cluster_equals_one_process_also_when_a_worker_is_killed(model):
+    distributed = need("distributed")
+
+    def predictors():
+        from n2v.engine import cluster
+
+        return [id(predictor) for predictor in cluster._loaded.values()]
+
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        job = {"axes": "SYX", "memory": "20MB", "scheduler": cluster.scheduler_address}
+        expected = model.predict(STACK, axes="SYX")
+        assert_same(model.predict(STACK, **job), expected)
+        loaded = client.run(predictors)
+        model.predict(STACK[:8], **job)
+        assert client.run(predictors) == loaded
+        assert [len(found) for found in loaded.values()] == [1, 1]
+        victims = list(client.run(os.getpid).values())[:1]
+
+        def kill(event):
+            if event.fraction > 0.2 and victims:
+                psutil.Process(victims.pop()).kill()
+
+        assert_same(model.predict(STACK, progress=kill, **job), expected)
+        assert not victims
+
+
+def test_scheduler_local(cli, model, model_file):
+    need("distributed")
+    n2v.write("a.tif", STACK[:4], axes="TYX")
+    assert cli("predict", model_file, "a.tif", "-o", "b.tif", "--scheduler", "local")[0] == 0
+    assert_same(np.asarray(n2v.read("b.tif")), model.predict(STACK[:4], axes="TYX"))

@@ -1,0 +1,156 @@
+"""Choosing a device, and what happens when it fails. The faults are injected into a pretend GPU."""
+
+import warnings
+
+import numpy as np
+import pytest
+from support import assert_same, noisy, python, untrained
+
+import n2v
+from n2v.network import device, environment, layers, selftest
+from n2v.network.learner import Learner
+from n2v.network.runtime import tf
+from n2v.network.unet import Network
+
+IMAGE = noisy((96, 96))[0]
+SMALL = n2v.Config(width=4, depth=1)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    pretend = device.Device("metal", "the test GPU", names=("/CPU:1",), gpu=True)
+    monkeypatch.setattr(device, "gpus", lambda: (pretend,))
+    monkeypatch.setattr(selftest, "_failed", {})
+    monkeypatch.setattr(selftest, "_passed", set())
+
+
+def train(steps=3):
+    events = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = n2v.train(IMAGE, steps=steps, config=SMALL, progress=events.append)
+        model.predict(IMAGE, progress=events.append)
+    assert model.history[-1]["step"] == steps
+    return events[-1].device, [str(w.message) for w in caught if w.category is n2v.N2VWarning and "GPU" in str(w.message)]
+
+
+def test_a_sound_gpu_is_used(gpu):
+    assert train() == ("the test GPU", [])
+
+
+@pytest.mark.parametrize("fault", ["outputs", "gradients", "kernel"])
+def test_a_faulty_gpu_gives_way_to_the_cpu_once(gpu, monkeypatch, fault):
+    call = layers.Conv.call
+
+    def faulty(self, x):
+        y = call(self, x)
+        if self.profile != "metal":
+            return y
+        if fault == "kernel":
+            raise tf.errors.NotFoundError(None, None, "No registered 'Conv2D' OpKernel for 'GPU' devices")
+        return 1.1 * y if fault == "outputs" else 2 * y - tf.stop_gradient(y)
+
+    monkeypatch.setattr(layers.Conv, "call", faulty)
+    used, said = train()
+    assert used == "the CPU"
+    assert len(said) == 1
+    assert fault in said[0].lower()
+
+
+def test_a_gpu_that_fails_midway_gives_way_to_the_cpu(gpu, monkeypatch):
+    step, calls = Learner.step, []
+
+    def failing(self, *arguments):
+        calls.append(self.device.gpu)
+        if self.device.gpu and len(calls) > 2:
+            raise tf.errors.InternalError(None, None, "lost")
+        return step(self, *arguments)
+
+    monkeypatch.setattr(Learner, "step", failing)
+    assert train(4)[0] == "the CPU"
+    assert calls == [True, True, True, False, False]
+
+
+def test_training_shrinks_the_batch_when_memory_runs_out(gpu, monkeypatch):
+    step = Learner.step
+
+    def tight(self, batch, rate):
+        if len(batch[0]) > 4:
+            raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+        return step(self, batch, rate)
+
+    monkeypatch.setattr(Learner, "step", tight)
+    used, said = train()
+    assert used == "the test GPU"
+    assert "batches of 4" in said[-1]
+
+
+def test_prediction_shrinks_the_tiles_when_memory_runs_out(gpu, monkeypatch):
+    model, image, call = untrained(), noisy((200, 210))[0], Network.__call__
+    expected = model.predict(image, device="cpu")
+
+    def tight(self, batch):
+        if self.device.gpu and batch.size > 12000:
+            raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+        return call(self, batch)
+
+    monkeypatch.setattr(Network, "__call__", tight)
+    events = []
+    with pytest.warns(n2v.N2VWarning, match="smaller tiles"):
+        assert_same(model.predict(image, progress=events.append), expected)
+    assert events[-1].device == "the test GPU"
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda", "metal", "cuda:3", "tpu"])
+def test_asking_for_an_absent_device_is_an_error(name, monkeypatch):
+    monkeypatch.setattr(device, "gpus", tuple)
+    with pytest.raises(n2v.DeviceError, match=name):
+        n2v.train(IMAGE, steps=1, device=name)
+
+
+def test_a_misspelt_profile_is_an_error(monkeypatch):
+    monkeypatch.setenv("N2V_DEVICE_PROFILE", "metall")
+    with pytest.raises(n2v.DeviceError, match="metall"):
+        device.choose()
+
+
+@pytest.mark.parametrize(("tensorflow", "broken"), [("2.18.1", False), ("2.19.1", False), ("2.20.0", True)])
+def test_which_pairs_load_on_a_mac(monkeypatch, tensorflow, broken):
+    monkeypatch.setattr(environment, "installed", {"tensorflow": tensorflow, "tensorflow-metal": "1.2.0"}.get)
+    assert bool(environment.metal_problem()) == broken
+
+
+def test_a_broken_pair_is_explained_before_tensorflow_is_imported():
+    code = """
+import sys, n2v
+from n2v.network import environment
+environment.installed = {"tensorflow": "2.22.0", "tensorflow-metal": "1.2.0"}.get
+try:
+    n2v.train(n2v.sample(), steps=1)
+except n2v.DeviceError as error:
+    print(error, "tensorflow" in sys.modules)
+"""
+    said = python(code)
+    assert "tensorflow>=2.18,<2.20" in said
+    assert said.strip().endswith("False")
+
+
+def test_onednn_never_falls_to_its_reference_convolution():
+    code = """
+import numpy as np, n2v
+for axes, shape in (("YX", (24, 24)), ("ZYX", (4, 16, 16))):
+    image = np.random.default_rng(0).normal(size=shape)
+    config = n2v.Config(batch_size=1, replacement="mean")
+    n2v.train(image, axes=axes, steps=1, config=config).predict(image, axes=axes)
+"""
+    log = python(code, TF_ENABLE_ONEDNN_OPTS="1", ONEDNN_VERBOSE="1", ONEDNN_MAX_CPU_ISA="AVX2")
+    convolutions = [line for line in log.splitlines() if ",convolution," in line]
+    if not convolutions:
+        pytest.skip("this build of TensorFlow has no oneDNN")
+    assert not [line for line in convolutions if ",ref" in line]
+
+
+def test_doctor(cli):
+    status, out, _ = cli("doctor")
+    assert status == 0
+    assert all(text in out for text in (tf.__version__, np.__version__, "passed", "steps per second", "because"))

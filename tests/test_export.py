@@ -1,0 +1,64 @@
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+from support import DATA, assert_same, need, noisy, python, untrained
+
+import n2v
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: untrained(channels=2, joint=False),
+        lambda: untrained(rank=3),
+        lambda: untrained("n2v2", 3, channels=2, residual=True),
+        lambda: n2v.load(DATA / "old_models/rgb_per_channel"),
+    ],
+)
+def test_onnx_takes_any_size_and_raw_intensities(make, tmp_path):
+    onnx, runtime, model = need("onnx"), need("onnxruntime"), make()
+    model.export(tmp_path / "m.onnx")
+    assert onnx.load(tmp_path / "m.onnx").opset_import[0].version <= 18
+    session, axes = runtime.InferenceSession(str(tmp_path / "m.onnx")), f"S{model.axes}C"
+    for shape in ((8, 32, 48), (5, 21, 3)):
+        image = noisy((2, *shape[-len(model.axes) :], model.channels), axes)[0]
+        assert_same(session.run(None, {"noisy": image})[0], model.predict(image, axes=axes))
+
+
+@pytest.mark.parametrize("settings", [{"channels": 2, "joint": False}, {"method": "n2v2", "rank": 3, "depth": 1}])
+def test_the_package_passes_bioimageio_test(settings, tmp_path):
+    need("bioimageio.core", "onnxruntime")
+    model, path = untrained(**settings), tmp_path / "zellé.bioimageio.zip"
+    model.export(path)
+    done = subprocess.run([sys.executable, "-m", "bioimageio.core", "test", path], capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    assert n2v.load(path)._model.fingerprint == model._model.fingerprint
+    with zipfile.ZipFile(path) as archive, zipfile.ZipFile(archive.extract("weights.keras", tmp_path)) as keras_file:
+        assert b"n2v.network" not in keras_file.read("config.json")
+
+
+def test_an_export_that_disagrees_is_not_written(model, tmp_path, monkeypatch):
+    need("onnx", "onnxruntime")
+    monkeypatch.setattr("n2v.export.onnx._SIMPLE", {"relu": "Abs", "add": "Add"})
+    with pytest.raises(n2v.ModelError, match="does not predict"):
+        model.export(tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_package_is_named(model_file, tmp_path):
+    code = "import sys; sys.modules['onnxruntime'] = None; from n2v.cli import main; sys.stderr = sys.stdout; print(main(sys.argv[1:]))"
+    said = python(code, "export", model_file, "-o", tmp_path / "m.onnx")
+    assert "pip install onnxruntime" in said
+    assert said.split()[-1] == "2"
+
+
+def test_export_tf_of_the_old_api(tmp_path):
+    need("bioimageio.core", "onnxruntime")
+    from n2v.models import N2V
+
+    model, image = N2V(None, "plain_2d", DATA / "old_models"), noisy((64, 64))[0]
+    model.export_TF("My model", "A test.", ["A. Author"], image, "YX", (32, 32), result_path=tmp_path / "out")
+    assert_same(n2v.load(tmp_path / "out/out.bioimage.io.zip").predict(image), np.asarray(model.predict(image, "YX")))

@@ -1,0 +1,210 @@
+"""Scripts and models of n2v 0.3.x."""
+
+import json
+import shutil
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+import tifffile
+from csbdeep.data import NoResizer, PadAndCropResizer
+from support import DATA, assert_same, gain, noisy
+
+import n2v
+from n2v.internals.N2V_DataGenerator import N2V_DataGenerator
+from n2v.internals.N2V_DataWrapper import N2V_DataWrapper
+from n2v.models import N2V, N2VConfig, scripts
+from n2v.models.epochs import Epochs
+from n2v.network.runtime import keras, tf
+from n2v.utils import n2v_utils
+from n2v.utils.evaluation_utils import PSNR, best_PSNR
+
+OLD = DATA / "old_models"
+TINY = {"unet_n_first": 4, "unet_n_depth": 1, "unet_kern_size": 3, "train_batch_size": 4, "train_loss": "mse"}
+
+
+def assert_reproduces(model, folder):
+    reference = np.load(folder / "reference.npz")
+    assert_same(model.predict(reference["input"], axes=str(reference["axes"])), reference["output"])
+
+
+@pytest.mark.parametrize("profile", ["cpu", "metal"])
+@pytest.mark.parametrize("name", [*sorted(path.name for path in OLD.iterdir()), "users"])
+def test_old_models_give_the_same_pixels(name, profile, monkeypatch, request):
+    monkeypatch.setenv("N2V_DEVICE_PROFILE", profile)
+    folders = list((request.getfixturevalue("shared") / "old_models/users").iterdir()) if name == "users" else [OLD / name]
+    for folder in folders:
+        assert_reproduces(n2v.load(folder) if profile == "metal" else N2V(None, folder.name, folder.parent), folder)
+
+
+def test_every_way_of_opening_and_converting(cli, tmp_path):
+    folder = OLD / "v031_2d"
+    with zipfile.ZipFile("export.zip", "w") as archive:
+        for name in ("config.json", "weights_best.h5"):
+            archive.write(folder / name, f"model/{name}")
+    n2v.load(folder).save("converted.n2v")
+    for source in (folder / "weights_best.h5", "export.zip", "converted.n2v"):
+        assert_reproduces(n2v.load(source), folder)
+    assert_reproduces(N2V(None, "export.zip", tmp_path), folder)
+    tifffile.imwrite("a.tif", np.load(folder / "reference.npz")["input"])
+    assert cli("predict", folder, "a.tif", "-o", "b.tif")[0] == 0
+    assert_same(tifffile.imread("b.tif"), np.load(folder / "reference.npz")["output"])
+
+
+def test_a_saved_model_export_loads():
+    assert_reproduces(n2v.load(DATA / "saved_model/export.bioimage.io.zip"), DATA / "saved_model")
+
+
+def test_the_last_channel_fault_is_kept_on_loading_and_cured_by_training(tmp_path):
+    with pytest.warns(n2v.N2VWarning, match="Retrain"):
+        old = n2v.load(OLD / "rgb_per_channel")
+    old.save(tmp_path / "m.n2v")
+    assert_reproduces(n2v.load(tmp_path / "m.n2v"), OLD / "rgb_per_channel")
+    image = noisy((32, 32, 3), "YXC")[0]
+    changed = image + np.float32([0, 0, 40])
+    new = n2v.train(image, axes="YXC", model=old, steps=2, progress=False)
+    for model, independent in ((old, False), (new, True)):
+        first, second = (model.predict(x, axes="YXC")[..., 0] for x in (image, changed))
+        assert np.array_equal(first, second) == independent
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: (folder / "weights_best.h5").unlink(), "no weights"),
+        (lambda folder: (folder / "config.json").unlink(), "no config.json"),
+        (lambda folder: (folder / "config.json").write_text("{"), "config.json: damaged"),
+        (lambda folder: (folder / "config.json").write_text('{"n_dim": 2}'), "not that of a Noise2Void"),
+        (lambda folder: (folder / "weights_best.h5").write_bytes(b"\x89HDF"), "weights_best.h5: damaged"),
+        (lambda folder: shutil.copy(OLD / "plain_3d/weights_best.h5", folder), "do not fit"),
+    ],
+)
+def test_unreadable_models_say_why(damage, message, tmp_path):
+    damage(shutil.copytree(OLD / "plain_2d", tmp_path / "m"))
+    with pytest.raises(n2v.ModelError, match=message):
+        N2V(None, "m", tmp_path)
+
+
+def test_config_has_the_keys_and_order_of_0_3_3():
+    X = noisy((2, 8, 8, 1), "SYXC")[0]
+    config = N2VConfig(X)
+    assert list(vars(config)) == list(json.loads((OLD / "plain_2d/config.json").read_text()))
+    assert (config.means, config.unet_kern_size, config.train_loss, config.is_valid()) == ([str(X.mean())], 5, "mae", True)
+    assert N2VConfig(X, train_loss="l3", structN2Vmask=[[1, 1]]).is_valid(True) == (False, ("train_loss", "structN2Vmask"))
+    with pytest.warns(n2v.N2VWarning, match="train_epochs"):
+        N2VConfig(X, train_epoch=3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dims", "settings"),
+    [
+        ((128, 128), "YX", {}),
+        ((64, 64, 3), "YXC", {"n2v_manipulator": "uniform_withoutCP"}),
+        ((16, 64, 64), "ZYX", {"blurpool": True, "skip_skipone": True, "n2v_manipulator": "mean"}),
+        ((2, 64, 64), "TYX", {"structN2Vmask": [[0, 1, 1, 1, 0]], "n2v_manipulator": "median"}),
+    ],
+)
+def test_a_script_in_the_style_of_the_examples(shape, dims, settings, tmp_path):
+    import matplotlib
+    from csbdeep.utils import plot_history
+
+    np.random.seed(0)
+    image, truth = noisy(shape, dims, sigma=30)
+    tifffile.imwrite(tmp_path / "a.tif", image)
+    generator, patch = N2V_DataGenerator(), (8, 16, 16) if "Z" in dims else (32, 32)
+    patches = generator.generate_patches_from_list(generator.load_imgs_from_directory(tmp_path, dims=dims), shape=patch)
+    options = {"train_epochs": 3, "train_steps_per_epoch": 40, "train_learning_rate": 0.01, "n2v_perc_pix": 3}
+    model = N2V(N2VConfig(patches, n2v_patch_shape=patch, **TINY, **options, **settings), "m", basedir=tmp_path)
+    with tf.device("/cpu:0"):
+        history = model.train(patches[4:], patches[:4])
+    matplotlib.use("agg")
+    plot_history(history, ["loss", "val_loss"], ["n2v_mse", "val_n2v_abs", "lr"])
+    assert history.epoch == [0, 1, 2]
+    assert {path.name for path in model.logdir.iterdir()} == {"config.json", "weights_best.h5", "weights_last.h5", "logs"}
+    result = model.predict(image, dims)
+    assert gain(result, image, truth) > 2
+    assert_same(N2V(None, "m", tmp_path).predict(image, dims, n_tiles=[1 + (a in "YX") for a in dims]), result)
+
+
+def test_no_folder_a_custom_optimizer_callbacks_and_seeding(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, weights = noisy((5, 16, 16, 1), "SYXC")[0], []
+    for _ in range(2):
+        np.random.seed(3)
+        model = N2V(N2VConfig(X, **TINY), name=None, basedir=None)
+        model.prepare_for_training(keras.optimizers.SGD(0.125))
+        model.callbacks.append(keras.callbacks.EarlyStopping(min_delta=9, patience=1))
+        assert model.train(X, X, epochs=9, steps_per_epoch=2).history["lr"] == [0.125] * 2
+        weights.append(model.keras_model.get_weights()[0])
+    assert np.array_equal(*weights)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_rate_drops_on_a_plateau():
+    schedule, rates = Epochs(9, 1, 1.0, {"factor": 0.5, "patience": 2}), []
+    for loss in (3, 2, 2, 2, 2, 2, 1):
+        schedule.checked_in(0, 0, {"validation_loss": loss})
+        rates.append(schedule.current)
+    assert rates == [1, 1, 1, 0.5, 0.5, 0.25, 0.25]
+
+
+def test_tta_resizers_and_the_keras_model():
+    model, image = N2V(None, "plain_2d", OLD), noisy((30, 37))[0]
+    views = [model.predict(view, "YX") for view in n2v_utils.tta_forward(image)]
+    assert_same(model.predict(image, "YX", tta=True), n2v_utils.tta_backward(views))
+    assert_same(model.predict(image, "YX", resizer=PadAndCropResizer()), views[0])
+    with pytest.raises(ValueError, match="divisible"):
+        model.predict(image, "YX", resizer=NoResizer())
+    mean, std = float(model.config.means[0]), float(model.config.stds[0])
+    direct = model.keras_model.predict((np.stack([image[:28, :36, None]] * 2) - mean) / std, verbose=0) * std + mean
+    assert_same(direct[0, ..., 0], model.predict(image[:28, :36], "YX"))
+
+
+@pytest.mark.parametrize("name", n2v_utils.MANIPULATORS)
+def test_manipulators_keep_their_meaning(name):
+    np.random.seed(0)
+    patch = np.ones((9, 9))
+    patch[4, 4] = 26
+    values = np.array(getattr(n2v_utils, f"pm_{name}")(2)(patch, ([4] * 3000, [4] * 3000), 2))
+    expected = {"identity": (26, 0), "normal_additive": (26, 2), "normal_fitted": (2, 4.9), "uniform_withCP": (2, 4.9)}
+    assert (values.mean(), values.std()) == pytest.approx(expected.get(name, (1, 0)), rel=0.15)
+
+
+def test_data_wrapper_and_validation_masking():
+    X = noisy((3, 8, 40, 20, 2), "SZYXC")[0]
+    wrapper = N2V_DataWrapper(X, X, 4, 5, 0.198, (8, 32, 16), n2v_utils.pm_identity(0))
+    inputs, targets = wrapper[4]
+    assert (len(list(wrapper)), inputs.shape) == (5, (4, 8, 32, 16, 2))
+    assert np.array_equal(targets[..., :2], inputs * targets[..., 2:])
+    assert targets[..., 2:].mean() == pytest.approx(0.00198, rel=0.15)
+    masked, Y = X.copy(), np.ones((*X.shape[:-1], 4), "f4")
+    n2v_utils.manipulate_val_data(masked, Y, 5, (8, 40, 20), n2v_utils.pm_mean(1))
+    assert np.array_equal(np.where(Y[..., 2:], Y[..., :2], masked), X)
+    assert np.array_equal(masked != X, Y[..., 2:] > 0)
+
+
+def test_generating_patches_leaves_the_callers_array_alone():
+    data = np.arange(6 * 16.0).reshape(6, 4, 4, 1)
+    assert N2V_DataGenerator().generate_patches(data, shape=(4, 4), augment=False).shape == data.shape
+    assert np.array_equal(data.ravel(), np.arange(96))
+    assert len({p.tobytes() for p in N2V_DataGenerator().generate_patches(data, shape=(2, 2))}) == 6 * 4 * 8
+
+
+def test_psnr():
+    truth = np.arange(100, dtype="u1").reshape(10, 10)
+    assert PSNR(truth, truth + 20, 200) == pytest.approx(20)
+    assert best_PSNR(truth * 1.0, truth * 2.0 + truth % 2, 200) > 50
+
+
+def test_the_two_scripts_use_every_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for offset in (0, 1000):
+        tifffile.imwrite(f"a{offset}.tif", noisy((64, 64))[0] + offset)
+    flags = "--patchSizeXY 16 --epochs 1 --stepsPerEpoch 2 --batchSize 2 --unet_n_first 4 --netDepth 1"
+    monkeypatch.setattr(sys, "argv", ["trainN2V.py", "--dataPath", ".", *flags.split()])
+    assert scripts.train() == 0
+    assert float(N2V(None, "N2V", "models").config.means[0]) == pytest.approx(650, abs=50)
+    monkeypatch.setattr(sys, "argv", ["predictN2V.py", "--dataPath", ".", "--output", "out", "--tile", "2"])
+    assert scripts.predict() == 0
+    assert_same(tifffile.imread("out/a0_N2V.tif"), n2v.load("models/N2V").predict("a0.tif"))

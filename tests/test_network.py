@@ -1,0 +1,159 @@
+"""Layers against Keras' own, and the graphs against the kernels of an Apple GPU."""
+
+import numpy as np
+import pytest
+from support import DATA, assert_same, noisy, untrained
+
+import n2v
+from n2v.network import unet
+from n2v.network.device import Device, cpu
+from n2v.network.learner import Learner, Objective
+from n2v.network.loss import blind_spot_loss
+from n2v.network.runtime import keras, tf
+
+METAL = Device("metal", "a pretend Apple GPU")
+KERNELS = {
+    line.split()[0]: int(line.split()[1])
+    for line in (DATA / "metal_kernels.txt").read_text().splitlines()
+    if not line.startswith("#")
+}
+# TensorFlow registers these for every device.
+EVERYWHERE = {"Const", "Identity", "Placeholder", "ReadVariableOp", "Reshape", "Shape", "ShapeN", "ExpandDims"}
+EVERYWHERE |= {"Squeeze", "StopGradient", "NoOp", "Size", "Rank"}
+
+
+def not_on_metal(function, *arguments):
+    found = set()
+    for op in function.get_concrete_function(*arguments).graph.get_operations():
+        tensors = [t for t in (*op.inputs, *op.outputs) if t.dtype.is_floating]
+        rank = max((t.shape.rank or 0 for t in tensors), default=0)
+        if tensors and rank > (5 if op.type in EVERYWHERE else KERNELS.get(op.type, -1)):
+            found.add(op.type)
+        if "_XlaMustCompile" in op.node_def.attr or any(t.dtype != tf.float32 for t in tensors):
+            found.add(op.type)
+    return found
+
+
+def batch(architecture, shape):
+    rng = np.random.default_rng(0)
+    inputs = rng.standard_normal((*shape, architecture.inputs), np.float32)
+    target = rng.standard_normal((*shape, architecture.channels), np.float32)
+    return inputs, target, (rng.random(target.shape) < 0.2) / np.float32(0.2 * target.size)
+
+
+MODELS = {
+    "auto 2D": lambda: untrained(channels=2, joint=False, time_context=1),
+    "auto 3D": lambda: untrained(rank=3),
+    "n2v 2D": lambda: untrained("n2v", residual=True),
+    "n2v 3D": lambda: untrained("n2v", 3),
+    "n2v2 2D": lambda: untrained("n2v2", channels=3),
+    "n2v2 3D": lambda: untrained("n2v2", 3),
+    "average 3D": lambda: untrained("n2v", 3, pooling="average", depth=1),
+    "0.3.x 3D": lambda: n2v.load(DATA / "old_models/plain_3d"),
+    "0.3.x per channel": lambda: n2v.load(DATA / "old_models/rgb_per_channel"),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_metal_has_a_kernel_for_every_operation(name):
+    model = MODELS[name]()._model
+    architecture, auto = model.architecture, model.method == "auto"
+    twins = (0.2,) * architecture.channels * auto
+    objective = Objective(twins=twins, optimizer="muon" if auto else "adam", mixed=True)
+    learner = Learner(architecture, model.weights, METAL, objective)
+    data = batch(architecture, (2, *[8] * architecture.rank))
+    assert not not_on_metal(learner.gradients, *data)
+    assert not not_on_metal(learner.update, learner.gradients(*data)[1], np.float32([0.1, 1]))
+    assert not not_on_metal(unet.Network(architecture, model.weights, METAL).forward)
+    assert not learner.gradients._jit_compile
+
+
+def outputs_and_gradients(network, x, weights):
+    with tf.GradientTape() as tape:
+        y = network(x, training=True)
+        loss = tf.reduce_sum(tf.square(y) * weights)
+    return y, tape.gradient(loss, network.trainable_variables)
+
+
+def test_a_stock_3d_network_fails_that_check():
+    network = unet.build(untrained("n2v", 3)._model.architecture, unet.STOCK)
+    step = tf.function(lambda x: outputs_and_gradients(network, x, 1.0))
+    assert {"Conv3D", "MaxPool3D", "Conv3DBackpropFilterV2"} <= not_on_metal(step, tf.zeros((2, 8, 8, 8, 1)))
+
+
+@pytest.mark.parametrize(
+    ("name", "profile", "shape"),
+    [
+        ("n2v 3D", "metal", (4, 32, 64, 64)),  # the batch on which n2v 0.3 stops
+        ("n2v2 3D", "metal", (2, 8, 8, 12)),
+        ("n2v2 3D", "cuda", (2, 8, 8, 12)),
+        ("average 3D", "cpu", (2, 4, 8, 12)),
+        ("auto 3D", "cpu", (2, 5, 8, 12)),
+        ("n2v2 2D", "cpu", (1, 16, 20)),
+    ],
+)
+def test_layers_match_the_stock_ones(name, profile, shape):
+    model = MODELS[name]()._model
+    x, _, weights = batch(model.architecture, shape)
+    results = []
+    for kind in (profile, unet.STOCK):
+        network = unet.build(model.architecture, kind)
+        unet.set_weights(network, model.architecture, model.weights)
+        y, gradients = outputs_and_gradients(network, x, weights)
+        state = unet.get_weights(network, model.architecture).values()
+        results.append([np.concatenate([np.ravel(a) for a in part]) for part in ([y], gradients, state)])
+    for ours, stock, tolerance in zip(*results, (1e-3, 1e-2, 1e-4), strict=True):
+        assert np.abs(ours - stock).max() <= tolerance * np.ptp(stock)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2, 3, 4, 5, 6), -1), ((2, 3, 4, 5, 6), 1), ((2, 4, 5, 3), -1), ((8, 3), 1)])
+def test_batch_norm_is_a_drop_in(shape, axis, tmp_path):
+    x, weights = np.random.default_rng(0).normal(3, 2, (2, *shape)).astype("f4")
+    ours, stock = (
+        keras.Sequential([keras.Input(shape[1:]), kind(axis=axis, momentum=0.5)])
+        for kind in (n2v.BatchNorm, keras.layers.BatchNormalization)
+    )
+    found, expected = (tf.nest.flatten(outputs_and_gradients(network, x, weights)) for network in (ours, stock))
+    for a, b in zip(found + ours.get_weights(), expected + stock.get_weights(), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-3)
+    ours.save(tmp_path / "m.keras")
+    np.testing.assert_allclose(keras.saving.load_model(tmp_path / "m.keras")(x), stock(x), atol=1e-4)
+
+
+@pytest.mark.parametrize("profile", ["metal", "cuda"])
+def test_a_model_trained_under_one_profile_predicts_the_same_under_another(profile, monkeypatch, tmp_path):
+    image = noisy((8, 24, 24), "ZYX")[0]
+    monkeypatch.setenv("N2V_DEVICE_PROFILE", profile)
+    config = n2v.Config(width=4, mixed_precision=False)
+    model = n2v.train(image, axes="ZYX", steps=3, method="n2v2", config=config, progress=False)
+    there = model.predict(image, axes="ZYX")
+    model.save(tmp_path / "m.n2v")
+    monkeypatch.delenv("N2V_DEVICE_PROFILE")
+    assert_same(n2v.load(tmp_path / "m.n2v").predict(image, axes="ZYX"), there)
+
+
+@pytest.mark.parametrize("method", ["auto", "n2v"])
+def test_two_devices_give_the_loss_of_one(method):
+    model = untrained(method)._model
+    data = batch(model.architecture, (4, 16, 16))
+    objective = Objective(twins=(0.2,), optimizer="muon") if method == "auto" else Objective()
+    losses = []
+    for device in (cpu(), Device("cpu", "two", names=("/CPU:0", "/CPU:1"))):
+        learner = Learner(model.architecture, model.weights, device, objective)
+        losses.append([learner.step(data, 1e-3)["mse"] for _ in range(4)])
+    assert losses[1] == pytest.approx(losses[0], rel=1e-3)
+    assert losses[0][-1] < losses[0][0]
+
+
+def test_mixed_precision_keeps_float32_at_both_ends():
+    architecture = untrained()._model.architecture
+    network = unet.build(architecture, "cuda", training=True, mixed=True)
+    assert network.get_layer("net0_middle_0").compute_dtype == "bfloat16"
+    assert {network.get_layer(name).compute_dtype for name in ("net0_down0_0", "net0_out")} == {"float32"}
+    assert {variable.dtype for variable in network.weights} | {network.outputs[0].dtype} == {"float32"}
+
+
+def test_the_loss_is_per_example():
+    prediction = np.float32([1, 2, 3]).reshape(3, 1, 1, 1) * np.ones((3, 2, 2, 1), "f4")
+    weights = np.float32([[1, 0], [0, 0]]).reshape(1, 2, 2, 1).repeat(3, axis=0)
+    assert blind_spot_loss(prediction, 0 * prediction, weights).numpy().tolist() == [1, 4, 9]

@@ -1,0 +1,161 @@
+import threading
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import assert_same, need, noisy, untrained
+
+import n2v
+from n2v.engine.prediction import Predictor
+from n2v.engine.tiles import Axis, padding
+from n2v.images.writing import convert
+from n2v.network.device import cpu
+
+
+@given(st.integers(1, 400), st.sampled_from([1, 2, 4, 16]), st.integers(0, 60), st.integers(1, 12))
+def test_tiles_cover_an_axis_once_and_see_their_whole_halo(size, multiple, halo, parts):
+    axis, (before, after) = Axis(size, multiple, halo, parts), padding(size, multiple)
+    padded, written = np.pad(np.arange(size), (before, after), mode="reflect"), []
+    for index in range(axis.count):
+        read, gather, crop, write = axis.tile(index)
+        seen = np.arange(size)[read] if gather is None else np.arange(size)[read][gather]
+        start = write.start + before - crop.start
+        assert start % multiple == axis.length % multiple == 0
+        assert np.array_equal(seen, padded[start : start + axis.length])
+        assert crop.start >= halo or start == 0
+        assert axis.length - crop.stop >= halo or start + axis.length == len(padded)
+        written += seen[crop].tolist()
+    assert written == list(range(size))
+
+
+def whole(model, image, tta=False):
+    pads = [padding(n, m) for n, m in zip(image.shape, model._model.architecture.multiple, strict=True)]
+    result = Predictor(model._model, cpu())(np.pad(image, pads, mode="reflect")[None, ..., None], tta)[0, ..., 0]
+    return result[tuple(slice(p, p + n) for (p, _), n in zip(pads, image.shape, strict=True))]
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "shape", "tta"),
+    [
+        ("auto", {}, (301, 417), True),
+        ("n2v", {"kernel": 5}, (301, 417), False),
+        ("n2v2", {"depth": 3}, (301, 417), False),
+        ("auto", {"depth": 4}, (301, 417), False),
+        ("n2v", {"depth": 5, "width": 2}, (301, 1217), False),
+        ("auto", {"depth": 6}, (301, 1817), False),
+        ("auto", {}, (41, 67, 93), False),
+        ("n2v2", {"depth": 1}, (41, 67, 53), True),
+    ],
+)
+def test_tiled_equals_whole(method, settings, shape, tta):
+    model, axes, events = untrained(method, len(shape), **settings), "ZYX"[-len(shape) :], []
+    image = noisy(shape, axes)[0]
+    tiled = model.predict(image, axes=axes, memory="12MB", tta=tta, progress=events.append)
+    assert events[-1].step > 2
+    assert_same(tiled, whole(model, image, tta))
+
+
+@pytest.mark.parametrize("shape", [(67, 93), (5, 7), (1, 1), (9, 33, 47), (2, 5, 3)])
+def test_any_size(model, model3d, shape):
+    result = (model if len(shape) == 2 else model3d).predict(np.full(shape, 150, "u1"), axes="ZYX"[-len(shape) :])
+    assert (result.shape, result.dtype) == (shape, np.float32)
+    assert result == pytest.approx(150, abs=15)
+
+
+@pytest.mark.parametrize("axes", ["TCZYX", "XYZCT", "CYTXZ"])
+def test_any_axis_order_in_and_the_same_out(axes):
+    model, image = untrained(rank=3, channels=2, depth=1), noisy((3, 2, 8, 24, 20), "TCZYX")[0]
+    expected = np.stack([model.predict(frame, axes="CZYX") for frame in image])
+    order = ["TCZYX".index(axis) for axis in axes]
+    assert_same(model.predict(image.transpose(order), axes=axes), expected.transpose(order))
+
+
+def test_a_2d_model_takes_stacks_plane_by_plane(model):
+    stack = noisy((10, 64, 64), "SYX")[0]
+    assert_same(model.predict(stack, axes="ZYX")[7], model.predict(stack[7]))
+    with pytest.warns(n2v.N2VWarning, match="--axes ZYX"):
+        assert_same(model.predict(stack), model.predict(stack, axes="TYX"))
+
+
+def test_a_3d_model_takes_one_plane_and_says_so(model3d):
+    with pytest.warns(n2v.N2VWarning, match="model is 3D"):
+        assert model3d.predict(image := noisy((40, 40))[0]).mean() == pytest.approx(image.mean(), abs=5)
+
+
+def test_tta_does_not_turn_line_noise():
+    model, image = untrained(), noisy((32, 32))[0]
+    assert_same(model.predict(image.T, tta=True).T, model.predict(image, tta=True))
+    lines = n2v.Denoiser(replace(model._model, footprints=(np.ones((1, 3), bool),)))
+    flips = [np.flip(model.predict(np.flip(image, axes)), axes) for axes in ((), 0, 1, (0, 1))]
+    assert_same(lines.predict(image, tta=True), np.mean(flips, axis=0))
+
+
+def test_alpha_passes_through_and_a_mismatch_names_both_counts(model_rgb):
+    image = noisy((40, 40, 4), "YXC")[0].clip(0, 255).astype("u1")
+    result = model_rgb.predict(image, axes="YXC")
+    assert np.array_equal(result[..., 3], image[..., 3])
+    assert_same(result[..., :3], model_rgb.predict(image[..., :3], axes="YXC"))
+    with pytest.raises(n2v.InputError, match=r"has 2 channel.*trained on 3"):
+        model_rgb.predict(image[..., :2], axes="YXC")
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (noisy((128, 128))[0] * 20 / 150, "intensities .* far from the training"),
+        (noisy((128, 128))[0] - 130, "intensities .* far from the training"),
+        (noisy((128, 128))[0] * 256, "intensities .* far from the training"),
+        (noisy((128, 128), sigma=45)[0], "noise .* far from the training"),
+    ],
+)
+def test_unlike_images_get_a_warning(model, image, message):
+    with pytest.warns(n2v.N2VWarning, match=message):
+        model.predict(image)
+
+
+def test_like_images_get_none(model):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", n2v.N2VWarning)
+        assert model.predict(noisy((200, 100), seed=5)[0]).shape == (200, 100)
+
+
+def test_integers_are_rounded_and_clipped_and_never_wrap(model):
+    assert convert(np.float32([-3, 0.4, 1.6, 7e4]), np.dtype("u2"))[0].tolist() == [0, 0, 2, 65535]
+    assert convert(np.float32([-3, 1e30]), np.dtype("u8"))[0][1] > 2**63
+    image = noisy((64, 64))[0]
+    expected = model.predict(image).round()
+    with pytest.warns(n2v.N2VWarning, match=f"{(expected > 127).sum():,} pixels .* clipped"):
+        assert np.array_equal(model.predict(image, dtype="int8"), expected.clip(max=127))
+
+
+def test_out_takes_a_memmap_but_never_the_input(model, tmp_path):
+    source, out = (np.lib.format.open_memmap(tmp_path / name, "w+", "f4", (3, 64, 64)) for name in "ab")
+    source[:] = image = noisy(source.shape, "SYX")[0]
+    assert model.predict(source, axes="SYX", out=out) is out
+    assert_same(out, model.predict(image, axes="SYX"))
+    with pytest.raises(n2v.InputError, match="must not be the input"):
+        model.predict(source, axes="SYX", out=source[:])
+
+
+def test_cancelling_leaves_no_file(model, tmp_path):
+    cancel = threading.Event()
+    with pytest.raises(n2v.CancelledError):
+        model.predict(noisy((400, 400))[0], out=tmp_path / "a.tif", memory="10MB", cancel=cancel, progress=lambda _: cancel.set())
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("settings", "shape", "axes"),
+    [({}, (2203, 2101), "YX"), ({"rank": 3, "channels": 2}, (2, 9, 2, 33, 30), "TZCYX"), ({"time_context": 1}, (21, 17, 18), "TYX")],
+)
+def test_dask_in_gives_lazy_dask_out(settings, shape, axes):
+    da, reads = need("dask.array"), []
+    model, image = untrained("n2v2", **settings), noisy(shape, axes)[0]
+    source = da.from_array(image, chunks=[max(1, n // 3) for n in shape])
+    result = model.predict(source.map_blocks(lambda x: reads.append(1) or x, meta=source._meta), axes=axes)
+    assert isinstance(result, da.Array)
+    assert not reads
+    assert_same(result.compute(), model.predict(image, axes=axes))

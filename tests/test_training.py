@@ -1,0 +1,247 @@
+import os
+import signal
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import gain, noisy
+
+import n2v
+from n2v.blindspot.batches import Batches
+from n2v.engine.schedule import Schedule
+from n2v.engine.training import Training
+
+IMAGE, TRUTH = noisy((96, 96))
+SMALL = n2v.Config(width=4, depth=1)
+
+
+def train(image=IMAGE, **options):
+    return n2v.train(image, **{"seed": 0, "config": SMALL, "progress": False, **options})
+
+
+def same_weights(a, b):
+    return all(np.array_equal(a.weights[name], weights) for name, weights in b.weights.items())
+
+
+def test_it_denoises_unseen_images_and_keeps_their_mean(model):
+    image, truth = noisy((128, 128), seed=1)
+    result = model.predict(image)
+    assert gain(result, image, truth) > 8
+    assert result.mean() == pytest.approx(image.mean(), abs=0.5)
+    assert n2v.check(image, result).verdict == "good"
+
+
+@pytest.mark.parametrize("method", ["n2v", "n2v2"])
+def test_the_published_methods_denoise(method):
+    result = train(steps=150, method=method, config=n2v.Config(width=8, depth=1)).predict(IMAGE)
+    assert gain(result, IMAGE, TRUTH) > 3
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize("method", ["auto", "n2v", "n2v2"])
+@pytest.mark.parametrize(("footprint", "channels"), [("none", 1), ("1x3", 3), ("none", 3), ("1x3", 1)])
+def test_every_combination_trains(rank, method, footprint, channels):
+    axes = "ZYXC"[-rank - 1 :]
+    image = noisy((8, 16, 16, channels)[-rank - 1 :], axes)[0]
+    config = replace(SMALL, batch_size=2, channels="joint" if footprint == "none" else "independent")
+    model = train(image, axes=axes, steps=2, method=method, footprint=footprint, config=config)
+    assert np.isfinite(model.history[-1]["loss"])
+    assert model.footprints[-1].shape[-2:] == ((1, 1) if footprint == "none" else (1, 3))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((13, 96, 96), "ZYX"), ((3, 96, 96), "ZYX"), ((1, 96, 96), "ZYX"), ((50, 128, 16), "SYX"), ((5, 7), "YX")],
+)
+def test_patch_and_pooling_follow_the_data(shape, axes):
+    image = noisy(shape, axes)[0]
+    result = n2v.denoise(image, axes=axes, steps=2, config=n2v.Config(width=4), progress=False)
+    assert result.shape == shape
+    assert np.isfinite(result).all()
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_any_batch_size_and_images_of_mixed_sizes(size):
+    images = [IMAGE, IMAGE[:10, :70], IMAGE[:80, :80]]
+    model = train(images, steps=20, method="n2v", config=replace(SMALL, batch_size=size))
+    assert model.config.batch_size == size
+    assert model.history[-1]["skipped"] == 0
+
+
+def test_a_seed_reproduces_the_weights():
+    first = train(steps=12)
+    assert same_weights(first, train(steps=12, progress=lambda event: None))
+    assert not same_weights(first, train(steps=12, seed=1))
+
+
+@pytest.mark.parametrize("method", ["auto", "n2v"])
+def test_a_resumed_run_equals_an_unbroken_one(method, tmp_path):
+    options, cancel = {"steps": 100, "method": method, "checkpoint": tmp_path / "run.n2v"}, threading.Event()
+    part = train(**options, cancel=cancel, progress=lambda event: event.step >= 40 and cancel.set())
+    assert 40 <= part.history[-1]["step"] < 100
+    with pytest.raises(n2v.InputError, match="other images"):
+        train(IMAGE + 1, **options, resume=True)
+    assert same_weights(train(**options, resume=True), train(steps=100, method=method))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot send Ctrl-C to one process")
+def test_ctrl_c_returns_the_model_so_far():
+    before = signal.getsignal(signal.SIGINT)
+    model = train(steps=10**6, progress=lambda event: event.step == 5 and os.kill(os.getpid(), signal.SIGINT))
+    assert model.history[-1]["step"] == 5
+    assert signal.getsignal(signal.SIGINT) is before
+
+
+def test_progress_has_the_device_the_time_left_and_previews():
+    events = []
+    train(time="1s", progress=events.append)
+    assert "Footprint: none" in events[0].message
+    assert (events[-1].fraction, events[-1].remaining, events[-1].preview.shape) == (1, 0, IMAGE.shape)
+    assert events[-1].device
+    assert events[-1].elapsed >= 0.99
+
+
+def test_further_training_leaves_the_first_model_alone(model):
+    before = model.weights
+    further = n2v.train(IMAGE, model=model, steps=5, progress=False)
+    assert further.history[-1]["step"] == model.history[-1]["step"] + 5
+    assert all(np.array_equal(before[name], weights) for name, weights in model.weights.items())
+    assert gain(further.predict(IMAGE), IMAGE, TRUTH) > 7
+    with pytest.raises(n2v.InputError, match="depth"):
+        n2v.train(IMAGE, model=model, steps=5, config=n2v.Config(depth=4))
+
+
+def test_weights_that_validate_clearly_worse_are_not_returned(model):
+    wrecked = n2v.train(IMAGE, model=model, steps=3, config=n2v.Config(learning_rate=1.0), progress=False)
+    assert gain(wrecked.predict(IMAGE), IMAGE, TRUTH) > 7
+
+
+def test_separate_validation_data():
+    plain, louder = (train(steps=2, validation=noisy((64, 64), sigma=sigma, seed=3)[0]) for sigma in (15, 60))
+    assert louder.history[-1]["validation_loss"] > 5 * plain.history[-1]["validation_loss"]
+
+
+@pytest.mark.parametrize(("adaptive", "falling", "ends_early"), [(True, 0, True), (True, 1, False), (False, 0, False)])
+def test_only_an_automatic_budget_ends_on_a_plateau(adaptive, falling, ends_early):
+    schedule, step = Schedule(peak=1, seconds=100, adaptive=adaptive), 0
+    while schedule.fraction(step, step / 10) < 1:
+        step += 1
+        if schedule.check_is_due(step, step / 10):
+            schedule.checked_in(step, step / 10, {"validation_loss": 1 - falling * step / 1e4})
+    assert (step < 600) == ends_early
+    assert schedule.rate(step - 1, (step - 1) / 10) < 0.02
+
+
+def poison(monkeypatch, when):
+    draw = Batches.__call__
+
+    def poisoned(self, step):
+        batch = draw(self, step)
+        batch.inputs[...] *= np.nan if when(step) else 1
+        return batch
+
+    monkeypatch.setattr(Batches, "__call__", poisoned)
+
+
+def test_a_non_finite_step_is_skipped_and_counted(monkeypatch):
+    poison(monkeypatch, lambda step: step == 2)
+    with pytest.warns(n2v.N2VWarning, match="1 of 6 training steps"):
+        model = train(steps=6, method="n2v")
+    assert all(np.isfinite(weights).all() for weights in model.weights.values())
+
+
+def test_lasting_divergence_stops_and_keeps_the_last_good_weights(monkeypatch):
+    poison(monkeypatch, lambda step: step > 2)
+    with pytest.raises(n2v.TrainingError, match="diverged") as caught:
+        train(steps=100, method="n2v")
+    assert np.isfinite(caught.value.model.predict(IMAGE)).all()
+
+
+def test_channels_keep_their_content_and_are_independent():
+    image, truth = (x + np.float32([0, 500, 2000]) for x in noisy((96, 96, 3), "YXC"))
+    model = train(image, axes="YXC", steps=80)
+    result = model.predict(image, axes="YXC")
+    assert model.config.channels == "independent"
+    assert all(gain(result[..., c], image[..., c], truth[..., c]) > 6 for c in range(3))
+    assert result.mean(axis=(0, 1)) == pytest.approx(image.mean(axis=(0, 1)), abs=0.5)
+    image[..., 2] = image[::-1, :, 2]
+    assert np.array_equal(model.predict(image, axes="YXC")[..., :2], result[..., :2])
+
+
+def test_colour_channels_are_joint_and_an_empty_one_passes_through():
+    colour = np.stack([noisy((96, 96), seed=s)[0] - noisy((96, 96), seed=s)[1] + TRUTH for s in (1, 2, 3)], axis=-1)
+    assert train(colour, axes="YXC", steps=1).config.channels == "joint"
+    colour[..., 1] = 7
+    assert (train(colour, axes="YXC", steps=1).predict(colour, axes="YXC")[..., 1] == 7).all()
+
+
+def test_sparse_photon_counts_keep_their_mean():
+    image = np.random.default_rng(0).poisson(0.1, (256, 256)).astype("u1")
+    result = train(image, steps=100).predict(image)
+    assert result.mean() == pytest.approx(image.mean(), rel=0.03)
+    assert result.std() < 0.2 * image.std()
+
+
+def test_hot_pixels_in_a_sparse_image_leave_no_checkerboard():
+    image = np.random.default_rng(0).normal(100, 5, (192, 192))
+    image[80:110, 80:110] += TRUTH[:30, :30]
+    image.flat[::1013] = 3000
+    result = n2v.denoise(image, steps=120, seed=0, progress=False)
+    assert n2v.check(image, result).measures[0]["checkerboard"] < 0.3
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((32, 32), "YX"), ((2, 32, 32), "CYX"), ((4, 16, 16, 5), "ZYXC")])
+def test_tensorboard_gets_losses_and_pictures(shape, axes, tmp_path):
+    train(noisy(shape, axes)[0], axes=axes, steps=2, config=replace(SMALL, channels="joint", tensorboard=tmp_path))
+    log = next(tmp_path.glob("events.*")).read_bytes()
+    assert b"loss" in log
+    assert log.count(b"\x89PNG") == dict(zip(axes, shape, strict=True)).get("C", 1)
+
+
+def test_a_logging_fault_does_not_end_training(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.warns(n2v.N2VWarning, match="TensorBoard"):
+        assert train(steps=20, config=replace(SMALL, tensorboard=tmp_path / "file")).history[-1]["step"] == 20
+
+
+def test_time_context_helps_and_keeps_a_flash_in_its_frame():
+    truth = np.repeat(noisy((64, 64))[1][None], 12, axis=0)
+    movie = truth + np.random.default_rng(0).normal(0, 25, truth.shape).astype("f4")
+    model = n2v.train(movie, axes="TYX", steps=400, seed=0, config=n2v.Config(time_context=1), progress=False)
+    calm = model.predict(movie, axes="TYX")
+    assert all(gain(calm[t], movie[t], truth[t]) > 9 for t in (0, 5, 11))
+    movie[5, 24:36, 24:36] += 200
+    change = (model.predict(movie, axes="TYX") - calm)[:, 26:34, 26:34].mean(axis=(1, 2)) / 200
+    assert change[5] > 0.85
+    assert np.abs(np.delete(change, 5)).max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "message"),
+    [
+        (IMAGE, {"time": 5, "steps": 5}, "not both"),
+        (IMAGE, {"time": "soon"}, "soon"),
+        (IMAGE, {"steps": 0}, "at least 1"),
+        (IMAGE, {"seed": -1}, "seed"),
+        (IMAGE, {"method": "n2v3"}, "did you mean"),
+        (IMAGE, {"footprint": "2x2"}, "odd"),
+        (IMAGE, {"footprint": "3x3x3"}, "footprint"),
+        (IMAGE, {"axes": "ZYX"}, "3 axes"),
+        (IMAGE, {"axes": "YY"}, "not valid"),
+        (IMAGE, {"config": {"batchsize": 2}}, "did you mean 'batch_size'"),
+        (IMAGE, {"config": {"kernel": 4}}, "odd"),
+        (IMAGE, {"config": {"time_context": 1}}, "T axis"),
+        (np.where(IMAGE == IMAGE.max(), np.nan, IMAGE), {}, "NaN"),
+        (np.ones((32, 32)), {}, "same value"),
+        (np.zeros((0, 4)), {}, "empty"),
+        (np.zeros(9), {}, "two axes"),
+        (IMAGE.astype(complex), {}, "real numbers"),
+        ([IMAGE, np.stack([IMAGE] * 3, -1)], {}, "3 channels"),
+        ([], {}, "no images"),
+    ],
+)
+def test_bad_input_is_refused_before_training(image, options, message, monkeypatch):
+    monkeypatch.delattr(Training, "__call__")
+    with pytest.raises(n2v.InputError, match=message):
+        n2v.train(image, **options)
