@@ -67,7 +67,9 @@ class Check:
         found = inspect_image(noisy)
         summary = model._summary() if model else _recorded(denoised, noisy)
         warnings = [warning["message"] for warning in found["warnings"]]
-        _write_page(path, page.report_page((noisy.name, denoised.name), self._repr_html_(), found["noise"], warnings, summary))
+        _write_page(
+            path, page.report_page((noisy.name, denoised.name), self._repr_html_(), found["noise"], warnings, summary)
+        )
 
 
 def _recorded(denoised: Image, noisy: Image) -> dict[str, Any] | None:

@@ -181,9 +181,13 @@ def _wire(a: Architecture) -> Plan:
         seen, gains = source, a.gains[c : c + count]
         if gains:  # in a clean image the noise is a thousandth of the range, too fine for a network to resolve
             everywhere = gains * (1 + 2 * a.time_context)
-            local = plan.add("average", f"{net}_local", source, size=(1, 3, 3)[-a.rank :], stride=(1,) * a.rank, same=True)
+            local = plan.add(
+                "average", f"{net}_local", source, size=(1, 3, 3)[-a.rank :], stride=(1,) * a.rank, same=True
+            )
             minus = plan.add("scale", f"{net}_minus", local, factors=(-1.0,) * len(everywhere))
-            detail = plan.add("scale", f"{net}_gain", plan.add("add", f"{net}_detail", source, minus), factors=everywhere)
+            detail = plan.add(
+                "scale", f"{net}_gain", plan.add("add", f"{net}_detail", source, minus), factors=everywhere
+            )
             seen = plan.add("concat", f"{net}_seen", source, detail)
         features = _unet(plan, a, net, seen)
         both = plan.add("conv", f"{net}_out", features, channels=count * (1 + a.sensitivity), size=(1,) * a.rank)

@@ -156,7 +156,9 @@ def parse_footprint(footprint: Any, rank: int) -> np.ndarray | None:
         f"({' by '.join('ZYX'[-rank:])}), or an array of 0 and 1 with odd sides; got {footprint!r}"
     )
     try:
-        mask = np.array([int(n) for n in re.split("[x×]", footprint.lower())] if isinstance(footprint, str) else footprint)
+        mask = np.array(
+            [int(n) for n in re.split("[x×]", footprint.lower())] if isinstance(footprint, str) else footprint
+        )
     except ValueError:
         raise problem from None
     if mask.ndim == 1 and all(is_integer(n, 1, 63) for n in mask):

@@ -77,7 +77,9 @@ class Denoiser:
     def __repr__(self) -> str:
         footprints = ", ".join(dict.fromkeys(size_text(footprint.shape) for footprint in self._model.footprints))
         steps = f", {self.history[-1]['step']} steps" if self.history else ""
-        return f"<Denoiser: method {self.method}, {self.axes}, {self.channels} channel(s), footprint {footprints}{steps}>"
+        return (
+            f"<Denoiser: method {self.method}, {self.axes}, {self.channels} channel(s), footprint {footprints}{steps}>"
+        )
 
     def _repr_html_(self) -> str:
         from n2v.report.page import model_html
@@ -113,7 +115,8 @@ class Denoiser:
             "tta": tta,
             "dtype": dtype.name,
             "axes": image.axes,
-            "source": source and [source.name, source.stat().st_size, source.stat().st_mtime_ns, image.metadata.get("series")],
+            "source": source
+            and [source.name, source.stat().st_size, source.stat().st_mtime_ns, image.metadata.get("series")],
         }
 
     def _predictor(self, device: str | None) -> Any:
@@ -170,7 +173,9 @@ class Denoiser:
             tiling, size = layout(runner, stack, budget)
             if path is not None:
                 like = replace(source, metadata={"n2v": self._record(source, tta=tta, dtype=kind)})
-                writer = closing.enter_context(open_writer(path, like, kind, block=block_shape(stack, tiling), resume=resume))
+                writer = closing.enter_context(
+                    open_writer(path, like, kind, block=block_shape(stack, tiling), resume=resume)
+                )
             else:
                 out = np.empty(source.shape, kind) if out is None else out
                 writer = Writer(lambda key, block: _assign(out, key, block), kind)
@@ -211,8 +216,12 @@ def _check_out(out: Any, image: Image, dtype: Any) -> np.dtype:
         return output_dtype(dtype, image)
     if tuple(getattr(out, "shape", ())) != image.shape:
         raise InputError(f"out must be a path, or an array of shape {image.shape}")
-    if out is image.data or (isinstance(image.data, np.ndarray) and isinstance(out, np.ndarray) and np.may_share_memory(out, image.data)):
-        raise InputError("out must not be the input: tiles overlap, so they would read pixels that are already denoised")
+    if out is image.data or (
+        isinstance(image.data, np.ndarray) and isinstance(out, np.ndarray) and np.may_share_memory(out, image.data)
+    ):
+        raise InputError(
+            "out must not be the input: tiles overlap, so they would read pixels that are already denoised"
+        )
     return output_dtype(out.dtype, image)
 
 

@@ -23,7 +23,17 @@ METHODS = {
     "n2v": _CLASSIC,
     "n2v2": replace(_CLASSIC, pooling="blur", top_skip=False, replacement="median", radius=2),
 }  # fmt: skip
-NETWORK_SETTINGS = ("depth", "width", "kernel", "batch_norm", "pooling", "top_skip", "residual", "channels", "time_context")
+NETWORK_SETTINGS = (
+    "depth",
+    "width",
+    "kernel",
+    "batch_norm",
+    "pooling",
+    "top_skip",
+    "residual",
+    "channels",
+    "time_context",
+)
 
 # Rough throughput of the smallest network, in pixels a second. Fixed numbers, so that a choice is repeatable.
 PIXEL_RATE = {"cpu": 1e6, "metal": 4e6, "cuda": 2e7}

@@ -48,7 +48,9 @@ class Worker:
         """A model lives in a file, so that it survives this process."""
         model.save(path := self.file(".n2v"))
         sizes = dict.fromkeys("x".join(map(str, f.shape)) if f.size > 1 else "none" for f in model.footprints)
-        self.send("model", path=path, text=f"{len(model.axes)}D, {model.channels} channel(s), footprint {' and '.join(sizes)}")
+        self.send(
+            "model", path=path, text=f"{len(model.axes)}D, {model.channels} channel(s), footprint {' and '.join(sizes)}"
+        )
 
     def _predict(self, model: n2v.Denoiser, image: n2v.Image, job: Message) -> None:
         path = self.file(".tif")
@@ -61,7 +63,11 @@ class Worker:
 
         def preview() -> n2v.Image | None:
             self.previewed = self.view
-            return replace(images[0], data=images[0][tuple(slice(*part) for part in self.previewed)]) if job["shown"] else None
+            return (
+                replace(images[0], data=images[0][tuple(slice(*part) for part in self.previewed)])
+                if job["shown"]
+                else None
+            )
 
         def folder(path: str | None) -> list[Any]:
             if path and job["folder_axes"]:  # these axes are for the files, and not for the layers
@@ -94,7 +100,9 @@ class Worker:
             try:
                 if output.exists():
                     raise n2v.FileError(f"{output}: already exists, and was left as it is")
-                model.predict(file, axes=job["axes"], out=output, progress=self.progress, cancel=self.stop, **job["prediction"])
+                model.predict(
+                    file, axes=job["axes"], out=output, progress=self.progress, cancel=self.stop, **job["prediction"]
+                )
                 written += 1
             except (n2v.InputError, n2v.FileError) as error:
                 self.send("warning", text=str(error))
@@ -122,13 +130,17 @@ class Worker:
                     self._keep(kept)
                 if not isinstance(error, n2v.N2VError):
                     traceback.print_exc()
-                self.send("error", text=str(error) if isinstance(error, n2v.N2VError) else f"{type(error).__name__}: {error}")
+                self.send(
+                    "error", text=str(error) if isinstance(error, n2v.N2VError) else f"{type(error).__name__}: {error}"
+                )
         self.send("done")
 
 
 def _files(folder: Path) -> list[Path]:
     stray = ("", ".db", ".ini", ".txt", ".json", ".xml", ".csv", ".log", ".md", ".html", ".index", ".n2v")
-    return [file for file in sorted(folder.iterdir()) if not file.name.startswith(".") and file.suffix.lower() not in stray]
+    return [
+        file for file in sorted(folder.iterdir()) if not file.name.startswith(".") and file.suffix.lower() not in stray
+    ]
 
 
 def _image(source: Message) -> n2v.Image:

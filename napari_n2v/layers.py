@@ -10,7 +10,17 @@ import numpy as np
 import n2v
 
 WORDS = {"Z": "slices", "T": "time points", "C": "channels", "S": "separate images"}
-_LABELS = {"z": "Z", "depth": "Z", "slice": "Z", "t": "T", "time": "T", "frame": "T", "c": "C", "ch": "C", "channel": "C"}
+_LABELS = {
+    "z": "Z",
+    "depth": "Z",
+    "slice": "Z",
+    "t": "T",
+    "time": "T",
+    "frame": "T",
+    "c": "C",
+    "ch": "C",
+    "channel": "C",
+}
 
 
 def pixels(layer: Any) -> Any:
@@ -27,7 +37,10 @@ def _stated(layer: Any) -> str | None:
     """What the layer's metadata, its axis labels or its file say of the leading axes."""
     count, shape = layer.ndim - 2, tuple(pixels(layer).shape)
     labels = getattr(layer, "axis_labels", ())[:count]
-    claims = [str(layer.metadata.get("axes", "")).upper(), "".join(_LABELS.get(str(label).lower(), "?") for label in labels) + "YX"]
+    claims = [
+        str(layer.metadata.get("axes", "")).upper(),
+        "".join(_LABELS.get(str(label).lower(), "?") for label in labels) + "YX",
+    ]
     if layer.source.path and count:
         with suppress(n2v.N2VError):
             image = n2v.read(layer.source.path)
@@ -85,7 +98,18 @@ def in_view(viewer: Any, layer: Any, axes: str, context: int) -> list[list[int]]
 
 def appearance(layer: Any) -> dict[str, Any]:
     """What a result needs to lie exactly over its source, and to look the same."""
-    names = ("scale", "translate", "rotate", "shear", "affine", "rgb", "contrast_limits", "gamma", "blending", "opacity")
+    names = (
+        "scale",
+        "translate",
+        "rotate",
+        "shear",
+        "affine",
+        "rgb",
+        "contrast_limits",
+        "gamma",
+        "blending",
+        "opacity",
+    )
     names += ("axis_labels", "units", *(() if layer.rgb else ("colormap",)))  # type: ignore[assignment]
     return {name: getattr(layer, name) for name in names if hasattr(layer, name)}
 
@@ -101,7 +125,8 @@ def residual(source: Any, result: Any) -> tuple[Any, dict[str, Any]]:
 
     chunks = [1] * (source.ndim - 2) + [2048] * (2 + source.rgb)
     noisy, denoised = (
-        data if isinstance(data, da.Array) else da.from_array(data, chunks, name=False) for data in (pixels(source), pixels(result))
+        data if isinstance(data, da.Array) else da.from_array(data, chunks, name=False)
+        for data in (pixels(source), pixels(result))
     )
     difference, options = noisy.astype(np.float32) - denoised, appearance(source)
     half = np.ptp(source.contrast_limits) / 2

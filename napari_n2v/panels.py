@@ -61,7 +61,9 @@ class LossCurve:
         self.native.setMouseEnabled(False, False)
         self.native.hideButtons()
         self.native.setLabel("left", "loss")
-        self.native.setToolTip("Blue: training. Orange: validation. Both level off at the noise's variance, not at zero.")
+        self.native.setToolTip(
+            "Blue: training. Orange: validation. Both level off at the noise's variance, not at zero."
+        )
         self.lines = {"loss": self.native.plot(pen="#58a6ff"), "validation_loss": self.native.plot(pen="#f0883e")}
         self.native.hide()
         self.points: list[dict[str, Any]] = []
@@ -121,14 +123,20 @@ class More:
 
     def __init__(self, image_layers: Callable[[Any], Sequence[tuple[str, Any]]]) -> None:
         self.method = w.ComboBox(label="Method", choices=["auto", "n2v", "n2v2"])
-        self.footprint = w.LineEdit(label="Footprint", value="auto", tooltip="auto, none, or sizes such as 1x5 (Y by X)")
+        self.footprint = w.LineEdit(
+            label="Footprint", value="auto", tooltip="auto, none, or sizes such as 1x5 (Y by X)"
+        )
         self.context = w.SpinBox(label="Time context", max=8, tooltip="For movies: how many frames on each side to use")
         self.device = w.ComboBox(label="Device", choices=["auto", "cpu", "gpu"])
         self.tta = w.CheckBox(text="Average over flips (slower)")
         self.source = w.ComboBox(label="Train on", choices=[THIS, SELECTED, FOLDER])
         self.folder = w.FileEdit(label="Folder", mode="d")
-        self.folder_axes = w.LineEdit(label="Axes of files", tooltip="Such as ZYX. Leave it empty to use what the files say")
-        self.validation = w.ComboBox(label="Validate on", choices=lambda box: [(NOTHING, NOTHING), (FOLDER, FOLDER), *image_layers(box)])
+        self.folder_axes = w.LineEdit(
+            label="Axes of files", tooltip="Such as ZYX. Leave it empty to use what the files say"
+        )
+        self.validation = w.ComboBox(
+            label="Validate on", choices=lambda box: [(NOTHING, NOTHING), (FOLDER, FOLDER), *image_layers(box)]
+        )
         self.validation_folder = w.FileEdit(label="Folder", mode="d")
         self.model = plain_label()
         self.load, self.save, self.export = (w.PushButton(text=text) for text in ("Load…", "Save…", "Export…"))

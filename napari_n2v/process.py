@@ -84,11 +84,15 @@ class Child:
                     self._finish()
                     continue
                 try:
-                    self.events.put({**event, "data": _load(event["path"])} if event["kind"] in ("preview", "result") else event)
+                    self.events.put(
+                        {**event, "data": _load(event["path"])} if event["kind"] in ("preview", "result") else event
+                    )
                 except Exception as error:
                     self.events.put({"kind": "error", "text": f"The result could not be loaded: {error}"})
         if process is self.process and self._job is not None:
-            self._fail(f"The denoising process ended unexpectedly (status {process.poll()}). Was the memory full? You can try again.")
+            self._fail(
+                f"The denoising process ended unexpectedly (status {process.poll()}). Was the memory full? You can try again."
+            )
 
     def send(self, message: Message) -> None:
         with self._lock, suppress(OSError, ValueError):  # a dead child is reported by the listener

@@ -64,15 +64,29 @@ class DenoiseWidget(QWidget):
         self.curve, self.messages, self.more = panels.LossCurve(), panels.Messages(), panels.More(self._image_layers)
         self.form = w.Container(widgets=[self.layer, self.axes.widget, self.time])
         self.form.margins = (0, 0, 0, 0)
-        self.rows = panels.row(self.denoise_button, self.stop_button), panels.row(self.continue_button, self.residual_button)
+        self.rows = (
+            panels.row(self.denoise_button, self.stop_button),
+            panels.row(self.continue_button, self.residual_button),
+        )
         layout = QVBoxLayout(self)
         layout.setSpacing(4)
-        parts: list[Any] = [self.form, self.rows[0], self.bar, self.status, self.curve, self.messages, self.rows[1], self.more]
+        parts: list[Any] = [
+            self.form,
+            self.rows[0],
+            self.bar,
+            self.status,
+            self.curve,
+            self.messages,
+            self.rows[1],
+            self.more,
+        ]
         for part in parts:
             layout.addWidget(part.native)
         layout.addStretch()
         self.more.model.value = "No model yet"
-        self.more.native.toggled.connect(lambda opened: self.curve.native.setVisible(not opened and bool(self.curve.points)))
+        self.more.native.toggled.connect(
+            lambda opened: self.curve.native.setVisible(not opened and bool(self.curve.points))
+        )
         self.layer.changed.connect(self._layer_chosen)
         for button, action in (
             (self.denoise_button, self.denoise),
@@ -108,7 +122,9 @@ class DenoiseWidget(QWidget):
             self.child.close()
 
     def _image_layers(self, _: Any = None) -> list[tuple[str, Any]]:
-        return [(x.name, x) for x in self.viewer.layers if type(x).__name__ == "Image" and "n2v_preview" not in x.metadata]
+        return [
+            (x.name, x) for x in self.viewer.layers if type(x).__name__ == "Image" and "n2v_preview" not in x.metadata
+        ]
 
     def _layers_changed(self) -> None:
         self.layer.reset_choices()
@@ -158,7 +174,9 @@ class DenoiseWidget(QWidget):
         return [image]
 
     def _like_chosen(self, layer: Any) -> n2v.Image:
-        return layers.to_image(layer, self.axes.value if layer.ndim - 2 == len(self.axes.value) else layers.infer_axes(layer))
+        return layers.to_image(
+            layer, self.axes.value if layer.ndim - 2 == len(self.axes.value) else layers.infer_axes(layer)
+        )
 
     def _folder(self, choice: Any, edit: Any) -> str | None:
         if choice.value != panels.FOLDER:
@@ -177,7 +195,11 @@ class DenoiseWidget(QWidget):
             others = [x for _, x in self._image_layers() if x in self.viewer.layers.selection and x is not self._source]
             images += [self._like_chosen(layer) for layer in others if layer is not more.validation.value]
         validation_folder = self._folder(more.validation, more.validation_folder)
-        training = {"time": self.time.value or None, "method": more.method.value, "footprint": more.footprint.value or "auto"}
+        training = {
+            "time": self.time.value or None,
+            "method": more.method.value,
+            "footprint": more.footprint.value or "auto",
+        }
         self.curve.start(continued=continued)
         self._start(
             "train",
@@ -205,7 +227,13 @@ class DenoiseWidget(QWidget):
         self._start("apply", "Starting…", images=self._chosen())
 
     def apply_folder(self, folder: str | Path, output: str | Path) -> None:
-        self._start("apply_folder", "Starting…", folder=str(folder), output=str(output), axes=self.more.folder_axes.value or None)
+        self._start(
+            "apply_folder",
+            "Starting…",
+            folder=str(folder),
+            output=str(output),
+            axes=self.more.folder_axes.value or None,
+        )
 
     def load(self, path: str | Path) -> None:
         self.curve.points = []

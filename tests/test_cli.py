@@ -25,7 +25,19 @@ def test_denoise_keeps_metadata_and_ends_with_a_verdict(cli):
     scale = {"T": 3.0, "Z": 0.5, "Y": 0.1, "X": 0.1}
     data = noisy((2, 4, 2, 32, 32), "TZCYX")[0].astype("u2")
     n2v.write("in.tif", n2v.Image(data, "TZCYX", scale=scale, channel_names=("a", "b")))
-    status, out, err = cli("denoise", "in.tif", "-o", "out.ome.tif", "--save-model", "m.n2v", "--report", "r.html", "--dtype", "same", *QUICK)
+    status, out, err = cli(
+        "denoise",
+        "in.tif",
+        "-o",
+        "out.ome.tif",
+        "--save-model",
+        "m.n2v",
+        "--report",
+        "r.html",
+        "--dtype",
+        "same",
+        *QUICK,
+    )
     result = n2v.read("out.ome.tif")
     assert (status, out) == (0, "")
     assert "Footprint: none" in err
@@ -68,7 +80,12 @@ def test_bad_input_gets_one_message_before_training(cli, monkeypatch, arguments,
     monkeypatch.delattr(Training, "__call__")
     tifffile.imwrite("good.tif", IMAGE)
     tifffile.imwrite("nan.tif", np.where(IMAGE > 200, np.nan, IMAGE))
-    for name, content in {"empty.tif": b"", "cut.tif": Path("good.tif").read_bytes()[:9000], "text.tif": b"hello", "notes.txt": b"hi"}.items():
+    for name, content in {
+        "empty.tif": b"",
+        "cut.tif": Path("good.tif").read_bytes()[:9000],
+        "text.tif": b"hello",
+        "notes.txt": b"hi",
+    }.items():
         Path(name).write_bytes(content)
     before = {name: Path(name).read_bytes() for name in names()}
     status, _, err = cli("denoise", "-o", "out.tif", *arguments)

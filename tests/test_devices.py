@@ -31,7 +31,9 @@ def train(steps=3):
         model = n2v.train(IMAGE, steps=steps, config=SMALL, progress=events.append)
         model.predict(IMAGE, progress=events.append)
     assert model.history[-1]["step"] == steps
-    return events[-1].device, [str(w.message) for w in caught if w.category is n2v.N2VWarning and "GPU" in str(w.message)]
+    return events[-1].device, [
+        str(w.message) for w in caught if w.category is n2v.N2VWarning and "GPU" in str(w.message)
+    ]
 
 
 def test_a_sound_gpu_is_used(gpu):

@@ -33,7 +33,9 @@ def test_the_package_passes_bioimageio_test(settings, tmp_path):
     need("bioimageio.core", "onnxruntime")
     model, path = untrained(**settings), tmp_path / "zellé.bioimageio.zip"
     model.export(path)
-    done = subprocess.run([sys.executable, "-m", "bioimageio.core", "test", path], capture_output=True, text=True, cwd=tmp_path)
+    done = subprocess.run(
+        [sys.executable, "-m", "bioimageio.core", "test", path], capture_output=True, text=True, cwd=tmp_path
+    )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     assert n2v.load(path)._model.fingerprint == model._model.fingerprint
     with zipfile.ZipFile(path) as archive, zipfile.ZipFile(archive.extract("weights.keras", tmp_path)) as keras_file:

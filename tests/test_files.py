@@ -62,7 +62,11 @@ def test_what_is_written_reads_back(axes, suffix, tmp_path):
     back = n2v.read(tmp_path / f"a{suffix}")
     assert back.axes == axes or (suffix != ".tif" and sorted(back.axes) == sorted(axes))
     assert np.array_equal(np.asarray(back).transpose([back.axes.index(axis) for axis in axes]), image)
-    assert (back.scale, back.channel_names, back.dtype) == (pytest.approx(image.scale), image.channel_names, image.dtype)
+    assert (back.scale, back.channel_names, back.dtype) == (
+        pytest.approx(image.scale),
+        image.channel_names,
+        image.dtype,
+    )
     assert [path.name for path in tmp_path.iterdir()] == [f"a{suffix}"]
 
 
@@ -71,7 +75,14 @@ def test_imagej_metadata_as_fiji_reads_it(tmp_path):
     with tifffile.TiffFile(tmp_path / "a.tif") as tif:
         info = tif.imagej_metadata
         assert tif.pages[0].resolution == pytest.approx((1 / 0.11, 1 / 0.125))
-    assert [info[key] for key in ("frames", "slices", "channels", "spacing", "finterval", "unit")] == [3, 4, 2, 0.7, 2.5, "um"]
+    assert [info[key] for key in ("frames", "slices", "channels", "spacing", "finterval", "unit")] == [
+        3,
+        4,
+        2,
+        0.7,
+        2.5,
+        "um",
+    ]
     with PIL.Image.open(tmp_path / "a.tif") as independent:
         assert np.array_equal(independent, calibrated()[0, 0, 0])
         assert independent.n_frames == 24
@@ -120,7 +131,9 @@ def test_several_images_in_a_file_need_a_choice(tmp_path):
     assert [series["shape"] for series in n2v.inspect(tmp_path / "a.ome.tif").series] == [[20, 20], [30, 30]]
 
 
-@pytest.mark.parametrize("options", [{}, {"imagej": True}, {"ome": True}, {"metadata": None}, {"compression": "zlib", "metadata": None}])
+@pytest.mark.parametrize(
+    "options", [{}, {"imagej": True}, {"ome": True}, {"metadata": None}, {"compression": "zlib", "metadata": None}]
+)
 @pytest.mark.parametrize("kept", [0.3, 0.6])
 def test_a_truncated_stack_is_never_read_in_part(options, kept, tmp_path):
     tifffile.imwrite(path := tmp_path / "a.tif", pixels(8, 64, 64), **options)
@@ -153,7 +166,9 @@ def intact(tmp_path_factory):
 
 
 @settings(max_examples=300)
-@given(st.integers(0, 3), st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), max_size=5), st.integers(0, 6000))
+@given(
+    st.integers(0, 3), st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), max_size=5), st.integers(0, 6000)
+)
 def test_damaged_images_give_only_our_errors(intact, tmp_path_factory, which, changes, length):
     content = bytearray(intact[which].read_bytes())
     for place, value in changes:
@@ -187,7 +202,11 @@ def test_axes_and_calibration_of_real_files(name, shared):
 
 def test_pixels_are_those_of_the_formats_own_libraries(shared):
     nd2, liffile, mrcfile = (need(name) for name in ("nd2", "liffile", "mrcfile"))
-    for name, reader in {"nd2/cluster.nd2": nd2.imread, "lif/xz-example.lif": liffile.imread, "mrc/EMD-3001.map": mrcfile.read}.items():
+    for name, reader in {
+        "nd2/cluster.nd2": nd2.imread,
+        "lif/xz-example.lif": liffile.imread,
+        "mrc/EMD-3001.map": mrcfile.read,
+    }.items():
         assert np.array_equal(n2v.read(shared / "formats" / name, series=0), reader(shared / "formats" / name))
 
 

@@ -33,7 +33,9 @@ def assert_reproduces(model, folder):
 @pytest.mark.parametrize("name", [*sorted(path.name for path in OLD.iterdir()), "users"])
 def test_old_models_give_the_same_pixels(name, profile, monkeypatch, request):
     monkeypatch.setenv("N2V_DEVICE_PROFILE", profile)
-    folders = list((request.getfixturevalue("shared") / "old_models/users").iterdir()) if name == "users" else [OLD / name]
+    folders = (
+        list((request.getfixturevalue("shared") / "old_models/users").iterdir()) if name == "users" else [OLD / name]
+    )
     for folder in folders:
         assert_reproduces(n2v.load(folder) if profile == "metal" else N2V(None, folder.name, folder.parent), folder)
 
@@ -90,8 +92,16 @@ def test_config_has_the_keys_and_order_of_0_3_3():
     X = noisy((2, 8, 8, 1), "SYXC")[0]
     config = N2VConfig(X)
     assert list(vars(config)) == list(json.loads((OLD / "plain_2d/config.json").read_text()))
-    assert (config.means, config.unet_kern_size, config.train_loss, config.is_valid()) == ([str(X.mean())], 5, "mae", True)
-    assert N2VConfig(X, train_loss="l3", structN2Vmask=[[1, 1]]).is_valid(True) == (False, ("train_loss", "structN2Vmask"))
+    assert (config.means, config.unet_kern_size, config.train_loss, config.is_valid()) == (
+        [str(X.mean())],
+        5,
+        "mae",
+        True,
+    )
+    assert N2VConfig(X, train_loss="l3", structN2Vmask=[[1, 1]]).is_valid(True) == (
+        False,
+        ("train_loss", "structN2Vmask"),
+    )
     with pytest.warns(n2v.N2VWarning, match="train_epochs"):
         N2VConfig(X, train_epoch=3)
 
@@ -121,7 +131,12 @@ def test_a_script_in_the_style_of_the_examples(shape, dims, settings, tmp_path):
     matplotlib.use("agg")
     plot_history(history, ["loss", "val_loss"], ["n2v_mse", "val_n2v_abs", "lr"])
     assert history.epoch == [0, 1, 2]
-    assert {path.name for path in model.logdir.iterdir()} == {"config.json", "weights_best.h5", "weights_last.h5", "logs"}
+    assert {path.name for path in model.logdir.iterdir()} == {
+        "config.json",
+        "weights_best.h5",
+        "weights_last.h5",
+        "logs",
+    }
     result = model.predict(image, dims)
     assert gain(result, image, truth) > 2
     assert_same(N2V(None, "m", tmp_path).predict(image, dims, n_tiles=[1 + (a in "YX") for a in dims]), result)

@@ -106,7 +106,9 @@ def test_layers_match_the_stock_ones(name, profile, shape):
         assert np.abs(ours - stock).max() <= tolerance * np.ptp(stock)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((2, 3, 4, 5, 6), -1), ((2, 3, 4, 5, 6), 1), ((2, 4, 5, 3), -1), ((8, 3), 1)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2, 3, 4, 5, 6), -1), ((2, 3, 4, 5, 6), 1), ((2, 4, 5, 3), -1), ((8, 3), 1)]
+)
 def test_batch_norm_is_a_drop_in(shape, axis, tmp_path):
     x, weights = np.random.default_rng(0).normal(3, 2, (2, *shape)).astype("f4")
     ours, stock = (

@@ -58,7 +58,9 @@ def test_white_noise_gets_no_warning_and_no_footprint(shape, kind):
         rng = np.random.default_rng(seed)
         plain = rng.normal(128, 20, shape)
         scene = noisy(shape, axes, seed=seed)[0]
-        image = {"float": plain, "uint8": plain.round().astype("u1"), "counts": rng.poisson(2, shape), "scene": scene}[kind]
+        image = {"float": plain, "uint8": plain.round().astype("u1"), "counts": rng.poisson(2, shape), "scene": scene}[
+            kind
+        ]
         found = n2v.inspect(image, axes=axes)
         assert (found.warnings, max(found.footprint)) == ([], 1)
 

@@ -143,13 +143,19 @@ def test_out_takes_a_memmap_but_never_the_input(model, tmp_path):
 def test_cancelling_leaves_no_file(model, tmp_path):
     cancel = threading.Event()
     with pytest.raises(n2v.CancelledError):
-        model.predict(noisy((400, 400))[0], out=tmp_path / "a.tif", memory="10MB", cancel=cancel, progress=lambda _: cancel.set())
+        model.predict(
+            noisy((400, 400))[0], out=tmp_path / "a.tif", memory="10MB", cancel=cancel, progress=lambda _: cancel.set()
+        )
     assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
     ("settings", "shape", "axes"),
-    [({}, (2203, 2101), "YX"), ({"rank": 3, "channels": 2}, (2, 9, 2, 33, 30), "TZCYX"), ({"time_context": 1}, (21, 17, 18), "TYX")],
+    [
+        ({}, (2203, 2101), "YX"),
+        ({"rank": 3, "channels": 2}, (2, 9, 2, 33, 30), "TZCYX"),
+        ({"time_context": 1}, (21, 17, 18), "TYX"),
+    ],
 )
 def test_dask_in_gives_lazy_dask_out(settings, shape, axes):
     da, reads = need("dask.array"), []

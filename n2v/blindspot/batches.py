@@ -94,7 +94,7 @@ def _flash(pixels: np.ndarray, channels: int, rng: np.random.Generator) -> np.nd
         radius = np.exp(rng.uniform(0, 3.2))
         distance = sum(((place - rng.uniform(0, n)) / radius) ** 2 for place, n in zip(places, shape, strict=True))
         # Sharp edges only in the neighbours: in the target they would be an error that nothing could predict.
-        spot = np.exp(-np.minimum(distance, 9) ** rng.choice([1, 8] if frame else [1, 2]))
+        spot = np.exp(-(np.minimum(distance, 9) ** rng.choice([1, 8] if frame else [1, 2])))
         strength = np.exp(rng.uniform(-1, 3.4 if frame else 2.3)) * rng.choice([1, 1, 1, -0.2])
         pixels[..., frame * channels : (frame + 1) * channels] += (strength * spot)[..., None].astype(np.float32)
     return pixels

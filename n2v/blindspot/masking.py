@@ -79,5 +79,7 @@ def _from_windows(
             windows.sort(axis=1)  # NaN goes last
             found.append((windows[rows, (count - 1) // 2] + windows[rows, count // 2]) / 2)
         else:
-            found.append(windows[rows, (present.cumsum(axis=1, dtype=np.int32) > rng.integers(count)[:, None]).argmax(axis=1)])
+            found.append(
+                windows[rows, (present.cumsum(axis=1, dtype=np.int32) > rng.integers(count)[:, None]).argmax(axis=1)]
+            )
     return np.asarray(np.nan_to_num(np.concatenate(found)))

@@ -148,7 +148,9 @@ class Patches:
         region = self._region(block, centre, self.shape)
         return block.pixels[region], ~self._held_out(block, region)
 
-    def held_out(self, shape: Sequence[int], count: int, rng: np.random.Generator) -> list[tuple[np.ndarray, np.ndarray]]:
+    def held_out(
+        self, shape: Sequence[int], count: int, rng: np.random.Generator
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
         """``count`` patches around held-out cells, with those cells marked; none if nothing is held out."""
         cells = [(block, cell) for block in self.blocks for cell in np.argwhere(block.held_out)]
         found = []

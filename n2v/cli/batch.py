@@ -53,7 +53,9 @@ def _name(item: Item, dtype: str | None, tell_apart: bool) -> str:
 
 
 class Batch:
-    def __init__(self, inputs: Sequence[Path], output: str, axes: str | None, series: str | None, dtype: str | None) -> None:
+    def __init__(
+        self, inputs: Sequence[Path], output: str, axes: str | None, series: str | None, dtype: str | None
+    ) -> None:
         self.dtype, self.failed, self.items = dtype, 0, list[Item]()
         self.files = list({file.resolve(): file for path in inputs for file in find_files(path)}.values())
         self.several = len(inputs) > 1 or is_folder(inputs[0])
@@ -64,7 +66,7 @@ class Batch:
                 self.fail(error)
         self.several |= len(self.items) > 1
         target = Path(output)
-        if not (self.several or is_folder(target) or output.endswith(("/", os.sep)) and target.suffix != ".zarr"):
+        if not (self.several or is_folder(target) or (output.endswith(("/", os.sep)) and target.suffix != ".zarr")):
             self.items[0].output = target
             return
         if target.is_file() or (not target.exists() and target.suffix.lower() in (".tif", ".tiff", ".png", ".zarr")):
@@ -95,7 +97,9 @@ class Batch:
         check_distinct([*(item.output for item in self.items), *others], [*self.files, *parts, *protected])
         for path in (*(item.output for item in self.items), *filter(None, others)):
             check_output(path, overwrite=overwrite)
-        self.keep(lambda item: check_writable(item.output, item.image, output_dtype(self.dtype, item.image, item.output)))
+        self.keep(
+            lambda item: check_writable(item.output, item.image, output_dtype(self.dtype, item.image, item.output))
+        )
 
     def skip_finished(self, model: Denoiser, *, tta: bool, overwrite: bool) -> int:
         """Drop the items whose output this model made, from this input, with these options."""

@@ -29,7 +29,9 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
 ) -> None:
     pass
 
@@ -95,7 +97,9 @@ def denoise(
         memory=budget, tta=tta, device=device,
     )  # fmt: skip
     if report and checks:  # of several results, the one that most needs a look
-        min(checks, key=lambda entry: ("bad", "doubtful", "good").index(entry[1].verdict))[1].save_report(report, model=model)
+        min(checks, key=lambda entry: ("bad", "doubtful", "good").index(entry[1].verdict))[1].save_report(
+            report, model=model
+        )
         say(f"Wrote {report}")
     for path, found in checks:
         say(f"Verdict{f' on {path}' if batch.several else ''}: {found.verdict}. {_sentence(found.reasons)}")
@@ -136,11 +140,15 @@ def train(
     check_distinct([output], [file for path in (*inputs, *(validation or ())) for file in find_files(path)])
     if resume and not checkpoint.exists():
         if output.exists() and not overwrite:
-            say(f"{output} is finished, so there is nothing to resume: {n2v.load(output)}. To train it further, use --model")
+            say(
+                f"{output} is finished, so there is nothing to resume: {n2v.load(output)}. To train it further, use --model"
+            )
             return
         say(f"There is no {checkpoint}, so training starts from the beginning.")
     elif checkpoint.exists() and not (resume or overwrite):
-        raise n2v.FileError(f"{checkpoint}: an interrupted run exists. Pass --resume to go on, or --overwrite to start anew")
+        raise n2v.FileError(
+            f"{checkpoint}: an interrupted run exists. Pass --resume to go on, or --overwrite to start anew"
+        )
     check_output(output, overwrite=overwrite or resume)
     trained = _train(
         inputs, None, axes=axes, series=series, time=time, steps=steps, seed=seed, method=method, footprint=footprint,
@@ -162,7 +170,9 @@ def predict(
     output: o.Output,
     axes: o.Axes = None,
     series: o.Series = None,
-    resume: Annotated[bool, Option("--resume", help="Skip the files and Zarr blocks that this model has finished.")] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Skip the files and Zarr blocks that this model has finished.")
+    ] = False,
     device: o.Device = None,
     overwrite: o.Overwrite = False,
     memory: o.Memory = None,
@@ -229,7 +239,9 @@ def check(
 ) -> None:
     """Judge a denoised image: good, doubtful or bad, and why."""
     _check_report(report, [noisy, denoised, *([model] if model else [])], overwrite)
-    _show(n2v.check(noisy, denoised, axes=axes, series=series), as_json, report, model=n2v.load(model) if model else None)
+    _show(
+        n2v.check(noisy, denoised, axes=axes, series=series), as_json, report, model=n2v.load(model) if model else None
+    )
 
 
 @app.command()
@@ -271,4 +283,6 @@ def demo(
     """Denoise a generated sample, and write a before/after picture."""
     from n2v.cli.demo import run_demo
 
-    run_demo(output, overwrite, time="20s" if time is None and steps is None else time, steps=steps, seed=seed, device=device)
+    run_demo(
+        output, overwrite, time="20s" if time is None and steps is None else time, steps=steps, seed=seed, device=device
+    )

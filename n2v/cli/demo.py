@@ -26,6 +26,8 @@ def run_demo(folder: Path, overwrite: bool, **options: Any) -> None:
     found = n2v.check(noisy_file, denoised)
     found.save_report(report_file, model=model)
     write_bytes(picture_file, pictures.comparison(pictures.view(noisy, denoised), residual=False))
-    before, after = (10 * np.log10(np.ptp(truth) ** 2 / np.mean((np.asarray(x) - truth) ** 2)) for x in (noisy, denoised))
+    before, after = (
+        10 * np.log10(np.ptp(truth) ** 2 / np.mean((np.asarray(x) - truth) ** 2)) for x in (noisy, denoised)
+    )
     say(f"Against the sample's ground truth: {before:.1f} dB before, {after:.1f} dB after. Verdict: {found}.")
     say(f"Look at {picture_file} and {report_file}. For your own image: n2v denoise IMAGE.tif -o DENOISED.tif")

@@ -44,7 +44,9 @@ def diagnose() -> int:
         print(f"  {package}: {installed(package) or 'not installed'}")
     problems = []
     if installed("napari-n2v"):
-        problems.append("napari-n2v is installed, and overwrites this plugin. Run: pip uninstall napari-n2v, then install n2v again")
+        problems.append(
+            "napari-n2v is installed, and overwrites this plugin. Run: pip uninstall napari-n2v, then install n2v again"
+        )
     try:
         from n2v.network.device import choose, cpu, gpus
 

@@ -24,27 +24,37 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace outputs that exi
 Json = Annotated[bool, Option("--json", help="Print the findings as JSON.")]
 Report = Annotated[Path | None, Option(help="Write a self-contained HTML report to this file.")]
 
-Time = Annotated[str | None, Option(help="How long to train: 90s, 5min. By default about a minute.", rich_help_panel=_TRAINING)]
+Time = Annotated[
+    str | None, Option(help="How long to train: 90s, 5min. By default about a minute.", rich_help_panel=_TRAINING)
+]
 Steps = Annotated[int | None, Option(help="Train for this many steps instead.", rich_help_panel=_TRAINING)]
 Seed = Annotated[int | None, Option(help="With --steps, makes the result repeatable.", rich_help_panel=_TRAINING)]
 Method = Annotated[str, Option(help="auto, n2v or n2v2.", rich_help_panel=_TRAINING)]
 Footprint = Annotated[
-    str, Option(help="Pixels hidden around each blind spot: auto, none, 1x5 (Y by X), 3x5x5.", rich_help_panel=_TRAINING)
+    str,
+    Option(help="Pixels hidden around each blind spot: auto, none, 1x5 (Y by X), 3x5x5.", rich_help_panel=_TRAINING),
 ]
 TimeContext = Annotated[
     int, Option(help="For movies: let the network see this many frames on each side.", rich_help_panel=_TRAINING)
 ]
-Validation = Annotated[list[Path] | None, Option(help="A separate file or folder to validate on.", rich_help_panel=_TRAINING)]
+Validation = Annotated[
+    list[Path] | None, Option(help="A separate file or folder to validate on.", rich_help_panel=_TRAINING)
+]
 TensorBoard = Annotated[Path | None, Option(help="Write TensorBoard logs to this folder.", rich_help_panel=_TRAINING)]
 Settings = Annotated[
     list[str] | None,
-    Option("--set", metavar="NAME=VALUE", help="Any setting of n2v.Config, such as depth=3.", rich_help_panel=_TRAINING),
+    Option(
+        "--set", metavar="NAME=VALUE", help="Any setting of n2v.Config, such as depth=3.", rich_help_panel=_TRAINING
+    ),
 ]
 
 Memory = Annotated[str | None, Option(help="Working memory for tiles, such as 1GB.", rich_help_panel=_PREDICTION)]
-Tta = Annotated[bool, Option("--tta", help="Average over flips: slightly better, much slower.", rich_help_panel=_PREDICTION)]
+Tta = Annotated[
+    bool, Option("--tta", help="Average over flips: slightly better, much slower.", rich_help_panel=_PREDICTION)
+]
 Dtype = Annotated[
-    str | None, Option(help="float32 by default; 'same' rounds and clips to the input's type.", rich_help_panel=_PREDICTION)
+    str | None,
+    Option(help="float32 by default; 'same' rounds and clips to the input's type.", rich_help_panel=_PREDICTION),
 ]
 Scheduler = Annotated[
     str | None, Option(help="The address of a dask.distributed scheduler, or 'local'.", rich_help_panel=_PREDICTION)

@@ -65,7 +65,9 @@ class Cluster:
             for batch in batches:
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "Sending large graph")
-                    pending.append(self.client.submit(_denoise_batch, self.remote, self.device, batch, tta, pure=False, retries=1))
+                    pending.append(
+                        self.client.submit(_denoise_batch, self.remote, self.device, batch, tta, pure=False, retries=1)
+                    )
                 while len(pending) > 3 * max(1, sum(self.client.nthreads().values())):
                     yield pending.popleft().result()
             while pending:
@@ -103,11 +105,15 @@ def is_dask(data: Any) -> bool:
     return hasattr(data, "dask") and hasattr(data, "map_overlap")
 
 
-def _denoise_block(block: np.ndarray, model: Model, like: Image, options: dict[str, Any], block_info: Any = None) -> np.ndarray:
+def _denoise_block(
+    block: np.ndarray, model: Model, like: Image, options: dict[str, Any], block_info: Any = None
+) -> np.ndarray:
     from n2v.engine.prediction import predict_array
 
     stack = Stack(replace(like, data=block), model.architecture.rank, model.architecture.time_context)
-    if all(at == count // 2 for at, count in zip(block_info[0]["chunk-location"], block_info[0]["num-chunks"], strict=True)):
+    if all(
+        at == count // 2 for at, count in zip(block_info[0]["chunk-location"], block_info[0]["num-chunks"], strict=True)
+    ):
         check_image(model, stack)
     return predict_array(_predictor(model, options["device"]), stack, memory=options["memory"], tta=options["tta"])
 
@@ -129,7 +135,9 @@ def lazy_prediction(model: Model, stack: Stack, **options: Any) -> Any:
             chunks[i], depths[i] = (axis.core, axis.halo) if axis.count > 1 else (-1, 0)
             crop[i] = slice(before, before + axis.size)
         elif letter == "T" and stack.context:
-            chunks[i], depths[i] = (8 * stack.context, 2 * stack.context) if x.shape[i] > 16 * stack.context else (-1, 0)
+            chunks[i], depths[i] = (
+                (8 * stack.context, 2 * stack.context) if x.shape[i] > 16 * stack.context else (-1, 0)
+            )
         elif letter == "C":
             chunks[i] = -1
     x = x.rechunk(chunks)
@@ -137,5 +145,7 @@ def lazy_prediction(model: Model, stack: Stack, **options: Any) -> Any:
     x = x.rechunk([(*c[:-2], c[-2] + c[-1]) if c[-1] < depths[i] else c for i, c in enumerate(x.chunks)])
     overlapping = da.overlap.overlap(x, depth=depths, boundary="none", allow_rechunk=False)
     like = replace(stack.image, data=np.zeros([n if a == "C" else 1 for a, n in stack.sizes.items()]))
-    denoised = overlapping.map_blocks(_denoise_block, model=model, like=like, options=options, meta=np.empty((0,) * x.ndim, np.float32))
+    denoised = overlapping.map_blocks(
+        _denoise_block, model=model, like=like, options=options, meta=np.empty((0,) * x.ndim, np.float32)
+    )
     return da.overlap.trim_internal(denoised, depths, boundary="none")[tuple(crop)]

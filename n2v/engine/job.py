@@ -78,7 +78,9 @@ def run_job(
         asked = {**identity, "seed": job.seed}
         if changed := [name for name, value in asked.items() if value not in (None, before[name])]:
             what = {"data": "images or settings", "seconds": "time"}.get(changed[0], changed[0])
-            raise InputError(f"{job.checkpoint}: that run had other {what}. Repeat its command, or start anew without --resume")
+            raise InputError(
+                f"{job.checkpoint}: that run had other {what}. Repeat its command, or start anew without --resume"
+            )
         identity = before
         seconds, steps, seed = before["seconds"], before["steps"], before["seed"]
 
@@ -100,7 +102,13 @@ def run_job(
     budget = f"{steps} steps" if steps else f"{'up to ' * run.schedule.adaptive}{run.schedule.seconds:.0f} s"
     listener(Progress(stage="train", device=device.label, message=describe(data)))
     middle = centre(data.stacks[0])
-    monitor = Monitor(device, listener, preview=preview or (lambda: middle), send_previews=send_previews, tensorboard=job.config.tensorboard)
+    monitor = Monitor(
+        device,
+        listener,
+        preview=preview or (lambda: middle),
+        send_previews=send_previews,
+        tensorboard=job.config.tensorboard,
+    )
     training = Training(run, device, monitor, checkpoint=job.checkpoint, identity=identity)
     message = f"Training on {device.label} ({device.reason}) for {budget}."
     if saved is not None and saved[1] is not None and job.checkpoint is not None:

@@ -61,7 +61,10 @@ class Monitor:
             return self.validate(model, batches)
         return {
             kind: np.concatenate(
-                [(e**power * b.weights).reshape(len(e), -1).sum(axis=1) * len(e) for e, b in zip(errors, batches, strict=True)]
+                [
+                    (e**power * b.weights).reshape(len(e), -1).sum(axis=1) * len(e)
+                    for e, b in zip(errors, batches, strict=True)
+                ]
             )
             for kind, power in (("mse", 2), ("mae", 1))
         }
@@ -69,7 +72,9 @@ class Monitor:
     def centred(self, model: Model, batches: Sequence[np.ndarray]) -> Model:
         """The model, with the offset that makes its output's mean that of the unmasked ``batches``."""
         architecture, network = model.architecture, self._predictor(model).network
-        missing = np.concatenate([(x[..., : architecture.channels] - network(x)).reshape(-1, architecture.channels) for x in batches])
+        missing = np.concatenate(
+            [(x[..., : architecture.channels] - network(x)).reshape(-1, architecture.channels) for x in batches]
+        )
         shifts = missing.mean(axis=0, dtype=np.float64) * (architecture.gains or 1)
         weights = dict(model.weights)
         for net, shift in enumerate(shifts.reshape(1 if architecture.joint else architecture.channels, -1)):
@@ -138,11 +143,17 @@ class Monitor:
                     summary = tf.raw_ops.ScalarSummary(tags=name, values=float(record[name]))
                     tf.summary.experimental.write_raw_pb(summary, step)
             if preview := self._denoised_preview(model):
-                noisy, denoised = (fitting_stack(model, Image(data, preview[0].axes)) for data in (preview[0].data, preview[1]))
+                noisy, denoised = (
+                    fitting_stack(model, Image(data, preview[0].axes)) for data in (preview[0].data, preview[1])
+                )
                 middle = (*(slice(n // 2, n // 2 + 1) for n in noisy.shape[:-2]), *noisy.whole[-2:])
-                pair = np.concatenate([stack.stored(noisy.samples // 2, middle) for stack in (noisy, denoised)], axis=-2)
+                pair = np.concatenate(
+                    [stack.stored(noisy.samples // 2, middle) for stack in (noisy, denoised)], axis=-2
+                )
                 for c in range(min(noisy.channels, 8)):
                     picture = pair[..., c].reshape(1, *pair.shape[-3:-1], 1).astype(np.float32)
-                    summary = tf.raw_ops.ImageSummary(tag=f"noisy and denoised/channel {c}", tensor=picture - picture.min())
+                    summary = tf.raw_ops.ImageSummary(
+                        tag=f"noisy and denoised/channel {c}", tensor=picture - picture.min()
+                    )
                     tf.summary.experimental.write_raw_pb(summary, step)
         self.writer.flush()

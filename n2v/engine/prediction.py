@@ -132,7 +132,9 @@ def layout(runner: Runner, stack: Stack, memory: int | None, parts: Sequence[int
     if len(tiling) * stack.samples < pair:
         tiling = tiling.finer() or tiling
     if memory and tiling.pixels * pair > room:
-        warn(f"this network's smallest tiles need about {tiling.pixels * pair * cost / 1e6:.0f} MB, which is more than asked")
+        warn(
+            f"this network's smallest tiles need about {tiling.pixels * pair * cost / 1e6:.0f} MB, which is more than asked"
+        )
     most = min(room, room if runner.gpu else 2 * CACHE_PIXELS) // tiling.pixels
     return tiling, int(np.clip(most, pair, max(pair, len(tiling) * stack.samples)))
 
@@ -165,7 +167,9 @@ def stream(
                 raise CancelledError(f"{stack.image.name}: cancelled")
             tiles = [(index // len(tiling), tiling[index % len(tiling)]) for index in group]
             blocks = [tile.pad(stack.read(sample, tile.read)) for sample, tile in tiles]
-            yield np.stack(blocks + blocks[:1] * (size - len(blocks)) * runner.gpu)  # one shape keeps a GPU's memory flat
+            yield np.stack(
+                blocks + blocks[:1] * (size - len(blocks)) * runner.gpu
+            )  # one shape keeps a GPU's memory flat
 
     done = 0
     for group, results in zip(groups(), runner.map(batches(), tta), strict=True):
@@ -173,7 +177,9 @@ def stream(
             sample, tile = index // len(tiling), tiling[index % len(tiling)]
             block = result[tile.crop]
             if not np.isfinite(block).all():
-                raise DeviceError(f"{stack.image.name}: the network gave non-finite values. Are the pixel values extreme?")
+                raise DeviceError(
+                    f"{stack.image.name}: the network gave non-finite values. Are the pixel values extreme?"
+                )
             if stack.image.alpha:
                 block = np.concatenate([block, stack.stored(sample, tile.write)[..., -1:]], axis=-1, dtype=np.float32)
             writer.put(stack.key(sample, tile.write), stack.restore(block), index)
@@ -182,7 +188,14 @@ def stream(
             elapsed, left = time.monotonic() - began, total - len(writer.done) - done
             step = total - left
             listener(
-                Progress(stage="predict", fraction=step / total, device=runner.label, step=step, elapsed=elapsed, remaining=elapsed * left / done)
+                Progress(
+                    stage="predict",
+                    fraction=step / total,
+                    device=runner.label,
+                    step=step,
+                    elapsed=elapsed,
+                    remaining=elapsed * left / done,
+                )
             )
 
 
@@ -196,5 +209,12 @@ def predict_array(
     listener: Callable[[Progress], object] | None = None,
 ) -> np.ndarray:
     out = np.empty(stack.image.shape, np.float32)
-    stream(runner, stack, Writer(out.__setitem__, out.dtype), *layout(runner, stack, memory, parts), tta=tta, listener=listener)
+    stream(
+        runner,
+        stack,
+        Writer(out.__setitem__, out.dtype),
+        *layout(runner, stack, memory, parts),
+        tta=tta,
+        listener=listener,
+    )
     return out

@@ -65,10 +65,17 @@ class Run:
 
 
 def study(
-    images: Sequence[Image], validation: Sequence[Image], method: str | None, footprint: Any, config: Config, start: Model | None
+    images: Sequence[Image],
+    validation: Sequence[Image],
+    method: str | None,
+    footprint: Any,
+    config: Config,
+    start: Model | None,
 ) -> Data:
     if method is not None and method not in tuple(recipe.METHODS):
-        raise InputError(f"method must be auto, n2v or n2v2, got {method!r}; did you mean {nearest(method, recipe.METHODS)!r}?")
+        raise InputError(
+            f"method must be auto, n2v or n2v2, got {method!r}; did you mean {nearest(method, recipe.METHODS)!r}?"
+        )
     if start is not None:
         config = _continued(start, method, config)
         stacks = [fitting_stack(start, image) for image in (*images, *validation)]
@@ -119,7 +126,11 @@ def _continued(start: Model, method: str | None, config: Config) -> Config:
     if method not in (None, "auto", start.method):
         raise InputError(f"a model of method {start.method} cannot be trained further as {method}")
     for name in recipe.NETWORK_SETTINGS:
-        if getattr(config, name) not in (getattr(Config(), name), start.settings.get(name), getattr(start.config, name)):
+        if getattr(config, name) not in (
+            getattr(Config(), name),
+            start.settings.get(name),
+            getattr(start.config, name),
+        ):
             raise InputError(f"{name} is part of the network, and cannot change when a model is trained further")
     return replace(config.over(start.config), time_context=start.architecture.time_context)
 
@@ -133,11 +144,17 @@ def _check_alike(stacks: Sequence[Stack], config: Config) -> None:
                 "One model needs images of one kind"
             )
         if spatial_rank(stack.image) < len(first.spatial):
-            raise InputError(f"{stack.image.name} is 2D (axes {stack.image.axes}), but this training is 3D. Check --axes")
+            raise InputError(
+                f"{stack.image.name} is 2D (axes {stack.image.axes}), but this training is 3D. Check --axes"
+            )
         if min(stack.shape[-2:]) < 2 or math.prod(stack.shape) < 16:
-            raise InputError(f"{stack.image.name}: {stack.shape} pixels are too few to train on. Are the axes {stack.image.axes} right?")
+            raise InputError(
+                f"{stack.image.name}: {stack.shape} pixels are too few to train on. Are the axes {stack.image.axes} right?"
+            )
     if first.channels > 512:
-        raise InputError(f"{first.image.name}: {first.channels} channels are too many. Are the axes {first.image.axes} right?")
+        raise InputError(
+            f"{first.image.name}: {first.channels} channels are too many. Are the axes {first.image.axes} right?"
+        )
     if config.patch and len(config.patch) != len(first.spatial):
         raise InputError(f"patch needs one size for each of {first.spatial}, got {config.patch}")
 
@@ -164,11 +181,17 @@ def plan_run(data: Data, seconds: float | None, steps: int | None, seed: int, ha
     patch = recipe.patch_shape(config, shape, architecture, hardware)
     fractions = [data.config.mask_fraction or recipe.mask_fraction(config.mask_fraction, f) for f in data.footprints]
     plain = architecture.sensitivity and config.loss == "mse" and config.replacement == "gaussian"
-    twins = [f if plain and footprint.sum() == 1 else 0.0 for f, footprint in zip(fractions, data.footprints, strict=True)]
+    twins = [
+        f if plain and footprint.sum() == 1 else 0.0 for f, footprint in zip(fractions, data.footprints, strict=True)
+    ]
     unit = replicas * (1 + any(twins))
     size = -(-(config.batch_size or recipe.batch_size(patch, hardware) * replicas) // unit) * unit
     masking = Masking(
-        footprints=data.footprints, fractions=fractions, joint=data.joint, replacement=config.replacement, radius=config.radius
+        footprints=data.footprints,
+        fractions=fractions,
+        joint=data.joint,
+        replacement=config.replacement,
+        radius=config.radius,
     )
     patches = Patches(data.stacks, data.normalisation, patch, seed, hold_out=0 if data.validation else HOLD_OUT)
     batches = Batches(patches, masking, size, bool(config.augment), any(twins))
@@ -222,6 +245,10 @@ def describe(data: Data) -> str:
     sizes = [size_text(footprint.shape) for footprint in data.footprints]
     text = sizes[0] if len(set(sizes)) == 1 else ", ".join(f"{size} (channel {c})" for c, size in enumerate(sizes))
     if data.measured:
-        text += ", as the noise is " + ("independent between pixels" if set(sizes) == {"none"} else "correlated between pixels")
-    channels = f" The {len(sizes)} channels are denoised {'jointly' if data.joint else 'independently'}." * (len(sizes) > 1)
+        text += ", as the noise is " + (
+            "independent between pixels" if set(sizes) == {"none"} else "correlated between pixels"
+        )
+    channels = f" The {len(sizes)} channels are denoised {'jointly' if data.joint else 'independently'}." * (
+        len(sizes) > 1
+    )
     return f"Footprint: {text}.{channels}"

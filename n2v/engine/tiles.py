@@ -105,7 +105,9 @@ class Tiling:
             parts = axis.count + max(1, axis.count // 8)
             while (cut := Axis(axis.size, axis.multiple, axis.halo, parts, axis.least)).core >= max(1, axis.halo // 2):
                 if cut.length < axis.length:
-                    waste = math.log(cut.length * cut.count / (axis.length * axis.count)) / math.log(axis.length / cut.length)
+                    waste = math.log(cut.length * cut.count / (axis.length * axis.count)) / math.log(
+                        axis.length / cut.length
+                    )
                     options.append((waste, Tiling((*self.axes[:i], cut, *self.axes[i + 1 :]))))
                     break
                 if cut.core <= axis.multiple:

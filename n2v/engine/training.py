@@ -115,7 +115,9 @@ class Training:
 
     def _model(self) -> Model:
         averaged = self.run.average and self.at.step >= 10 * AVERAGE_EVERY
-        return replace(self.run.model, weights=self.average if averaged else self.learner.weights(), history=tuple(self.history))
+        return replace(
+            self.run.model, weights=self.average if averaged else self.learner.weights(), history=tuple(self.history)
+        )
 
     def _step(self) -> dict[str, float] | None:
         """One update. When the device fails, go on with a smaller batch, or on the CPU."""
@@ -189,7 +191,10 @@ class Training:
                         at.sums, failures = [at.sums[0] + errors["mse"], at.sums[1] + errors["mae"], at.sums[2] + 1], 0
                     if self.run.average and at.step % AVERAGE_EVERY == 0:
                         share = min(1.0, 20 * AVERAGE_EVERY / at.step, 0.5)
-                        self.average = {n: self.average[n] + share * (w - self.average[n]) for n, w in self.learner.weights().items()}
+                        self.average = {
+                            n: self.average[n] + share * (w - self.average[n])
+                            for n, w in self.learner.weights().items()
+                        }
                     if fresh:  # the first step builds the graphs, which is start-up and not training
                         self.monitor.validate(self._model(), self.run.validation[:1])
                         began, fresh = time.monotonic(), False

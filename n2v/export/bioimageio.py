@@ -48,7 +48,9 @@ def _axes(model: Model, *, output: bool) -> list[dict[str, Any]]:
     axes: list[dict[str, Any]] = [{"type": "batch"}]
     for name, step, halo in zip("zyx"[-architecture.rank :], architecture.multiple, architecture.halo, strict=True):
         size = {"tensor_id": "noisy", "axis_id": name} if output else {"min": _least(step, halo), "step": step}
-        axes.append({"type": "space", "id": name, "size": size, **({"halo": -(-halo // step) * step} if output else {})})
+        axes.append(
+            {"type": "space", "id": name, "size": size, **({"halo": -(-halo // step) * step} if output else {})}
+        )
     count = architecture.channels if output else architecture.inputs
     return [*axes, {"type": "channel", "channel_names": [f"channel{c}" for c in range(count)]}]
 
@@ -87,7 +89,10 @@ def write_package(
     if test_input is None:
         batch = example(model, shape)
     else:
-        sides = [max(n // m * m, least) for n, m, least in zip(test_input.shape[1:], architecture.multiple, shape, strict=False)]
+        sides = [
+            max(n // m * m, least)
+            for n, m, least in zip(test_input.shape[1:], architecture.multiple, shape, strict=False)
+        ]
         batch = np.pad(test_input[:1], [(0, 0), *((0, n) for n in shape), (0, 0)], mode="symmetric").astype(np.float32)
         batch = batch[(slice(None), *map(slice, sides))]
     expected = predicted(model, batch)
@@ -105,7 +110,9 @@ def write_package(
         np.save(folder / "test_input.npy", batch)
         np.save(folder / "test_output.npy", expected)
         planes = (x.reshape(-1, *x.shape[-3:])[0, ..., :1] for x in (batch, expected))
-        (folder / "cover.png").write_bytes(pictures.comparison(pictures.View(next(planes), next(planes), ""), residual=False))
+        (folder / "cover.png").write_bytes(
+            pictures.comparison(pictures.View(next(planes), next(planes), ""), residual=False)
+        )
         (folder / "README.md").write_text(_documentation(model, name), encoding="utf-8")
         tolerance = {"absolute_tolerance": float(1e-4 * np.ptp(expected)), "relative_tolerance": 1e-4}
         structured = any(footprint.size > 1 for footprint in model.footprints)
@@ -124,16 +131,24 @@ def write_package(
             "inputs": [{"id": "noisy", "axes": _axes(model, output=False), "test_tensor": entry("test_input.npy")}],
             "outputs": [{"id": "denoised", "axes": _axes(model, output=True), "test_tensor": entry("test_output.npy")}],
             "weights": {
-                "keras_v3": {**entry("weights.keras"), "keras_version": keras.__version__, "backend": ["tensorflow", tf.__version__]},
+                "keras_v3": {
+                    **entry("weights.keras"),
+                    "keras_version": keras.__version__,
+                    "backend": ["tensorflow", tf.__version__],
+                },
                 "onnx": {**entry("weights.onnx"), "opset_version": OPSET, "parent": "keras_v3"},
             },
             "config": {"bioimageio": {"reproducibility_tolerance": [tolerance]}},
         }
-        (folder / "rdf.yaml").write_text(json.dumps(rdf, indent=1, ensure_ascii=False), encoding="utf-8")  # JSON is YAML
+        (folder / "rdf.yaml").write_text(
+            json.dumps(rdf, indent=1, ensure_ascii=False), encoding="utf-8"
+        )  # JSON is YAML
         checked = spec.load_description(folder / "rdf.yaml", perform_io_checks=False)
         if isinstance(checked, spec.InvalidDescr):
             problems = "; ".join(f"{'.'.join(map(str, e.loc))}: {e.msg}" for e in checked.validation_summary.errors[:2])
-            raise ModelError(f"{path}: the description is not valid BioImage.IO, so nothing was written ({problems[:400]})")
+            raise ModelError(
+                f"{path}: the description is not valid BioImage.IO, so nothing was written ({problems[:400]})"
+            )
         with atomic(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
             for file in sorted(folder.iterdir()):
                 archive.write(file, file.name)

@@ -44,9 +44,18 @@ def _layer(add: _Graph, model: Model, step: Step, inputs: list[str]) -> str:
             return add("Gather", x, list(range(*size)), axis=1)
         case "conv":
             kernel = model.weights[f"{step.name}.kernel"].transpose(rank + 1, rank, *range(rank))
-            return add("Conv", x, kernel, model.weights[f"{step.name}.bias"], kernel_shape=size, pads=[n // 2 for n in size] * 2)
+            return add(
+                "Conv",
+                x,
+                kernel,
+                model.weights[f"{step.name}.bias"],
+                kernel_shape=size,
+                pads=[n // 2 for n in size] * 2,
+            )
         case "norm":
-            return add("BatchNormalization", x, *(model.weights[f"{step.name}.{p}"] for p in NORM_PARTS), epsilon=NORM_EPSILON)
+            return add(
+                "BatchNormalization", x, *(model.weights[f"{step.name}.{p}"] for p in NORM_PARTS), epsilon=NORM_EPSILON
+            )
         case "max" | "average":
             pads = [(n - 1) // 2 * step.same for n in size] + [n // 2 * step.same for n in size]
             return add(f"{step.op.title()}Pool", x, kernel_shape=size, strides=list(step.stride), pads=pads)

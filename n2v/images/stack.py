@@ -89,7 +89,9 @@ class Stack:
             parts = [self.stored(sample, region, frame)[..., : self.channels] for frame in frames]
             block = np.concatenate(parts, axis=-1, dtype=np.float32, casting="unsafe")
         if self.image.dtype.kind == "f" and not np.isfinite(block).all():
-            raise InputError(f"{self.image.name}: the image holds NaN or infinite pixels. Replace them, or crop them off")
+            raise InputError(
+                f"{self.image.name}: the image holds NaN or infinite pixels. Replace them, or crop them off"
+            )
         return block
 
     def restore(self, block: np.ndarray) -> np.ndarray:
@@ -109,4 +111,6 @@ class Stack:
     def region(self, index: int, counts: Sequence[int]) -> tuple[int, Region]:
         """Sample and region number ``index``, when each axis is cut into ``counts`` parts."""
         sample, *at = map(int, np.unravel_index(index, (self.samples, *counts)))
-        return sample, tuple(slice(i * n // c, (i + 1) * n // c) for i, n, c in zip(at, self.shape, counts, strict=True))
+        return sample, tuple(
+            slice(i * n // c, (i + 1) * n // c) for i, n, c in zip(at, self.shape, counts, strict=True)
+        )

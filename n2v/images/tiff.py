@@ -19,7 +19,9 @@ from n2v.errors import InputError
 from n2v.images.axes import from_foreign
 from n2v.images.lazy import CACHE, Mapped, Planes, Series, check_claim, convert_step
 
-_DAMAGE = re.compile(r"invalid (page )?offset|corrupt|failed to reshape|missing \d+ (frame|page)|does not match|circular")
+_DAMAGE = re.compile(
+    r"invalid (page )?offset|corrupt|failed to reshape|missing \d+ (frame|page)|does not match|circular"
+)
 _JPEG = (6, 7, 33007, 34892)
 
 

@@ -87,7 +87,9 @@ class Writer:
     def report(self, image: Image, name: object) -> None:
         if self.clipped:
             share = self.clipped / math.prod(image.shape)
-            warn(f"{name}: {self.clipped:,} pixels ({share:.2%}) were outside the range of {self.dtype}, and were clipped")
+            warn(
+                f"{name}: {self.clipped:,} pixels ({share:.2%}) were outside the range of {self.dtype}, and were clipped"
+            )
 
 
 def check_writable(path: Path, image: Image, dtype: np.dtype, *, overwrite: bool = True) -> None:
@@ -205,7 +207,9 @@ def _create_tiff(path: Path, image: Image, dtype: np.dtype, kind: str) -> tuple[
         if interleaved:
             extra = image.shape[-1] - (3 if rgb else 1)
             options |= {"planarconfig": "contig", "extrasamples": [2 if image.alpha else 0] * extra}
-    with tifffile.TiffWriter(path, bigtiff=big, imagej=options.pop("imagej", False), ome=options.pop("ome", False)) as tif:
+    with tifffile.TiffWriter(
+        path, bigtiff=big, imagej=options.pop("imagej", False), ome=options.pop("ome", False)
+    ) as tif:
         placed = tif.write(
             shape=[image.shape[i] for i in order],
             dtype=dtype,
@@ -235,7 +239,9 @@ def _zarr(path: Path, image: Image, dtype: np.dtype, block: Sequence[int] | None
     if image.channel_names:
         top = float(np.iinfo(image.dtype).max) if image.dtype.kind in "iu" else 1.0
         window = {"min": 0.0, "start": 0.0, "end": top, "max": top}
-        attributes["omero"] = {"channels": [{"label": n, "color": "FFFFFF", "window": window} for n in image.channel_names]}
+        attributes["omero"] = {
+            "channels": [{"label": n, "color": "FFFFFF", "window": window} for n in image.channel_names]
+        }
     journal, job = path / _JOURNAL, json.dumps([attributes, image.shape, chunks, dtype.name])
     lines = journal.read_text().splitlines() if resume and journal.is_file() else []
     if lines[:1] != [job]:

@@ -44,7 +44,9 @@ class N2V_DataGenerator:
             images.append(np.expand_dims(image, [i for i, axis in enumerate(order) if axis not in axes]))
         return images
 
-    def load_imgs_from_directory(self, directory: PathLike, filter: str = "*.tif", dims: str = "YX") -> list[np.ndarray]:
+    def load_imgs_from_directory(
+        self, directory: PathLike, filter: str = "*.tif", dims: str = "YX"
+    ) -> list[np.ndarray]:
         """``load_imgs`` for the files that match ``filter``, in the order of their names."""
         return self.load_imgs(_matching(directory, filter), dims=dims)
 
@@ -60,7 +62,11 @@ class N2V_DataGenerator:
         if len(data) == 0:
             raise InputError("there are no images to cut patches from. Check the folder and the filter")
         patches = np.concatenate(
-            [self.generate_patches(sample[None], num_patches_per_img, shape, augment) for image in data for sample in image]
+            [
+                self.generate_patches(sample[None], num_patches_per_img, shape, augment)
+                for image in data
+                for sample in image
+            ]
         )
         if shuffle:
             np.random.shuffle(patches)

@@ -52,14 +52,22 @@ class Epochs:
 
 
 def legacy_run(
-    model: Model, config: N2VConfig, X: np.ndarray, validation_X: np.ndarray, schedule: Epochs, optimizer: Any, replicas: int
+    model: Model,
+    config: N2VConfig,
+    X: np.ndarray,
+    validation_X: np.ndarray,
+    schedule: Epochs,
+    optimizer: Any,
+    replicas: int,
 ) -> Run:
     architecture = model.architecture
     axes = "S" + "ZYXC"[-architecture.rank - 1 :]
     stack = fitting_stack(model, Image(X, axes, name="X"))
     scan([stack])
     manipulator = getattr(n2v_utils, f"pm_{config.n2v_manipulator}")(config.n2v_neighborhood_radius)
-    masking = n2v_utils._masking(manipulator, config.n2v_perc_pix, architecture.rank, architecture.channels, config.structN2Vmask)
+    masking = n2v_utils._masking(
+        manipulator, config.n2v_perc_pix, architecture.rank, architecture.channels, config.structN2Vmask
+    )
     rng = n2v_utils._generator()
     shape = recipe.patch_shape(Config(patch=tuple(config.n2v_patch_shape)), stack.shape, architecture, "cpu")
     patches = Patches([stack], model.normalisation, shape, int(rng.integers(2**31)), content=0)
@@ -69,7 +77,9 @@ def legacy_run(
         whole = tuple(slice(0, n // m * m) for n, m in zip(held.shape, architecture.multiple, strict=True))
         size = min(config.train_batch_size, 8)
         for first in range(0, held.samples, size):
-            group = [model.normalisation.apply(held.read(i, whole)) for i in range(first, min(first + size, held.samples))]
+            group = [
+                model.normalisation.apply(held.read(i, whole)) for i in range(first, min(first + size, held.samples))
+            ]
             if group[0].size:
                 validation.append(masking([(pixels, np.ones(pixels.shape[:-1], bool)) for pixels in group], rng))
     return Run(

@@ -57,7 +57,9 @@ class N2VConfig(argparse.Namespace):
     def __init__(self, X: np.ndarray, **kwargs: Any) -> None:
         if X.size == 0:
             settings = _defaults(kwargs.get("n_dim", 2), kwargs.get("n_channel_in", 1))
-            settings |= {key + "s": [kwargs[key]] * settings["n_channel_in"] for key in ("mean", "std") if key in kwargs}
+            settings |= {
+                key + "s": [kwargs[key]] * settings["n_channel_in"] for key in ("mean", "std") if key in kwargs
+            }
         else:
             if X.ndim not in (4, 5):
                 raise InputError(f"X must have the axes SYXC or SZYXC, but its shape is {X.shape}")
@@ -80,7 +82,14 @@ class N2VConfig(argparse.Namespace):
 
         counts = ("n_channel_in", "n_channel_out", "unet_n_depth", "unet_n_first")
         counts += ("train_epochs", "train_steps_per_epoch", "train_batch_size")  # type: ignore[assignment]
-        flags = ("unet_residual", "train_tensorboard", "batch_norm", "single_net_per_channel", "blurpool", "skip_skipone")
+        flags = (
+            "unet_residual",
+            "train_tensorboard",
+            "batch_norm",
+            "single_net_per_channel",
+            "blurpool",
+            "skip_skipone",
+        )
         return {
             **dict.fromkeys(counts, lambda n: is_integer(n, 1)),
             **dict.fromkeys(flags, lambda flag: isinstance(flag, bool)),

@@ -86,10 +86,14 @@ class N2V:
 
     def _model(self) -> Model:
         """From ``keras_model`` and ``config`` as they are now, since scripts change both."""
-        return legacy.describe(vars(self.config), self._architecture, unet.get_weights(self.keras_model, self._architecture))
+        return legacy.describe(
+            vars(self.config), self._architecture, unet.get_weights(self.keras_model, self._architecture)
+        )
 
     def _save_config(self, folder: Path) -> None:
-        text = json.dumps(vars(self.config), default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value))
+        text = json.dumps(
+            vars(self.config), default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value)
+        )
         write_bytes(folder / "config.json", text.encode())
 
     def _save(self, name: str, model: Model) -> None:
@@ -113,17 +117,24 @@ class N2V:
         """Train on SYXC or SZYXC patches, and return a Keras ``History``. The best weights are loaded at the end."""
         config, start = self.config, legacy.rewired(self._model())
         rate = float(self._optimizer.learning_rate if self._optimizer else config.train_learning_rate)
-        schedule = Epochs(epochs or config.train_epochs, steps_per_epoch or config.train_steps_per_epoch, rate, config.train_reduce_lr)
+        schedule = Epochs(
+            epochs or config.train_epochs, steps_per_epoch or config.train_steps_per_epoch, rate, config.train_reduce_lr
+        )
         device = verified(choose(_device()), start.architecture)
         run = legacy_run(start, config, X, validation_X, schedule, self._optimizer, len(device.names))
         self._adopt(start)
         history, best = keras.callbacks.History(), list[tuple[float, Model]]()
-        callbacks = keras.callbacks.CallbackList([*self.callbacks, history], model=self.keras_model, epochs=schedule.epochs)
+        callbacks = keras.callbacks.CallbackList(
+            [*self.callbacks, history], model=self.keras_model, epochs=schedule.epochs
+        )
         self.keras_model.stop_training = False
 
         def end_of_epoch(model: Model) -> bool:
             logs, epoch = keras_logs(model.history[-1]), len(model.history)
-            print(f"\rEpoch {epoch}/{schedule.epochs} - " + " - ".join(f"{name}: {value:.4g}" for name, value in logs.items()))
+            print(
+                f"\rEpoch {epoch}/{schedule.epochs} - "
+                + " - ".join(f"{name}: {value:.4g}" for name, value in logs.items())
+            )
             self._adopt(model)
             self._save("weights_last.h5", model)
             if config.train_checkpoint and logs["val_loss"] < (best[0][0] if best else math.inf):
@@ -137,7 +148,12 @@ class N2V:
         callbacks.on_train_begin()
         try:
             with listening(None) as listener:
-                last = Training(run, device, Monitor(device, listener, preview=lambda: shown, tensorboard=logs), on_check=end_of_epoch)()
+                last = Training(
+                    run,
+                    device,
+                    Monitor(device, listener, preview=lambda: shown, tensorboard=logs),
+                    on_check=end_of_epoch,
+                )()
         except TrainingError as error:
             error.model = self
             raise
@@ -146,7 +162,9 @@ class N2V:
         callbacks.on_train_end()
         return history
 
-    def predict(self, img: np.ndarray, axes: str, resizer: Any = _REFLECT, n_tiles: Any = None, tta: bool = False) -> np.ndarray:
+    def predict(
+        self, img: np.ndarray, axes: str, resizer: Any = _REFLECT, n_tiles: Any = None, tta: bool = False
+    ) -> np.ndarray:
         """Denoise ``img``. ``n_tiles`` has one count per axis; without it, tiles are chosen to fit in memory."""
         model, device = self._model(), choose(_device())
         stack = fitting_stack(model, Image(np.asarray(img), axes))
@@ -156,7 +174,9 @@ class N2V:
             longest = max(stack.spatial, key=lambda axis: image.sizes.get(axis, 1))
             n_tiles = [n_tiles if axis == longest else 1 for axis in image.axes]
         if n_tiles is not None and (len(n_tiles) != image.ndim or not all(is_integer(n, 1) for n in n_tiles)):
-            raise InputError(f"n_tiles must be {image.ndim} whole numbers of at least 1, one for each of {axes}; got {n_tiles}")
+            raise InputError(
+                f"n_tiles must be {image.ndim} whole numbers of at least 1, one for each of {axes}; got {n_tiles}"
+            )
         parts = [dict(zip(image.axes, n_tiles or (), strict=False)).get(axis, 1) for axis in stack.spatial]
         if device not in self._predictors:
             self._predictors[device] = new_predictor(model, _device())
@@ -166,7 +186,11 @@ class N2V:
         present = [image.axes.index(axis) for axis in order if axis in image.axes]
         x = np.asarray(image).transpose(present).reshape([image.sizes.get(axis, 1) for axis in order])
         # Each view is padded after it is turned, as in 0.3.x. The engine pads first, which differs for odd sizes.
-        views, resizer, total = tta_symmetries(model) if tta else [Symmetry()], resizer or NoResizer(), np.zeros(x.shape, np.float32)
+        views, resizer, total = (
+            tta_symmetries(model) if tta else [Symmetry()],
+            resizer or NoResizer(),
+            np.zeros(x.shape, np.float32),
+        )
         for view in views:
             turned = view.apply(x) if resizer is _REFLECT else resizer.before(view.apply(x), order, multiples)
             seen = fitting_stack(model, Image(turned, order, alpha=image.alpha))
@@ -193,7 +217,17 @@ class N2V:
         path = Path(fname or f"{folder}/{folder and folder.absolute().stem}.bioimage.io.zip")
         model, test_input = self._model(), None
         if test_img is not None:
-            stack = fitting_stack(model, Image(np.asarray(test_img), axes or "ZYXC"[-model.architecture.rank - 1 :][: test_img.ndim]))
+            stack = fitting_stack(
+                model, Image(np.asarray(test_img), axes or "ZYXC"[-model.architecture.rank - 1 :][: test_img.ndim])
+            )
             test_input = stack.read(0, stack.whole)[None]
-        export_model(model, path, name=name or self.name, description=description, authors=authors, license=license, test_input=test_input)
+        export_model(
+            model,
+            path,
+            name=name or self.name,
+            description=description,
+            authors=authors,
+            license=license,
+            test_input=test_input,
+        )
         print(f"Exported {path}")

@@ -46,7 +46,9 @@ _PREDICTION: Flags = {"output": (".", "the folder to write to"), "tile": (1, "ti
 def _run(flags: Flags, command: Callable[[argparse.Namespace, list[str]], None]) -> int:
     parser = argparse.ArgumentParser(formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     for name, (default, text) in {**_COMMON, **flags}.items():
-        kind: dict[str, Any] = {"action": "store_true"} if default is False else {"type": type(default), "default": default}
+        kind: dict[str, Any] = (
+            {"action": "store_true"} if default is False else {"type": type(default), "default": default}
+        )
         parser.add_argument(f"--{name}", help=text, **kind)
     if len(sys.argv) == 1:
         parser.print_help(sys.stderr)
@@ -66,7 +68,9 @@ def _train(o: argparse.Namespace, files: list[str]) -> None:
     generator = N2V_DataGenerator()
     shape = (o.patchSizeZ, o.patchSizeXY, o.patchSizeXY)[0 if "Z" in o.dims else 1 :]
     # Split before augmenting, so that no validation patch is a turned copy of a training patch.
-    patches = generator.generate_patches_from_list(generator.load_imgs(files, o.dims), shape=shape, augment=False, shuffle=True)
+    patches = generator.generate_patches_from_list(
+        generator.load_imgs(files, o.dims), shape=shape, augment=False, shuffle=True
+    )
     held = min(len(patches) - 1, int(np.ceil(len(patches) * o.validationFraction / 100)))
     X = generator.generate_patches(patches[held:], shape=shape, augment=not o.noAugment)
     config = N2VConfig(

@@ -77,5 +77,7 @@ def load() -> tuple[Any, Any]:
     if keras.backend.backend() != "tensorflow":
         raise DeviceError(f"Keras is set to {keras.backend.backend()}; n2v needs KERAS_BACKEND=tensorflow")
     # TensorFlow takes the first trace of several models for the retracing of one, and warns at length.
-    tensorflow.get_logger().addFilter(lambda record: not re.search(r"(Network|Learner)\..*retracing", record.getMessage()))
+    tensorflow.get_logger().addFilter(
+        lambda record: not re.search(r"(Network|Learner)\..*retracing", record.getMessage())
+    )
     return tensorflow, keras

@@ -60,7 +60,11 @@ def apply(
             case "pad":
                 return _stock("ZeroPadding", rank)(tuple((0, n) for n in step.size), **options)
             case "up":
-                return _stock("UpSampling", rank)(step.size, **options) if stock else layers.Upsample(step.size, profile, **options)
+                return (
+                    _stock("UpSampling", rank)(step.size, **options)
+                    if stock
+                    else layers.Upsample(step.size, profile, **options)
+                )
         return (keras.layers.Add if step.op == "add" else keras.layers.Concatenate)(**options)
 
     for step in steps:
@@ -84,7 +88,7 @@ def build(architecture: Architecture, profile: str, *, training: bool = False, *
     """The network on normalised pixels. For ``training`` its output is a list, with the sensitivity if any."""
     x, plan = new_input(architecture), architecture.plan
     tensors = apply(architecture, x, profile, training=training, **options)
-    outputs = [tensors[name] for name in (plan.output, plan.sensitivity) if name]  if training else tensors[plan.output]
+    outputs = [tensors[name] for name in (plan.output, plan.sensitivity) if name] if training else tensors[plan.output]
     return keras.Model(x, outputs, name="n2v")
 
 

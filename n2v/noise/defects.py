@@ -36,7 +36,10 @@ def defects(volumes: Sequence[np.ndarray], noise: Noise, jpeg: bool = False) -> 
         if _has_bands(lines):
             yield "banding", f"there is {name} banding. It looks like structure to the network, and will remain"
     if noise.textured or noise.sigma < 0.004 * (noise.high - noise.low):
-        yield "clean", "the image is already nearly free of noise. Denoising can gain little, and may soften fine detail"
+        yield (
+            "clean",
+            "the image is already nearly free of noise. Denoising can gain little, and may soften fine detail",
+        )
 
 
 def _clipping(blocks: np.ndarray) -> Iterator[tuple[str, str]]:

@@ -92,7 +92,9 @@ def _unevenness(blocks: np.ndarray, detail: np.ndarray) -> float:
 def _reach(correlation: np.ndarray, first: float) -> int:
     """How many pixels to hide on each side: all of those that are correlated."""
     limits = [first, *[max(first, 0.1)] * (len(correlation) - 1)]
-    return next((i for i, (c, limit) in enumerate(zip(correlation, limits, strict=True)) if abs(c) < limit), len(limits))
+    return next(
+        (i for i, (c, limit) in enumerate(zip(correlation, limits, strict=True)) if abs(c) < limit), len(limits)
+    )
 
 
 def _plane_footprint(y: np.ndarray, x: np.ndarray, count: int, textured: bool) -> list[int]:
@@ -156,5 +158,7 @@ def mismatch(trained: Noise, found: Noise) -> str | None:
     for axis, values in found.correlation.items():
         before = trained.correlation.get(axis, values)[0]
         if values[0] - before > 0.25 and not found.textured:
-            return f"its noise is more correlated along {axis} ({values[0]:.2f}) than the training data's ({before:.2f})"
+            return (
+                f"its noise is more correlated along {axis} ({values[0]:.2f}) than the training data's ({before:.2f})"
+            )
     return None

@@ -18,7 +18,11 @@ GRADES = ("good", "doubtful", "bad")
 # For each measure: where doubt starts, where the result is bad, and the reason in words.
 _LIMITS = {
     "noise_left": (0.5, 0.8, "too little noise was removed: about {:.0%} of it is still there"),
-    "structure": (0.08, 0.2, "structure was removed along with the noise (it shows in the residual): the result is blurred"),
+    "structure": (
+        0.08,
+        0.2,
+        "structure was removed along with the noise (it shows in the residual): the result is blurred",
+    ),
     "bias": (0.2, 0.5, "intensities are biased, by {:.2g} times the noise's standard deviation"),
     "checkerboard": (0.3, 2.0, "the result has a checkerboard or stripe pattern that is one pixel wide"),
 }

@@ -40,7 +40,9 @@ def _noise(noises: Sequence[Noise], footprints: Any = None) -> str:
 def _loss(model: Summary) -> str:
     if not model["history"]:
         return ""
-    note = "The loss levels off at the noise's own variance, not at zero. The two curves are measured on different pixels."
+    note = (
+        "The loss levels off at the noise's own variance, not at zero. The two curves are measured on different pixels."
+    )
     return _picture(pictures.loss(model["history"]), "Loss curve") + _tag("p", note)
 
 
@@ -63,7 +65,11 @@ def _methods(model: Summary | None) -> str:
         if settings["time_context"]:
             text += f". The network also saw {settings['time_context']} frame(s) on each side"
     structured = footprints != ["none"]
-    text += f". A footprint of {' and '.join(footprints)} pixels was hidden around each blind spot [2]." if structured else "."
+    text += (
+        f". A footprint of {' and '.join(footprints)} pixels was hidden around each blind spot [2]."
+        if structured
+        else "."
+    )
     return _tag("p", text) + _references(citations(model["method"], structured))
 
 
@@ -100,7 +106,9 @@ def page(title: str, body: str) -> str:
     )
 
 
-def report_page(names: tuple[str, str], check: str, noises: Sequence[Noise], warnings: Sequence[str], model: Summary | None) -> str:
+def report_page(
+    names: tuple[str, str], check: str, noises: Sequence[Noise], warnings: Sequence[str], model: Summary | None
+) -> str:
     body = _tag("p", f"Noisy: {names[0]}") + _tag("p", f"Denoised: {names[1]}") + check
     body += _tag("h2", "The noise") + _list(warnings) + _noise(noises, model and model["footprints"])
     if model and model["history"]:

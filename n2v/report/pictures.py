@@ -67,8 +67,14 @@ def comparison(shown: View, *, residual: bool = True) -> bytes:
         low, high = np.percentile(denoised, 0.1), np.percentile(denoised, 99.8)
         half = max(high - low, float(np.std(noisy - denoised)), 1e-12) / 2
         detail = ndimage.uniform_filter(ndimage.gaussian_gradient_magnitude(denoised, 1.5), side, mode="constant")
-        y, x = np.clip(np.subtract(np.unravel_index(detail.argmax(), detail.shape), side // 2), 0, (height - side, width - side))
-        pictures = [("Noisy", noisy, low), ("Denoised", denoised, low), ("Residual (noisy − denoised)", noisy - denoised, -half)]
+        y, x = np.clip(
+            np.subtract(np.unravel_index(detail.argmax(), detail.shape), side // 2), 0, (height - side, width - side)
+        )
+        pictures = [
+            ("Noisy", noisy, low),
+            ("Denoised", denoised, low),
+            ("Residual (noisy − denoised)", noisy - denoised, -half),
+        ]
         for column, (title, pixels, black) in enumerate(pictures[:columns]):
             whole, zoomed = panels[2 * c : 2 * c + 2, column]
             for panel, part in ((whole, pixels), (zoomed, pixels[y : y + side, x : x + side])):
@@ -88,7 +94,9 @@ def noise(noises: Sequence[Noise], footprints: Sequence[np.ndarray] | None = Non
     for c, (found, (level, along, plane)) in enumerate(zip(noises, panels, strict=True)):
         level.plot(found.intensities, found.sigmas, "o-")
         title = "Noise level" + (f", channel {c}" if len(noises) > 1 else "")
-        level.set(xlabel="intensity", ylabel="standard deviation", title=title, ylim=(0, 1.15 * max(found.sigmas, default=1)))
+        level.set(
+            xlabel="intensity", ylabel="standard deviation", title=title, ylim=(0, 1.15 * max(found.sigmas, default=1))
+        )
         for axis, values in found.correlation.items():
             along.plot(range(1, len(values) + 1), values, "o-", label=axis)
         along.axhline(0, color="grey", linewidth=0.5, label=None if found.correlation else "not measurable")
@@ -97,7 +105,9 @@ def noise(noises: Sequence[Noise], footprints: Sequence[np.ndarray] | None = Non
         footprint = np.ones(found.footprint) if footprints is None else footprints[c]
         footprint = footprint.reshape(-1, *footprint.shape[-2:]).any(axis=0)
         edge = MAP_REACH + 0.5
-        picture = plane.imshow(found.correlation_map or [[0.0]], cmap="RdBu_r", vmin=-1, vmax=1, extent=(-edge, edge, edge, -edge))
+        picture = plane.imshow(
+            found.correlation_map or [[0.0]], cmap="RdBu_r", vmin=-1, vmax=1, extent=(-edge, edge, edge, -edge)
+        )
         for y, x in np.argwhere(footprint) - np.array(footprint.shape) // 2:
             plane.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, edgecolor="black"))
         plane.set(xlabel="X", ylabel="Y", title="Correlation map and footprint")

@@ -117,7 +117,9 @@ def read_model(path: Path) -> tuple[Model, Checkpoint | None]:
             architecture=architecture,
             weights={name: _array(archive, f"weights/{name}.npy") for name in architecture.weight_shapes},
             normalisation=Normalisation(**{k: tuple(map(float, v)) for k, v in document["normalisation"].items()}),
-            footprints=tuple(np.asarray(parse_footprint(np.array(f), architecture.rank)) for f in document["footprints"]),
+            footprints=tuple(
+                np.asarray(parse_footprint(np.array(f), architecture.rank)) for f in document["footprints"]
+            ),
             method=document["method"],
             config=replace(Config(**document["config"]), tensorboard=None),
             settings=dict(document["settings"]),

@@ -111,7 +111,9 @@ def _infer(config: Mapping[str, Any], layers: Layers, own_channel: bool) -> Arch
 
 def _assemble(source: Path, config: Mapping[str, Any], layers: Layers, own_channel: bool = False) -> Loaded:
     if config.get("probabilistic") or not {"means", "mean"} & set(config):
-        raise ModelError(f"{source}: its config.json is not that of a Noise2Void model. Is it a CARE or StarDist model?")
+        raise ModelError(
+            f"{source}: its config.json is not that of a Noise2Void model. Is it a CARE or StarDist model?"
+        )
     architecture = _infer(config, layers, own_channel)
     steps = _weighted_steps(architecture)
     if len(steps) != len(layers) or config.get("n_dim", architecture.rank) != architecture.rank:
@@ -137,7 +139,9 @@ def _read_h5(file: Any) -> tuple[Layers, bool]:
         root = h5.get("model_weights", h5)
         if "layer_names" not in root.attrs:
             raise ValueError("these are not weights saved by n2v 0.3.x")
-        layers = [[root[layer][name] for name in root[layer].attrs["weight_names"]] for layer in root.attrs["layer_names"]]
+        layers = [
+            [root[layer][name] for name in root[layer].attrs["weight_names"]] for layer in root.attrs["layer_names"]
+        ]
         arrays = [array for layer in layers for array in layer]
         if any(array.external or array.is_virtual or array.file != h5 for array in arrays):
             raise ValueError("its weights point into other files")
@@ -174,7 +178,10 @@ def _from_zip(path: Path) -> Loaded:
     outer = zipfile.ZipFile(path)
     with outer:
         check_unpacked_size(path, outer, path.stat().st_size)
-        archives = [outer, *(zipfile.ZipFile(io.BytesIO(outer.read(n))) for n in outer.namelist() if n.endswith(".zip"))]
+        archives = [
+            outer,
+            *(zipfile.ZipFile(io.BytesIO(outer.read(n))) for n in outer.namelist() if n.endswith(".zip")),
+        ]
         members: dict[str, zipfile.ZipFile] = {}
         for archive in archives:
             check_unpacked_size(path, archive, path.stat().st_size)

@@ -149,7 +149,9 @@ def _masking(manipulator: Manipulator, perc_pix: float, rank: int, channels: int
         return result
 
     replacer: Replacer = replace
-    return Masking(footprints=[footprint] * channels, fractions=[perc_pix / 100] * channels, joint=False, replacement=replacer)
+    return Masking(
+        footprints=[footprint] * channels, fractions=[perc_pix / 100] * channels, joint=False, replacement=replacer
+    )
 
 
 def _masked(masking: Masking, patches: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

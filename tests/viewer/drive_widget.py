@@ -88,7 +88,11 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, finish, qt
     widget.apply_folder(tmp_path / "in", tmp_path / "out")
     finish()
     assert np.allclose(n2v.read(tmp_path / "out/a.tif"), latest, atol=0.01)
-    widget.more.source.value, widget.more.folder.value, widget.more.validation.value = panels.FOLDER, tmp_path / "in", source
+    widget.more.source.value, widget.more.folder.value, widget.more.validation.value = (
+        panels.FOLDER,
+        tmp_path / "in",
+        source,
+    )
     widget.denoise_button.native.click()
     finish()
     assert n2v.load(widget.model).history[-1]["step"] < steps
