@@ -66,7 +66,8 @@ def design(
             pool[0] = 2 if not auto and sides[0] >> level >= 8 else 1
     if auto:
         widths = [min(w, 4 * width) for w in widths]
-        middle, up = (widths[-1],), [(w,) * (4 - rank) for w in widths[:-1]]
+        middle: tuple[int, ...] = (widths[-1],)
+        up = [(w,) * (4 - rank) for w in widths[:-1]]
     else:
         middle = (widths[-1], widths[max(0, config.depth - 1)])
         up = [(w, widths[max(0, level - 1)]) for level, w in enumerate(widths[:-1])]

@@ -90,9 +90,7 @@ class Child:
                 except Exception as error:
                     self.events.put({"kind": "error", "text": f"The result could not be loaded: {error}"})
         if process is self.process and self._job is not None:
-            self._fail(
-                f"The denoising process ended unexpectedly (status {process.poll()}). Was the memory full? You can try again."
-            )
+            self._fail(f"The denoising process ended unexpectedly (status {process.poll()}). Was the memory full?")
 
     def send(self, message: Message) -> None:
         with self._lock, suppress(OSError, ValueError):  # a dead child is reported by the listener

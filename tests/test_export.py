@@ -51,7 +51,8 @@ def test_an_export_that_disagrees_is_not_written(model, tmp_path, monkeypatch):
 
 
 def test_a_missing_package_is_named(model_file, tmp_path):
-    code = "import sys; sys.modules['onnxruntime'] = None; from n2v.cli import main; sys.stderr = sys.stdout; print(main(sys.argv[1:]))"
+    code = "import sys; sys.modules['onnxruntime'] = None; sys.stderr = sys.stdout\n"
+    code += "from n2v.cli import main; print(main(sys.argv[1:]))"
     said = python(code, "export", model_file, "-o", tmp_path / "m.onnx")
     assert "pip install onnxruntime" in said
     assert said.split()[-1] == "2"

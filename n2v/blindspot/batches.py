@@ -88,7 +88,7 @@ class Batches:
 def _flash(pixels: np.ndarray, channels: int, rng: np.random.Generator) -> np.ndarray:
     """Light up spots in single frames, so that the network learns not to carry an event into another frame."""
     pixels, shape = pixels.copy(), pixels.shape[:-1]
-    places = np.indices(shape, np.float32, sparse=True)
+    places: tuple[np.ndarray, ...] = np.indices(shape, np.float32, sparse=True)
     for _ in range(rng.integers(1, 5)):
         frame = rng.integers(1, pixels.shape[-1] // channels) if rng.random() < 0.8 else 0
         radius = np.exp(rng.uniform(0, 3.2))

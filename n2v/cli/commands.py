@@ -86,7 +86,8 @@ def denoise(
         raise Exit(batch.status())
     model = _train(
         [item.image for item in batch.items], save_model, time=time, steps=steps, seed=seed, method=method,
-        footprint=footprint, device=device, config=config, validation=validation and as_images(validation, axes, series),
+        footprint=footprint, device=device, config=config,
+        validation=validation and as_images(validation, axes, series),
     )  # fmt: skip
     if save_model:
         model.save(save_model)
@@ -140,9 +141,7 @@ def train(
     check_distinct([output], [file for path in (*inputs, *(validation or ())) for file in find_files(path)])
     if resume and not checkpoint.exists():
         if output.exists() and not overwrite:
-            say(
-                f"{output} is finished, so there is nothing to resume: {n2v.load(output)}. To train it further, use --model"
-            )
+            say(f"{output} is finished, so there is nothing to resume. To train it further, use --model")
             return
         say(f"There is no {checkpoint}, so training starts from the beginning.")
     elif checkpoint.exists() and not (resume or overwrite):

@@ -83,8 +83,9 @@ class Monitor:
         return replace(model, weights=weights)
 
     def _denoised_preview(self, model: Model) -> tuple[Image, np.ndarray] | None:
-        image = self.preview() if self.preview else None
-        return image and (image, predict_array(self._predictor(model), fitting_stack(model, image)))
+        if self.preview is None or (image := self.preview()) is None:
+            return None
+        return (image, predict_array(self._predictor(model), fitting_stack(model, image)))
 
     def report(
         self,
@@ -151,9 +152,13 @@ class Monitor:
                     [stack.stored(noisy.samples // 2, middle) for stack in (noisy, denoised)], axis=-2
                 )
                 for c in range(min(noisy.channels, 8)):
-                    picture = pair[..., c].reshape(1, *pair.shape[-3:-1], 1).astype(np.float32)
-                    summary = tf.raw_ops.ImageSummary(
-                        tag=f"noisy and denoised/channel {c}", tensor=picture - picture.min()
-                    )
-                    tf.summary.experimental.write_raw_pb(summary, step)
+                    picture = pair[..., c].reshape(*pair.shape[-3:-1], 1).astype(np.float32)
+                    _write_picture(f"noisy and denoised/channel {c}", picture, step)
         self.writer.flush()
+
+
+def _write_picture(tag: str, picture: np.ndarray, step: int) -> None:
+    png = tf.io.encode_png((255 * (picture - picture.min()) / (np.ptp(picture) or 1)).astype(np.uint8)).numpy()
+    image = {"height": picture.shape[0], "width": picture.shape[1], "colorspace": 1, "encoded_image_string": png}
+    summary = tf.compat.v1.Summary(value=[{"tag": tag, "image": image}])
+    tf.summary.experimental.write_raw_pb(summary.SerializeToString(), step)

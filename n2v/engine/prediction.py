@@ -30,8 +30,12 @@ class Runner(Protocol):
     """Whatever denoises batches of tiles, in order: a ``Predictor`` here, or a cluster of them."""
 
     model: Model
-    label: str
-    gpu: bool
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def gpu(self) -> bool: ...
 
     def map(self, batches: Iterable[np.ndarray], tta: bool) -> Iterator[np.ndarray]: ...
 
@@ -132,9 +136,8 @@ def layout(runner: Runner, stack: Stack, memory: int | None, parts: Sequence[int
     if len(tiling) * stack.samples < pair:
         tiling = tiling.finer() or tiling
     if memory and tiling.pixels * pair > room:
-        warn(
-            f"this network's smallest tiles need about {tiling.pixels * pair * cost / 1e6:.0f} MB, which is more than asked"
-        )
+        needed = tiling.pixels * pair * cost / 1e6
+        warn(f"this network's smallest tiles need about {needed:.0f} MB, which is more than asked")
     most = min(room, room if runner.gpu else 2 * CACHE_PIXELS) // tiling.pixels
     return tiling, int(np.clip(most, pair, max(pair, len(tiling) * stack.samples)))
 

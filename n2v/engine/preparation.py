@@ -149,7 +149,8 @@ def _check_alike(stacks: Sequence[Stack], config: Config) -> None:
             )
         if min(stack.shape[-2:]) < 2 or math.prod(stack.shape) < 16:
             raise InputError(
-                f"{stack.image.name}: {stack.shape} pixels are too few to train on. Are the axes {stack.image.axes} right?"
+                f"{stack.image.name}: {stack.shape} pixels are too few to train on. "
+                f"Are the axes {stack.image.axes} right?"
             )
     if first.channels > 512:
         raise InputError(

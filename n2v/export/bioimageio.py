@@ -140,9 +140,8 @@ def write_package(
             },
             "config": {"bioimageio": {"reproducibility_tolerance": [tolerance]}},
         }
-        (folder / "rdf.yaml").write_text(
-            json.dumps(rdf, indent=1, ensure_ascii=False), encoding="utf-8"
-        )  # JSON is YAML
+        as_yaml = json.dumps(rdf, indent=1, ensure_ascii=False)  # JSON is YAML
+        (folder / "rdf.yaml").write_text(as_yaml, encoding="utf-8")
         checked = spec.load_description(folder / "rdf.yaml", perform_io_checks=False)
         if isinstance(checked, spec.InvalidDescr):
             problems = "; ".join(f"{'.'.join(map(str, e.loc))}: {e.msg}" for e in checked.validation_summary.errors[:2])

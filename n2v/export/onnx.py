@@ -65,7 +65,7 @@ def _layer(add: _Graph, model: Model, step: Step, inputs: list[str]) -> str:
             return add("Pad", x, [0] * (rank + 4) + size)
         case "up":
             modes = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
-            return add("Resize", x, "", np.array([1, 1, *size], float), **modes)  # type: ignore[arg-type]
+            return add("Resize", x, "", np.array([1, 1, *size], float), **modes)
         case "concat":
             return add("Concat", *inputs, axis=1)
     return add(_SIMPLE[step.op], *inputs)

@@ -45,5 +45,5 @@ def _series(group: Any, entry: dict[str, Any], ome: dict[str, Any], attributes: 
     letters = "".join(name if name in tuple("TCZYX") else "?" for name in names)
     scale = {a: convert_step(a, step, axis.get("unit")) for a, step, axis in zip(letters, steps, axes, strict=True)}
     labels = tuple(channel.get("label", "") for channel in ome.get("omero", {}).get("channels", ()))
-    metadata = {key: attributes[key] for key in ("n2v", "samples_axis") if key in attributes}
+    metadata: dict[str, Any] = {key: attributes[key] for key in ("n2v", "samples_axis") if key in attributes}
     return Series(data, letters, group.path or entry.get("name", ""), scale, labels, metadata=metadata)

@@ -81,7 +81,7 @@ def _series(path: Path, tif: Any, source: Any, ome: ElementTree.Element | None) 
     elif tif.is_imagej:
         _describe_imagej(series, page, tif.imagej_metadata or {})
     elif source.kind == "shaped":
-        record = next((m for m in tif.shaped_metadata or () if "n2v" in m), {})
+        record: dict[str, Any] = next((m for m in tif.shaped_metadata or () if "n2v" in m), {})
         series.scale.update(record.get("scale", {}))
         series.channel_names = tuple(record.get("channel_names", ()))
         _restore(series, json.dumps(record))

@@ -88,7 +88,7 @@ class Writer:
         if self.clipped:
             share = self.clipped / math.prod(image.shape)
             warn(
-                f"{name}: {self.clipped:,} pixels ({share:.2%}) were outside the range of {self.dtype}, and were clipped"
+                f"{name}: {self.clipped:,} pixels ({share:.2%}) were outside the range of {self.dtype} and were clipped"
             )
 
 
@@ -184,6 +184,7 @@ def _create_tiff(path: Path, image: Image, dtype: np.dtype, kind: str) -> tuple[
     regular &= dtype.name not in ("float16", "int64", "uint64")
     imagej = axes == "".join(a for a in "TZCYX" if a in axes) and dtype.name in ("uint8", "uint16", "int16", "float32")
     record: dict[str, Any] = {"n2v": image.metadata.get("n2v", {}), "channel_names": names}
+    metadata: dict[str, Any]
     if kind == "tiff" and regular and imagej and not big:
         metadata = {"axes": axes, "Info": json.dumps(record), "spacing": scale.get("Z"), "finterval": scale.get("T")}
         metadata |= {"unit": "um" if set(scale) - {"T"} else None, "mode": "composite" if "C" in axes else None}

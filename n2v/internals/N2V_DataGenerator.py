@@ -87,7 +87,7 @@ class N2V_DataGenerator:
             places = [(sample, corner) for corner in corners for sample in range(len(data))]
         else:
             places = [(i % len(data), tuple(map(np.random.randint, room))) for i in range(num_patches)]
-        patches = np.stack([data[(sample, *map(slice, corner, np.add(corner, shape)))] for sample, corner in places])
+        patches = np.stack([data[i][tuple(map(slice, corner, np.add(corner, shape)))] for i, corner in places])
         if augment and shape[-2] == shape[-1]:
             turned = [np.rot90(patches, turns, axes=(-3, -2)) for turns in range(4)]
             patches = np.concatenate(turned + [view[..., ::-1, :] for view in turned])

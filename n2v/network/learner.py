@@ -63,12 +63,13 @@ class Learner:
 
     def _replica(self, inputs: Tensor, target: Tensor, weights: Tensor) -> list[Tensor]:
         objective = self.objective
-        emphasised = weights * np.float32(objective.emphasis)
+        emphasised = weights * np.array(objective.emphasis, "f4")
         with tf.GradientTape() as tape:
             prediction, *sensitivity = tf.nest.flatten(self.model(inputs, training=True))
             total = blind_spot_loss(prediction, target, emphasised, objective.loss)
             if any(objective.twins):
-                paired, fraction = np.greater(objective.twins, 0), np.float32([f or 0.5 for f in objective.twins])
+                paired = np.greater(objective.twins, 0)
+                fraction = np.array([f or 0.5 for f in objective.twins], "f4")
                 total += twin_loss(prediction, sensitivity[0], target, emphasised * paired.astype("f4"), fraction)
             total = tf.reduce_sum(total)
         errors = [tf.reduce_sum(blind_spot_loss(prediction, target, weights, kind)) for kind in ("mse", "mae")]
@@ -101,7 +102,8 @@ class Learner:
                 summary, gradients = self.gradients(*batch)
                 mse, mae, norm = summary.numpy().tolist()  # checked here because Apple GPUs have no IsFinite
                 if math.isfinite(mse + norm):
-                    self.update(gradients, np.float32([rate, min(1.0, self.objective.clip / (norm**0.5 + 1e-30))]))
+                    scale = min(1.0, self.objective.clip / (norm**0.5 + 1e-30))
+                    self.update(gradients, np.array([rate, scale], "f4"))
                     return {"mse": mse, "mae": mae}
             except tf.errors.OpError:
                 self._rewind()

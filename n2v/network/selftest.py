@@ -33,7 +33,7 @@ def probe(architecture: Architecture, device: Device) -> dict[str, np.ndarray]:
     with tf.device(device.names[0]):
         _, gradients = learner.gradients(inputs, target, spots)
         fixed = {name: rng.standard_normal(g.shape, np.float32) for name, g in sorted(gradients.items())}
-        learner.update(fixed, np.float32([0.01, 1]))
+        learner.update(fixed, np.array([0.01, 1], "f4"))
     after = learner.weights()
     return {
         "outputs": unet.Network(architecture, weights, device)(inputs),

@@ -36,7 +36,7 @@ def apply(
     def layer(step: Step) -> Any:
         # The first and last layers hold intensities, which need all of float32's digits.
         outer = step.op == "take" or "_down0_0" in step.name or not any(p in step.name for p in _INNER)
-        options = {"name": step.name, "dtype": "mixed_bfloat16" if mixed and not outer else "float32"}
+        options: dict[str, Any] = {"name": step.name, "dtype": "mixed_bfloat16" if mixed and not outer else "float32"}
         match step.op:
             case "take":
                 return lambda x: x[..., slice(*step.size)]
@@ -93,7 +93,7 @@ def build(architecture: Architecture, profile: str, *, training: bool = False, *
 
 
 def variables(model: Any, architecture: Architecture) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for step in architecture.plan.steps:
         if step.op in ("conv", "norm"):
             parts = ("kernel", "bias") if step.op == "conv" else NORM_PARTS

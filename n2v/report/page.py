@@ -14,7 +14,7 @@ from n2v.noise.measure import Noise
 from n2v.report import pictures
 
 _COLOURS = {"good": "#1a7f37", "doubtful": "#9a6700", "bad": "#cf222e"}
-_STYLE = "body{font:16px/1.5 system-ui,sans-serif;max-width:1140px;margin:2em auto;padding:0 1em;color:#1f2328;overflow-wrap:anywhere}"
+_STYLE = "body{font:16px/1.5 sans-serif;max-width:1140px;margin:2em auto;padding:0 1em;overflow-wrap:anywhere}"
 
 Summary = Mapping[str, Any]
 """A model's method, axes, settings, footprints, noise, history and parameters."""
@@ -57,10 +57,10 @@ def _methods(model: Summary | None) -> str:
         text += f", for {steps} steps"
     if settings:
         text += (
-            f", on batches of {settings['batch_size']} patches of {'x'.join(map(str, settings['patch']))} pixels. It had depth "
-            f"{settings['depth']} and {settings['width']} filters at full resolution. {settings['mask_fraction']:.1%} of the "
-            f"pixels were blind spots, with {settings['replacement']} replacement and the {settings['loss'].upper()} loss "
-            f"(seed {settings['seed']})"
+            f", on batches of {settings['batch_size']} patches of {'x'.join(map(str, settings['patch']))} pixels. "
+            f"It had depth {settings['depth']} and {settings['width']} filters at full resolution. "
+            f"{settings['mask_fraction']:.1%} of the pixels were blind spots, with {settings['replacement']} "
+            f"replacement and the {settings['loss'].upper()} loss (seed {settings['seed']})"
         )
         if settings["time_context"]:
             text += f". The network also saw {settings['time_context']} frame(s) on each side"
@@ -82,7 +82,7 @@ def _verdict(verdict: str, reasons: Sequence[str]) -> str:
 
 
 def _comparison(shown: pictures.View) -> str:
-    note = "All panels have the same contrast. The residual is what was removed: it should look like noise, with no outlines."
+    note = "All panels have the same contrast. The residual is what was removed: it should show no outlines."
     caption = f" Shown: {shown.caption}." if shown.caption else ""
     return _picture(pictures.comparison(shown), "Noisy, denoised and residual") + _tag("p", note + caption)
 

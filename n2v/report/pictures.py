@@ -37,7 +37,8 @@ def view(noisy: Image, denoised: Image) -> View:
     where = [f"{axis} = {key[axis].start}" for axis, n in before.looped.items() if n > 1]
     where += [f"the central {SIDE} pixels"] * (max(before.shape) > SIDE)
     where += [f"the first {MAX_CHANNELS} channels"] * (before.channels > MAX_CHANNELS)
-    return View(*(stack.read(sample, region)[..., :MAX_CHANNELS] for stack in (before, after)), ", ".join(where))
+    left, right = (stack.read(sample, region)[..., :MAX_CHANNELS] for stack in (before, after))
+    return View(left, right, ", ".join(where))
 
 
 def _figure(rows: int, columns: int, size: tuple[float, float]) -> tuple[Any, Any]:
@@ -103,7 +104,7 @@ def noise(noises: Sequence[Noise], footprints: Sequence[np.ndarray] | None = Non
         along.set(xlabel="distance in pixels", title="Noise correlation", ylim=(-0.4, 1))
         along.legend()
         footprint = np.ones(found.footprint) if footprints is None else footprints[c]
-        footprint = footprint.reshape(-1, *footprint.shape[-2:]).any(axis=0)
+        footprint = footprint.reshape(-1, *footprint.shape[-2:]).max(axis=0)
         edge = MAP_REACH + 0.5
         picture = plane.imshow(
             found.correlation_map or [[0.0]], cmap="RdBu_r", vmin=-1, vmax=1, extent=(-edge, edge, edge, -edge)

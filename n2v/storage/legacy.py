@@ -118,7 +118,7 @@ def _assemble(source: Path, config: Mapping[str, Any], layers: Layers, own_chann
     steps = _weighted_steps(architecture)
     if len(steps) != len(layers) or config.get("n_dim", architecture.rank) != architecture.rank:
         raise ValueError("its weights do not fit its config.json")
-    weights = {}
+    weights: dict[str, np.ndarray] = {}
     for step, layer in zip(steps, layers, strict=True):
         if step.op in ("conv", "norm"):
             parts = ("kernel", "bias") if step.op == "conv" else NORM_PARTS
@@ -129,7 +129,8 @@ def _assemble(source: Path, config: Mapping[str, Any], layers: Layers, own_chann
     if architecture.reads_last_channel:
         warn(
             f"{source}: n2v 0.3.x had a fault that fed the last channel to every channel's network. These weights were "
-            "trained that way and are loaded that way, so all output channels derive from the last one. Retrain the model"
+            "trained that way and are loaded that way, so all output channels derive from the last one. "
+            "Retrain the model"
         )
     return model, config
 

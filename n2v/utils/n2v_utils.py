@@ -136,7 +136,7 @@ def _generator() -> np.random.Generator:
 
 
 def _masking(manipulator: Manipulator, perc_pix: float, rank: int, channels: int, mask: Any = None) -> Masking:
-    """The engine's masking, with a manipulator for the blind spots and, as in 0.3.x, noise under the rest of the mask."""
+    """The engine's masking: a manipulator for the blind spots and, as in 0.3.x, noise under the rest of the mask."""
     footprint = np.ones((1,) * rank, bool) if mask is None else np.array(mask, bool)
     footprint[tuple(n // 2 for n in footprint.shape)] = True
 

@@ -1,0 +1,86 @@
+"""Where the time goes: start-up, a training step, and 3D against Keras' own layers."""
+
+from __future__ import annotations
+
+import math
+import os
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from common import N2V, header, row
+
+import n2v
+from n2v.architecture import Architecture
+from n2v.engine.preparation import Run, plan_run, study
+from n2v.network import unet
+from n2v.network.device import cpu
+from n2v.network.learner import Learner, Objective
+from n2v.network.runtime import tf
+
+
+def timed(action: Callable[[], object], seconds: float = 3.0) -> float:
+    """The median time of one call, after one to warm up."""
+    action()
+    times: list[float] = []
+    while sum(times) < seconds:
+        began = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - began)
+    return float(np.median(times))
+
+
+def planned(sample: str, method: str, **settings: Any) -> Run:
+    return plan_run(study([n2v.sample(sample)], [], method, "none", n2v.Config(**settings), None), 60, None, 0, "cpu")
+
+
+def operations(architecture: Architecture, pixels: int) -> float:
+    """Floating-point operations of the convolutions in a training step: forward, and twice that backward."""
+    sizes, total = {"input": float(pixels)}, 0.0
+    for step in architecture.plan.steps:
+        sizes[step.name] = sizes[step.inputs[0]] / math.prod(step.stride) * math.prod(step.size * (step.op == "up"))
+        if step.op == "conv":
+            total += 6 * sizes[step.name] * math.prod(architecture.weight_shapes[f"{step.name}.kernel"])
+    return total
+
+
+def profile() -> None:
+    square = tf.random.normal((2048, 2048))
+    peak = 2 * 2048**3 / timed(lambda: tf.matmul(square, square))
+    header("step", "ms", "data", "gradient", "update", "GFLOP/s", f"of matrix multiplication ({peak / 1e9:.0f})")
+    for sample in ("2d", "3d"):
+        run = planned(sample, "auto")
+        learner = Learner(run.model.architecture, run.model.weights, cpu(), Objective(**run.objective))
+        batch = run.batches(0)
+        data = timed(lambda run=run: run.batches(1), 1)
+        gradient = timed(lambda learner=learner, batch=batch: learner.gradients(*batch))
+        step = data + timed(lambda learner=learner, batch=batch: learner.step(batch, 1e-5))
+        rate = operations(run.model.architecture, math.prod(batch.inputs.shape[:-1])) / step
+        shares = (f"{part / step:.0%}" for part in (data, gradient, step - data - gradient))
+        row(sample.upper(), round(1000 * step, 1), *shares, round(rate / 1e9), f"{rate / peak:.0%}")
+
+
+def step_time(run: Run, kind: str) -> float:
+    """The whole step, with the network built from our layers (``cpu``) or from Keras' (``stock``)."""
+    device = replace(cpu(), profile=kind)
+    learner = Learner(run.model.architecture, run.model.weights, device, Objective(**run.objective))
+    batch = run.batches(0)
+    return timed(lambda: learner.step(batch, 1e-5))
+
+
+def against_stock() -> None:
+    print(f"\nTF_ENABLE_ONEDNN_OPTS={os.environ.get('TF_ENABLE_ONEDNN_OPTS')}")
+    header("3D network", "our layers (ms)", "stock layers (ms)", "ratio")
+    for method in ("auto", "n2v", "n2v2"):
+        run = planned("3d", method)
+        ours, stock = step_time(run, "cpu"), step_time(run, unet.STOCK)
+        row(method, round(1000 * ours), round(1000 * stock), round(stock / ours, 1))
+
+
+if __name__ == "__main__":
+    print(f"n2v --help: {timed(lambda: subprocess.run([*N2V, '--help'], capture_output=True, check=True), 2):.2f} s")
+    profile()
+    against_stock()
