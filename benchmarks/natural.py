@@ -27,7 +27,9 @@ def main() -> None:
     for time in options.times:
         model = n2v.train(training, axes="YX", time=time, seed=options.seed, progress=False)
         scores = [
-            float(np.mean([psnr(model.predict(x, tta=tta, progress=False), y) for x, y in zip(noisy, clean, strict=True)]))
+            float(
+                np.mean([psnr(model.predict(x, tta=tta, progress=False), y) for x, y in zip(noisy, clean, strict=True)])
+            )
             for tta in (False, True)
         ]
         row(time, model.config.width, model.history[-1]["step"], *scores)

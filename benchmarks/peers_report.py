@@ -48,7 +48,16 @@ def tables(trials: Trials) -> None:
             spread = f" ± {np.ptp(minute) / 2:.2f}" if len(minute) > 1 else ""
             start_up, speed, memory = (np.median([r[k] for r in runs]) for k in ("start_up", "megapixels", "megabytes"))
             at_best = f"{max(scores[best]):.2f} ({best} s)"
-            row(case, tool, len(runs), f"{np.mean(minute):.2f}{spread}", at_best, f"{start_up:.1f}", speed, round(memory))
+            row(
+                case,
+                tool,
+                len(runs),
+                f"{np.mean(minute):.2f}{spread}",
+                at_best,
+                f"{start_up:.1f}",
+                speed,
+                round(memory),
+            )
     header("case", "the peers' best", "they trained for", "every seed of ours passes it at", "we lose to")
     for case, tools in _grouped(trials).items():
         ours, others = _scores(tools.get(OURS, [])), {t: _scores(runs) for t, runs in tools.items() if t != OURS}

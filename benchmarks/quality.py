@@ -63,7 +63,9 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--time", default="60s")
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--footprints", type=int, metavar="STEPS", help="compare with footprints chosen by hand instead")
+    parser.add_argument(
+        "--footprints", type=int, metavar="STEPS", help="compare with footprints chosen by hand instead"
+    )
     options = parser.parse_args()
     cases = [CASES[name] for name in options.cases]
     if options.footprints:

@@ -63,12 +63,12 @@ def profile() -> None:
         row(sample.upper(), round(1000 * step, 1), *shares, round(rate / 1e9), f"{rate / peak:.0%}")
 
 
-def step_time(run: Run, kind: str) -> float:
+def stepper(run: Run, kind: str) -> Callable[[], object]:
     """The whole step, with the network built from our layers (``cpu``) or from Keras' (``stock``)."""
     device = replace(cpu(), profile=kind)
     learner = Learner(run.model.architecture, run.model.weights, device, Objective(**run.objective))
     batch = run.batches(0)
-    return timed(lambda: learner.step(batch, 1e-5))
+    return lambda: learner.step(batch, 1e-5)
 
 
 def against_stock() -> None:
@@ -76,7 +76,9 @@ def against_stock() -> None:
     header("3D network", "our layers (ms)", "stock layers (ms)", "ratio")
     for method in ("auto", "n2v", "n2v2"):
         run = planned("3d", method)
-        ours, stock = step_time(run, "cpu"), step_time(run, unet.STOCK)
+        steps = stepper(run, "cpu"), stepper(run, unet.STOCK)
+        # In turns, so that a machine whose speed drifts treats both alike.
+        ours, stock = np.median([[timed(step, 0.5) for step in steps] for _ in range(3)], axis=0).tolist()
         row(method, round(1000 * ours), round(1000 * stock), round(stock / ours, 1))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 Weights = dict[str, np.ndarray]
 NORM_PARTS = ("gamma", "beta", "mean", "variance")
 NORM_EPSILON = 1e-3
+RESTORED = 0.3  # saved models rely on these two numbers
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Architecture:
     """Whether there is a second output per channel, which only training uses."""
     gains: tuple[float, ...] = ()
     """Per channel, 1 / noise level. With these the network sees amplified detail, and corrects a local mean."""
+    restore: tuple[int, ...] = ()
+    """Per network, the side of the box that smooths what it removed, a share of which is put back. 0 for none."""
     last_relu: bool = False
     reads_last_channel: bool = False
     """The wiring fault of n2v 0.3.x, which its per-channel weights were trained with."""
@@ -76,6 +79,8 @@ class Architecture:
             and found.channels <= 4096
             and len(found.gains) in (0, found.channels)
             and all(0 < gain < math.inf for gain in found.gains)
+            and len(found.restore) in (0, 1 if found.joint else found.channels)
+            and all(type(n) is int and n in (0, *range(3, 64, 2)) for n in found.restore)
             and found.time_context in range(9)
             and found.pooling in ("max", "average", "blur")
             and found.merge in ("concat", "add")
@@ -146,6 +151,8 @@ class Plan:
     channels: dict[str, int]
     steps: list[Step] = field(default_factory=list)
     output: str = ""
+    trained: str = ""
+    """The output as the loss sees it: before anything is restored."""
     sensitivity: str = ""
 
     def add(self, op: str, name: str, *inputs: str, channels: int | None = None, **options: Any) -> str:
@@ -162,8 +169,10 @@ class Plan:
 
     @property
     def inference(self) -> list[Step]:
-        """The steps that the output needs."""
-        needed = {self.output}
+        return self.needed_for(self.output)
+
+    def needed_for(self, *results: str) -> list[Step]:
+        needed = set(results)
         for step in reversed(self.steps):
             if step.name in needed:
                 needed.update(step.inputs)
@@ -173,7 +182,7 @@ class Plan:
 def _wire(a: Architecture) -> Plan:
     plan = Plan({"input": a.inputs})
     count = a.channels if a.joint else 1
-    outputs, sensitivities = [], []
+    trained, outputs, sensitivities = [], [], []
     for c in range(a.channels // count):
         net = f"net{c}"
         first = a.channels - 1 if a.reads_last_channel and not a.joint else c
@@ -198,12 +207,28 @@ def _wire(a: Architecture) -> Plan:
                 x = plan.add("add", f"{net}_corrected", x, plan.take(f"{net}_base", local, range(count)))
         if a.residual:
             x = plan.add("add", f"{net}_residual", x, plan.take(f"{net}_own", source, range(count)))
-        outputs.append(plan.add("relu", f"{net}_positive", x) if a.last_relu else x)
+        trained.append(x := plan.add("relu", f"{net}_positive", x) if a.last_relu else x)
+        if a.restore and a.restore[c]:
+            x = _restore(plan, net, plan.take(f"{net}_seen_own", source, range(count)), x, a.restore[c], a.rank)
+        outputs.append(x)
         if a.sensitivity:
             sensitivities.append(plan.take(f"{net}_sensitivity", both, range(count, 2 * count)))
     plan.output = plan.add("concat", "output", *outputs)
+    plan.trained = plan.add("concat", "trained", *trained) if any(a.restore) else plan.output
     plan.sensitivity = plan.add("concat", "sensitivity", *sensitivities) if a.sensitivity else ""
     return plan
+
+
+def _restore(plan: Plan, net: str, noisy: str, x: str, side: int, rank: int) -> str:
+    """A network trained under a wide footprint undervalues the pixels under it, so some of their mean is put back."""
+    count = plan.channels[x]
+    removed = plan.add("add", f"{net}_removed", noisy, plan.add("scale", f"{net}_negative", x, factors=(-1.0,) * count))
+    for i in range(2):
+        box = {"size": (1, side, side)[-rank:], "stride": (1,) * rank, "same": True}
+        removed = plan.add("average", f"{net}_smooth{i}", removed, channels=count, **box)
+    return plan.add(
+        "add", f"{net}_restored", x, plan.add("scale", f"{net}_share", removed, factors=(RESTORED,) * count)
+    )
 
 
 def _unet(plan: Plan, a: Architecture, net: str, source: str) -> str:

@@ -46,18 +46,25 @@ def default_seconds(pixels: int, hardware: str) -> float:
 
 
 def design(
-    method: str, config: Config, shape: Sequence[int], levels: Sequence[float], joint: bool, pixels: int, work: float
+    method: str,
+    config: Config,
+    shape: Sequence[int],
+    levels: Sequence[float],
+    joint: bool,
+    pixels: int,
+    work: float,
+    structured: bool = False,
 ) -> Architecture:
     """The network for images of ``shape``, with ``pixels`` to learn from and a budget of ``work`` pixels.
 
-    ``levels`` is each channel's noise, as a share of its standard deviation.
+    ``levels`` is each channel's noise, as a share of its standard deviation. ``structured`` is for a footprint.
     """
     assert config.depth is not None
     assert config.kernel is not None
     auto, rank = method == "auto", len(shape)
     # A wider network pays only if there is both the time to train it and the data to keep it from memorising.
     width = config.width or (32 if work > 6e8 and pixels > 6e6 else 24 if work > 1.5e8 and pixels > 3e6 else 16)
-    amplify = min(levels) < 0.42
+    amplify = min(levels) < (0.1 if structured else 0.42)
     widths = [width << level for level in range(config.depth + 1)]
     sides = np.minimum(shape, config.patch or shape)
     pools = [[2 if n >> level >= 4 else 1 for n in sides] for level in range(config.depth)]
@@ -99,7 +106,7 @@ def patch_shape(config: Config, shape: Sequence[int], architecture: Architecture
 
 
 def batch_size(patch: Sequence[int], hardware: str) -> int:
-    return int(np.clip(BATCH_PIXELS[hardware] // math.prod(patch) // 2 * 2, 2, 64))
+    return int(np.clip(BATCH_PIXELS[hardware] // math.prod(patch) // 2 * 2, 4 if math.prod(patch) <= 2**16 else 2, 64))
 
 
 def mask_fraction(usual: float, footprint: np.ndarray) -> float:
@@ -108,8 +115,17 @@ def mask_fraction(usual: float, footprint: np.ndarray) -> float:
 
 
 def weight_decay(passes: float, footprint: np.ndarray) -> float:
-    """Stronger the more often each pixel is seen, which keeps the network from learning the noise by heart."""
-    return 0.1 if footprint.sum() < 9 else 0.5
+    """Stronger the more often each pixel is seen, which keeps the network from learning the noise by heart.
+
+    Strong under a wide footprint too, or the network learns to recognise the holes, which prediction does not have.
+    """
+    return 1.2 if restore_box(footprint) else float(np.clip(0.1 * (passes / 100) ** 0.6, 0.1, 1.0))
+
+
+def restore_box(footprint: np.ndarray) -> int:
+    """For a footprint that is wide in both Y and X, the scale of the detail that it hides."""
+    side = min(footprint.shape[-2:])
+    return max(3, side - 2) if side > 1 else 0
 
 
 def channels_agree(parts: Sequence[np.ndarray]) -> bool:

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -52,11 +53,11 @@ def assert_same(found, expected):
     assert np.abs(found - expected).max() <= 1e-4 * np.ptp(expected)
 
 
-def untrained(method="auto", rank=2, channels=1, joint=True, **settings):
+def untrained(method="auto", rank=2, channels=1, joint=True, restore=(), **settings):
     """A model with random weights, strong enough for every layer to matter."""
     config = n2v.Config(**{"width": 4, **settings}).over(recipe.METHODS[method])
     architecture = recipe.design(method, config, (512,) * rank, [0.25] * channels, joint, 1, 1)
-    rng = np.random.default_rng(0)
+    architecture, rng = replace(architecture, restore=restore), np.random.default_rng(0)
     weights = {
         name: w * (10 if "_out." in name else 1) + rng.uniform(0, 0.1 if w.ndim == 1 else 0, w.shape).astype("f4")
         for name, w in architecture.initial_weights(rng).items()

@@ -12,8 +12,8 @@ import n2v
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: untrained(channels=2, joint=False),
-        lambda: untrained(rank=3),
+        lambda: untrained(channels=2, joint=False, restore=(5, 0)),
+        lambda: untrained(rank=3, restore=(3,)),
         lambda: untrained("n2v2", 3, channels=2, residual=True),
         lambda: n2v.load(DATA / "old_models/rgb_per_channel"),
     ],

@@ -42,8 +42,8 @@ def batch(architecture, shape):
 
 
 MODELS = {
-    "auto 2D": lambda: untrained(channels=2, joint=False, time_context=1),
-    "auto 3D": lambda: untrained(rank=3),
+    "auto 2D": lambda: untrained(channels=2, joint=False, restore=(0, 5), time_context=1),
+    "auto 3D": lambda: untrained(rank=3, restore=(3,)),
     "n2v 2D": lambda: untrained("n2v", residual=True),
     "n2v 3D": lambda: untrained("n2v", 3),
     "n2v2 2D": lambda: untrained("n2v2", channels=3),

@@ -32,7 +32,7 @@ def test_a_saved_model_is_the_same_model(model, model_file):
 def test_format_version_1_still_opens():
     model, reference = n2v.load(DATA / "format_1/model.n2v"), np.load(DATA / "format_1/reference.npz")
     assert_same(model.predict(reference["input"], axes="CZYX"), reference["output"])
-    assert (model.history[-1]["step"], model.config.width, model.footprints[0].shape) == (20, 4, (1, 1, 3))
+    assert (model.history[-1]["step"], model.config.width, model.footprints[0].shape) == (20, 4, (1, 3, 3))
 
 
 def test_a_failed_save_keeps_the_old_file(model, tmp_path, monkeypatch):
@@ -60,6 +60,8 @@ BIAS = "weights/net0_out.bias.npy"
         (lambda document, _: document.update(format_version=2), "newer n2v"),
         (lambda document, _: document["architecture"].update(middle=[10**9]), "shape"),
         (lambda document, _: document["normalisation"].update(stds=[float("nan")]), "normalisation"),
+        (lambda document, _: document["noise"][0].update(sigmas=[]), "noise"),
+        (lambda document, _: document["history"][0].update(loss="<b>"), "history"),
         (lambda _, members: members.pop(BIAS), "net0_out"),
         (lambda _, members: members.update({BIAS: stored(np.float32([np.nan, 0]))}), "NaN"),
         (lambda _, members: members.update({BIAS: stored(np.array([print], object))}), "float32"),

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from support import gain, noisy
 
 import n2v
@@ -160,7 +161,7 @@ def test_lasting_divergence_stops_and_keeps_the_last_good_weights(monkeypatch):
 
 def test_channels_keep_their_content_and_are_independent():
     image, truth = (x + np.float32([0, 500, 2000]) for x in noisy((96, 96, 3), "YXC"))
-    model = train(image, axes="YXC", steps=80)
+    model = train(image, axes="YXC", steps=80, config=n2v.Config(depth=1))
     result = model.predict(image, axes="YXC")
     assert model.config.channels == "independent"
     assert all(gain(result[..., c], image[..., c], truth[..., c]) > 6 for c in range(3))
@@ -174,6 +175,15 @@ def test_colour_channels_are_joint_and_an_empty_one_passes_through():
     assert train(colour, axes="YXC", steps=1).config.channels == "joint"
     colour[..., 1] = 7
     assert (train(colour, axes="YXC", steps=1).predict(colour, axes="YXC")[..., 1] == 7).all()
+
+
+def test_noise_that_is_correlated_both_ways_is_removed():
+    truth = noisy((160, 160))[1]
+    noise = ndimage.gaussian_filter(np.random.default_rng(1).standard_normal(truth.shape), 0.6)
+    image = truth + 20 * noise / noise.std()
+    model = n2v.train(image, steps=150, seed=0, progress=False)
+    assert min(model.footprints[0].shape) >= 3
+    assert gain(model.predict(image), image, truth) > 5
 
 
 def test_sparse_photon_counts_keep_their_mean():

@@ -12,7 +12,7 @@ from n2v.images.stack import Region, Stack
 
 POOL_BYTES = 64 * 2**20
 REFRESH = 16  # steps between new blocks, when the images do not fit the pool
-CONTENT = 0.5  # the share of patches that is drawn where there is something to see
+CONTENT = 0.75  # the share of patches that is drawn where there is something to see
 
 
 @dataclass(frozen=True)

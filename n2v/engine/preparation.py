@@ -177,8 +177,11 @@ def plan_run(data: Data, seconds: float | None, steps: int | None, seed: int, ha
     if data.start:
         architecture, weights = replace(data.start.architecture, reads_last_channel=False), data.start.weights
     else:
-        architecture = recipe.design(data.method, config, shape, levels, data.joint, data.pixels, work)
+        structured = any(footprint.size > 1 for footprint in data.footprints)
+        architecture = recipe.design(data.method, config, shape, levels, data.joint, data.pixels, work, structured)
         weights = architecture.initial_weights(np.random.default_rng([seed, 0]))
+    if auto:
+        architecture = replace(architecture, restore=tuple(map(recipe.restore_box, data.footprints[:networks])))
     patch = recipe.patch_shape(config, shape, architecture, hardware)
     fractions = [data.config.mask_fraction or recipe.mask_fraction(config.mask_fraction, f) for f in data.footprints]
     plain = architecture.sensitivity and config.loss == "mse" and config.replacement == "gaussian"

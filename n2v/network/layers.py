@@ -32,10 +32,20 @@ def _as_columns(x: Tensor) -> Tensor:
     return tf.reshape(x, [batch, depth, height * width, channels])
 
 
-def _conv2d(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+def _conv2d(x: Tensor, kernel: Tensor, bias: Tensor = None) -> Tensor:
     if x.shape[0] == 1:  # oneDNN has a thousand times slower kernel for a batch of one
         return _conv2d(tf.concat([x, x], 0), kernel, bias)[:1]
-    return tf.nn.bias_add(tf.nn.conv2d(x, kernel, 1, "SAME"), bias)
+    y = tf.nn.conv2d(x, kernel, 1, "SAME")
+    return y if bias is None else tf.nn.bias_add(y, bias)
+
+
+def _shifted(planes: Tensor, batch: Any, by: int) -> Tensor:
+    """Give each plane the content of the one ``by`` further along Z in its volume, or zeros."""
+    if by == 0:
+        return planes
+    shape = _shape(planes)
+    padded = tf.pad(tf.reshape(planes, [batch, -1, math.prod(shape[1:])]), [(0, 0), (max(-by, 0), max(by, 0)), (0, 0)])
+    return tf.reshape(tf.split(padded, [by, -1] if by > 0 else [-1, -by], 1)[by > 0], shape)
 
 
 class _Spatial(Layer):
@@ -73,13 +83,14 @@ class Conv(_Spatial):
         depth, *plane = self.size
         if depth > 1 and plane == [1, 1]:
             y = _conv2d(_as_columns(x), tf.reshape(kernel, [depth, 1, channels, self.filters]), bias)
-        else:
-            if depth > 1:  # each slice gets its neighbours in Z as further channels
-                padded = tf.pad(_as_columns(x), [(0, 0), (depth // 2, depth // 2), (0, 0), (0, 0)])
-                shifted = [padded[:, z : z + 1 - depth or None] for z in range(depth)]
-                x = tf.reshape(tf.concat(shifted, -1), [*sides, depth * channels])
-                kernel = tf.transpose(kernel, (1, 2, 0, 3, 4))
-            y = _conv2d(_as_planes(x), tf.reshape(kernel, [*plane, depth * channels, self.filters]), bias)
+        elif channels < 8 or depth == 1:  # each slice gets its neighbours in Z as further channels
+            stacked = tf.concat([_shifted(_as_planes(x), sides[0], z - depth // 2) for z in range(depth)], -1)
+            kernel = tf.transpose(kernel, (1, 2, 0, 3, 4)) if depth > 1 else kernel
+            y = _conv2d(stacked, tf.reshape(kernel, [*plane, depth * channels, self.filters]), bias)
+        else:  # with more channels it is faster to convolve with each plane of the kernel, and shift the results
+            kernels = (tf.reshape(part, kernel.shape[1:]) for part in tf.split(kernel, depth))
+            parts = [_conv2d(_as_planes(x), part, None if z != depth // 2 else bias) for z, part in enumerate(kernels)]
+            y = tf.add_n([_shifted(part, sides[0], z - depth // 2) for z, part in enumerate(parts)])
         return tf.reshape(activate(y), [*sides, self.filters])
 
 

@@ -27,7 +27,7 @@ def apply(
 ) -> dict[str, Any]:
     """Run the steps on a Keras tensor, and return every step's result by name."""
     plan, rank = architecture.plan, architecture.rank
-    steps = plan.steps if training else plan.inference
+    steps = plan.needed_for(plan.trained, plan.sensitivity) if training else plan.inference
     stock = profile == STOCK
     # A convolution applies the ReLU that follows it, so that TensorFlow can fuse the two.
     fused = {s.inputs[0] for s in steps if s.op == "relu" and s.name.endswith("_relu") and not architecture.batch_norm}
@@ -88,7 +88,7 @@ def build(architecture: Architecture, profile: str, *, training: bool = False, *
     """The network on normalised pixels. For ``training`` its output is a list, with the sensitivity if any."""
     x, plan = new_input(architecture), architecture.plan
     tensors = apply(architecture, x, profile, training=training, **options)
-    outputs = [tensors[name] for name in (plan.output, plan.sensitivity) if name] if training else tensors[plan.output]
+    outputs = [tensors[name] for name in (plan.trained, plan.sensitivity) if name] if training else tensors[plan.output]
     return keras.Model(x, outputs, name="n2v")
 
 

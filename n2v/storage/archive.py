@@ -96,6 +96,19 @@ def check_model(model: Model) -> Model:
         raise ValueError(f"its normalisation or footprints do not fit {architecture.channels} channels")
     if not all(map(math.isfinite, normalisation.means + normalisation.stds)) or min(normalisation.stds) < 0:
         raise ValueError("its normalisation is not valid")
+    for noise in model.noise:
+        levels = [noise.mean, noise.std, noise.low, noise.high, noise.sigma, *noise.intensities, *noise.sigmas]
+        curves = [*noise.correlation.values(), *noise.correlation_map]
+        if not (
+            all(map(math.isfinite, levels + [value for curve in curves for value in curve]))
+            and all(curves)
+            and len(noise.intensities) == len(noise.sigmas) >= bool(noise.sigma)
+        ):
+            raise ValueError("its description of the noise is not valid")
+    if not all(
+        isinstance(value, int | float) for record in model.history for value in (record["step"], *record.values())
+    ):
+        raise ValueError("its history is not valid")
     if model.method not in METHODS:
         raise ValueError(f"its method {model.method!r} is unknown")
     return model
