@@ -1,4 +1,4 @@
-"""Peak memory and time of `n2v denoise` on a volume, and on one ten times as large. Exits 1 if either grows too much."""
+"""Peak memory and time of `n2v denoise` on a volume, and on ten times as much. Exits 1 if either grows too fast."""
 
 from __future__ import annotations
 
