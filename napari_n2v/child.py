@@ -48,9 +48,8 @@ class Worker:
         """A model lives in a file, so that it survives this process."""
         model.save(path := self.file(".n2v"))
         sizes = dict.fromkeys("x".join(map(str, f.shape)) if f.size > 1 else "none" for f in model.footprints)
-        self.send(
-            "model", path=path, text=f"{len(model.axes)}D, {model.channels} channel(s), footprint {' and '.join(sizes)}"
-        )
+        channels = f"{model.channels} channel{'s' * (model.channels > 1)}"
+        self.send("model", path=path, text=f"{len(model.axes)}D, {channels}, footprint {' and '.join(sizes)}")
 
     def _predict(self, model: n2v.Denoiser, image: n2v.Image, job: Message) -> None:
         path = self.file(".tif")

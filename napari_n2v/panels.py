@@ -9,7 +9,7 @@ from typing import Any
 import pyqtgraph
 from magicgui import widgets as w
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QTabWidget, QTextEdit
+from qtpy.QtWidgets import QSizePolicy, QTabWidget, QTextEdit
 from superqt import QCollapsible
 
 from napari_n2v import layers
@@ -57,7 +57,7 @@ class LossCurve:
         self.native = pyqtgraph.PlotWidget(background=None)
         self.native.setFixedHeight(105)
         self.native.setMinimumWidth(200)
-        self.native.setSizePolicy(self.native.sizePolicy().Policy.Ignored, self.native.sizePolicy().Policy.Fixed)
+        self.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self.native.setMouseEnabled(False, False)
         self.native.hideButtons()
         self.native.setLabel("left", "loss")
@@ -72,7 +72,6 @@ class LossCurve:
     def start(self, *, continued: bool) -> None:
         self.points = self.points if continued else []
         self.offset = self.points[-1]["step"] if self.points else 0
-        self.native.show()
 
     def add(self, event: dict[str, Any]) -> None:
         self.points.append({**event, "step": event["step"] + self.offset})
@@ -91,7 +90,7 @@ class Messages:
     def __init__(self) -> None:
         self.native = QTextEdit()
         self.native.setReadOnly(True)
-        self.native.setFixedHeight(96)
+        self.native.setFixedHeight(112)
         self.native.hide()
         self.entries: list[tuple[str, str]] = []
 
@@ -115,6 +114,7 @@ def plain_label() -> Any:
     label = w.Label()
     label.native.setTextFormat(Qt.TextFormat.PlainText)
     label.native.setWordWrap(True)
+    label.native.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Preferred)
     return label
 
 

@@ -84,9 +84,7 @@ class DenoiseWidget(QWidget):
             layout.addWidget(part.native)
         layout.addStretch()
         self.more.model.value = "No model yet"
-        self.more.native.toggled.connect(
-            lambda opened: self.curve.native.setVisible(not opened and bool(self.curve.points))
-        )
+        self.more.native.toggled.connect(self._show_curve)
         self.layer.changed.connect(self._layer_chosen)
         for button, action in (
             (self.denoise_button, self.denoise),
@@ -151,6 +149,11 @@ class DenoiseWidget(QWidget):
             button.enabled = idle and trained
         self.residual_button.enabled = self._last is not None
         self.status.visible = bool(self.status.value)
+        self._show_curve()
+
+    def _show_curve(self, *_: Any) -> None:
+        """A laptop's screen has room for the curve or for the settings."""
+        self.curve.native.setVisible(bool(self.curve.points) and not self.more.native.isExpanded())
 
     # Actions
 
@@ -237,7 +240,6 @@ class DenoiseWidget(QWidget):
 
     def load(self, path: str | Path) -> None:
         self.curve.points = []
-        self.curve.native.hide()
         self._start("load", "Loading…", path=str(path))
 
     def save(self, path: str | Path) -> None:
@@ -301,6 +303,7 @@ class DenoiseWidget(QWidget):
         self.bar.value = round(1000 * event["fraction"])
         if event["stage"] == "train":
             self.curve.add(event)
+            self._show_curve()
 
     def _on_preview(self, event: Message) -> None:
         source = self._source

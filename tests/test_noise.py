@@ -26,7 +26,7 @@ def test_the_footprint_covers_the_correlation(kernel, footprint):
     noise = ndimage.uniform_filter(WHITE, kernel)
     found = n2v.inspect(TRUTH + 20 * noise / noise.std())
     assert found.footprint == footprint
-    assert found.noise[0].sigma == pytest.approx(20, rel=0.15)
+    assert found.noise[0].sigma == pytest.approx(20, rel=0.15 if 1 in kernel else 0.25)  # no axis to high-pass along
     assert found.noise[0].correlation["X"][0] == pytest.approx(1 - 1 / kernel[1], abs=0.05)
 
 

@@ -47,7 +47,7 @@ def whole(model, image, tta=False):
         ("n2v", {"depth": 5, "width": 2}, (301, 1217), False),
         ("auto", {"depth": 6}, (301, 1817), False),
         ("auto", {}, (41, 67, 93), False),
-        ("n2v2", {"depth": 1}, (41, 67, 53), True),
+        ("n2v2", {"depth": 1}, (9, 231, 21), True),
     ],
 )
 def test_tiled_equals_whole(method, settings, shape, tta):
@@ -82,7 +82,8 @@ def test_a_2d_model_takes_stacks_plane_by_plane(model):
 
 def test_a_3d_model_takes_one_plane_and_says_so(model3d):
     with pytest.warns(n2v.N2VWarning, match="model is 3D"):
-        assert model3d.predict(image := noisy((40, 40))[0]).mean() == pytest.approx(image.mean(), abs=5)
+        result = model3d.predict(image := noisy((40, 40))[0])
+    assert_same(result, model3d.predict(np.stack([image] * 3), axes="ZYX")[1])
 
 
 def test_tta_does_not_turn_line_noise():

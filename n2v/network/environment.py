@@ -42,10 +42,10 @@ def metal_problem() -> str | None:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """TensorFlow's C++ start-up notes ignore its own log level, and look like errors."""
-    if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3" or sys.stderr is not sys.__stderr__ or sys.stderr is None:
+    if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3" or sys.__stderr__ is None:
         yield
         return
-    sys.stderr.flush()
+    sys.__stderr__.flush()
     original = os.dup(2)
     with tempfile.TemporaryFile() as sink:
         os.dup2(sink.fileno(), 2)
