@@ -45,7 +45,7 @@ def interpreter(name: str | None, folder: Path) -> Path:
     if not python.exists():
         version, packages = ENVIRONMENTS[name]
         subprocess.run(["uv", "venv", "--python", version, folder / name], check=True)
-        subprocess.run(["uv", "pip", "install", "--python", python, *packages], check=True)
+        subprocess.run(["uv", "pip", "install", "--compile-bytecode", "--python", python, *packages], check=True)
     return python
 
 

@@ -128,10 +128,13 @@ def restore_box(footprint: np.ndarray) -> int:
     return max(3, side - 2) if side > 1 else 0
 
 
-def channels_agree(parts: Sequence[np.ndarray]) -> bool:
-    """Whether all channels show the same structures, as in a colour photograph. Then they are denoised jointly."""
+def channels_agree(parts: Sequence[np.ndarray], colour: bool = False) -> bool:
+    """Whether all channels show the same structures. Then they are denoised jointly.
+
+    A ``colour`` picture needs less evidence: saturated colours lower the correlation, though the edges are shared.
+    """
     from scipy import ndimage
 
     detail = [ndimage.gaussian_filter(p, (0, 2, 2, 0)) - ndimage.uniform_filter(p, (1, 24, 24, 1)) for p in parts[:32]]
     pixels = np.concatenate([part.reshape(-1, part.shape[-1]) for part in detail])
-    return bool(pixels.std(axis=0).min() > 0 and np.corrcoef(pixels.T).min() > 0.7)
+    return bool(pixels.std(axis=0).min() > 0 and np.corrcoef(pixels.T).min() > (0.3 if colour else 0.7))

@@ -147,6 +147,8 @@ def _image(source: Message) -> n2v.Image:
 
 
 def main() -> None:
+    if hasattr(os, "nice"):  # training takes every core, and napari must stay responsive
+        os.nice(10)
     # Libraries may print, and on Windows a pending read of stdin blocks their loading, so both are set aside.
     commands, events = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -177,6 +177,12 @@ def test_colour_channels_are_joint_and_an_empty_one_passes_through():
     assert (train(colour, axes="YXC", steps=1).predict(colour, axes="YXC")[..., 1] == 7).all()
 
 
+def test_partly_alike_channels_are_joint_only_in_a_colour_picture():
+    image = np.stack([TRUTH + noisy((96, 96), seed=seed)[0] for seed in (1, 2, 3)])
+    assert train(image, axes="CYX", steps=1).config.channels == "independent"
+    assert train(np.moveaxis(image, 0, -1), axes="YXC", steps=1).config.channels == "joint"
+
+
 def test_noise_that_is_correlated_both_ways_is_removed():
     truth = noisy((160, 160))[1]
     noise = ndimage.gaussian_filter(np.random.default_rng(1).standard_normal(truth.shape), 0.6)

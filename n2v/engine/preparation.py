@@ -102,7 +102,8 @@ def study(
     elif config.channels:
         joint = config.channels == "joint"
     else:
-        joint = channels == 1 or channels > 6 or recipe.channels_agree(parts)
+        colour = channels == 3 and images[0].axes.endswith("YXC")
+        joint = channels == 1 or channels > 6 or recipe.channels_agree(parts, colour)
     sizes = [np.max([n.footprint for n in noise], axis=0) if joint else own.footprint for own in noise]
     if given is not None:
         footprints = (given,) * channels

@@ -82,7 +82,10 @@ def _verdict(verdict: str, reasons: Sequence[str]) -> str:
 
 
 def _comparison(shown: pictures.View) -> str:
-    note = "All panels have the same contrast. The residual is what was removed: it should show no outlines."
+    note = (
+        "All panels have the same contrast. The residual is what was removed. It may be stronger where the image is "
+        "bright, but it should be grain, with no lines or spots of its own."
+    )
     caption = f" Shown: {shown.caption}." if shown.caption else ""
     return _picture(pictures.comparison(shown), "Noisy, denoised and residual") + _tag("p", note + caption)
 
