@@ -6,16 +6,17 @@ import sys
 from typing import Any
 from unittest.mock import MagicMock
 
+import numpy as np
+import torch
+from lightning.pytorch import Callback, seed_everything
+from protocol import Trial
+
 # CAREamics imports torchvision, which its Noise2Void does not use and which CPU builds of PyTorch cannot load.
 for name in ("", ".transforms", ".transforms.functional", ".utils", ".models"):
-    sys.modules[f"torchvision{name}"] = MagicMock(__version__="0.0.0", __spec__=None)
+    sys.modules.setdefault(f"torchvision{name}", MagicMock(__version__="0.0.0"))
 
-import numpy as np  # noqa: E402
-import torch  # noqa: E402
 from careamics import CAREamist  # noqa: E402
 from careamics.config import create_n2v_config, create_structn2v_config  # noqa: E402
-from lightning.pytorch import Callback, seed_everything  # noqa: E402
-from protocol import Trial  # noqa: E402
 
 trial = Trial()
 seed_everything(trial.seed)

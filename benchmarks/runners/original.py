@@ -19,8 +19,8 @@ tf.keras.utils.set_random_seed(trial.seed)
 volume = "Z" in trial.axes
 patch = (16, 32, 32) if volume else (64, 64)
 images = trial.noisy.reshape(-1, *trial.noisy.shape[-len(patch) :], 1)
-patches = N2V_DataGenerator().generate_patches_from_list([images], shape=(22, 42, 42) if volume else (96, 96))
-held = len(patches) // 20
+patches = N2V_DataGenerator().generate_patches_from_list([images], shape=(20, 40, 40) if volume else (96, 96))
+held = len(patches) // 16
 config = N2VConfig(
     patches[held:], unet_kern_size=3, train_loss="mse", batch_norm=True, n2v_perc_pix=1.5, n2v_patch_shape=patch,
     train_batch_size=4 if volume else 16, train_steps_per_epoch=100, train_epochs=10**4, train_tensorboard=False,
