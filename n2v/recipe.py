@@ -119,7 +119,7 @@ def weight_decay(passes: float, footprint: np.ndarray) -> float:
 
     Strong under a wide footprint too, or the network learns to recognise the holes, which prediction does not have.
     """
-    return 1.2 if restore_box(footprint) else float(np.clip(0.1 * (passes / 100) ** 0.6, 0.1, 1.0))
+    return float(np.clip(0.1 * (passes / 100) ** 0.6, 0.7 if restore_box(footprint) else 0.1, 1.0))
 
 
 def restore_box(footprint: np.ndarray) -> int:
@@ -135,6 +135,7 @@ def channels_agree(parts: Sequence[np.ndarray], colour: bool = False) -> bool:
     """
     from scipy import ndimage
 
-    detail = [ndimage.gaussian_filter(p, (0, 2, 2, 0)) - ndimage.uniform_filter(p, (1, 24, 24, 1)) for p in parts[:32]]
+    calm = (ndimage.median_filter(part, (1, 1, 3, 1)) for part in parts[:32])  # hot pixels are in every channel
+    detail = [ndimage.gaussian_filter(p, (0, 2, 2, 0)) - ndimage.uniform_filter(p, (1, 24, 24, 1)) for p in calm]
     pixels = np.concatenate([part.reshape(-1, part.shape[-1]) for part in detail])
     return bool(pixels.std(axis=0).min() > 0 and np.corrcoef(pixels.T).min() > (0.3 if colour else 0.7))

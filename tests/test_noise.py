@@ -154,3 +154,12 @@ assert not {"tensorflow", "keras"} & set(sys.modules)
 """
     found = json.loads(python(code, tmp_path / "a.tif", tmp_path / "r.html", model_file))
     assert (found["axes"], found["shape"], found["footprint"], found["warnings"]) == ("YX", [384, 384], [1, 1], [])
+
+
+@pytest.mark.parametrize(("factor", "noticed"), [(1, False), (1.25, True), (0.7, True)])
+def test_spots_that_changed_height_are_noticed(factor, noticed):
+    spots = np.zeros(WHITE.shape)
+    spots[20::48, 20::48] = 5000
+    spots = ndimage.gaussian_filter(spots, 1.2)
+    found = n2v.check(100 + spots + 20 * WHITE, 100 + factor * spots)
+    assert any("brightest" in reason for reason in found.reasons) == noticed

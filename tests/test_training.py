@@ -207,6 +207,14 @@ def test_hot_pixels_in_a_sparse_image_leave_no_checkerboard():
     assert n2v.check(image, result).measures[0]["checkerboard"] < 0.3
 
 
+def test_one_hot_pixel_neither_joins_channels_nor_lifts_the_mean():
+    image, truth = noisy((2, 256, 256), "CYX", sigma=5)
+    image[:, 60, 60] = 60000
+    model = train(image, axes="CYX", steps=60, config=n2v.Config(depth=1, width=8))
+    assert model.config.channels == "independent"
+    assert np.median(model.predict(image, axes="CYX") - truth) == pytest.approx(0, abs=0.4)
+
+
 @pytest.mark.parametrize(("shape", "axes"), [((32, 32), "YX"), ((2, 32, 32), "CYX"), ((4, 16, 16, 5), "ZYXC")])
 def test_tensorboard_gets_losses_and_pictures(shape, axes, tmp_path):
     train(noisy(shape, axes)[0], axes=axes, steps=2, config=replace(SMALL, channels="joint", tensorboard=tmp_path))

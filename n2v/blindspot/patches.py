@@ -113,7 +113,9 @@ class Patches:
         core = pixels[(*(slice(0, n) for n in cells * self.cell), slice(0, stack.channels))]
         core = np.nan_to_num(core).reshape(*np.column_stack([cells, self.cell]).ravel(), -1)
         within = tuple(range(1, 2 * len(cells), 2))
-        variation = np.abs(core - core.mean(axis=within, keepdims=True)).mean(axis=(*within, -1))
+        deviation = np.abs(core - core.mean(axis=within, keepdims=True))
+        # A lone hot pixel adds twice its own deviation to its cell, and is nothing to learn from.
+        variation = (deviation.sum(axis=within) - 2 * deviation.max(axis=within)).mean(axis=-1)
         background = np.quantile(variation, 0.25) if variation.size >= 16 else 0
         content = np.cumsum(np.maximum(variation - background, 0), dtype=np.float64)
         rng = np.random.default_rng([1, index])  # not by the seed, so that further training holds out the same cells

@@ -75,7 +75,8 @@ class Monitor:
         missing = np.concatenate(
             [(x[..., : architecture.channels] - network(x)).reshape(-1, architecture.channels) for x in batches]
         )
-        shifts = missing.mean(axis=0, dtype=np.float64) * (architecture.gains or 1)
+        limit = 3 * np.quantile(np.abs(missing), 0.9999, axis=0)  # a removed hot pixel must not lift all the others
+        shifts = np.clip(missing, -limit, limit).mean(axis=0, dtype=np.float64) * (architecture.gains or 1)
         weights = dict(model.weights)
         for net, shift in enumerate(shifts.reshape(1 if architecture.joint else architecture.channels, -1)):
             weights[f"net{net}_out.bias"] = bias = weights[f"net{net}_out.bias"].copy()

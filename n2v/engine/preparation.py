@@ -187,7 +187,8 @@ def plan_run(data: Data, seconds: float | None, steps: int | None, seed: int, ha
     fractions = [data.config.mask_fraction or recipe.mask_fraction(config.mask_fraction, f) for f in data.footprints]
     plain = architecture.sensitivity and config.loss == "mse" and config.replacement == "gaussian"
     twins = [
-        f if plain and footprint.sum() == 1 else 0.0 for f, footprint in zip(fractions, data.footprints, strict=True)
+        f if plain and not recipe.restore_box(footprint) else 0.0
+        for f, footprint in zip(fractions, data.footprints, strict=True)
     ]
     unit = replicas * (1 + any(twins))
     size = -(-(config.batch_size or recipe.batch_size(patch, hardware) * replicas) // unit) * unit
@@ -207,6 +208,7 @@ def plan_run(data: Data, seconds: float | None, steps: int | None, seed: int, ha
         # Each channel counts by its error relative to its own noise.
         "emphasis": tuple(float(level ** (-2 if config.loss == "mse" else -1)) for level in levels),
         "twins": tuple(twins),
+        "spans": tuple(int(footprint.sum()) for footprint in data.footprints),
         "optimizer": "muon" if auto else "adam",
         "decay": recipe.weight_decay(work / data.pixels, max(data.footprints, key=np.sum)),
         # bfloat16 keeps 8 bits, which must be enough to tell the signal from the noise.

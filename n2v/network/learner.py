@@ -25,6 +25,8 @@ class Objective:
     """The weight of each channel."""
     twins: tuple[float, ...] = ()
     """Per channel, the share of blind spots if it learns from twin examples, else 0."""
+    spans: tuple[int, ...] = (1,)
+    """Per channel, how many pixels a footprint hides."""
     optimizer: Any = "adam"
     """``adam``, ``muon``, or a Keras optimizer."""
     decay: float = 0.0
@@ -70,7 +72,8 @@ class Learner:
             if any(objective.twins):
                 paired = np.greater(objective.twins, 0)
                 fraction = np.array([f or 0.5 for f in objective.twins], "f4")
-                total += twin_loss(prediction, sensitivity[0], target, emphasised * paired.astype("f4"), fraction)
+                spans, counted = np.array(objective.spans, "f4"), emphasised * paired.astype("f4")
+                total += twin_loss(prediction, sensitivity[0], target, counted, fraction, spans)
             total = tf.reduce_sum(total)
         errors = [tf.reduce_sum(blind_spot_loss(prediction, target, weights, kind)) for kind in ("mse", "mae")]
         return [*errors, *tape.gradient(total, list(self.trainable.values()))]

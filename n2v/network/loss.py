@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
+
+import numpy as np
 
 from n2v.network.runtime import tf
 
@@ -30,13 +31,15 @@ def blind_spot_loss(prediction: Tensor, target: Tensor, weights: Tensor, kind: s
     return tf.reduce_sum(_flat(weights) * (tf.square(error) if kind == "mse" else tf.abs(error)), axis=[1, 2])
 
 
-def twin_loss(prediction: Tensor, sensitivity: Tensor, target: Tensor, weights: Tensor, fraction: Tensor) -> Tensor:
+def twin_loss(
+    prediction: Tensor, sensitivity: Tensor, target: Tensor, weights: Tensor, fraction: Tensor, spans: Tensor
+) -> Tensor:
     """Teach the network what to output at the pixels it can see, which is all of them in prediction.
 
     Examples come in pairs: one patch under two masks. Where a pixel is hidden in both, the two answers differ
     by how much the estimate leans on single pixels, and the network learns to report that sensitivity. Where it is
     hidden in one, the other is taught that blind estimate, moved towards the pixel's value by as much as one more
-    pixel is worth. ``fraction`` is the share of blind spots, per channel.
+    pixel is worth. ``fraction`` is the share of blind spots and ``spans`` the size of the footprint, per channel.
     """
     prediction, sensitivity, target, weights = map(_flat, (prediction, sensitivity + _START, target, weights))
     blind, hidden = tf.stop_gradient(prediction), tf.sign(weights)
@@ -45,6 +48,6 @@ def twin_loss(prediction: Tensor, sensitivity: Tensor, target: Tensor, weights: 
     disagreement = _twin(hidden) * tf.square(blind - _twin(blind)) / (2 * fraction**2 * (1 - fraction))
     bounded = tf.minimum(sensitivity, 3.0)
     calibration = tf.square(residual) * tf.exp(bounded) * (1 + sensitivity - bounded) - disagreement * bounded
-    own = tf.sigmoid(tf.stop_gradient(sensitivity) + math.log(OWN_GAIN))
+    own = tf.sigmoid(tf.stop_gradient(sensitivity) + np.log(OWN_GAIN / spans))
     lesson = _twin(weights) * (1 - hidden) * tf.square(prediction - _twin(blind + own * residual)) / (1 - fraction)
     return tf.reduce_sum(0.3 * weights * calibration + lesson, axis=[1, 2])

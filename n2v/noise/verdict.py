@@ -24,6 +24,7 @@ _LIMITS = {
         "structure was removed along with the noise (it shows in the residual): the result is blurred",
     ),
     "bias": (0.2, 0.5, "intensities are biased, by {:.2g} times the noise's standard deviation"),
+    "peaks": (0.1, 0.25, "the intensity of the brightest structures changed, by {:.0%} or more"),
     "checkerboard": (0.3, 2.0, "the result has a checkerboard or stripe pattern that is one pixel wide"),
 }
 
@@ -88,6 +89,8 @@ def _measures(before: list[np.ndarray], after: list[np.ndarray]) -> Iterator[tup
         worst = max(worst, (abs(offsets.mean()) - chance - 0.005 * (level - noise.low)) / sigma)
     yield "bias", float(worst)
 
+    yield "peaks", _peak_change(result, residual)
+
     # Power at the three patterns that alternate every pixel, beyond that of the frequencies next to them.
     power, base = ((np.abs(np.fft.fft2(b.detrend(blocks))) ** 2).mean(axis=0) for blocks in (result, noisy))
     half = b.SIDE // 2
@@ -96,3 +99,16 @@ def _measures(before: list[np.ndarray], after: list[np.ndarray]) -> Iterator[tup
         for y, x in ((half, half), (0, half), (half, 0))
     ]
     yield "checkerboard", float(max(0, max(peaks) - 2 / np.sqrt(len(noisy))))
+
+
+def _peak_change(result: np.ndarray, residual: np.ndarray) -> float:
+    """Small bright structures vanish in the mean of a block, and they are what people measure."""
+    worst, background = 0.0, np.median(result)
+    for level in np.quantile(result, (0.99, 0.999)):
+        top = result >= level
+        removed, height = residual[top], result[top].mean() - background
+        if len(removed) >= 30 and height > removed.std():
+            # A result follows the noise a little, so where it is brightest the noise tends to be positive.
+            change = max(-removed.mean(), removed.mean() - 0.5 * removed.std())
+            worst = max(worst, (change - 3 * removed.std() / np.sqrt(len(removed))) / height)
+    return float(worst)
