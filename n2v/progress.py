@@ -61,9 +61,8 @@ class _Bar:
             print(event.message, file=sys.stderr)
             return
         title = f"{'Training' if event.stage == 'train' else 'Denoising'} on {event.device}"
-        details = "" if event.remaining is None else f"{clock(event.remaining)} left"
-        if event.loss is not None:
-            details += f", loss {event.loss:.4g}"
+        parts = [] if event.remaining is None else [f"{clock(event.remaining)} left"]
+        details = ", ".join(parts + ([] if event.loss is None else [f"loss {event.loss:.4g}"]))
         if self.live:
             if self.bar is None:
                 from tqdm import tqdm

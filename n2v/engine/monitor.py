@@ -72,11 +72,13 @@ class Monitor:
     def centred(self, model: Model, batches: Sequence[np.ndarray]) -> Model:
         """The model, with the offset that makes its output's mean that of the unmasked ``batches``."""
         architecture, network = model.architecture, self._predictor(model).network
-        missing = np.concatenate(
-            [(x[..., : architecture.channels] - network(x)).reshape(-1, architecture.channels) for x in batches]
-        )
-        limit = 3 * np.quantile(np.abs(missing), 0.9999, axis=0)  # a removed hot pixel must not lift all the others
-        shifts = np.clip(missing, -limit, limit).mean(axis=0, dtype=np.float64) * (architecture.gains or 1)
+        missing = np.concatenate([x[..., : architecture.channels] - network(x) for x in batches])
+        missing = missing.reshape(len(missing), -1, architecture.channels)
+        # Patches with a hot pixel do not count: removing one must not lift all the other pixels.
+        usual = np.abs(missing).max(axis=1) <= 30 * np.quantile(np.abs(missing), 0.99, axis=(0, 1))
+        usual |= usual.mean(axis=0) < 0.8  # outliers in so many patches are single photons
+        shifts = (missing.mean(axis=1, dtype=np.float64) * usual).sum(axis=0) / usual.sum(axis=0)
+        shifts *= architecture.gains or 1
         weights = dict(model.weights)
         for net, shift in enumerate(shifts.reshape(1 if architecture.joint else architecture.channels, -1)):
             weights[f"net{net}_out.bias"] = bias = weights[f"net{net}_out.bias"].copy()
