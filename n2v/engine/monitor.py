@@ -76,7 +76,7 @@ class Monitor:
         missing = missing.reshape(len(missing), -1, architecture.channels)
         # Patches with a hot pixel do not count: removing one must not lift all the other pixels.
         usual = np.abs(missing).max(axis=1) <= 30 * np.quantile(np.abs(missing), 0.99, axis=(0, 1))
-        usual |= usual.mean(axis=0) < 0.8  # outliers in so many patches are single photons
+        usual |= usual.mean(axis=0) < 0.5  # outliers in so many patches are single photons
         shifts = (missing.mean(axis=1, dtype=np.float64) * usual).sum(axis=0) / usual.sum(axis=0)
         shifts *= architecture.gains or 1
         weights = dict(model.weights)

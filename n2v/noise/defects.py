@@ -29,8 +29,8 @@ def defects(volumes: Sequence[np.ndarray], noise: Noise, jpeg: bool = False) -> 
         yield "upsampled", "the image looks upsampled or resampled, which smears its noise. Denoise the original pixels"
     if count := _hot_pixels(planes, noise):
         yield "hot_pixels", (
-            f"there are hot pixels ({count} seen). They can leave a faint spot in the result; "
-            "correct them first if you count spots"
+            f"there are hot pixels ({count} seen). They are smeared into spots in the result; "
+            "correct them first"
         )  # fmt: skip
     for name, lines in (("row", few), ("column", [plane.T for plane in few])):
         if _has_bands(lines):
