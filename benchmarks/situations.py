@@ -13,14 +13,17 @@ import n2v
 
 
 def movie() -> None:
-    """A nearly clean time-lapse, with Gaussian noise of half its standard deviation added."""
+    """A nearly clean time-lapse of moving cells, with Gaussian noise added, in multiples of its standard deviation."""
     truth = tifffile.imread(DATA / "real" / "cancer_cell_migration_crop.tif").astype(np.float32)
-    noisy = truth + truth.std() / 2 * np.random.default_rng(0).standard_normal(truth.shape, np.float32)
-    header("time context", "gain over the input (dB)")
-    for context in (0, 1, 2):
-        config = n2v.Config(time_context=context)
-        result = n2v.denoise(noisy, axes="TYX", time=30, seed=0, config=config, progress=False)
-        row(context, psnr(result, truth) - psnr(noisy, truth))
+    header("noise", "gain without context (dB)", "with 2 frames on each side", "difference")
+    for strength in (0.5, 3.0):
+        noisy = truth + strength * truth.std() * np.random.default_rng(0).standard_normal(truth.shape, np.float32)
+        gains = []
+        for context in (0, 2):
+            config = n2v.Config(time_context=context)
+            result = n2v.denoise(noisy, axes="TYX", time=60, seed=0, config=config, progress=False)
+            gains.append(psnr(result, truth) - psnr(noisy, truth))
+        row(strength, *gains, gains[1] - gains[0])
 
 
 def small() -> None:

@@ -12,7 +12,7 @@ import numpy as np
 Weights = dict[str, np.ndarray]
 NORM_PARTS = ("gamma", "beta", "mean", "variance")
 NORM_EPSILON = 1e-3
-RESTORED = 0.4  # saved models rely on these two numbers
+RESTORED = 0.25  # saved models rely on these two numbers
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ def whole(model, image, tta=False):
     ("method", "settings", "shape", "tta"),
     [
         ("auto", {}, (301, 417), True),
+        ("auto", {"restore": (7,)}, (301, 417), False),
         ("n2v", {"kernel": 5}, (301, 417), False),
         ("n2v2", {"depth": 3}, (301, 417), False),
         ("auto", {"depth": 4}, (301, 417), False),
