@@ -73,7 +73,7 @@ def plot(trials: Trials, path: Path) -> None:
     from matplotlib.figure import Figure
 
     cases = list(_grouped(trials).items())[:3]
-    figure = Figure(figsize=(3.7 * len(cases), 3.6), layout="constrained")
+    figure = Figure(figsize=(3.7 * len(cases), 3.9), layout="constrained")
     for (case, tools), panel in zip(cases, figure.subplots(1, len(cases), squeeze=False)[0], strict=True):
         for tool, runs in tools.items():
             scores = _scores(runs)
@@ -85,7 +85,8 @@ def plot(trials: Trials, path: Path) -> None:
             panel.fill_between(list(scores), low, high, color=STYLES[tool]["color"], alpha=0.2, linewidth=0)
         best = sorted(max(map(max, _scores(runs).values())) for runs in tools.values())
         panel.set(title=case, xscale="log", xlabel="training time (s)", ylim=(best[0] - 3, best[-1] + 0.5))
-        panel.set_xticks([2, 5, 15, 60, 240, 600], ["2", "5", "15", "60", "240", "600"])
+        ticks = [n for n in (2, 5, 15, 60, 240, 600) if n <= panel.get_xlim()[1]]
+        panel.set_xticks(ticks, [str(n) for n in ticks])
     figure.axes[0].set_ylabel("PSNR (dB)")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6, fontsize=9)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, fontsize=9)
     figure.savefig(path, dpi=100)
