@@ -192,6 +192,14 @@ def test_noise_that_is_correlated_both_ways_is_removed():
     assert gain(model.predict(image), image, truth) > 5
 
 
+@pytest.mark.parametrize(("shape", "axes"), [((7, 100, 128), "ZYX"), ((90, 130), "YX"), ((1100, 1200), "YX")])
+def test_even_one_step_keeps_the_mean_of_an_uneven_image(shape, axes):
+    image = noisy(shape, axes)[0] + np.linspace(-15, 15, shape[-1]) ** 2
+    for seed in range(2):
+        result = n2v.denoise(image, axes=axes, steps=1, seed=seed, config=SMALL, progress=False)
+        assert result.mean() == pytest.approx(image.mean(), abs=0.02 * image.std())
+
+
 def test_sparse_photon_counts_keep_their_mean():
     image = np.random.default_rng(0).poisson(0.1, (256, 256)).astype("u1")
     result = train(image, steps=100).predict(image)

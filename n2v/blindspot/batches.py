@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -71,12 +72,14 @@ class Batches:
             drawn += [(pixels, allowed)] * (1 + self.twins)
         return self.masking(drawn, rng)
 
-    def unmasked(self, pixels: int = 2**19) -> list[np.ndarray]:
-        """Fixed batches of patches as they are."""
-        rng = np.random.default_rng([self.patches.seed, 4])
-        pixels = min(pixels, 4 * int(self.patches.by_size[-1] * self.patches.cell.prod()))
-        count = int(np.clip(pixels // (self.size * np.prod(self.patches.shape)), 1, 64))
-        return [np.nan_to_num([self.patches.draw(None, rng)[0] for _ in range(self.size)]) for _ in range(count)]
+    def unmasked(self, pixels: int = 2**19) -> list[Batch]:
+        """Batches of patches as they are, which stand for the whole images. ``weights`` marks each pixel once."""
+        patches = self.patches.tiles(max(self.size, min(64 * self.size, pixels // math.prod(self.patches.shape))))
+        patches += [(patches[0][0], np.zeros_like(patches[0][1]))] * (-len(patches) % self.size)
+        inputs, own = (np.stack(part) for part in zip(*patches, strict=True))
+        inputs = np.nan_to_num(inputs)
+        parts = inputs, inputs[..., : len(self.masking.footprints)], own[..., None]
+        return [Batch(*(part[i : i + self.size] for part in parts)) for i in range(0, len(patches), self.size)]
 
     def validation(self, shape: Sequence[int], count: int, source: Patches | None = None) -> list[Batch]:
         """Fixed batches of eight: from ``source`` if given, else from the cells that training never has as targets."""

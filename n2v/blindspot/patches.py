@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -133,14 +134,10 @@ class Patches:
             flags = flags.take(np.arange(part.start, part.stop) // cell, axis, mode="clip")
         return flags
 
-    def draw(self, step: int | None, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """A patch, and which of its pixels may be targets. NaN marks pixels beyond a small image's edge.
-
-        Outside training, ``step`` is None: the pool stays as it is, and all places are equally likely.
-        """
-        if step is not None:
-            self._advance(step)
-        favour = step is not None and rng.random() < self.content and self.by_content[-1] > 0
+    def draw(self, step: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A patch, and which of its pixels may be targets. NaN marks pixels beyond a small image's edge."""
+        self._advance(step)
+        favour = rng.random() < self.content and self.by_content[-1] > 0
         block = self.blocks[_pick(self.by_content if favour else self.by_size, rng)]
         if favour:
             cell = np.unravel_index(_pick(block.content, rng), block.held_out.shape)
@@ -149,6 +146,26 @@ class Patches:
             centre = rng.random(len(self.shape)) * block.pixels.shape[:-1]
         region = self._region(block, centre, self.shape)
         return block.pixels[region], ~self._held_out(block, region)
+
+    def tiles(self, most: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Patches that cover the pool, each with the pixels that are its own.
+
+        If that takes more than ``most``, they are picked evenly from dark to bright, so that they keep the mean.
+        """
+        found = []
+        for block in self.blocks:
+            sides = block.pixels.shape[:-1]
+            for corner in itertools.product(*map(range, [0] * len(sides), sides, self.shape)):
+                starts = [min(at, side - n) for at, side, n in zip(corner, sides, self.shape, strict=True)]
+                pixels = block.pixels[tuple(slice(at, at + n) for at, n in zip(starts, self.shape, strict=True))]
+                found.append((pixels, tuple(slice(at, None) for at in np.subtract(corner, starts))))
+        if len(found) > most:
+            order = np.argsort([np.nanmean(pixels) for pixels, _ in found])
+            found = [found[i] for i in order[(np.arange(1, 2 * most, 2) * len(found)) // (2 * most)]]
+        own = np.zeros((len(found), *self.shape), bool)
+        for marks, (pixels, region) in zip(own, found, strict=True):
+            marks[region] = ~np.isnan(pixels[region][..., 0])
+        return [(pixels, marks) for marks, (pixels, _) in zip(own, found, strict=True)]
 
     def held_out(
         self, shape: Sequence[int], count: int, rng: np.random.Generator

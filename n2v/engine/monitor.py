@@ -69,15 +69,16 @@ class Monitor:
             for kind, power in (("mse", 2), ("mae", 1))
         }
 
-    def centred(self, model: Model, batches: Sequence[np.ndarray]) -> Model:
+    def centred(self, model: Model, batches: Sequence[Batch]) -> Model:
         """The model, with the offset that makes its output's mean that of the unmasked ``batches``."""
         architecture, network = model.architecture, self._predictor(model).network
-        missing = np.concatenate([x[..., : architecture.channels] - network(x) for x in batches])
-        missing = missing.reshape(len(missing), -1, architecture.channels)
+        counts = np.concatenate([batch.weights.reshape(len(batch.weights), -1).sum(axis=1) for batch in batches])
+        missing = np.concatenate([(batch.target - network(batch.inputs)) * batch.weights for batch in batches])
+        missing, counts = missing.reshape(len(missing), -1, architecture.channels)[counts > 0], counts[counts > 0]
         # Patches with a hot pixel do not count: removing one must not lift all the other pixels.
         usual = np.abs(missing).max(axis=1) <= 30 * np.quantile(np.abs(missing), 0.99, axis=(0, 1))
         usual |= usual.mean(axis=0) < 0.5  # outliers in so many patches are single photons
-        shifts = (missing.mean(axis=1, dtype=np.float64) * usual).sum(axis=0) / usual.sum(axis=0)
+        shifts = (missing.sum(axis=1, dtype=np.float64) * usual).sum(axis=0) / (counts @ usual)
         shifts *= architecture.gains or 1
         weights = dict(model.weights)
         for net, shift in enumerate(shifts.reshape(1 if architecture.joint else architecture.channels, -1)):
