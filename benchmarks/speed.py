@@ -56,10 +56,11 @@ def profile() -> None:
         learner = Learner(run.model.architecture, run.model.weights, cpu(), Objective(**run.objective))
         batch = run.batches(0)
         data = timed(lambda run=run: run.batches(1), 1)
-        gradient = timed(lambda learner=learner, batch=batch: learner.gradients(*batch))
+        packed, factors = learner.gradients(*batch)[1], np.float32([1e-5, 1])
+        update = timed(lambda learner=learner, packed=packed, factors=factors: learner.update(packed, factors), 1)
         step = data + timed(lambda learner=learner, batch=batch: learner.step(batch, 1e-5))
         rate = operations(run.model.architecture, math.prod(batch.inputs.shape[:-1])) / step
-        shares = (f"{part / step:.0%}" for part in (data, gradient, step - data - gradient))
+        shares = (f"{part / step:.0%}" for part in (data, step - data - update, update))
         row(sample.upper(), round(1000 * step, 1), *shares, round(rate / 1e9), f"{rate / peak:.0%}")
 
 

@@ -12,12 +12,16 @@ import numpy as np
 Weights = dict[str, np.ndarray]
 NORM_PARTS = ("gamma", "beta", "mean", "variance")
 NORM_EPSILON = 1e-3
-RESTORED = 0.25  # saved models rely on these two numbers
+RESTORE_THRESHOLD = 0.2
+TINY = 1e-12  # saved models rely on these three numbers
 
 
 @dataclass(frozen=True)
 class Step:
-    """One layer. ``op`` is take, conv, norm, relu, max, average, pad, up, scale, add or concat."""
+    """One layer. ``op`` is take, conv, norm, relu, max, average, pad, up, scale, add, multiply, share or concat.
+
+    ``share`` is a / (a + b + TINY).
+    """
 
     op: str
     name: str
@@ -220,15 +224,25 @@ def _wire(a: Architecture) -> Plan:
 
 
 def _restore(plan: Plan, net: str, noisy: str, x: str, side: int, rank: int) -> str:
-    """A network trained under a wide footprint undervalues the pixels under it, so some of their mean is put back."""
-    count = plan.channels[x]
-    removed = plan.add("add", f"{net}_removed", noisy, plan.add("scale", f"{net}_negative", x, factors=(-1.0,) * count))
-    for i in range(2):
-        box = {"size": (1, side, side)[-rank:], "stride": (1,) * rank, "same": True}
-        removed = plan.add("average", f"{net}_smooth{i}", removed, channels=count, **box)
-    return plan.add(
-        "add", f"{net}_restored", x, plan.add("scale", f"{net}_share", removed, factors=(RESTORED,) * count)
-    )
+    """A network trained under a wide footprint undervalues the pixels under it, so some of their mean is put back.
+
+    The share is large where the result has detail of that size, and nothing where it is smooth.
+    """
+
+    def add(op: str, *inputs: str, **options: Any) -> str:
+        return plan.add(op, f"{net}_restore{len(plan.steps)}", *inputs, **options)
+
+    def times(y: str, factor: float) -> str:
+        return add("scale", y, factors=(factor,) * plan.channels[y])
+
+    def box(y: str, n: int) -> str:
+        return add("average", y, size=(1, n, n)[-rank:], stride=(1,) * rank, same=True)
+
+    negative = times(x, -1.0)
+    removed = box(box(add("add", noisy, negative), side), side)
+    detail = add("add", x, box(box(negative, side), side))
+    signal, noise = (box(add("multiply", y, y), 2 * side + 3) for y in (detail, removed))
+    return add("add", x, add("multiply", removed, add("share", signal, times(noise, RESTORE_THRESHOLD))))
 
 
 def _unet(plan: Plan, a: Architecture, net: str, source: str) -> str:

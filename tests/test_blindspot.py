@@ -144,3 +144,14 @@ def test_a_frame_is_never_its_own_context(frames, reach, data):
     context = neighbour_frames(frame, frames, reach)
     assert len(context) == 2 * reach
     assert all(0 <= t < frames and t != frame for t in context)
+
+
+def test_time_runs_both_ways_and_channels_stay_apart(monkeypatch):
+    monkeypatch.setattr("n2v.blindspot.batches.FLASHES", 0)
+    movie = np.add.outer(10.0 * np.arange(9), [0, 1])[..., None, None] + np.zeros((8, 8))
+    stack = Stack(n2v.Image(movie, "TCYX"), context=2)
+    patches = Patches([stack], Normalisation((0.0, 0.0), (1.0, 1.0)), (8, 8), 0)
+    masking = Masking(footprints=[POINT] * 2, fractions=[0.1] * 2, joint=True, replacement="gaussian")
+    batch = Batches(patches, masking, 100)(0)
+    seen = {tuple(x[0, 0, 2:]) for x, y in zip(batch.inputs, batch.target, strict=True) if y[0, 0, 0] == 40}
+    assert seen == {(30, 31, 50, 51, 20, 21, 60, 61), (50, 51, 30, 31, 60, 61, 20, 21)}

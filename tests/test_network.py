@@ -8,7 +8,8 @@ import n2v
 from n2v.network import unet
 from n2v.network.device import Device, cpu
 from n2v.network.learner import Learner, Objective
-from n2v.network.loss import blind_spot_loss
+from n2v.network.loss import blind_spot_loss, reliability
+from n2v.network.optimizers import Optimizer
 from n2v.network.runtime import keras, tf
 
 METAL = Device("metal", "a pretend Apple GPU")
@@ -153,6 +154,35 @@ def test_mixed_precision_keeps_float32_at_both_ends():
     assert network.get_layer("net0_middle_0").compute_dtype == "bfloat16"
     assert {network.get_layer(name).compute_dtype for name in ("net0_down0_0", "net0_out")} == {"float32"}
     assert {variable.dtype for variable in network.weights} | {network.outputs[0].dtype} == {"float32"}
+
+
+def test_under_a_wide_footprint_spots_are_restored_and_flat_noise_is_not():
+    architecture = untrained(restore=(3,))._model.architecture
+    noise = np.random.default_rng(0).normal(0, 0.2, (2, 64, 64, 1)).astype("f4")
+    spot = np.exp(-((np.indices((64, 64)) - 16) ** 2).sum(axis=0) / 8, dtype="f4")[None, ..., None].repeat(2, axis=0)
+    x = unet.new_input(architecture)
+    tensors = unet.apply(architecture, x, "cpu")
+    restore = keras.Model([x, tensors[architecture.plan.trained]], tensors[architecture.plan.output])
+    result = np.asarray(restore([6 * spot + noise, 4 * spot]))
+    assert 5 < result.max() < 6
+    assert np.abs(result[:, 40:]).max() < 1e-4
+
+
+def test_padding_does_not_change_a_kernels_step():
+    rng = np.random.default_rng(0)
+    gradients = {"small.kernel": rng.standard_normal((3, 3, 2, 8), "f4"), "bias": rng.standard_normal(8, "f4")}
+    steps = []
+    for given in (gradients, {"large.kernel": rng.standard_normal((3, 3, 8, 8), "f4"), **gradients}):
+        optimizer = Optimizer({name: tf.Variable(0 * g) for name, g in given.items()}, muon=True)
+        optimizer.apply(optimizer.pack(given), tf.constant(0.3))
+        steps.append(optimizer.variables["small.kernel"].numpy().reshape(18, 8))
+    assert steps[1] == pytest.approx(steps[0], abs=1e-4)
+    assert np.linalg.svd(steps[0], compute_uv=False) == pytest.approx(np.ones(8), abs=0.35)
+
+
+def test_noisier_places_count_less():
+    noise = np.random.default_rng(0).standard_normal((2, 64, 64, 1), "f4") * np.float32([2, 8]).reshape(2, 1, 1, 1)
+    assert np.median(reliability(noise + 100, [2.0]), axis=(1, 2, 3)) == pytest.approx([1, 0.25], rel=0.1)
 
 
 def test_the_loss_is_per_example():

@@ -30,6 +30,18 @@ def test_the_footprint_covers_the_correlation(kernel, footprint):
     assert found.noise[0].correlation["X"][0] == pytest.approx(1 - 1 / kernel[1], abs=0.05)
 
 
+@pytest.mark.parametrize(("spread", "white", "side"), [(0.7, 0.7, 5), (1.2, 0.5, 7)])
+def test_smooth_noise_is_found_beneath_white_noise(spread, white, side):
+    smooth = ndimage.gaussian_filter(WHITE[::-1], spread)
+    assert n2v.inspect(TRUTH + 20 * (smooth / smooth.std() + white * WHITE)).footprint == [side, side]
+
+
+def test_the_same_grain_in_the_specimen_alone_is_not_noise():
+    grain = ndimage.gaussian_filter(WHITE[::-1], 1.0)
+    specimen = TRUTH + 30 * grain / grain.std() * (np.quantile(TRUTH, 0.3) < TRUTH)
+    assert n2v.inspect(specimen + 14 * WHITE).footprint == [1, 1]
+
+
 def test_correlation_along_z_and_per_channel():
     truth = noisy((16, 64, 64), "ZYX")[1]
     noise = np.random.default_rng(1).normal(0, 20, truth.shape)

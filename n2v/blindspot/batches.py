@@ -14,6 +14,7 @@ from n2v.blindspot.patches import Patches
 from n2v.blindspot.symmetry import Symmetry, symmetries
 
 Patch = tuple[np.ndarray, np.ndarray]
+FLASHES = 0.5  # the share of patches with time context that get one
 
 
 class Batch(NamedTuple):
@@ -67,8 +68,9 @@ class Batches:
             pixels, allowed = self.patches.draw(step, rng)
             symmetry = self.symmetries[rng.integers(len(self.symmetries))]
             pixels, allowed = symmetry.apply(pixels), symmetry.apply(allowed[..., None])[..., 0]
-            if pixels.shape[-1] > len(self.masking.footprints) and rng.random() < 0.5:
-                pixels = _flash(pixels, len(self.masking.footprints), rng)
+            if pixels.shape[-1] > (channels := len(self.masking.footprints)):
+                pixels = _backwards(pixels, channels) if self.augment and rng.random() < 0.5 else pixels
+                pixels = _flash(pixels, channels, rng) if rng.random() < FLASHES else pixels
             drawn += [(pixels, allowed)] * (1 + self.twins)
         return self.masking(drawn, rng)
 
@@ -86,6 +88,12 @@ class Batches:
         rng = np.random.default_rng([self.patches.seed, 3])
         drawn = [source.draw(0, rng) for _ in range(count)] if source else self.patches.held_out(shape, count, rng)
         return [self.masking(drawn[i : i + 8], rng) for i in range(0, len(drawn) - 7, 8)]
+
+
+def _backwards(pixels: np.ndarray, channels: int) -> np.ndarray:
+    """Swap each earlier frame with the later one that is as far away."""
+    frames = pixels.reshape(*pixels.shape[:-1], -1, channels)
+    return frames[..., [0, *(1 + (i ^ 1) for i in range(frames.shape[-2] - 1))], :].reshape(pixels.shape)
 
 
 def _flash(pixels: np.ndarray, channels: int, rng: np.random.Generator) -> np.ndarray:

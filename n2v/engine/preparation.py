@@ -207,6 +207,7 @@ def plan_run(data: Data, seconds: float | None, steps: int | None, seed: int, ha
         "loss": config.loss,
         # Each channel counts by its error relative to its own noise.
         "emphasis": tuple(float(level ** (-2 if config.loss == "mse" else -1)) for level in levels),
+        "levels": tuple(levels) if auto and config.loss == "mse" else (),
         "twins": tuple(twins),
         "spans": tuple(int(footprint.sum()) for footprint in data.footprints),
         "optimizer": "muon" if auto else "adam",

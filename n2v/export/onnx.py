@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from n2v import __version__
-from n2v.architecture import NORM_EPSILON, NORM_PARTS, Step
+from n2v.architecture import NORM_EPSILON, NORM_PARTS, TINY, Step
 from n2v.errors import require
 from n2v.export.reference import compare, example, predicted
 from n2v.storage.model import Model
 
 OPSET, IR_VERSION = 15, 8
-_SIMPLE = {"relu": "Relu", "add": "Add"}
+_SIMPLE = {"relu": "Relu", "add": "Add", "multiply": "Mul"}
 
 
 class _Graph:
@@ -61,6 +61,8 @@ def _layer(add: _Graph, model: Model, step: Step, inputs: list[str]) -> str:
             return add(f"{step.op.title()}Pool", x, kernel_shape=size, strides=list(step.stride), pads=pads)
         case "scale":
             return add("Mul", x, np.reshape(step.factors, (-1, *[1] * rank)))
+        case "share":
+            return add("Div", x, add("Add", add("Add", *inputs), TINY))
         case "pad":
             return add("Pad", x, [0] * (rank + 4) + size)
         case "up":

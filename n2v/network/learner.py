@@ -11,7 +11,7 @@ import numpy as np
 from n2v.architecture import Architecture, Weights
 from n2v.network import unet
 from n2v.network.device import Device
-from n2v.network.loss import blind_spot_loss, twin_loss
+from n2v.network.loss import blind_spot_loss, reliability, twin_loss
 from n2v.network.optimizers import KerasOptimizer, Optimizer
 from n2v.network.runtime import tf
 
@@ -23,6 +23,8 @@ class Objective:
     loss: str = "mse"
     emphasis: tuple[float, ...] = (1.0,)
     """The weight of each channel."""
+    levels: tuple[float, ...] = ()
+    """Each channel's noise. With these, pixels in noisier places count less."""
     twins: tuple[float, ...] = ()
     """Per channel, the share of blind spots if it learns from twin examples, else 0."""
     spans: tuple[int, ...] = (1,)
@@ -63,9 +65,9 @@ class Learner:
         self.gradients = tf.function(self._gradients, jit_compile=xla, autograph=False)
         self.update = tf.function(self._update, jit_compile=xla, autograph=False)
 
-    def _replica(self, inputs: Tensor, target: Tensor, weights: Tensor) -> list[Tensor]:
+    def _replica(self, inputs: Tensor, target: Tensor, weights: Tensor, trust: Tensor = 1.0) -> list[Tensor]:
         objective = self.objective
-        emphasised = weights * np.array(objective.emphasis, "f4")
+        emphasised = weights * trust * np.array(objective.emphasis, "f4")
         with tf.GradientTape() as tape:
             prediction, *sensitivity = tf.nest.flatten(self.model(inputs, training=True))
             total = blind_spot_loss(prediction, target, emphasised, objective.loss)
@@ -78,8 +80,8 @@ class Learner:
         errors = [tf.reduce_sum(blind_spot_loss(prediction, target, weights, kind)) for kind in ("mse", "mae")]
         return [*errors, *tape.gradient(total, list(self.trainable.values()))]
 
-    def _gradients(self, *batch: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """The squared and absolute errors and the gradient's squared norm, and the gradients."""
+    def _gradients(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
+        """The squared and absolute errors and the gradient's squared norm, and the gradient as one vector."""
         if strategy := self.device.strategy:
             shares = [tf.split(part, len(self.device.names)) for part in batch]
             mine = strategy.experimental_distribute_values_from_function(
@@ -89,17 +91,19 @@ class Learner:
         else:
             results = self._replica(*batch)
         mse, mae, *gradients = results
-        norm = tf.reduce_sum(tf.square(tf.concat([tf.reshape(gradient, [-1]) for gradient in gradients], 0)))
-        summary = tf.concat([tf.reshape(value, [1]) for value in (mse, mae, norm)], 0)
-        return summary, dict(zip(self.trainable, gradients, strict=True))
+        packed = self.optimizer.pack(dict(zip(self.trainable, gradients, strict=True)))
+        norm = tf.reduce_sum(tf.square(packed))
+        return tf.concat([tf.reshape(value, [1]) for value in (mse, mae, norm)], 0), packed
 
-    def _update(self, gradients: dict[str, Tensor], factors: Tensor) -> None:
-        self.optimizer.apply({name: gradients[name] for name in self.trainable}, factors[0], factors[1])
+    def _update(self, gradient: Tensor, factors: Tensor) -> None:
+        self.optimizer.apply(gradient * factors[1], factors[0])
         for live, copy in self.statistics:
             copy.assign(live)
 
     def step(self, batch: tuple[np.ndarray, ...], rate: float) -> dict[str, float] | None:
         """Learn from one batch, and return its errors. None if the gradient was not finite, and nothing changed."""
+        if self.objective.levels:
+            batch = (*batch, reliability(batch[0], self.objective.levels))
         with tf.device(self.device.names[0]):
             try:
                 summary, gradients = self.gradients(*batch)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from n2v.network.runtime import tf
 
@@ -23,6 +25,19 @@ def _twin(x: Tensor) -> Tensor:
     """Swap the examples of each pair."""
     first, second = tf.split(tf.reshape(x, [x.shape[0] // 2, -1]), 2, axis=1)
     return tf.reshape(tf.concat([second, first], 1), x.shape)
+
+
+def reliability(inputs: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+    """A weight for each pixel: 1 / the noise around it, in units of its channel's noise ``levels``.
+
+    Noisy bright pixels would otherwise drown what the others teach. It is taken from the masked inputs, so it knows
+    nothing of a target's own noise, and biases no estimate.
+    """
+    fine = inputs[..., : len(levels)] / np.array(levels, "f4")
+    for axis in (-3, -2):
+        fine = ndimage.correlate1d(fine, np.array([1, -2, 1]) / 6**0.5, axis)
+    variance = ndimage.uniform_filter(np.square(fine), 7, axes=(-3, -2))
+    return np.asarray(1 / np.sqrt(np.maximum(variance, 0) + np.float32(0.1)))
 
 
 def blind_spot_loss(prediction: Tensor, target: Tensor, weights: Tensor, kind: str = "mse") -> Tensor:

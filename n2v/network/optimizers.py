@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from n2v.network.runtime import tf
@@ -19,50 +20,65 @@ def _orthogonalise(x: Tensor) -> Tensor:
     return x
 
 
+def _size(variable: Any) -> int:
+    return math.prod(variable.shape)
+
+
 class Optimizer:
     """Adam; with ``muon``, the hidden layers' kernels take orthogonalised steps and decay instead.
 
-    Small operations cost more than their arithmetic, so Adam's variables share one vector of state,
-    and kernels of one shape are handled as a batch.
+    Small operations cost more than their arithmetic. So the gradients come as one vector, and kernels with equally
+    many filters are one batch of matrices, padded with zeros, which orthogonalising leaves as they are.
     """
 
     def __init__(self, variables: dict[str, Any], *, muon: bool, decay: float = 0.0, beta2: float = 0.99) -> None:
         self.variables, self.decay, self.beta2 = variables, decay, beta2
         self.adam: list[str] = []
-        self.groups: dict[tuple[int, int], list[str]] = {}
+        groups: dict[int, list[str]] = {}
         for name, variable in variables.items():
-            if muon and name.endswith("kernel") and "_out." not in name:
-                columns = variable.shape[-1]
-                self.groups.setdefault((variable.shape.num_elements() // columns, columns), []).append(name)
-            else:
-                self.adam.append(name)
-        self.sizes = [variables[name].shape.num_elements() for name in self.adam]
+            hidden = muon and name.endswith("kernel") and "_out." not in name
+            (groups.setdefault(variable.shape[-1], []) if hidden else self.adam).append(name)
+        self.sizes = [_size(variables[name]) for name in self.adam]
+        self.groups = [
+            (names, (len(names), max(_size(variables[name]) for name in names) // filters, filters))
+            for filters, names in groups.items()
+        ]
         shapes: dict[str, Any] = {"first": [sum(self.sizes)], "second": [sum(self.sizes)], "count": []}
-        shapes |= {f"momentum{i}": [len(names), *shape] for i, (shape, names) in enumerate(self.groups.items())}
+        shapes |= {f"momentum{i}": shape for i, (_, shape) in enumerate(self.groups)}
         self.state = {name: tf.Variable(tf.zeros(shape), trainable=False) for name, shape in shapes.items()}
 
-    def apply(self, gradients: dict[str, Tensor], rate: Tensor, scale: Tensor) -> None:
-        """Take one step along ``gradients`` times ``scale``."""
+    def pack(self, gradients: dict[str, Tensor]) -> Tensor:
+        parts = [tf.reshape(gradients[name], [-1]) for name in self.adam]
+        for names, (_, rows, filters) in self.groups:
+            for name in names:
+                parts += [tf.reshape(gradients[name], [-1]), tf.zeros(rows * filters - _size(self.variables[name]))]
+        return tf.concat([part for part in parts if part.shape[0]], 0)
+
+    def apply(self, gradient: Tensor, rate: Tensor) -> None:
+        """Take one step along a packed gradient."""
 
         def update(name: str, value: Tensor) -> Tensor:
             self.state[name].assign(value)
             return value
 
+        flat, *batches = tf.split(gradient, [sum(self.sizes), *(math.prod(shape) for _, shape in self.groups)])
         count = update("count", self.state["count"] + 1)
-        flat = scale * tf.concat([tf.reshape(gradients[name], [-1]) for name in self.adam], 0)
         first = update("first", 0.9 * self.state["first"] + 0.1 * flat)
         second = update("second", self.beta2 * self.state["second"] + (1 - self.beta2) * tf.square(flat))
         steps = first * (rate / (1 - 0.9**count)) / (tf.sqrt(second / (1 - self.beta2**count)) + 1e-8)
         for name, step in zip(self.adam, tf.split(steps, self.sizes), strict=True):
             self.variables[name].assign_sub(tf.reshape(step, self.variables[name].shape))
         rate = rate * MUON_RATE
-        for i, (shape, names) in enumerate(self.groups.items()):
-            batch = scale * tf.concat([tf.reshape(gradients[name], [1, *shape]) for name in names], 0)
+        kept = 1 - rate * self.decay
+        for i, ((names, shape), batch) in enumerate(zip(self.groups, batches, strict=True)):
+            batch = tf.reshape(batch, shape)
             momentum = update(f"momentum{i}", 0.9 * self.state[f"momentum{i}"] + batch)
-            steps = rate * _orthogonalise(batch + 0.9 * momentum)
-            for name, step in zip(names, tf.split(steps, len(names)), strict=True):
+            steps = tf.reshape(rate * _orthogonalise(batch + 0.9 * momentum), [-1])
+            sizes = (_size(self.variables[name]) for name in names)
+            parts = tf.split(steps, [n for size in sizes for n in (size, shape[1] * shape[2] - size)])
+            for name, step in zip(names, parts[::2], strict=True):
                 variable = self.variables[name]
-                variable.assign(variable * (1 - rate * self.decay) - tf.reshape(step, variable.shape))
+                variable.assign(variable * kept - tf.reshape(step, variable.shape))
 
 
 class KerasOptimizer:
@@ -74,7 +90,11 @@ class KerasOptimizer:
         self.optimizer.build(variables)
         self.state: dict[str, Any] = {}
 
-    def apply(self, gradients: dict[str, Tensor], rate: Tensor, scale: Tensor) -> None:
+    def pack(self, gradients: dict[str, Tensor]) -> Tensor:
+        return tf.concat([tf.reshape(gradient, [-1]) for gradient in gradients.values()], 0)
+
+    def apply(self, gradient: Tensor, rate: Tensor) -> None:
         if not self.scheduled:
             self.optimizer.learning_rate.assign(rate)
-        self.optimizer.apply([scale * gradient for gradient in gradients.values()], self.variables)
+        parts = zip(tf.split(gradient, list(map(_size, self.variables))), self.variables, strict=True)
+        self.optimizer.apply([tf.reshape(part, variable.shape) for part, variable in parts], self.variables)

@@ -31,13 +31,13 @@ def probe(architecture: Architecture, device: Device) -> dict[str, np.ndarray]:
     objective = Objective(twins=twins, optimizer="muon" if architecture.merge == "add" else "adam")
     learner = Learner(architecture, weights, replace(device, names=device.names[:1]), objective)
     with tf.device(device.names[0]):
-        _, gradients = learner.gradients(inputs, target, spots)
-        fixed = {name: rng.standard_normal(g.shape, np.float32) for name, g in sorted(gradients.items())}
-        learner.update(fixed, np.array([0.01, 1], "f4"))
+        _, gradient = learner.gradients(inputs, target, spots)
+        fixed = {name: rng.standard_normal(v.shape, np.float32) for name, v in learner.trainable.items()}
+        learner.update(learner.optimizer.pack(fixed), np.array([0.01, 1], "f4"))
     after = learner.weights()
     return {
         "outputs": unet.Network(architecture, weights, device)(inputs),
-        "gradients": np.concatenate([np.ravel(gradients[name]) for name in fixed]),
+        "gradients": np.asarray(gradient),
         "updates": np.concatenate([np.ravel(after[name] - weights[name]) for name in fixed]),
     }
 

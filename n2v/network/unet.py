@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from n2v.architecture import NORM_EPSILON, NORM_PARTS, Architecture, Step, Weights
+from n2v.architecture import NORM_EPSILON, NORM_PARTS, TINY, Architecture, Step, Weights
 from n2v.network import layers
 from n2v.network.device import Device
 from n2v.network.runtime import keras, tf
@@ -57,6 +57,10 @@ def apply(
                 return layers.Pool(step.op, step.size, step.stride, profile, same=step.same, **options)
             case "scale":
                 return keras.layers.Rescaling(list(step.factors), **options)
+            case "multiply":
+                return keras.layers.Multiply(**options)
+            case "share":
+                return lambda x: x[0] / (x[0] + x[1] + TINY)
             case "pad":
                 return _stock("ZeroPadding", rank)(tuple((0, n) for n in step.size), **options)
             case "up":

@@ -53,6 +53,8 @@ def measure(volumes: Sequence[np.ndarray], rank: int) -> Noise:
     patchy = _unevenness(blocks, np.diff(b.detrend(blocks), axis=2)) > 0.5
     textured = bool(shared[0] > 0.18 and (patchy or shared[3] > 0.3))
     footprint = _plane_footprint(correlation["Y"], correlation["X"], len(flat), textured)
+    if min(footprint) == 1 and not textured and (mixed := _under_white_noise(blocks, flat)):
+        correlation, footprint = mixed, [2 * _reach(mixed[axis], 0.1) + 3 for axis in "YX"]
     if rank == 3:
         correlation = {"Z": _along_z(volumes), **correlation}
         fixed_pattern = correlation["Z"][2] > 0.7 * correlation["Z"][0]
@@ -87,6 +89,20 @@ def _unevenness(blocks: np.ndarray, detail: np.ndarray) -> float:
     energy = np.log(b.average(detail**2) + 1e-30)
     spreads = [np.median(np.abs(energy[g] - np.median(energy[g]))) for g in b.intensity_groups(blocks)]
     return float(1.48 * np.median(spreads))
+
+
+def _under_white_noise(blocks: np.ndarray, flat: np.ndarray) -> dict[str, np.ndarray] | None:
+    """The plain correlation, if it is that of smooth noise beneath white noise, which is all that a high-pass leaves.
+
+    Such noise is in every block, the emptiest too, as strongly as in any other, and it does not reach far.
+    """
+    correlation = {"Y": b.along(flat, 1, LAGS), "X": b.along(flat, 2, LAGS)}
+    if len(blocks) < 60 or any(c[0] < 0.22 or c[3] > 0.02 for c in correlation.values()):
+        return None
+    halved = blocks.reshape(-1, b.SIDE // 2, 2, b.SIDE // 2, 2).mean(axis=(2, 4))
+    middle = np.diff(np.diff(halved, axis=1), axis=2)
+    low, high = np.quantile(b.average(middle**2) / b.average(b.finest(blocks) ** 2), [0.1, 0.9])
+    return correlation if low > 1.4 and high < 3.2 * low and _unevenness(blocks, middle) < 0.37 else None
 
 
 def _reach(correlation: np.ndarray, first: float) -> int:
