@@ -15,11 +15,11 @@ import n2v
 def movie() -> None:
     """A nearly clean time-lapse of moving cells, with Gaussian noise added, in multiples of its standard deviation."""
     truth = tifffile.imread(DATA / "real" / "cancer_cell_migration_crop.tif").astype(np.float32)
-    header("noise", "gain without context (dB)", "with 2 frames on each side", "difference")
-    for strength in (0.5, 3.0):
+    header("noise", "gain without context (dB)", "with 4 frames on each side", "difference")
+    for strength in (1.0, 3.0, 5.0):
         noisy = truth + strength * truth.std() * np.random.default_rng(0).standard_normal(truth.shape, np.float32)
         gains = []
-        for context in (0, 2):
+        for context in (0, 4):
             config = n2v.Config(time_context=context)
             result = n2v.denoise(noisy, axes="TYX", time=60, seed=0, config=config, progress=False)
             gains.append(psnr(result, truth) - psnr(noisy, truth))

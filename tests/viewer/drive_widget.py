@@ -58,6 +58,7 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, finish, qt
     qtbot.waitUntil(lambda: viewer.layers["cells preview"].data.shape[0] < 200, timeout=30_000)
     assert viewer.layers["cells preview"].translate[0] > 100
     assert widget.minimumSizeHint().height() < 500
+    qtbot.waitUntil(lambda: widget.curve.points[-1]["step"] >= 200, timeout=120_000)  # enough for a good verdict
     widget.stop_button.native.click()
     finish()
     result = viewer.layers["cells denoised"]
