@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from support import DATA, assert_same, noisy, untrained
 
 import n2v
@@ -164,7 +165,14 @@ def test_under_a_wide_footprint_spots_are_restored_and_flat_noise_is_not():
     tensors = unet.apply(architecture, x, "cpu")
     restore = keras.Model([x, tensors[architecture.plan.trained]], tensors[architecture.plan.output])
     result = np.asarray(restore([6 * spot + noise, 4 * spot]))
-    assert 5 < result.max() < 6
+
+    def box(y, *sides):
+        return box(ndimage.uniform_filter(y, (1, sides[0], sides[0], 1)), *sides[1:]) if sides else y
+
+    removed, detail = box(2 * spot + noise, 3, 3), 4 * (spot - box(spot, 3, 3))
+    expected = 4 * spot + removed * box(detail**2, 9) / box(detail**2 + 0.2 * removed**2, 9)
+    assert result[:, 8:-8, 8:-8] == pytest.approx(expected[:, 8:-8, 8:-8], abs=1e-3)
+    assert 4.5 < result.max() < 6
     assert np.abs(result[:, 40:]).max() < 1e-4
 
 
