@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import re
 import sys
 import tempfile
@@ -46,8 +45,7 @@ def against_footprints(cases: list[Case], steps: int) -> bool:
     header("case", "automatic", "by hand", "behind the best by")
     passed = True
     for case in cases:
-        size = json.loads(run([*N2V, "inspect", case.noisy, "--axes", case.axes, "--json"]).output)["footprint"]
-        chosen = "x".join(map(str, size)) if max(size) > 1 else "none"
+        chosen = run([*N2V, "inspect", case.noisy, "--axes", case.axes]).output.split("footprint: ")[1].split()[0]
         scores = {
             footprint: denoise(case, "--steps", steps, "--seed", 0, "--footprint", footprint)[0]
             for footprint in dict.fromkeys((*case.footprints, chosen))

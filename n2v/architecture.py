@@ -12,8 +12,9 @@ import numpy as np
 Weights = dict[str, np.ndarray]
 NORM_PARTS = ("gamma", "beta", "mean", "variance")
 NORM_EPSILON = 1e-3
-RESTORE_THRESHOLD = 0.2
-TINY = 1e-12  # saved models rely on these three numbers
+COARSE_THRESHOLD, FINE_THRESHOLD = 0.035, 0.25
+NOISE_WINDOW = 25
+TINY = 1e-12  # saved models rely on all of these numbers
 
 
 @dataclass(frozen=True)
@@ -224,9 +225,10 @@ def _wire(a: Architecture) -> Plan:
 
 
 def _restore(plan: Plan, net: str, noisy: str, x: str, side: int, rank: int) -> str:
-    """A network trained under a wide footprint undervalues the pixels under it, so some of their mean is put back.
+    """Mend the two faults of a network that was trained under a wide footprint. docs/method.md has the reasons.
 
-    The share is large where the result has detail of that size, and nothing where it is smooth.
+    Its finest detail is a grid of noise, and is smoothed away. What lay under the footprint is then put back from the
+    image, coarse before fine: much where the result has detail of that size, and nothing where it is smooth.
     """
 
     def add(op: str, *inputs: str, **options: Any) -> str:
@@ -235,14 +237,29 @@ def _restore(plan: Plan, net: str, noisy: str, x: str, side: int, rank: int) -> 
     def times(y: str, factor: float) -> str:
         return add("scale", y, factors=(factor,) * plan.channels[y])
 
-    def box(y: str, n: int) -> str:
-        return add("average", y, size=(1, n, n)[-rank:], stride=(1,) * rank, same=True)
+    def box(y: str, *sides: tuple[int, int]) -> str:
+        for size in sides:
+            y = add("average", y, size=(1, *size)[-rank:], stride=(1,) * rank, same=True)
+        return y
 
-    negative = times(x, -1.0)
-    removed = box(box(add("add", noisy, negative), side), side)
-    detail = add("add", x, box(box(negative, side), side))
-    signal, noise = (box(add("multiply", y, y), 2 * side + 3) for y in (detail, removed))
-    return add("add", x, add("multiply", removed, add("share", signal, times(noise, RESTORE_THRESHOLD))))
+    def smooth(y: str, n: int) -> str:
+        return box(y, (n, n), (n, n))
+
+    def minus(a: str, b: str) -> str:
+        return add("add", a, times(b, -1.0))
+
+    def energy(y: str, n: int, window: int) -> str:
+        detail = minus(y, smooth(y, n))
+        return box(add("multiply", detail, detail), (window, 1), (1, window))
+
+    def put_back(y: str, removed: str, n: int, threshold: float) -> str:
+        share = add("share", energy(y, n, 2 * n - 1), times(noise, threshold))
+        return add("add", y, add("multiply", removed, share))
+
+    noise = energy(noisy, 3, NOISE_WINDOW)  # over so wide a window that a spot is not taken for its own noise
+    x = smooth(x, 3)
+    x = put_back(x, smooth(minus(noisy, x), side), side, COARSE_THRESHOLD)
+    return put_back(x, minus(noisy, x), 3, FINE_THRESHOLD)
 
 
 def _unet(plan: Plan, a: Architecture, net: str, source: str) -> str:

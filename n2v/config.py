@@ -15,6 +15,7 @@ import numpy as np
 
 from n2v.errors import InputError
 
+CROSS = ((0, 1, 0), (1, 1, 1), (0, 1, 0))
 _CHOICES = {
     "pooling": ("average", "max", "blur"),
     "channels": ("joint", "independent"),
@@ -145,15 +146,25 @@ def byte_count(memory: int | str) -> int:
     return int(_quantity("memory", memory, units, "'500MB' or '2GB'"))
 
 
+def footprint_name(footprint: np.ndarray) -> str:
+    """As ``parse_footprint`` reads it. Any other shape is named by the box around it."""
+    if np.array_equal(footprint.reshape(-1, footprint.shape[-1]), CROSS) and footprint.shape[-2] == 3:
+        return "cross"
+    return "none" if footprint.size == 1 else "x".join(map(str, footprint.shape))
+
+
 def parse_footprint(footprint: Any, rank: int) -> np.ndarray | None:
     """The pixels hidden around a blind spot, as booleans with the spot at the centre. None stands for ``auto``."""
     if isinstance(footprint, str) and footprint.lower() == "auto":
         return None
     if footprint is None or (isinstance(footprint, str) and footprint.lower() == "none"):
         return np.ones((1,) * rank, bool)
+    if isinstance(footprint, str) and footprint.lower() == "cross":
+        footprint = CROSS
     problem = InputError(
-        f"footprint must be 'auto', 'none', {rank} odd sizes up to 63 such as '{'3x5x5' if rank == 3 else '1x5'}' "
-        f"({' by '.join('ZYX'[-rank:])}), or an array of 0 and 1 with odd sides; got {footprint!r}"
+        f"footprint must be 'auto', 'none', 'cross', {rank} odd sizes up to 63 such as "
+        f"'{'3x5x5' if rank == 3 else '1x5'}' ({' by '.join('ZYX'[-rank:])}), or an array of 0 and 1 with odd sides; "
+        f"got {footprint!r}"
     )
     try:
         mask = np.array(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from n2v import __version__
-from n2v.config import Config, as_config, byte_count
+from n2v.config import Config, as_config, byte_count, footprint_name
 from n2v.engine.cluster import Cluster, connected, is_dask, lazy_prediction
 from n2v.engine.fit import check_image, fitting_stack
 from n2v.engine.job import Job, run_job
@@ -23,7 +23,6 @@ from n2v.images.reading import read
 from n2v.images.sources import announce, as_image, as_images
 from n2v.images.stack import release_pages
 from n2v.images.writing import Writer, check_writable, open_writer, output_dtype
-from n2v.noise.inspection import size_text
 from n2v.progress import Cancel, Reporting, listening
 from n2v.storage.archive import write_model
 from n2v.storage.loading import load_model
@@ -65,6 +64,11 @@ class Denoiser:
         return [footprint.copy() for footprint in self._model.footprints]
 
     @property
+    def footprint_names(self) -> list[str]:
+        """The same in words: ``none``, ``cross``, or sizes such as ``1x5``."""
+        return [footprint_name(footprint) for footprint in self._model.footprints]
+
+    @property
     def history(self) -> list[dict[str, float]]:
         """One entry per check: ``step``, ``seconds``, ``loss``, ``validation_loss``, ``rate`` and ``skipped``."""
         return [dict(record) for record in self._model.history]
@@ -75,7 +79,7 @@ class Denoiser:
         return {name: array.copy() for name, array in self._model.weights.items()}
 
     def __repr__(self) -> str:
-        footprints = ", ".join(dict.fromkeys(size_text(footprint.shape) for footprint in self._model.footprints))
+        footprints = ", ".join(dict.fromkeys(self.footprint_names))
         steps = f", {self.history[-1]['step']} steps" if self.history else ""
         return (
             f"<Denoiser: method {self.method}, {self.axes}, {self.channels} channel(s), footprint {footprints}{steps}>"
@@ -105,7 +109,7 @@ class Denoiser:
             "version": __version__,
             "model": self._model.fingerprint,
             "method": self.method,
-            "footprints": [size_text(footprint.shape) for footprint in self._model.footprints],
+            "footprints": self.footprint_names,
             "steps": self.history[-1]["step"] if self.history else None,
             "settings": self._model.settings,
             "history": [
@@ -251,7 +255,7 @@ def train(
     time, steps: the budget, as seconds or "5min", or as steps. With neither, it follows from the data.
     seed: with ``steps``, the same seed gives the same weights on one CPU.
     method: "auto", "n2v" or "n2v2".
-    footprint: the pixels hidden around each blind spot: "auto", "none", sizes such as "1x5", or a 0/1 array.
+    footprint: the pixels hidden around each blind spot: "auto", "none", "cross", sizes like "1x5", or a 0/1 array.
     validation: separate images to validate on. By default a few small areas are held out.
     model: a ``Denoiser`` to train further. It is not changed.
     checkpoint, resume: a .n2v file that is kept up to date during the run, and whether to go on from it.

@@ -123,9 +123,10 @@ def weight_decay(passes: float, footprint: np.ndarray) -> float:
 
 
 def restore_box(footprint: np.ndarray) -> int:
-    """For a footprint that is wide in both Y and X, the scale of the detail that it hides."""
-    side = min(footprint.shape[-2:])
-    return max(3, side - 2) if side > 1 else 0
+    """For a footprint that is wide in both Y and X, the scale of the detail that it hides. A cross is not wide."""
+    rows = footprint[..., 1:, :] & footprint[..., :-1, :]
+    wide = (rows[..., 1:] & rows[..., :-1]).any()
+    return max(3, min(footprint.shape[-2:]) - 2) if wide else 0
 
 
 def channels_agree(parts: Sequence[np.ndarray], colour: bool = False) -> bool:

@@ -47,7 +47,7 @@ class Worker:
     def _keep(self, model: n2v.Denoiser) -> None:
         """A model lives in a file, so that it survives this process."""
         model.save(path := self.file(".n2v"))
-        sizes = dict.fromkeys("x".join(map(str, f.shape)) if f.size > 1 else "none" for f in model.footprints)
+        sizes = dict.fromkeys(model.footprint_names)
         channels = f"{model.channels} channel{'s' * (model.channels > 1)}"
         self.send("model", path=path, text=f"{len(model.axes)}D, {channels}, footprint {' and '.join(sizes)}")
 

@@ -124,7 +124,7 @@ class More:
     def __init__(self, image_layers: Callable[[Any], Sequence[tuple[str, Any]]]) -> None:
         self.method = w.ComboBox(label="Method", choices=["auto", "n2v", "n2v2"])
         self.footprint = w.LineEdit(
-            label="Footprint", value="auto", tooltip="auto, none, or sizes such as 1x5 (Y by X)"
+            label="Footprint", value="auto", tooltip="auto, none, cross, or sizes such as 1x5 (Y by X)"
         )
         self.context = w.SpinBox(label="Time context", max=8, tooltip="For movies: how many frames on each side to use")
         self.device = w.ComboBox(label="Device", choices=["auto", "cpu", "gpu"])

@@ -157,23 +157,39 @@ def test_mixed_precision_keeps_float32_at_both_ends():
     assert {variable.dtype for variable in network.weights} | {network.outputs[0].dtype} == {"float32"}
 
 
-def test_under_a_wide_footprint_spots_are_restored_and_flat_noise_is_not():
+def restored(noisy, blind):
     architecture = untrained(restore=(3,))._model.architecture
-    noise = np.random.default_rng(0).normal(0, 0.2, (2, 64, 64, 1)).astype("f4")
-    spot = np.exp(-((np.indices((64, 64)) - 16) ** 2).sum(axis=0) / 8, dtype="f4")[None, ..., None].repeat(2, axis=0)
     x = unet.new_input(architecture)
     tensors = unet.apply(architecture, x, "cpu")
     restore = keras.Model([x, tensors[architecture.plan.trained]], tensors[architecture.plan.output])
-    result = np.asarray(restore([6 * spot + noise, 4 * spot]))
+    return np.asarray(restore([np.float32([y, y])[..., None] for y in (noisy, blind)]))[0, ..., 0]
+
+
+def test_under_a_wide_footprint_spots_are_restored_and_flat_noise_is_not():
+    spot = np.exp(-((np.indices((80, 80)) - 24) ** 2).sum(axis=0) / 8)
+    noisy = 6 * spot + np.random.default_rng(0).normal(0, 0.2, spot.shape)
+    result = restored(noisy, 4 * spot)
 
     def box(y, *sides):
-        return box(ndimage.uniform_filter(y, (1, sides[0], sides[0], 1)), *sides[1:]) if sides else y
+        return box(ndimage.uniform_filter(y, sides[0]), *sides[1:]) if sides else y
 
-    removed, detail = box(2 * spot + noise, 3, 3), 4 * (spot - box(spot, 3, 3))
-    expected = 4 * spot + removed * box(detail**2, 9) / box(detail**2 + 0.2 * removed**2, 9)
-    assert result[:, 8:-8, 8:-8] == pytest.approx(expected[:, 8:-8, 8:-8], abs=1e-3)
-    assert 4.5 < result.max() < 6
-    assert np.abs(result[:, 40:]).max() < 1e-4
+    expected, noise = box(4 * spot, 3, 3), box((noisy - box(noisy, 3, 3)) ** 2, 25)
+    for sides, threshold in (((3, 3), 0.035), ((), 0.25)):
+        detail = box((expected - box(expected, 3, 3)) ** 2, 5)
+        expected = expected + box(noisy - expected, *sides) * detail / (detail + threshold * noise)
+    assert result[16:-16, 16:-16] == pytest.approx(expected[16:-16, 16:-16], abs=1e-3)
+    assert 5.5 < result.max() < 6.5
+    assert np.abs(result[56:]).max() < 1e-3
+
+
+@pytest.mark.parametrize("reach", [2, 3, 4])
+def test_under_a_wide_footprint_no_grid_is_left(reach):
+    """The mean of the ring around a footprint turns noise into lines along the axes."""
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((128, 128)), 0.6)
+    ring = np.pad(np.zeros((2 * reach - 1,) * 2), 1, constant_values=1 / (8 * reach))
+    blind = ndimage.convolve(noise, ring)
+    lines = [np.diff(y, 2, axis=0)[16:-16, 16:-16].std() for y in (blind, restored(noise, blind))]
+    assert lines[1] < 0.35 * lines[0]
 
 
 def test_padding_does_not_change_a_kernels_step():

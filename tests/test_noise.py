@@ -9,6 +9,7 @@ from scipy import ndimage
 from support import noisy, python
 
 import n2v
+from n2v.noise.measure import Noise, covering
 
 TRUTH = np.asarray(n2v.sample("2d", noisy=False))
 WHITE = np.random.default_rng(0).standard_normal(TRUTH.shape)
@@ -34,6 +35,35 @@ def test_the_footprint_covers_the_correlation(kernel, footprint):
 def test_smooth_noise_is_found_beneath_white_noise(spread, white, side):
     smooth = ndimage.gaussian_filter(WHITE[::-1], spread)
     assert n2v.inspect(TRUTH + 20 * (smooth / smooth.std() + white * WHITE)).footprint == [side, side]
+
+
+@pytest.mark.parametrize(("spread", "name"), [(0.35, "none"), (0.45, "cross"), (0.5, "cross"), (0.53, "3x3")])
+def test_a_faint_correlation_along_both_axes_gets_a_cross(spread, name):
+    noise = ndimage.gaussian_filter(WHITE, spread)
+    assert f"footprint: {name}" in str(n2v.inspect(TRUTH + 20 * noise / noise.std()))
+
+
+@pytest.mark.parametrize(("axes", "shape"), [("YX", (3, 3)), ("ZYX", (1, 3, 3))])
+def test_a_measured_cross_is_the_one_given_by_name(axes, shape, tmp_path):
+    truth = noisy((8, 128, 128), "ZYX")[1] if axes == "ZYX" else TRUTH
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal(truth.shape), 0.47, axes=(-2, -1))
+    options = {"axes": axes, "steps": 2, "seed": 0, "config": n2v.Config(width=4)}
+    measured, named = (n2v.train(truth + 40 * noise, footprint=f, **options) for f in ("auto", "cross"))
+    measured.save(tmp_path / "m.n2v")
+    loaded = n2v.load(tmp_path / "m.n2v")
+    assert (loaded.footprint_names, loaded.footprints[0].shape, loaded.footprints[0].sum()) == (["cross"], shape, 5)
+    assert loaded._model.fingerprint == named._model.fingerprint
+    assert not any(loaded._model.architecture.restore)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "hidden"),
+    [([[1, 3], [3, 1]], 5), (["cross", [1, 1]], 5), (["cross", [3, 3]], 9), (["cross", [1, 5]], 15)],
+)
+def test_joint_channels_share_a_footprint_that_covers_each(sizes, hidden):
+    plain = {"mean": 0, "std": 1, "low": 0, "high": 1}
+    noises = [Noise(**plain, footprint=[3, 3] if s == "cross" else s, cross=s == "cross") for s in sizes]
+    assert covering(noises).sum() == hidden
 
 
 def test_the_same_grain_in_the_specimen_alone_is_not_noise():

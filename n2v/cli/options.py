@@ -32,7 +32,9 @@ Seed = Annotated[int | None, Option(help="With --steps, makes the result repeata
 Method = Annotated[str, Option(help="auto, n2v or n2v2.", rich_help_panel=_TRAINING)]
 Footprint = Annotated[
     str,
-    Option(help="Pixels hidden around each blind spot: auto, none, 1x5 (Y by X), 3x5x5.", rich_help_panel=_TRAINING),
+    Option(
+        help="Pixels hidden around each blind spot: auto, none, cross, 1x5 (Y by X), 3x5x5.", rich_help_panel=_TRAINING
+    ),
 ]
 TimeContext = Annotated[
     int, Option(help="For movies: let the network see this many frames on each side.", rich_help_panel=_TRAINING)

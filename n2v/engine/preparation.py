@@ -12,7 +12,7 @@ import numpy as np
 from n2v import recipe
 from n2v.blindspot.batches import Batch, Batches, Masking
 from n2v.blindspot.patches import Normalisation, Patches, scan
-from n2v.config import Config, nearest, parse_footprint
+from n2v.config import Config, footprint_name, nearest, parse_footprint
 from n2v.engine.fit import check_fit, fitting_stack
 from n2v.engine.schedule import Schedule
 from n2v.errors import InputError, warn
@@ -20,8 +20,8 @@ from n2v.images.image import Image
 from n2v.images.sources import announce
 from n2v.images.stack import Stack, spatial_rank
 from n2v.noise.blocks import excerpts
-from n2v.noise.inspection import size_text, survey
-from n2v.noise.measure import Noise
+from n2v.noise.inspection import survey
+from n2v.noise.measure import Noise, covering
 from n2v.storage.model import Model
 
 HOLD_OUT = 0.03
@@ -104,11 +104,10 @@ def study(
     else:
         colour = channels == 3 and images[0].axes.endswith("YXC")
         joint = channels == 1 or channels > 6 or recipe.channels_agree(parts, colour)
-    sizes = [np.max([n.footprint for n in noise], axis=0) if joint else own.footprint for own in noise]
     if given is not None:
         footprints = (given,) * channels
     else:
-        footprints = start.footprints if start else tuple(np.ones(tuple(size), bool) for size in sizes)
+        footprints = start.footprints if start else tuple(covering(noise if joint else [own]) for own in noise)
     return Data(
         stacks=stacks,
         validation=held,
@@ -250,7 +249,7 @@ def plan_run(data: Data, seconds: float | None, steps: int | None, seed: int, ha
 
 def describe(data: Data) -> str:
     """The choices that users should know of, in a sentence."""
-    sizes = [size_text(footprint.shape) for footprint in data.footprints]
+    sizes = [footprint_name(footprint) for footprint in data.footprints]
     text = sizes[0] if len(set(sizes)) == 1 else ", ".join(f"{size} (channel {c})" for c, size in enumerate(sizes))
     if data.measured:
         text += ", as the noise is " + (

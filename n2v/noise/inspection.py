@@ -8,16 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from n2v.config import footprint_name
 from n2v.images.image import Image
 from n2v.images.sources import assumptions
 from n2v.images.stack import Stack
 from n2v.noise.blocks import excerpts
 from n2v.noise.defects import defects
-from n2v.noise.measure import Noise, measure
-
-
-def size_text(sizes: Sequence[int]) -> str:
-    return "none" if max(sizes) == 1 else "x".join(map(str, sizes))
+from n2v.noise.measure import Noise, covering, measure
 
 
 def survey(parts: Sequence[np.ndarray], rank: int, jpeg: bool) -> tuple[list[Noise], list[dict[str, str]]]:
@@ -70,7 +67,7 @@ class InspectionData:
                 lines.append(f"    noise (standard deviation): {', '.join(dict.fromkeys(ends))}")
                 along = ", ".join(f"{axis} {values[0]:+.2f}" for axis, values in noise.correlation.items())
                 lines.append(f"    correlation between neighbours: {along}")
-            lines.append(f"    footprint: {size_text(noise.footprint)}")
+            lines.append(f"    footprint: {footprint_name(covering([noise]))}")
         return "\n".join(lines + [f"  warning: {warning['message']}" for warning in self.warnings])
 
 

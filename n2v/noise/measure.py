@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from n2v.config import CROSS
 from n2v.noise import blocks as b
 
 LAGS = 8
@@ -23,6 +24,8 @@ class Noise:
     high: float
     """``low`` and ``high`` are the 0.1 and 99.9 percentiles."""
     footprint: list[int]
+    cross: bool = False
+    """Whether the footprint is 3 x 3 without its corners."""
     sigma: float = 0.0
     """The typical standard deviation of the noise; 0 if it cannot be measured."""
     intensities: list[float] = field(default_factory=list)
@@ -33,6 +36,17 @@ class Noise:
     correlation_map: list[list[float]] = field(default_factory=list, repr=False)
     textured: bool = False
     """Whether the finest detail is mostly the specimen's and not noise."""
+
+
+def covering(noises: Sequence[Noise]) -> np.ndarray:
+    """The footprint that hides what any of these channels calls for."""
+    sizes = tuple(np.max([noise.footprint for noise in noises], axis=0))
+    crossed = [noise.cross for noise in noises if min(noise.footprint[-2:]) > 1]
+    return np.array(CROSS, bool).reshape(sizes) if _is_3x3(sizes) and all(crossed) else np.ones(sizes, bool)
+
+
+def _is_3x3(sizes: Sequence[int]) -> bool:
+    return list(sizes) in ([3, 3], [1, 3, 3])
 
 
 def measure(volumes: Sequence[np.ndarray], rank: int) -> Noise:
@@ -50,11 +64,14 @@ def measure(volumes: Sequence[np.ndarray], rank: int) -> Noise:
     correlation = {"Y": b.along(np.diff(flat, 2, axis=2), 1, LAGS), "X": b.along(np.diff(flat, 2, axis=1), 2, LAGS)}
     shared = np.minimum(correlation["Y"], correlation["X"])
     # Correlation in both directions is the specimen's if it is patchy, or reaches further than any detector's.
-    patchy = _unevenness(blocks, np.diff(b.detrend(blocks), axis=2)) > 0.5
-    textured = bool(shared[0] > 0.18 and (patchy or shared[3] > 0.3))
-    footprint = _plane_footprint(correlation["Y"], correlation["X"], len(flat), textured)
-    if min(footprint) == 1 and not textured and (mixed := _under_white_noise(blocks, flat)):
-        correlation, footprint = mixed, [2 * _reach(mixed[axis], 0.1) + 3 for axis in "YX"]
+    uneven = _unevenness(blocks, np.diff(b.detrend(blocks), axis=2))
+    textured = bool(shared[0] > 0.18 and (uneven > 0.5 or shared[3] > 0.3))
+    footprint = [1, 1] if textured else _plane_footprint(correlation["Y"], correlation["X"], len(flat), 0.18)
+    if min(footprint) == 1 and not textured:
+        if mixed := _under_white_noise(blocks, flat):
+            correlation, footprint = mixed, [2 * _reach(mixed[axis], 0.1) + 3 for axis in "YX"]
+        elif uneven < 0.25 and shared[1] < 0.05:  # so even and so short that a fainter one is not the specimen's
+            footprint = _plane_footprint(correlation["Y"], correlation["X"], len(flat), 0.1)
     if rank == 3:
         correlation = {"Z": _along_z(volumes), **correlation}
         fixed_pattern = correlation["Z"][2] > 0.7 * correlation["Z"][0]
@@ -75,6 +92,7 @@ def measure(volumes: Sequence[np.ndarray], rank: int) -> Noise:
         low=low,
         high=high,
         footprint=footprint,
+        cross=bool(_is_3x3(footprint) and abs(correlation["Y"][0] * correlation["X"][0]) < 0.08),
         sigma=float(np.sqrt(np.mean(np.square(sigmas)))),
         intensities=[float(blocks[group].mean()) for group in calm],
         sigmas=sigmas,
@@ -113,14 +131,13 @@ def _reach(correlation: np.ndarray, first: float) -> int:
     )
 
 
-def _plane_footprint(y: np.ndarray, x: np.ndarray, count: int, textured: bool) -> list[int]:
+def _plane_footprint(y: np.ndarray, x: np.ndarray, count: int, least: float) -> list[int]:
+    """A correlation that both axes share counts as the noise's from ``least`` on."""
     # What is still there at the longest lags is banding, which no footprint can cover.
     y, x = (c[:-2] - np.clip(c[-2:].mean(), 0, None) * (c[-2:].mean() > 0.5 * c[1]) for c in (y, x))
     chance = 0.3 / np.sqrt(count)
     weaker = min(abs(y[0]), abs(x[0]))
-    if textured:
-        return [1, 1]
-    if weaker > 0.18 + chance:
+    if weaker > least + chance:
         # A ring of pixels gives away more than a pair does, so here even a faint tail is worth one more.
         reaches = [_reach(c, 0.1) for c in (y, x)]
         tail = np.mean([abs(c[min(n, len(c) - 1)]) for c, n in zip((y, x), reaches, strict=True)])

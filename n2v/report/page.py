@@ -9,7 +9,7 @@ from typing import Any
 
 from n2v import __version__
 from n2v.citations import citations
-from n2v.noise.inspection import size_text
+from n2v.config import footprint_name
 from n2v.noise.measure import Noise
 from n2v.report import pictures
 
@@ -51,7 +51,7 @@ def _methods(model: Summary | None) -> str:
     if model is None:
         return _tag("p", text + " The result does not record the settings that made it.") + _references(citations())
     settings, history = model["settings"], model["history"]
-    footprints = list(dict.fromkeys(size_text(footprint.shape) for footprint in model["footprints"]))
+    footprints = list(dict.fromkeys(footprint_name(footprint) for footprint in model["footprints"]))
     text += f" A {len(model['axes'])}D U-Net (method {model['method']}) was trained on the noisy images alone"
     if steps := model.get("steps") or (history and history[-1]["step"]):
         text += f", for {steps} steps"
@@ -66,7 +66,7 @@ def _methods(model: Summary | None) -> str:
             text += f". The network also saw {settings['time_context']} frame(s) on each side"
     structured = footprints != ["none"]
     text += (
-        f". A footprint of {' and '.join(footprints)} pixels was hidden around each blind spot [2]."
+        f". Neighbouring pixels were hidden with each blind spot (footprint: {' and '.join(footprints)}) [2]."
         if structured
         else "."
     )

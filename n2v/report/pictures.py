@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from n2v.images.image import Image
 from n2v.images.stack import Stack
-from n2v.noise.measure import MAP_REACH, Noise
+from n2v.noise.measure import MAP_REACH, Noise, covering
 
 MAX_CHANNELS = 4
 SIDE, ZOOM = 1024, 96
@@ -103,7 +103,7 @@ def noise(noises: Sequence[Noise], footprints: Sequence[np.ndarray] | None = Non
         along.axhline(0, color="grey", linewidth=0.5, label=None if found.correlation else "not measurable")
         along.set(xlabel="distance in pixels", title="Noise correlation", ylim=(-0.4, 1))
         along.legend()
-        footprint = np.ones(found.footprint) if footprints is None else footprints[c]
+        footprint = covering([found]) if footprints is None else footprints[c]
         footprint = footprint.reshape(-1, *footprint.shape[-2:]).max(axis=0)
         edge = MAP_REACH + 0.5
         picture = plane.imshow(
