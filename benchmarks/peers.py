@@ -77,16 +77,19 @@ def main() -> None:
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     results = options.folder / "results.jsonl"
-    trials = [json.loads(line) for line in results.read_text().splitlines()] if results.exists() else []
+    kept = map(json.loads, results.read_text().splitlines() if results.exists() else [])
+    found = {(result["tool"], result["case"], result["seed"]): result for result in kept}
     for seed, name, tool in ((s, c, t) for s in range(options.seeds) for c in options.cases for t in options.tools):
-        done = any((found["tool"], found["case"], found["seed"]) == (tool, name, seed) for found in trials)
-        if done or (seed and TOOLS[tool][1] == "filters"):
-            continue
+        key, trains = (tool, name, seed), TOOLS[tool][1] != "filters"
         marks = options.ours if tool == "n2v" else [mark for mark in MARKS if mark <= options.seconds]
-        trials.append(trial(tool, CASES[name], seed, marks, options.folder))
-        print(trials[-1], file=sys.stderr, flush=True)
+        done = key in found and (not trains or set(marks) <= {seconds for seconds, _ in found[key]["curve"]})
+        if done or (seed and not trains):
+            continue
+        found[key] = trial(tool, CASES[name], seed, marks, options.folder)
+        print(found[key], file=sys.stderr, flush=True)
         with results.open("a") as file:
-            print(json.dumps(trials[-1]), file=file)
+            print(json.dumps(found[key]), file=file)
+    trials = sorted(found.values(), key=lambda result: list(CASES).index(result["case"]))
     tables(trials)
     plot(trials, options.folder / "psnr_against_time.png")
 

@@ -1,4 +1,4 @@
-"""Quality away from the main cases: a movie, one small image trained for long, and smooth, very noisy images."""
+"""Quality away from the main cases: a movie, one small image, smooth and very noisy images, and correlated noise."""
 
 from __future__ import annotations
 
@@ -35,20 +35,46 @@ def small() -> None:
         row(time, psnr(n2v.denoise(noisy, time=time, seed=0, progress=False), truth))
 
 
+def with_noise(truth: np.ndarray, sigma: float, spread: float) -> np.ndarray:
+    """Gaussian noise, which a blur of ``spread`` pixels correlates."""
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal(truth.shape), spread)
+    return np.asarray(truth + sigma * noise / noise.std())
+
+
+def best_blur(noisy: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    blurred = (ndimage.gaussian_filter(noisy, sigma) for sigma in np.arange(0.5, 10, 0.125))
+    return np.asarray(max(blurred, key=lambda image: psnr(image, truth)))
+
+
 def smooth() -> None:
-    """Where a blur is hardest to beat. Its width is chosen against the truth."""
+    """Where a blur is hardest to beat."""
     header("scene", "noise", "Gaussian filter", "n2v, 30 s")
     for name, spread in (("nuclei", 0), ("widefield", 0), ("two_photon", 0.7)):
         truth = ndimage.gaussian_filter(CASES[name].truth[0].astype(np.float32), 2)
-        noise = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal(truth.shape), spread)
-        noisy = truth + 40 * noise / noise.std()
-        blurred = max(psnr(ndimage.gaussian_filter(noisy, sigma), truth) for sigma in np.arange(1, 10, 0.25))
-        result = n2v.denoise(noisy, time=30, seed=0, progress=False)
-        row(f"{name}, blurred", "sigma 40, " + ("correlated" if spread else "white"), blurred, psnr(result, truth))
+        noisy = with_noise(truth, 40, spread)
+        results = best_blur(noisy, truth), n2v.denoise(noisy, time=30, seed=0, progress=False)
+        row(name, "correlated" if spread else "white", *(psnr(result, truth) for result in results))
+
+
+def correlated() -> None:
+    """Small spots on cells, under ever more correlated noise: the PSNR, and how much of the spots' height is kept."""
+    cells, rng = ndimage.gaussian_filter(CASES["two_photon"].truth[0].astype(np.float32), 1), np.random.default_rng(2)
+    points, places = np.zeros_like(cells), tuple(rng.integers(8, len(cells) - 8, (2, 300)))
+    points[places] = rng.uniform(40, 160, 300)
+    spots = ndimage.gaussian_filter(points, 1.3) * 2 * np.pi * 1.3**2
+    truth = cells + spots
+    header("spread", "footprint", "Gaussian filter", "n2v, 30 s", "height after the filter", "after n2v", "verdict")
+    for spread in (0, 0.45, 0.6, 1.0):
+        noisy = with_noise(truth, 14, spread)
+        model = n2v.train(noisy, time=30, seed=0, progress=False)
+        results = best_blur(noisy, truth), np.asarray(model.predict(noisy, progress=False))
+        heights = (f"{(result - cells)[places].sum() / spots[places].sum():.0%}" for result in results)
+        scores = (psnr(result, truth) for result in results)
+        row(spread, model.footprint_names[0], *scores, *heights, n2v.check(noisy, results[1]).verdict)
 
 
 def main() -> None:
-    situations = {function.__name__: function for function in (movie, small, smooth)}
+    situations = {function.__name__: function for function in (movie, small, smooth, correlated)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("situation", choices=list(situations))
     situations[parser.parse_args().situation]()
