@@ -14,12 +14,12 @@ import numpy as np
 from common import N2V, header, row
 
 import n2v
-from n2v.architecture import Architecture
-from n2v.engine.preparation import Run, plan_run, study
+from n2v.model.architecture import Architecture
 from n2v.network import unet
 from n2v.network.device import cpu
 from n2v.network.learner import Learner, Objective
 from n2v.network.runtime import tf
+from n2v.training.plan import Run, plan_run, study
 
 
 def timed(action: Callable[[], object], seconds: float = 3.0) -> float:

@@ -7,15 +7,15 @@ from dataclasses import InitVar, asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from n2v.config import parse_footprint
 from n2v.files import PathLike, check_output, write_bytes
+from n2v.footprint import parse_footprint
 from n2v.images.image import Image
 from n2v.images.reading import list_series
 from n2v.images.sources import as_image
 from n2v.images.stack import spatial_rank
 from n2v.noise.inspection import InspectionData, inspect_image
-from n2v.noise.verdict import judge
-from n2v.report import page, pictures
+from n2v.trust import page, pictures
+from n2v.trust.verdict import judge
 
 if TYPE_CHECKING:
     from n2v.denoiser import Denoiser

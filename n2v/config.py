@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import math
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
@@ -15,7 +14,6 @@ import numpy as np
 
 from n2v.errors import InputError
 
-CROSS = ((0, 1, 0), (1, 1, 1), (0, 1, 0))
 _CHOICES = {
     "pooling": ("average", "max", "blur"),
     "channels": ("joint", "independent"),
@@ -123,61 +121,3 @@ def as_config(config: Config | Mapping[str, Any] | None) -> Config:
     if config is None or isinstance(config, Mapping):
         return Config(**(config or {}))
     raise InputError(f"config must be an n2v.Config, got {config!r}")
-
-
-def _quantity(name: str, value: Any, units: Mapping[str, float], examples: str) -> float:
-    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", value.lower()) if isinstance(value, str) else None
-    number = float(match[1]) * units.get(match[2], math.nan) if match else value
-    if isinstance(number, bool) or not isinstance(number, Real) or not 0 < float(number) < math.inf:
-        raise InputError(f"{name} must be a positive amount such as {examples}, got {value!r}")
-    return float(number)
-
-
-def seconds(time: float | str) -> float:
-    units = dict.fromkeys(("", "s", "sec", "second", "seconds"), 1.0)
-    units |= dict.fromkeys(("m", "min", "minute", "minutes"), 60.0) | dict.fromkeys(("h", "hour", "hours"), 3600.0)
-    return _quantity("time", time, units, "90, '90s' or '5min'")
-
-
-def byte_count(memory: int | str) -> int:
-    units = {"": 1.0, "b": 1.0}
-    for power, prefix in enumerate("kmgt", 1):
-        units |= {prefix: 1000.0**power, f"{prefix}b": 1000.0**power, f"{prefix}ib": 1024.0**power}
-    return int(_quantity("memory", memory, units, "'500MB' or '2GB'"))
-
-
-def footprint_name(footprint: np.ndarray) -> str:
-    """As ``parse_footprint`` reads it. Any other shape is named by the box around it."""
-    if np.array_equal(footprint.reshape(-1, footprint.shape[-1]), CROSS) and footprint.shape[-2] == 3:
-        return "cross"
-    return "none" if footprint.size == 1 else "x".join(map(str, footprint.shape))
-
-
-def parse_footprint(footprint: Any, rank: int) -> np.ndarray | None:
-    """The pixels hidden around a blind spot, as booleans with the spot at the centre. None stands for ``auto``."""
-    if isinstance(footprint, str) and footprint.lower() == "auto":
-        return None
-    if footprint is None or (isinstance(footprint, str) and footprint.lower() == "none"):
-        return np.ones((1,) * rank, bool)
-    if isinstance(footprint, str) and footprint.lower() == "cross":
-        footprint = CROSS
-    problem = InputError(
-        f"footprint must be 'auto', 'none', 'cross', {rank} odd sizes up to 63 such as "
-        f"'{'3x5x5' if rank == 3 else '1x5'}' ({' by '.join('ZYX'[-rank:])}), or an array of 0 and 1 with odd sides; "
-        f"got {footprint!r}"
-    )
-    try:
-        mask = np.array(
-            [int(n) for n in re.split("[x×]", footprint.lower())] if isinstance(footprint, str) else footprint
-        )
-    except ValueError:
-        raise problem from None
-    if mask.ndim == 1 and all(is_integer(n, 1, 63) for n in mask):
-        mask = np.ones(tuple(mask))
-    if mask.ndim == 3 and rank == 2 and len(mask) == 1:
-        mask = mask[0]
-    if mask.ndim not in (2, rank) or not np.isin(mask, (0, 1)).all() or any(n % 2 == 0 or n > 63 for n in mask.shape):
-        raise problem
-    mask = mask.reshape((1,) * (rank - mask.ndim) + mask.shape).astype(bool)
-    mask[tuple(n // 2 for n in mask.shape)] = True
-    return mask

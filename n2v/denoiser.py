@@ -11,22 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from n2v import __version__
-from n2v.config import Config, as_config, byte_count, footprint_name
-from n2v.engine.cluster import Cluster, connected, is_dask, lazy_prediction
-from n2v.engine.fit import check_image, fitting_stack
-from n2v.engine.job import Job, run_job
+from n2v.config import Config, as_config
 from n2v.errors import InputError, TrainingError
 from n2v.files import PathLike, check_output
+from n2v.footprint import footprint_name
 from n2v.images.image import Image
 from n2v.images.reading import read
 from n2v.images.sources import announce, as_image, as_images
 from n2v.images.stack import release_pages
 from n2v.images.writing import Writer, check_writable, open_writer, output_dtype
+from n2v.loading import load_model
+from n2v.model.archive import write_model
+from n2v.model.model import Model
+from n2v.prediction.cluster import Cluster, connected, is_dask, lazy_prediction
+from n2v.prediction.record import result_record
+from n2v.prediction.suitability import check_image, fitting_stack
 from n2v.progress import Cancel, Reporting, listening
-from n2v.storage.archive import write_model
-from n2v.storage.loading import load_model
-from n2v.storage.model import Model
+from n2v.quantities import byte_count
+from n2v.training.start import Job, run_job
 
 
 class Denoiser:
@@ -86,7 +88,7 @@ class Denoiser:
         )
 
     def _repr_html_(self) -> str:
-        from n2v.report.page import model_html
+        from n2v.trust.page import model_html
 
         return model_html(self._summary())
 
@@ -102,29 +104,8 @@ class Denoiser:
             "parameters": sum(array.size for array in model.weights.values()),
         }
 
-    def _record(self, image: Image, *, tta: bool, dtype: np.dtype) -> dict[str, Any]:
-        """How a result is made. It is stored in the result, and tells a resumed batch what is finished."""
-        source = getattr(image.data, "path", None)
-        return {
-            "version": __version__,
-            "model": self._model.fingerprint,
-            "method": self.method,
-            "footprints": self.footprint_names,
-            "steps": self.history[-1]["step"] if self.history else None,
-            "settings": self._model.settings,
-            "history": [
-                {key: round(record[key], 6) for key in ("step", "loss", "validation_loss") if key in record}
-                for record in self._model.history[:: 1 + len(self._model.history) // 40]
-            ],
-            "tta": tta,
-            "dtype": dtype.name,
-            "axes": image.axes,
-            "source": source
-            and [source.name, source.stat().st_size, source.stat().st_mtime_ns, image.metadata.get("series")],
-        }
-
     def _predictor(self, device: str | None) -> Any:
-        from n2v.engine.prediction import new_predictor
+        from n2v.prediction.streaming import new_predictor
 
         key = device, os.environ.get("N2V_DEVICE_PROFILE")
         if key not in self._predictors:
@@ -167,7 +148,7 @@ class Denoiser:
             return lazy_prediction(self._model, stack, memory=budget, tta=tta, device=device)
         check_image(self._model, stack)
 
-        from n2v.engine.prediction import block_shape, layout, stream
+        from n2v.prediction.streaming import block_shape, layout, stream
 
         with ExitStack() as closing:
             if scheduler is None:
@@ -176,7 +157,7 @@ class Denoiser:
                 runner = Cluster(closing.enter_context(connected(scheduler)), self._model, device)
             tiling, size = layout(runner, stack, budget)
             if path is not None:
-                like = replace(source, metadata={"n2v": self._record(source, tta=tta, dtype=kind)})
+                like = replace(source, metadata={"n2v": result_record(self._model, source, tta=tta, dtype=kind)})
                 writer = closing.enter_context(
                     open_writer(path, like, kind, block=block_shape(stack, tiling), resume=resume)
                 )

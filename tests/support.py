@@ -13,9 +13,9 @@ import pytest
 from scipy import ndimage
 
 import n2v
-from n2v import recipe
 from n2v.blindspot.patches import Normalisation
-from n2v.storage.model import Model
+from n2v.methods import recipe
+from n2v.model.model import Model
 
 DATA = Path(__file__).parent / "data"
 COMMAND = [sys.executable, "-m", "n2v"]

@@ -10,7 +10,7 @@ import tifffile
 from support import COMMAND, assert_same, need, noisy, wait_until
 
 import n2v
-from n2v.engine.training import Training
+from n2v.training.loop import Training
 
 IMAGE = noisy((64, 64))[0]
 QUICK = ("--steps", 2, "--set", "width=4", "--set", "depth=1")

@@ -13,7 +13,7 @@ def test_a_cluster_equals_one_process_also_when_a_worker_is_killed(model):
     distributed = need("distributed")
 
     def predictors():
-        from n2v.engine import cluster
+        from n2v.prediction import cluster
 
         return [id(predictor) for predictor in cluster._loaded.values()]
 

@@ -14,8 +14,8 @@ from support import DATA, assert_same, gain, noisy
 import n2v
 from n2v.internals.N2V_DataGenerator import N2V_DataGenerator
 from n2v.internals.N2V_DataWrapper import N2V_DataWrapper
+from n2v.legacy.epochs import Epochs
 from n2v.models import N2V, N2VConfig, scripts
-from n2v.models.epochs import Epochs
 from n2v.network.runtime import keras, tf
 from n2v.utils import n2v_utils
 from n2v.utils.evaluation_utils import PSNR, best_PSNR

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from support import assert_same, need, noisy, untrained
 
 import n2v
-from n2v.engine.prediction import Predictor
-from n2v.engine.tiles import Axis, padding
 from n2v.images.writing import convert
 from n2v.network.device import cpu
+from n2v.prediction.streaming import Predictor
+from n2v.prediction.tiles import Axis, padding
 
 
 @given(st.integers(1, 400), st.sampled_from([1, 2, 4, 16]), st.integers(0, 60), st.integers(1, 12))

@@ -10,8 +10,8 @@ from support import gain, noisy
 
 import n2v
 from n2v.blindspot.batches import Batches
-from n2v.engine.schedule import Schedule
-from n2v.engine.training import Training
+from n2v.training.loop import Training
+from n2v.training.schedule import Schedule
 
 IMAGE, TRUTH = noisy((96, 96))
 SMALL = n2v.Config(width=4, depth=1)

@@ -12,14 +12,15 @@ from typing import Any
 
 from n2v.cli import say
 from n2v.denoiser import Denoiser
-from n2v.engine.cluster import connected
-from n2v.engine.fit import fitting_stack
 from n2v.errors import DeviceError, InputError, N2VError, OutputExistsError
 from n2v.files import check_output
 from n2v.images.image import Image
 from n2v.images.reading import read
 from n2v.images.sources import find_files, is_folder, read_all
 from n2v.images.writing import check_writable, output_dtype
+from n2v.prediction.cluster import connected
+from n2v.prediction.record import is_same_result, result_record
+from n2v.prediction.suitability import fitting_stack
 
 
 @dataclass
@@ -108,12 +109,12 @@ class Batch:
             if not item.output.exists():
                 return False
             image = fitting_stack(model._model, item.image).image
-            wanted = model._record(image, tta=tta, dtype=output_dtype(self.dtype, image, item.output))
+            wanted = result_record(model._model, image, tta=tta, dtype=output_dtype(self.dtype, image, item.output))
             try:
                 found = read(item.output).metadata.get("n2v", {})
             except N2VError:
                 found = {}
-            if all(found.get(key) == wanted[key] for key in ("model", "tta", "dtype", "axes", "source")):
+            if is_same_result(found, wanted, model._model):
                 return True
             if overwrite:
                 return False

@@ -72,9 +72,9 @@ def denoise(
     """Train on the images, denoise them, and judge the result. Ctrl-C ends the training early."""
     from n2v.blindspot.patches import scan
     from n2v.cli.batch import Batch
-    from n2v.config import byte_count
     from n2v.images.sources import as_images
     from n2v.images.stack import Stack
+    from n2v.quantities import byte_count
 
     config = o.to_config(settings, time_context, tensorboard)
     budget = memory and byte_count(memory)
@@ -181,8 +181,8 @@ def predict(
 ) -> None:
     """Denoise images with a trained model."""
     from n2v.cli.batch import Batch
-    from n2v.config import byte_count
-    from n2v.engine.fit import fitting_stack
+    from n2v.prediction.suitability import fitting_stack
+    from n2v.quantities import byte_count
 
     budget = memory and byte_count(memory)
     denoiser = n2v.load(model)

@@ -10,7 +10,7 @@ import numpy as np
 import n2v
 from n2v.cli import say
 from n2v.files import check_output, write_bytes
-from n2v.report import pictures
+from n2v.trust import pictures
 
 
 def run_demo(folder: Path, overwrite: bool, **options: Any) -> None:

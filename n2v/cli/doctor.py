@@ -20,9 +20,9 @@ _VARIABLES = ("N2V_DEVICE_PROFILE", "TF_ENABLE_ONEDNN_OPTS", "CUDA_VISIBLE_DEVIC
 
 def _measure(device: Any, name: str) -> tuple[str | None, float]:
     """The self-test's complaint, and the training steps per second on a sample."""
-    from n2v.engine.preparation import plan_run, study
     from n2v.network.learner import Learner, Objective
     from n2v.network.selftest import self_test
+    from n2v.training.plan import plan_run, study
 
     data = study([n2v.sample(name)], [], "auto", "none", n2v.Config(), None)
     run = plan_run(data, 10, None, 0, "cpu", len(device.names))

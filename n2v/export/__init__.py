@@ -7,7 +7,7 @@ from typing import Any
 
 from n2v.errors import InputError
 from n2v.files import check_output, write_bytes
-from n2v.storage.model import Model
+from n2v.model.model import Model
 
 
 def check_export_path(path: Path, *, overwrite: bool = True) -> None:

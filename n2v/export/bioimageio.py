@@ -19,12 +19,12 @@ from n2v.errors import ModelError, require
 from n2v.export.onnx import OPSET, verified_onnx
 from n2v.export.reference import compare, example, predicted
 from n2v.files import atomic
+from n2v.loading import PACKAGED
+from n2v.model.archive import write_model
+from n2v.model.model import Model
 from n2v.network import unet
 from n2v.network.runtime import keras, tf
-from n2v.report import pictures
-from n2v.storage.archive import write_model
-from n2v.storage.loading import PACKAGED
-from n2v.storage.model import Model
+from n2v.trust import pictures
 
 
 def _stock_twin(model: Model) -> Any:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from n2v import __version__
-from n2v.architecture import NORM_EPSILON, NORM_PARTS, TINY, Step
 from n2v.errors import require
 from n2v.export.reference import compare, example, predicted
-from n2v.storage.model import Model
+from n2v.model.architecture import NORM_EPSILON, NORM_PARTS, TINY, Step
+from n2v.model.model import Model
 
 OPSET, IR_VERSION = 15, 8
 _SIMPLE = {"relu": "Relu", "add": "Add", "multiply": "Mul"}

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from n2v.engine.prediction import Predictor
 from n2v.errors import ModelError
+from n2v.model.model import Model
 from n2v.network.device import cpu
-from n2v.storage.model import Model
+from n2v.prediction.streaming import Predictor
 
 
 def example(model: Model, shape: Sequence[int]) -> np.ndarray:
@@ -23,7 +23,7 @@ def example(model: Model, shape: Sequence[int]) -> np.ndarray:
 
 
 def predicted(model: Model, batch: np.ndarray) -> np.ndarray:
-    from n2v.engine.tiles import padding
+    from n2v.prediction.tiles import padding
 
     pads = [padding(n, m) for n, m in zip(batch.shape[1:-1], model.architecture.multiple, strict=True)]
     result = Predictor(model, cpu())(np.pad(batch, [(0, 0), *pads, (0, 0)], mode="reflect"))

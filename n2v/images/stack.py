@@ -94,7 +94,7 @@ class Stack:
             )
         return block
 
-    def restore(self, block: np.ndarray) -> np.ndarray:
+    def in_image_order(self, block: np.ndarray) -> np.ndarray:
         """Arrange a channels-last block as the image's axes are, to be assigned at ``key``."""
         present = [a for a in self._order if a in self.sizes]
         lengths = dict(zip(self.spatial + "C", block.shape, strict=True))

@@ -144,7 +144,7 @@ def write(path: PathLike, image: Any, *, axes: str | None = None, dtype: Any = "
     with open_writer(Path(path), stack.image, output_dtype(dtype, stack.image)) as writer:
         for sample in range(stack.samples):
             for region in grid(stack.shape, (2048, 2048)):
-                writer.put(stack.key(sample, region), stack.restore(stack.stored(sample, region)))
+                writer.put(stack.key(sample, region), stack.in_image_order(stack.stored(sample, region)))
 
 
 def _write_runs(file: Any, offset: int, shape: Sequence[int], key: Region, block: np.ndarray) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from n2v.architecture import Architecture, Weights
+from n2v.model.architecture import Architecture, Weights
 from n2v.network import unet
 from n2v.network.device import Device
 from n2v.network.loss import blind_spot_loss, reliability, twin_loss

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from n2v.architecture import Architecture
 from n2v.errors import warn
+from n2v.model.architecture import Architecture
 from n2v.network import unet
 from n2v.network.device import OUT_OF_MEMORY, Device, cpu
 from n2v.network.learner import Learner, Objective

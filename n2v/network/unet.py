@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from n2v.architecture import NORM_EPSILON, NORM_PARTS, TINY, Architecture, Step, Weights
+from n2v.model.architecture import NORM_EPSILON, NORM_PARTS, TINY, Architecture, Step, Weights
 from n2v.network import layers
 from n2v.network.device import Device
 from n2v.network.runtime import keras, tf

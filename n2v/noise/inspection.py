@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from n2v.config import footprint_name
+from n2v.footprint import footprint_name
 from n2v.images.image import Image
 from n2v.images.sources import assumptions
 from n2v.images.stack import Stack

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from n2v.config import CROSS
+from n2v.footprint import CROSS
 from n2v.noise import blocks as b
 
 LAGS = 8

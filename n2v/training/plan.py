@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from n2v import recipe
 from n2v.blindspot.batches import Batch, Batches, Masking
 from n2v.blindspot.patches import Normalisation, Patches, scan
-from n2v.config import Config, footprint_name, nearest, parse_footprint
-from n2v.engine.fit import check_fit, fitting_stack
-from n2v.engine.schedule import Schedule
+from n2v.config import Config, nearest
 from n2v.errors import InputError, warn
+from n2v.footprint import footprint_name, is_auto, parse_footprint
 from n2v.images.image import Image
 from n2v.images.sources import announce
 from n2v.images.stack import Stack, spatial_rank
+from n2v.methods import recipe
+from n2v.model.model import Model
 from n2v.noise.blocks import excerpts
 from n2v.noise.inspection import survey
 from n2v.noise.measure import Noise, covering
-from n2v.storage.model import Model
+from n2v.prediction.suitability import check_fit, fitting_stack
+from n2v.training.schedule import Schedule
 
 HOLD_OUT = 0.03
 
@@ -86,7 +87,7 @@ def study(
     stacks, held = stacks[: len(images)], stacks[len(images) :]
     announce([stack.image for stack in stacks])
     rank, channels = len(stacks[0].spatial), stacks[0].channels
-    given = parse_footprint(footprint, rank)
+    given = None if is_auto(footprint) else parse_footprint(footprint, rank)
     normalisation = scan(stacks)
     if held:
         scan(held)

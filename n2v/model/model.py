@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from n2v.architecture import Architecture, Weights
 from n2v.blindspot.patches import Normalisation
 from n2v.config import Config
+from n2v.model.architecture import Architecture, Weights
 from n2v.noise.measure import Noise
 
 

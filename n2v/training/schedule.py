@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from n2v.config import is_integer, seconds
+from n2v.config import is_integer
 from n2v.errors import InputError
+from n2v.quantities import seconds
 
 WARM_UP, DECAY = 0.05, 0.6
 CHECKS = 20

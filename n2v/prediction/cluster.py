@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from n2v.engine.fit import check_image
-from n2v.engine.tiles import padding, plan_tiles
 from n2v.errors import DeviceError, N2VError, require
 from n2v.images.image import Image
 from n2v.images.stack import Stack
-from n2v.storage.model import Model
+from n2v.model.model import Model
+from n2v.prediction.suitability import check_image
+from n2v.prediction.tiles import padding, plan_tiles
 
 _loaded: dict[tuple[str, str | None], Any] = {}
 _lock = threading.Lock()
@@ -27,7 +27,7 @@ _lock = threading.Lock()
 
 def _predictor(model: Model, device: str | None) -> Any:
     """The network is built once in each process, and kept until another model comes."""
-    from n2v.engine.prediction import new_predictor
+    from n2v.prediction.streaming import new_predictor
 
     key = model.fingerprint, device
     with _lock:
@@ -108,7 +108,7 @@ def is_dask(data: Any) -> bool:
 def _denoise_block(
     block: np.ndarray, model: Model, like: Image, options: dict[str, Any], block_info: Any = None
 ) -> np.ndarray:
-    from n2v.engine.prediction import predict_array
+    from n2v.prediction.streaming import predict_array
 
     stack = Stack(replace(like, data=block), model.architecture.rank, model.architecture.time_context)
     if all(

@@ -18,13 +18,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from n2v.architecture import NORM_PARTS, Architecture, Step
 from n2v.blindspot.patches import Normalisation
-from n2v.config import parse_footprint
 from n2v.errors import ModelError, warn
 from n2v.files import atomic
-from n2v.storage.archive import MAX_BYTES, MAX_TEXT, check_model, check_unpacked_size, reading
-from n2v.storage.model import Model
+from n2v.footprint import parse_footprint
+from n2v.model.architecture import NORM_PARTS, Architecture, Step
+from n2v.model.archive import MAX_BYTES, MAX_TEXT, check_model, check_unpacked_size, reading
+from n2v.model.model import Model
 
 Layers = list[list[np.ndarray]]
 """The weights of each layer that has any, in Keras' order."""

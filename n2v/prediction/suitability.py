@@ -8,9 +8,9 @@ from dataclasses import replace
 from n2v.errors import InputError, warn
 from n2v.images.image import Image, relabel
 from n2v.images.stack import Stack
+from n2v.model.model import Model
 from n2v.noise.blocks import excerpts
 from n2v.noise.measure import Noise, measure, mismatch
-from n2v.storage.model import Model
 
 
 def fitting_stack(model: Model, image: Image) -> Stack:

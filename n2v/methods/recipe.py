@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from n2v.architecture import Architecture
 from n2v.config import Config
+from n2v.model.architecture import Architecture
 
 _CLASSIC = Config(
     depth=2, width=32, kernel=3, batch_norm=True, pooling="max", top_skip=True, residual=False, learning_rate=2e-3,

@@ -14,14 +14,15 @@ from pathlib import Path
 import numpy as np
 
 from n2v import __version__
-from n2v.architecture import Architecture
 from n2v.blindspot.patches import Normalisation
-from n2v.config import Config, parse_footprint
+from n2v.config import Config
 from n2v.errors import FileError, MissingFileError, ModelError, N2VError
 from n2v.files import atomic
+from n2v.footprint import parse_footprint
+from n2v.methods.recipe import METHODS
+from n2v.model.architecture import Architecture
+from n2v.model.model import Checkpoint, Model
 from n2v.noise.measure import Noise
-from n2v.recipe import METHODS
-from n2v.storage.model import Checkpoint, Model
 
 FORMAT_VERSION = 1
 DOCUMENT = "model.json"

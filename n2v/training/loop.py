@@ -12,17 +12,17 @@ from pathlib import Path
 
 import numpy as np
 
-from n2v.architecture import Weights
-from n2v.engine.monitor import Monitor
-from n2v.engine.preparation import Run
-from n2v.engine.schedule import Schedule
 from n2v.errors import DeviceError, FileError, TrainingError, warn
+from n2v.model.architecture import Weights
+from n2v.model.archive import write_model
+from n2v.model.model import Checkpoint, Model
 from n2v.network.device import OUT_OF_MEMORY, Device
 from n2v.network.learner import Learner, Objective
 from n2v.network.selftest import DEVICE_FAULT, describe, fall_back
 from n2v.progress import Cancel
-from n2v.storage.archive import write_model
-from n2v.storage.model import Checkpoint, Model
+from n2v.training.monitor import Monitor
+from n2v.training.plan import Run
+from n2v.training.schedule import Schedule
 
 MAX_SKIPPED = 20
 AVERAGE_EVERY = 8

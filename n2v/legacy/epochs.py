@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from n2v import recipe
 from n2v.blindspot.batches import Batches
 from n2v.blindspot.patches import Patches, scan
 from n2v.config import Config
-from n2v.engine.fit import fitting_stack
-from n2v.engine.preparation import Run
 from n2v.images.image import Image
-from n2v.models.n2v_config import N2VConfig
-from n2v.storage.model import Model
-from n2v.utils import n2v_utils
+from n2v.legacy import utils as n2v_utils
+from n2v.legacy.config import N2VConfig
+from n2v.methods import recipe
+from n2v.model.model import Model
+from n2v.prediction.suitability import fitting_stack
+from n2v.training.plan import Run
 
 
 @dataclass

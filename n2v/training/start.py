@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from n2v.config import Config, is_integer
-from n2v.engine.preparation import Data, describe, plan_run, study
-from n2v.engine.schedule import parse_budget
 from n2v.errors import InputError
 from n2v.files import check_output
 from n2v.images.image import Image
 from n2v.images.stack import Stack
+from n2v.model.archive import read_model, reading
+from n2v.model.model import Model
 from n2v.progress import Cancel, Listener, Progress
-from n2v.storage.archive import read_model, reading
-from n2v.storage.model import Model
+from n2v.training.plan import Data, describe, plan_run, study
+from n2v.training.schedule import parse_budget
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,10 +84,10 @@ def run_job(
         identity = before
         seconds, steps, seed = before["seconds"], before["steps"], before["seed"]
 
-    from n2v.engine.monitor import Monitor
-    from n2v.engine.training import Training
     from n2v.network.device import choose
     from n2v.network.selftest import verified
+    from n2v.training.loop import Training
+    from n2v.training.monitor import Monitor
 
     def planned() -> Any:
         return plan_run(data, seconds, steps, seed, device.profile if device.gpu else "cpu", len(device.names))

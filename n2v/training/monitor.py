@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from n2v.blindspot.batches import Batch
-from n2v.engine.fit import fitting_stack
-from n2v.engine.prediction import Predictor, predict_array
 from n2v.errors import warn
 from n2v.images.image import Image
+from n2v.model.model import Model
 from n2v.network.device import Device
 from n2v.network.runtime import tf
 from n2v.network.selftest import DEVICE_FAULT, describe, fall_back
+from n2v.prediction.streaming import Predictor, predict_array
+from n2v.prediction.suitability import fitting_stack
 from n2v.progress import Listener, Progress
-from n2v.storage.model import Model
 
 REPORT_SECONDS, PREVIEW_SECONDS = 0.1, 3.0
 

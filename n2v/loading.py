@@ -7,8 +7,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from n2v.storage.archive import DOCUMENT, check_unpacked_size, read_model, reading
-from n2v.storage.model import Model
+from n2v.model.archive import DOCUMENT, check_unpacked_size, read_model, reading
+from n2v.model.model import Model
 
 PACKAGED = "model.n2v"
 """The name under which a BioImage.IO package carries the model it was made from."""
@@ -26,6 +26,6 @@ def load_model(path: Path) -> Model:
                         with archive.open(PACKAGED) as packed, open(Path(folder) / path.name, "wb") as file:
                             shutil.copyfileobj(packed, file)
                         return read_model(Path(folder) / path.name)[0]
-    from n2v.storage.legacy import read_legacy
+    from n2v.legacy.weights import read_legacy
 
     return read_legacy(path)[0]

@@ -10,17 +10,17 @@ from typing import Protocol
 
 import numpy as np
 
-from n2v.architecture import Architecture
 from n2v.blindspot.symmetry import Symmetry, symmetries
-from n2v.engine.tiles import Axis, Tiling, plan_tiles
 from n2v.errors import CancelledError, DeviceError, warn
 from n2v.images.stack import Stack
 from n2v.images.writing import Writer
+from n2v.model.architecture import Architecture
+from n2v.model.model import Model
 from n2v.network.device import OUT_OF_MEMORY, Device, choose
 from n2v.network.selftest import DEVICE_FAULT, describe, fall_back, verified
 from n2v.network.unet import Network
+from n2v.prediction.tiles import Axis, Tiling, plan_tiles
 from n2v.progress import Cancel, Listener, Progress
-from n2v.storage.model import Model
 
 DEFAULT_MEMORY = 5 * 10**8
 CACHE_PIXELS = 2**17  # a CPU is fastest on planes that fit its cache
@@ -185,7 +185,7 @@ def stream(
                 )
             if stack.image.alpha:
                 block = np.concatenate([block, stack.stored(sample, tile.write)[..., -1:]], axis=-1, dtype=np.float32)
-            writer.put(stack.key(sample, tile.write), stack.restore(block), index)
+            writer.put(stack.key(sample, tile.write), stack.in_image_order(block), index)
         done += len(group)
         if listener is not None:
             elapsed, left = time.monotonic() - began, total - len(writer.done) - done

@@ -9,9 +9,9 @@ from typing import Any
 
 from n2v import __version__
 from n2v.citations import citations
-from n2v.config import footprint_name
+from n2v.footprint import footprint_name
 from n2v.noise.measure import Noise
-from n2v.report import pictures
+from n2v.trust import pictures
 
 _COLOURS = {"good": "#1a7f37", "doubtful": "#9a6700", "bad": "#cf222e"}
 _STYLE = "body{font:16px/1.5 sans-serif;max-width:1140px;margin:2em auto;padding:0 1em;overflow-wrap:anywhere}"

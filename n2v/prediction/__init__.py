@@ -1,0 +1,1 @@
+"""The one prediction loop: tiles, streaming and Dask. It imports no TensorFlow itself."""

@@ -1,1 +1,0 @@
-"""Pictures and the HTML page, from plain data. No TensorFlow."""

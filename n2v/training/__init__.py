@@ -1,0 +1,1 @@
+"""Planning a run, the one training loop, and its callbacks."""

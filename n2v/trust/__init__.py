@@ -1,0 +1,1 @@
+"""Whether to trust a result: the verdict and the report. No TensorFlow."""
