@@ -1,5 +1,6 @@
 """Scripts and models of n2v 0.3.x."""
 
+import contextlib
 import json
 import shutil
 import sys
@@ -15,6 +16,7 @@ import n2v
 from n2v.internals.N2V_DataGenerator import N2V_DataGenerator
 from n2v.internals.N2V_DataWrapper import N2V_DataWrapper
 from n2v.legacy.epochs import Epochs
+from n2v.legacy.manipulators import manipulator_named
 from n2v.models import N2V, N2VConfig, scripts
 from n2v.network.runtime import keras, tf
 from n2v.utils import n2v_utils
@@ -29,15 +31,21 @@ def assert_reproduces(model, folder):
     assert_same(model.predict(reference["input"], axes=str(reference["axes"])), reference["output"])
 
 
+def warns_of_the_last_channel_fault():
+    return pytest.warns(n2v.N2VWarning, match="fed the last channel.*Retrain")
+
+
 @pytest.mark.parametrize("profile", ["cpu", "metal"])
 @pytest.mark.parametrize("name", [*sorted(path.name for path in OLD.iterdir()), "users"])
 def test_old_models_give_the_same_pixels(name, profile, monkeypatch, request):
     monkeypatch.setenv("N2V_DEVICE_PROFILE", profile)
-    folders = (
-        list((request.getfixturevalue("shared") / "old_models/users").iterdir()) if name == "users" else [OLD / name]
-    )
+    folders = [OLD / name]
+    if name == "users":
+        folders = list((request.getfixturevalue("shared") / "old_models/users").iterdir())
     for folder in folders:
-        assert_reproduces(n2v.load(folder) if profile == "metal" else N2V(None, folder.name, folder.parent), folder)
+        with warns_of_the_last_channel_fault() if name == "rgb_per_channel" else contextlib.nullcontext():
+            model = n2v.load(folder) if profile == "metal" else N2V(None, folder.name, folder.parent)
+        assert_reproduces(model, folder)
 
 
 def test_every_way_of_opening_and_converting(cli, tmp_path):
@@ -55,11 +63,13 @@ def test_every_way_of_opening_and_converting(cli, tmp_path):
 
 
 def test_a_saved_model_export_loads():
-    assert_reproduces(n2v.load(DATA / "saved_model/export.bioimage.io.zip"), DATA / "saved_model")
+    with warns_of_the_last_channel_fault():
+        model = n2v.load(DATA / "saved_model/export.bioimage.io.zip")
+    assert_reproduces(model, DATA / "saved_model")
 
 
 def test_the_last_channel_fault_is_kept_on_loading_and_cured_by_training(tmp_path):
-    with pytest.warns(n2v.N2VWarning, match="Retrain"):
+    with warns_of_the_last_channel_fault():
         old = n2v.load(OLD / "rgb_per_channel")
     old.save(tmp_path / "m.n2v")
     assert_reproduces(n2v.load(tmp_path / "m.n2v"), OLD / "rgb_per_channel")
@@ -186,6 +196,15 @@ def test_manipulators_keep_their_meaning(name):
     assert (values.mean(), values.std()) == pytest.approx(expected.get(name, (1, 0)), rel=0.15)
 
 
+@pytest.mark.parametrize("name", n2v_utils.MANIPULATORS)
+def test_a_manipulators_name_leads_to_its_function(name):
+    patch, spots = noisy((9, 9))[0], ([0, 4, 8], [3, 4, 8])
+    np.random.seed(0)
+    expected = getattr(n2v_utils, f"pm_{name}")(2)(patch, spots, 2)
+    np.random.seed(0)
+    assert manipulator_named(name, 2)(patch, spots, 2) == expected
+
+
 def test_data_wrapper_and_validation_masking():
     X = noisy((3, 8, 40, 20, 2), "SZYXC")[0]
     wrapper = N2V_DataWrapper(X, X, 4, 5, 0.198, (8, 32, 16), n2v_utils.pm_identity(0))
@@ -214,12 +233,15 @@ def test_psnr():
 
 def test_the_two_scripts_use_every_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for offset in (0, 1000):
+    np.random.seed(0)
+    for offset in (0, 40):
         tifffile.imwrite(f"a{offset}.tif", noisy((64, 64))[0] + offset)
     flags = "--patchSizeXY 16 --epochs 1 --stepsPerEpoch 2 --batchSize 2 --unet_n_first 4 --netDepth 1"
     monkeypatch.setattr(sys, "argv", ["trainN2V.py", "--dataPath", ".", *flags.split()])
     assert scripts.train() == 0
-    assert float(N2V(None, "N2V", "models").config.means[0]) == pytest.approx(650, abs=50)
+    both = tifffile.imread(["a0.tif", "a40.tif"])  # the mean of either file alone is 20 from theirs
+    assert float(N2V(None, "N2V", "models").config.means[0]) == pytest.approx(both.mean(), abs=5)
     monkeypatch.setattr(sys, "argv", ["predictN2V.py", "--dataPath", ".", "--output", "out", "--tile", "2"])
     assert scripts.predict() == 0
-    assert_same(tifffile.imread("out/a0_N2V.tif"), n2v.load("models/N2V").predict("a0.tif"))
+    for name in ("a0", "a40"):
+        assert_same(tifffile.imread(f"out/{name}_N2V.tif"), n2v.load("models/N2V").predict(f"{name}.tif"))

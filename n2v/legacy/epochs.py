@@ -12,8 +12,9 @@ from n2v.blindspot.batches import Batches
 from n2v.blindspot.patches import Patches, scan
 from n2v.config import Config
 from n2v.images.image import Image
-from n2v.legacy import utils as n2v_utils
 from n2v.legacy.config import N2VConfig
+from n2v.legacy.manipulators import manipulator_named
+from n2v.legacy.masking import legacy_masking, seeded_generator
 from n2v.methods import recipe
 from n2v.model.model import Model
 from n2v.prediction.suitability import fitting_stack
@@ -64,11 +65,11 @@ def legacy_run(
     axes = "S" + "ZYXC"[-architecture.rank - 1 :]
     stack = fitting_stack(model, Image(X, axes, name="X"))
     scan([stack])
-    manipulator = getattr(n2v_utils, f"pm_{config.n2v_manipulator}")(config.n2v_neighborhood_radius)
-    masking = n2v_utils._masking(
+    manipulator = manipulator_named(config.n2v_manipulator, config.n2v_neighborhood_radius)
+    masking = legacy_masking(
         manipulator, config.n2v_perc_pix, architecture.rank, architecture.channels, config.structN2Vmask
     )
-    rng = n2v_utils._generator()
+    rng = seeded_generator()
     shape = recipe.patch_shape(Config(patch=tuple(config.n2v_patch_shape)), stack.shape, architecture, "cpu")
     patches = Patches([stack], model.normalisation, shape, int(rng.integers(2**31)), content=0)
     validation = []

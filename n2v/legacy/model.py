@@ -21,7 +21,7 @@ from n2v.images.image import Image
 from n2v.legacy import weights as legacy
 from n2v.legacy.config import N2VConfig
 from n2v.legacy.epochs import Epochs, keras_logs, legacy_run
-from n2v.legacy.utils import _generator
+from n2v.legacy.masking import seeded_generator
 from n2v.model.model import Model
 from n2v.network import unet
 from n2v.network.device import choose, scope_is_cpu
@@ -61,7 +61,7 @@ class N2V:
         self._predictors: dict[Any, Predictor] = {}
         if config is not None:
             self.config = config
-            self._adopt(legacy.new_model(vars(config), _generator()))
+            self._adopt(legacy.new_model(vars(config), seeded_generator()))
             if self.logdir is not None:
                 if self.logdir.exists():
                     warn(f"the model's folder already exists, and training will replace its files: {self.logdir}")

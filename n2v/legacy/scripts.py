@@ -1,13 +1,13 @@
-"""The commands trainN2V.py and predictN2V.py."""
+"""The commands trainN2V.py and predictN2V.py, with the flags and defaults of n2v 0.3.x."""
 
 from __future__ import annotations
 
 import argparse
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,91 +15,167 @@ from n2v.errors import InputError, N2VError
 from n2v.images.reading import read
 from n2v.images.writing import write
 from n2v.legacy.config import N2VConfig
-from n2v.legacy.generator import N2V_DataGenerator, _matching, imread
+from n2v.legacy.generator import N2V_DataGenerator, imread, matching_files
 from n2v.legacy.model import N2V
 
-Flags = dict[str, tuple[Any, str]]
+# Exit statuses
+DONE = 0
+NO_ARGUMENTS = 1
+FAILED = 2  # as argparse gives for a bad flag
 
-_COMMON: Flags = {
-    "baseDir": ("models", "the folder that holds the models"),
-    "name": ("N2V", "the model's name"),
-    "dataPath": (".", "the folder of the images"),
-    "fileName": ("*.tif", "which files of that folder to use"),
-    "dims": ("YX", "the images' axes, from X, Y, Z, C (channels) and T (time)"),
-}
-_TRAINING: Flags = {
-    "validationFraction": (5.0, "percentage of patches to validate on"),
-    "patchSizeXY": (64, "patch size in Y and X"),
-    "patchSizeZ": (64, "patch size in Z"),
-    "epochs": (100, "number of epochs"),
-    "stepsPerEpoch": (400, "steps in an epoch"),
-    "batchSize": (64, "patches in a batch"),
-    "netDepth": (2, "depth of the U-Net"),
-    "netKernelSize": (3, "side of the convolution kernels"),
-    "n2vPercPix": (1.6, "percentage of pixels that are blind spots"),
-    "learningRate": (0.0004, "the first learning rate"),
-    "unet_n_first": (32, "filters at full resolution"),
-    "noAugment": (False, "do not rotate and flip the patches"),
-}
-_PREDICTION: Flags = {"output": (".", "the folder to write to"), "tile": (1, "tiles along Y and along X")}
-
-
-def _run(flags: Flags, command: Callable[[argparse.Namespace, list[str]], None]) -> int:
-    parser = argparse.ArgumentParser(formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    for name, (default, text) in {**_COMMON, **flags}.items():
-        kind: dict[str, Any] = (
-            {"action": "store_true"} if default is False else {"type": type(default), "default": default}
-        )
-        parser.add_argument(f"--{name}", help=text, **kind)
-    if len(sys.argv) == 1:
-        parser.print_help(sys.stderr)
-        return 1
-    options = parser.parse_args()
-    try:
-        if not (files := _matching(options.dataPath, options.fileName)):
-            raise InputError(f"{options.dataPath}: no file matches {options.fileName}")
-        command(options, files)
-    except N2VError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    return 0
-
-
-def _train(o: argparse.Namespace, files: list[str]) -> None:
-    generator = N2V_DataGenerator()
-    shape = (o.patchSizeZ, o.patchSizeXY, o.patchSizeXY)[0 if "Z" in o.dims else 1 :]
-    # Split before augmenting, so that no validation patch is a turned copy of a training patch.
-    patches = generator.generate_patches_from_list(
-        generator.load_imgs(files, o.dims), shape=shape, augment=False, shuffle=True
-    )
-    held = min(len(patches) - 1, int(np.ceil(len(patches) * o.validationFraction / 100)))
-    X = generator.generate_patches(patches[held:], shape=shape, augment=not o.noAugment)
-    config = N2VConfig(
-        X, unet_kern_size=o.netKernelSize, unet_n_depth=o.netDepth, unet_n_first=o.unet_n_first, train_loss="mse",
-        train_epochs=o.epochs, train_steps_per_epoch=o.stepsPerEpoch, train_batch_size=o.batchSize,
-        train_learning_rate=o.learningRate, n2v_perc_pix=o.n2vPercPix, n2v_patch_shape=shape,
-    )  # fmt: skip
-    N2V(config, o.name, o.baseDir).train(X, patches[:held])
-
-
-def _predict(o: argparse.Namespace, files: list[str]) -> None:
-    model = N2V(None, o.name, o.baseDir)
-    for file in files:
-        pixels = imread(file)
-        result = model.predict(pixels, o.dims, n_tiles=[o.tile if axis in "YX" else 1 for axis in o.dims])
-        name = Path(file).name
-        output = Path(o.output) / (name.replace(".tif", "_N2V.tif") if ".tif" in name else f"{Path(file).stem}_N2V.tif")
-        # In ImageJ's order, as 0.3.x wrote it.
-        order = "".join(axis for axis in "STZCYX" if axis in o.dims)
-        source = read(file, axes=o.dims) if read(file).shape == pixels.shape else None
-        result = result.transpose([o.dims.index(axis) for axis in order])
-        write(output, replace(source, data=result, axes=order, alpha=False) if source else result, axes=order)
-        print(f"Wrote {output}")
+IMAGEJ_ORDER = "STZCYX"  # in which 0.3.x wrote its results
 
 
 def train() -> int:
-    return _run(_TRAINING, _train)
+    """Run the command ``trainN2V.py`` with the flags in ``sys.argv``.
+
+    It trains on all matching files of a folder, and stores the model in ``baseDir/name``. ``--help`` lists the flags.
+
+    Returns
+    -------
+    int
+        The exit status: 0 on success, 1 if there was no flag and the help was shown, and 2 after an error.
+
+    Examples
+    --------
+    >>> import sys
+    >>> import n2v
+    >>> from n2v.models import scripts
+    >>> _ = n2v.write("cells.tif", n2v.sample())
+    >>> sys.argv = "trainN2V.py --dataPath . --epochs 1 --stepsPerEpoch 2 --batchSize 2 --unet_n_first 4".split()
+    >>> scripts.train()  # doctest: +ELLIPSIS
+    Generated patches: ...
+    0
+    """
+    parser = _parser_with_common_flags()
+    flag = parser.add_argument
+    flag("--validationFraction", type=float, default=5.0, help="percentage of patches to validate on")
+    flag("--patchSizeXY", type=int, default=64, help="patch size in Y and X")
+    flag("--patchSizeZ", type=int, default=64, help="patch size in Z")
+    flag("--epochs", type=int, default=100, help="number of epochs")
+    flag("--stepsPerEpoch", type=int, default=400, help="steps in an epoch")
+    flag("--batchSize", type=int, default=64, help="patches in a batch")
+    flag("--netDepth", type=int, default=2, help="depth of the U-Net")
+    flag("--netKernelSize", type=int, default=3, help="side of the convolution kernels")
+    flag("--n2vPercPix", type=float, default=1.6, help="percentage of pixels that are blind spots")
+    flag("--learningRate", type=float, default=0.0004, help="the first learning rate")
+    flag("--unet_n_first", type=int, default=32, help="filters at full resolution")
+    flag("--noAugment", action="store_true", help="do not rotate and flip the patches")
+    return _run(parser, _train_on)
 
 
 def predict() -> int:
-    return _run(_PREDICTION, _predict)
+    """Run the command ``predictN2V.py`` with the flags in ``sys.argv``.
+
+    It applies the model in ``baseDir/name`` to all matching files of a folder, and writes each result as a TIFF whose
+    name ends in ``_N2V``. ``--help`` lists the flags.
+
+    Returns
+    -------
+    int
+        The exit status: 0 on success, 1 if there was no flag and the help was shown, and 2 after an error.
+
+    Examples
+    --------
+    >>> import sys
+    >>> import n2v
+    >>> from n2v.models import scripts
+    >>> _ = n2v.write("cells.tif", n2v.sample())
+    >>> sys.argv = "trainN2V.py --dataPath . --epochs 1 --stepsPerEpoch 2 --batchSize 2 --unet_n_first 4".split()
+    >>> _ = scripts.train()  # doctest: +ELLIPSIS
+    Generated patches: ...
+    >>> sys.argv = "predictN2V.py --dataPath . --tile 2".split()
+    >>> scripts.predict()
+    Wrote cells_N2V.tif
+    0
+    """
+    parser = _parser_with_common_flags()
+    parser.add_argument("--output", default=".", help="the folder to write to")
+    parser.add_argument("--tile", type=int, default=1, help="tiles along Y and along X")
+    return _run(parser, _predict_all)
+
+
+def _parser_with_common_flags() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser.add_argument("--baseDir", default="models", help="the folder that holds the models")
+    parser.add_argument("--name", default="N2V", help="the model's name")
+    parser.add_argument("--dataPath", default=".", help="the folder of the images")
+    parser.add_argument("--fileName", default="*.tif", help="which files of that folder to use")
+    parser.add_argument("--dims", default="YX", help="the images' axes, from X, Y, Z, C (channels) and T (time)")
+    return parser
+
+
+def _run(parser: argparse.ArgumentParser, command: Callable[[list[str], argparse.Namespace], None]) -> int:
+    """Call ``command`` with the files and options that the command line names, and give the exit status."""
+    if len(sys.argv) == 1:
+        parser.print_help(sys.stderr)
+        return NO_ARGUMENTS
+    options = parser.parse_args()
+    try:
+        files = matching_files(options.dataPath, options.fileName)
+        if not files:
+            raise InputError(f"{options.dataPath}: no file matches {options.fileName}")
+        command(files, options)
+    except N2VError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return FAILED
+    return DONE
+
+
+def _train_on(files: list[str], options: argparse.Namespace) -> None:
+    shape: tuple[int, ...] = (options.patchSizeXY, options.patchSizeXY)
+    if "Z" in options.dims:
+        shape = (options.patchSizeZ, *shape)
+    generator = N2V_DataGenerator()
+    images = generator.load_imgs(files, options.dims)
+    patches = generator.generate_patches_from_list(images, shape=shape, augment=False, shuffle=True)
+    del images  # training needs only the patches
+
+    # Split before augmenting, so that no validation patch is a turned copy of a training patch.
+    asked_for = math.ceil(len(patches) * options.validationFraction / 100)
+    held_out = min(asked_for, len(patches) - 1)
+    validation = patches[:held_out]
+    training = generator.generate_patches(patches[held_out:], shape=shape, augment=not options.noAugment)
+
+    config = N2VConfig(
+        training,
+        unet_kern_size=options.netKernelSize,
+        unet_n_depth=options.netDepth,
+        unet_n_first=options.unet_n_first,
+        train_loss="mse",
+        train_epochs=options.epochs,
+        train_steps_per_epoch=options.stepsPerEpoch,
+        train_batch_size=options.batchSize,
+        train_learning_rate=options.learningRate,
+        n2v_perc_pix=options.n2vPercPix,
+        n2v_patch_shape=shape,
+    )
+    N2V(config, options.name, options.baseDir).train(training, validation)
+
+
+def _predict_all(files: list[str], options: argparse.Namespace) -> None:
+    model = N2V(None, options.name, options.baseDir)
+    tiles = [options.tile if axis in "YX" else 1 for axis in options.dims]
+    for file in files:
+        result = model.predict(imread(file), options.dims, n_tiles=tiles)
+        output = Path(options.output) / _result_name(Path(file))
+        _write_result(output, result, options.dims, source=file)
+        print(f"Wrote {output}")
+
+
+def _result_name(source: Path) -> str:
+    if ".tif" in source.name:
+        return source.name.replace(".tif", "_N2V.tif")
+    return f"{source.stem}_N2V.tif"
+
+
+def _write_result(output: Path, result: np.ndarray, axes: str, source: str) -> None:
+    """Write ``result`` in ImageJ's order, with the calibration and metadata of the file ``source``."""
+    order = "".join(axis for axis in IMAGEJ_ORDER if axis in axes)
+    reordered = result.transpose([axes.index(axis) for axis in order])
+    # 0.3.x's reader can give a PNG other channels than ours does. Then our description of the file does not fit.
+    if read(source).shape != result.shape:
+        write(output, reordered, axes=order)
+        return
+    described = replace(read(source, axes=axes), data=reordered, axes=order, alpha=False)
+    write(output, described, axes=order)

@@ -1,0 +1,104 @@
+"""Blind spots as n2v 0.3.x makes them, with the engine's masking underneath."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from n2v.blindspot.batches import Masking
+from n2v.legacy.manipulators import DEFAULT_RADIUS, Manipulator, pm_uniform_withCP
+
+# 0.3.x fills a structN2V mask with uniform noise that reaches this far, in the units of normalised pixels.
+STRUCT_NOISE_REACH = 2
+SEEDS = 2**31  # the most that np.random.randint can draw from on every platform
+
+_DEFAULT_MANIPULATOR = pm_uniform_withCP(DEFAULT_RADIUS)
+
+
+def seeded_generator() -> np.random.Generator:
+    """A generator that follows ``np.random.seed``."""
+    return np.random.default_rng(np.random.randint(SEEDS))
+
+
+def legacy_masking(
+    manipulator: Manipulator, perc_pix: float, rank: int, channels: int, mask: ArrayLike | None = None
+) -> Masking:
+    """The engine's masking, with ``manipulator`` at the blind spots and noise under the rest of the structN2V mask."""
+    footprint = np.ones((1,) * rank, bool) if mask is None else np.array(mask, bool)
+    centre = tuple(size // 2 for size in footprint.shape)
+    footprint[centre] = True
+
+    def new_values(patch: np.ndarray, spots: np.ndarray) -> list[float]:
+        if mask is None:  # a script's own manipulator may take no mask
+            return manipulator(patch, np.nonzero(spots), rank)
+        return manipulator(patch, np.nonzero(spots), rank, footprint)
+
+    def replace(patches: np.ndarray, spots: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+        replaced = patches.copy()
+        around = hidden & ~spots
+        replaced[around] = np.random.uniform(-STRUCT_NOISE_REACH, STRUCT_NOISE_REACH, np.count_nonzero(around))
+        for patch, result, patch_spots in zip(patches, replaced, spots, strict=True):
+            result[patch_spots] = new_values(patch, patch_spots)
+        return replaced
+
+    return Masking(
+        footprints=[footprint] * channels,
+        fractions=[perc_pix / 100] * channels,
+        joint=False,
+        replacement=replace,
+    )
+
+
+def masked_batch(masking: Masking, patches: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The input, and 0.3.x's target: the blind spots' values, then their mask, along the channel axis."""
+    # Any pixel of a patch may be a blind spot.
+    with_allowed = [(np.asarray(patch, np.float32), np.ones(patch.shape[:-1], bool)) for patch in patches]
+    batch = masking(with_allowed, seeded_generator())
+    spots = batch.weights > 0
+    target = np.concatenate([batch.target * spots, spots], axis=-1, dtype=np.float32)
+    return batch.inputs, target
+
+
+def manipulate_val_data(
+    X_val: np.ndarray,
+    Y_val: np.ndarray,
+    perc_pix: float = 0.198,
+    shape: Sequence[int] = (64, 64),
+    value_manipulation: Manipulator = _DEFAULT_MANIPULATOR,
+) -> None:
+    """Put blind spots into validation patches, in place.
+
+    Parameters
+    ----------
+    X_val : numpy.ndarray
+        The patches, SYXC or SZYXC. Their blind spots are overwritten.
+    Y_val : numpy.ndarray
+        An array like `X_val` with twice the channels, which is overwritten. The first half of its channels gets the
+        blind spots' original values, and the second half gets ones there. All else becomes zero.
+    perc_pix : float, optional
+        The percentage of pixels that become blind spots. Each channel of each patch gets at least one.
+    shape : sequence of int, optional
+        The spatial shape of a patch. Only its length is used.
+    value_manipulation : callable, optional
+        The manipulator that gives the blind spots' new values. By default ``pm_uniform_withCP(5)``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from n2v.utils.n2v_utils import manipulate_val_data
+    >>> X_val = np.random.rand(1, 10, 10, 1)
+    >>> Y_val = np.zeros((1, 10, 10, 2))
+    >>> manipulate_val_data(X_val, Y_val, perc_pix=5, shape=(10, 10))
+    >>> int(Y_val[..., 1].sum())
+    5
+    """
+    channels = X_val.shape[-1]
+    masking = legacy_masking(value_manipulation, perc_pix, len(shape), channels)
+    for patch, target in zip(X_val, Y_val, strict=True):
+        inputs, targets = masked_batch(masking, [patch])
+        # The batch is float32. Only its blind spots are taken, so that all other values keep their precision.
+        spots = targets[0, ..., channels:] > 0
+        target[...] = np.concatenate([patch * spots, spots], axis=-1)
+        patch[spots] = inputs[0][spots]
