@@ -1,1 +1,1 @@
-"""Axes, the lazy Image, readers and writers. No TensorFlow."""
+"""Lazy images with named axes, and the files that hold them. No TensorFlow."""

@@ -8,13 +8,24 @@ from n2v.errors import InputError
 
 LETTERS = "STCZYX"
 
+# Two more letters that a format's reader may use. Neither reaches an ``Image``.
+UNKNOWN = "?"
+POSITION = "R"  # stage positions, each of which becomes an image of its own
+
+MAX_COLOURS = 4  # red, green, blue and alpha
+
+# Other libraries' letters that can serve as our C, best first: colour samples, channels, and three for wavelengths.
+_FOREIGN_CHANNELS = "SCEλΛ"
+
 
 def check_axes(axes: object, shape: Sequence[int], name: str) -> str:
     """Return ``axes`` in upper case, if they can describe an array of this shape."""
     if not isinstance(axes, str):
         raise InputError(f"{name}: axes must be letters such as 'ZYX', got {axes!r}")
     axes = axes.upper()
-    if set(axes) - set(LETTERS) or len(set(axes)) != len(axes) or not {"Y", "X"} <= set(axes):
+    letters = set(axes)
+    repeated = len(letters) < len(axes)
+    if repeated or not letters.issubset(LETTERS) or not letters.issuperset("YX"):
         raise InputError(
             f"{name}: axes '{axes}' are not valid. Use Y and X, and any of S (samples), T (time), "
             "C (channels) and Z (depth), each once"
@@ -25,25 +36,40 @@ def check_axes(axes: object, shape: Sequence[int], name: str) -> str:
 
 
 def bare_axes(shape: Sequence[int]) -> str:
-    """Axes of an array that carries no names; ``?`` marks those that are unknown."""
-    if len(shape) >= 3 and shape[-1] <= 4 < min(shape[-3:-1]):
-        return "?" * (len(shape) - 3) + "YXC"
-    return "?" * (len(shape) - 2) + "YX"
+    """Axes of an array that carries no names. A short last axis after two longer ones is taken for colour."""
+    colour_last = len(shape) >= 3 and shape[-1] <= MAX_COLOURS < min(shape[-3:-1])
+    plane = "YXC" if colour_last else "YX"
+    return plane.rjust(len(shape), UNKNOWN)
 
 
 def fill_unknown(axes: str, shape: Sequence[int], name: str) -> str:
-    """Give each ``?`` a letter that is looped over, so that its planes stay independent."""
+    """Give each unknown axis a letter that is looped over, so that its planes stay independent."""
     if len(shape) < 2:
         raise InputError(f"{name}: an image needs at least two axes, but the shape is {tuple(shape)}")
     for letter in "ST":
         if letter not in axes:
-            axes = axes.replace("?", letter, 1)
-    if "?" in axes:
+            axes = axes.replace(UNKNOWN, letter, 1)
+    if UNKNOWN in axes:
         raise InputError(f"{name}: cannot tell what the axes of shape {tuple(shape)} are. Name them with --axes")
     return axes
 
 
-def from_foreign(letters: str) -> str:
-    """Translate tifffile's convention, which nd2 and liffile share: S is colour, E a wavelength."""
-    channel = next((letter for letter in "SCEλΛ" if letter in letters), None)
-    return "".join("C" if a == channel else a if a in "TZYX" else "S" if a == "C" else "?" for a in letters)
+def from_foreign(letters: str, *, positions: str = "") -> str:
+    """Translate tifffile's letters, which nd2 and liffile share. Those in ``positions`` stand for stage positions."""
+    channel = next((letter for letter in _FOREIGN_CHANNELS if letter in letters), None)
+
+    def translate(letter: str) -> str:
+        if letter in positions:
+            return POSITION
+        if letter == channel:
+            return "C"
+        if letter == "C":  # colour took C, so each of these channels is a picture of its own
+            return "S"
+        return letter if letter in "TZYX" else UNKNOWN
+
+    return "".join(map(translate, letters))
+
+
+def axis_order(axes: str, wanted: str) -> list[int]:
+    """The transposition that arranges ``axes`` as in ``wanted``. Axes that it does not name come first, unmoved."""
+    return sorted(range(len(axes)), key=lambda index: wanted.find(axes[index]))

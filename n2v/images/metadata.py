@@ -22,3 +22,22 @@ class ResultRecord(TypedDict, total=False):
     axes: str
     source: list[str | int | None] | None
     """The input file's name, size, time of last change and series."""
+
+
+class Metadata(TypedDict, total=False):
+    """What is known of an image besides its axes, calibration and channel names. Any entry may be absent."""
+
+    n2v: ResultRecord
+    """How this result was made. It is the only entry that is saved with the image."""
+    axes_guessed: bool
+    """Whether the axes were assumed, because neither the file nor the user named them."""
+    series: int | None
+    """Which image of its file this is, counted from 0. None if the file holds only one."""
+    files: list[str]
+    """The paths of all files of the set, if the pixels are spread over several."""
+    jpeg: bool
+    """Whether the pixels were compressed as JPEG, which distorts the noise."""
+    palette: bool
+    """Whether the pixels are indices into a table of colours."""
+    samples_axis: str | None
+    """The axis, T or Z, under which n2v stored S in a format that has no such axis."""

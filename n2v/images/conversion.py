@@ -1,0 +1,45 @@
+"""Changing the type of pixels without wrapping their values."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import numpy.typing as npt
+
+from n2v.errors import InputError
+from n2v.images.image import REAL_KINDS
+
+
+def resolve_dtype(requested: npt.DTypeLike, source: np.dtype) -> np.dtype:
+    """The type to store, given the user's choice. The choice ``"same"`` stands for ``source``."""
+    problem = f"dtype must be 'same' or a number type such as float32 or uint16, got {requested!r}"
+    same = isinstance(requested, str) and requested == "same"
+    try:
+        dtype = source if same else np.dtype(requested)
+    except TypeError:
+        raise InputError(problem) from None
+    if dtype.kind not in REAL_KINDS:
+        raise InputError(problem)
+    if dtype.kind == "b":
+        return np.dtype(np.uint8)
+    return dtype.newbyteorder("=")
+
+
+def convert(block: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, int]:
+    """Round and clip to ``dtype``, never wrapping. Also returns how many values were clipped."""
+    if np.can_cast(block.dtype, dtype):
+        return block.astype(dtype, copy=False), 0
+    values = block.astype(np.float64) if dtype.kind == "f" else np.rint(block, dtype=np.float64)
+    low, high = _value_range(dtype)
+    clipped = np.count_nonzero((values < low) | (values > high))
+    return np.clip(values, low, high).astype(dtype), int(clipped)
+
+
+def _value_range(dtype: np.dtype) -> tuple[float, float]:
+    """The lowest and the highest float that ``dtype`` can take."""
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    high = float(limits.max)
+    if high > limits.max:  # the top of a 64-bit integer rounds upwards as a float
+        high = math.nextafter(high, 0)
+    return float(limits.min), high

@@ -1,0 +1,187 @@
+"""OME-Zarr. Versions 0.4 and 0.5 and plain Zarr arrays are read; 0.4, which every reader knows, is written."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from n2v.errors import InputError, require
+from n2v.files import is_zarr, remove
+from n2v.images.axes import UNKNOWN, axis_order, bare_axes
+from n2v.images.block_writer import Journal, Writer
+from n2v.images.formats.base import Format, Output, Saver, Series, Steps
+from n2v.images.formats.limits import check_decodable
+from n2v.images.formats.note import ome_axes_and_note
+from n2v.images.image import Image
+from n2v.images.metadata import Metadata
+from n2v.images.units import convert_step
+
+_Json = dict[str, Any]
+
+_AXES = "TCZYX"  # in the order that the specification prescribes
+_AXIS_TYPES = {"T": "time", "C": "channel"}  # the others are "space"
+_MAX_NESTING = 3  # a plate holds rows, a row wells, and a well images
+_LEVEL = "0"  # the name of the one resolution that is written
+_CHUNK_SIDE = 1024  # a convention, which makes chunks of a few megabytes
+_JOURNAL_NAME = "n2v-blocks"
+
+
+def _owns_folder(path: Path) -> bool:
+    return is_zarr(path) or path.suffix.lower() == ".zarr"
+
+
+def _open(path: Path, closing: ExitStack) -> list[Series]:
+    zarr = require("zarr", f"{path}: reading Zarr")
+    root = zarr.open(str(path), mode="r")
+    if isinstance(root, zarr.Array):
+        return [Series(_decodable(path, root), bare_axes(root.shape))]
+    found = list(_images_in(path, root, _MAX_NESTING))
+    if not found:
+        raise InputError(f"{path}: this Zarr group holds no OME-Zarr image (no 'multiscales' entry)")
+    return found
+
+
+def _decodable(path: Path, array: Any) -> Any:
+    """``array``, unless its chunks are too large."""
+    check_decodable(path, math.prod(array.chunks) * array.dtype.itemsize)
+    return array
+
+
+def _images_in(path: Path, group: Any, depth: int) -> Iterator[Series]:
+    """The images in a group, or down to ``depth`` below it: plates and converted multi-series files nest them."""
+    attributes = dict(group.attrs)
+    ome = attributes.get("ome", attributes)  # 0.5 has its entries under "ome"
+    if "multiscales" in ome:
+        for pyramid in ome["multiscales"]:
+            full_resolution = group[pyramid["datasets"][0]["path"]]
+            axes, steps = _read_axes(pyramid)
+            yield Series(
+                _decodable(path, full_resolution),
+                axes,
+                name=group.path or pyramid.get("name", ""),
+                scale=steps,
+                channel_names=_read_channel_names(ome),
+                metadata=_read_note(attributes),
+            )
+    elif depth > 0:
+        children = dict(group.groups())
+        children.pop("labels", None)
+        for name in sorted(children, key=lambda name: (len(name), name)):  # 2 comes before 10
+            yield from _images_in(path, children[name], depth - 1)
+
+
+def _read_axes(pyramid: _Json) -> tuple[str, Steps]:
+    """The axes and their steps at full resolution."""
+    # Before 0.4 an axis was only a name, and before 0.3 all five were implied.
+    listed = pyramid.get("axes", list(_AXES))
+    axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in listed]
+    letters = "".join(_read_letter(axis) for axis in axes)
+    factors = [1.0] * len(axes)
+    for owner in (pyramid["datasets"][0], pyramid):
+        for transform in owner.get("coordinateTransformations", ()):
+            if transform["type"] == "scale":
+                factors = [old * new for old, new in zip(factors, transform["scale"], strict=True)]
+    described = zip(letters, factors, axes, strict=True)
+    return letters, {letter: convert_step(letter, factor, axis.get("unit")) for letter, factor, axis in described}
+
+
+def _read_letter(axis: _Json) -> str:
+    name = axis["name"].upper()
+    for letter, axis_type in _AXIS_TYPES.items():
+        if axis.get("type") == axis_type:
+            return letter
+    return name if name in set(_AXES) else UNKNOWN
+
+
+def _read_channel_names(ome: _Json) -> tuple[str, ...]:
+    channels = ome.get("omero", {}).get("channels", ())
+    return tuple(channel.get("label", "") for channel in channels)
+
+
+def _read_note(attributes: _Json) -> Metadata:
+    metadata = Metadata()
+    if "n2v" in attributes:
+        metadata["n2v"] = attributes["n2v"]
+    if "samples_axis" in attributes:
+        metadata["samples_axis"] = attributes["samples_axis"]
+    return metadata
+
+
+def _check(output: Output) -> None:
+    ome_axes_and_note(output)  # raises if the axes do not fit
+    require("zarr", f"{output.path}: writing OME-Zarr")
+
+
+@contextmanager
+def _create(path: Path, output: Output) -> Iterator[Writer]:
+    """Each block is whole chunks, so a block that the journal lists is never touched again."""
+    zarr = require("zarr", f"{output.path}: writing OME-Zarr")
+    image = output.image
+    axes, note = ome_axes_and_note(output)
+    order = axis_order(axes, _AXES)
+    stored_axes = "".join(axes[axis] for axis in order)
+    chunks = [_chunk_shape(output)[axis] for axis in order]
+    attributes: _Json = {"multiscales": [_pyramid_entry(stored_axes, image.scale)], **note}
+    if image.channel_names:
+        attributes["omero"] = _omero_entry(image)
+    job = json.dumps([attributes, image.shape, chunks, output.dtype.name])
+    journal = Journal(path / _JOURNAL_NAME, job)
+    if not (output.resume and journal.is_started()):
+        remove(path)
+        group = zarr.open_group(str(path), mode="w", zarr_format=2, attributes=attributes)
+        group.create_array(
+            _LEVEL,
+            shape=[image.shape[axis] for axis in order],
+            chunks=chunks,
+            dtype=output.dtype,
+            chunk_key_encoding={"name": "v2", "separator": "/"},
+        )
+        journal.start()
+    array = zarr.open_array(str(path / _LEVEL), mode="r+")
+    yield Writer(array.__setitem__, output.dtype, order, journal)
+    journal.path.unlink()
+
+
+def _chunk_shape(output: Output) -> list[int]:
+    """One channel of a block, or of a part of a plane if there are no blocks. In the image's axis order."""
+    sizes = output.image.sizes
+    if not output.block:
+        return [min(length, _CHUNK_SIDE) if axis in "YX" else 1 for axis, length in sizes.items()]
+    return [1 if axis == "C" else length for axis, length in zip(sizes, output.block, strict=True)]
+
+
+def _pyramid_entry(axes: str, scale: Mapping[str, float]) -> _Json:
+    steps = [scale.get(axis, 1.0) for axis in axes]
+    return {
+        "version": "0.4",
+        "axes": [_axis_entry(axis, calibrated=axis in scale) for axis in axes],
+        "datasets": [{"path": _LEVEL, "coordinateTransformations": [{"type": "scale", "scale": steps}]}],
+    }
+
+
+def _axis_entry(axis: str, *, calibrated: bool) -> _Json:
+    entry = {"name": axis.lower(), "type": _AXIS_TYPES.get(axis, "space")}
+    if calibrated:
+        entry["unit"] = "second" if axis == "T" else "micrometer"
+    return entry
+
+
+def _omero_entry(image: Image) -> _Json:
+    """The channels' names. The specification wants a colour and a display range with each."""
+    top = float(np.iinfo(image.dtype).max) if image.dtype.kind in "iu" else 1.0
+    window = {"min": 0.0, "start": 0.0, "end": top, "max": top}
+    return {"channels": [{"label": name, "color": "FFFFFF", "window": window} for name in image.channel_names]}
+
+
+FORMAT = Format(
+    suffixes=(".zarr",),
+    open=_open,
+    savers=(Saver(endings=(".ome.zarr", ".zarr"), create=_create, check=_check, compresses=True, resumes=True),),
+    owns_folder=_owns_folder,
+)

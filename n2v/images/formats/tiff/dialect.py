@@ -1,0 +1,53 @@
+"""What the modules of the TIFF dialects are given, and what they provide."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from n2v.images.formats.base import Output, Series
+
+# A classic TIFF has 32-bit offsets, and 64 MiB of its 4 GiB are left for tags and metadata.
+CLASSIC_TIFF_BYTES = 2**32 - 2**26
+
+
+@dataclass(frozen=True)
+class Source:
+    """One image of an open TIFF, in tifffile's objects."""
+
+    file: Any
+    """The ``TiffFile``."""
+    series: Any
+    """The ``TiffPageSeries``. Its ``keyframe`` is the page whose tags stand for all."""
+    ome_image: Element | None
+    """Its element in the OME-XML, if that is how tifffile found it."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """One program's way to store metadata in a TIFF."""
+
+    matches: Callable[[Source], bool]
+    describe: Callable[[Source, Series], None]
+    """Enters the metadata in a series that already has what the standard tags say."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """How a dialect stores an output."""
+
+    order: list[int]
+    """The transposition from the image's axes to the stored ones."""
+    metadata: dict[str, object]
+    """For tifffile to write in the dialect's form. Entries that are None are left out."""
+    tags: dict[str, object] = field(default_factory=dict)
+    """Further arguments of ``TiffWriter.write``."""
+    imagej: bool = False
+    ome: bool = False
+
+
+def needs_bigtiff(output: Output) -> bool:
+    """Whether the output is too large for a classic TIFF."""
+    return output.nbytes > CLASSIC_TIFF_BYTES

@@ -1,0 +1,20 @@
+"""Zeiss LSM."""
+
+from __future__ import annotations
+
+from n2v.images.axes import POSITION, UNKNOWN
+from n2v.images.formats.base import Series
+from n2v.images.formats.tiff.dialect import Dialect, Source
+from n2v.images.units import convert_step
+
+
+def _describe(source: Source, series: Series) -> None:
+    info = source.file.lsm_metadata
+    series.axes = series.axes.replace(UNKNOWN, POSITION)  # the only other axes of an LSM are positions and tiles
+    series.scale = {axis: convert_step(axis, info.get(f"VoxelSize{axis}"), "m") for axis in "ZYX"}
+    series.scale["T"] = info.get("TimeIntervall")  # spelled so in the format
+    colours = info.get("ChannelColors") or {}
+    series.channel_names = tuple(colours.get("ColorNames", ()))
+
+
+DIALECT = Dialect(matches=lambda source: source.file.is_lsm, describe=_describe)

@@ -1,0 +1,40 @@
+"""The dialect of tifffile itself, which it calls "shaped". It holds any axes in any order, and any JSON."""
+
+from __future__ import annotations
+
+import json
+
+from tifffile import EXTRASAMPLE
+
+from n2v.images.formats.base import Output, Series
+from n2v.images.formats.note import apply_note, make_note
+from n2v.images.formats.tiff.dialect import Dialect, Layout, Source
+from n2v.images.formats.tiff.tags import is_interleaved, is_rgb, standard_tags
+
+
+def _describe(source: Source, series: Series) -> None:
+    """The dialect has no calibration of its own, so only a file that n2v wrote has anything to add."""
+    for entries in source.file.shaped_metadata or ():
+        if "n2v" in entries:
+            series.scale.update(entries.get("scale", {}))
+            series.channel_names = tuple(entries.get("channel_names", ()))
+            apply_note(series, json.dumps(entries))
+            return
+
+
+DIALECT = Dialect(matches=lambda source: source.series.kind == "shaped", describe=_describe)
+
+
+def layout(output: Output) -> Layout:
+    """The axes as they are, with the calibration and the note in the description."""
+    image = output.image
+    letters = image.axes.replace("S", "Q")  # for tifffile, Q is an axis without a meaning and S is colour
+    tags = standard_tags(image)
+    if is_interleaved(image):
+        letters = letters.replace("C", "S")
+        colours = 3 if is_rgb(image) else 1
+        extra_kind = EXTRASAMPLE.UNASSALPHA if image.alpha else EXTRASAMPLE.UNSPECIFIED
+        tags["planarconfig"] = "contig"
+        tags["extrasamples"] = [extra_kind] * (image.sizes["C"] - colours)
+    metadata = {"axes": letters, "scale": dict(image.scale), **make_note(image)}
+    return Layout(order=list(range(image.ndim)), metadata=metadata, tags=tags)

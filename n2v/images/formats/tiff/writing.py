@@ -1,0 +1,66 @@
+"""Writing an uncompressed TIFF: tifffile lays out the file, and the blocks are then put in their places."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import tifffile
+
+from n2v.images.block_writer import Writer
+from n2v.images.formats.base import Output
+from n2v.images.formats.tiff import imagej, ome, shaped
+from n2v.images.formats.tiff.dialect import Layout, needs_bigtiff
+from n2v.images.stack import Region
+
+
+def create_tiff(path: Path, output: Output) -> AbstractContextManager[Writer]:
+    """A TIFF in the most widely read dialect from which the image reads back with the same axes."""
+    return _create(path, output, _best_layout(output))
+
+
+def create_ome_tiff(path: Path, output: Output) -> AbstractContextManager[Writer]:
+    """An OME-TIFF, in which the axes may change their order."""
+    return _create(path, output, ome.layout(output))
+
+
+def _best_layout(output: Output) -> Layout:
+    image = output.image
+    # ImageJ's and OME's dialects end in planes, have no S, and lose axes of length 1 when they are read.
+    axes_survive = image.axes.endswith("YX") and "S" not in image.axes and 1 not in image.shape
+    if axes_survive and imagej.can_hold(output):
+        return imagej.layout(output)
+    if axes_survive and ome.has_type(output.dtype):
+        return ome.layout(output)
+    return shaped.layout(output)
+
+
+@contextmanager
+def _create(path: Path, output: Output, layout: Layout) -> Iterator[Writer]:
+    shape = [output.image.shape[axis] for axis in layout.order]
+    metadata = {key: value for key, value in layout.metadata.items() if value is not None}
+    with tifffile.TiffWriter(path, bigtiff=needs_bigtiff(output), imagej=layout.imagej, ome=layout.ome) as tiff:
+        offset, _ = tiff.write(shape=shape, dtype=output.dtype, metadata=metadata, returnoffset=True, **layout.tags)
+    with path.open("rb+") as file:
+        yield Writer(partial(_write_block, file, offset, shape), output.dtype, layout.order)
+
+
+def _write_block(file: BinaryIO, offset: int, shape: Sequence[int], key: Region, block: np.ndarray) -> None:
+    """Assign ``block`` at ``key`` in the array that starts at ``offset``.
+
+    These are plain writes, because a full disk kills a process that writes through a memmap.
+    """
+    block = np.ascontiguousarray(block)
+    strides = [block.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    corner = offset + sum(part.start * stride for part, stride in zip(key, strides, strict=True))
+    # From the last axis that the block does not span, its bytes form one run in the file.
+    cut_axes = [axis for axis, length in enumerate(shape) if block.shape[axis] != length]
+    run_axis = max(cut_axes, default=0)
+    for index in np.ndindex(block.shape[:run_axis]):
+        file.seek(corner + sum(i * stride for i, stride in zip(index, strides[:run_axis], strict=True)))
+        file.write(block[index].data)
