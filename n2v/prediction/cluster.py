@@ -122,7 +122,8 @@ def lazy_prediction(model: Model, stack: Stack, **options: Any) -> Any:
     """A Dask array whose blocks overlap by the receptive field. Nothing is computed here."""
     import dask.array as da
 
-    architecture, x = model.architecture, stack.image.data
+    architecture = model.architecture
+    x: Any = stack.image.data  # a Dask array
     halo = [-(-h // m) * m for h, m in zip(architecture.halo, architecture.multiple, strict=True)]
     tiling = plan_tiles(stack.shape, architecture.multiple, halo, 2**22)
     chunks, depths, crop = dict.fromkeys(range(x.ndim), 1), dict.fromkeys(range(x.ndim), 0), [slice(None)] * x.ndim
