@@ -3,116 +3,375 @@
 from __future__ import annotations
 
 import os
-from dataclasses import InitVar, asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import InitVar, asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from n2v.files import PathLike, check_output, write_bytes
-from n2v.footprint import parse_footprint
 from n2v.images.image import Image
 from n2v.images.reading import list_series
 from n2v.images.sources import as_image
 from n2v.images.stack import spatial_rank
-from n2v.noise.inspection import InspectionData, inspect_image
-from n2v.trust import page, pictures
-from n2v.trust.verdict import judge
+from n2v.noise.inspection import ImageWarning, inspect_image, noise_in_words
+from n2v.noise.record import Noise
+from n2v.trust import page
+from n2v.trust.summary import ModelSummary
+from n2v.trust.verdict import Judgement, Verdict, judge
 
 if TYPE_CHECKING:
     from n2v.denoiser import Denoiser
 
 
-def _write_page(path: PathLike, text: str) -> None:
-    check_output(Path(path), overwrite=True)
-    write_bytes(Path(path), text.encode(errors="replace"))
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    """What `inspect` found out about an image and its noise. Print it, or let Jupyter draw it.
 
+    Each parameter is also an attribute.
 
-class Inspection(InspectionData):
-    """What ``inspect`` found. Print it, or let Jupyter draw it."""
+    Parameters
+    ----------
+    name : str
+        The image's name.
+    axes : str
+        One letter from STCZYX for each axis.
+    shape : list of int
+        The length of each axis.
+    dtype : str
+        The type of the pixels, such as ``uint16``.
+    scale : dict of str to float
+        The step along each calibrated axis: micrometres for space, and seconds for T.
+    channel_names : list of str
+        The name of each channel. It is empty if they have none.
+    footprint : list of int
+        How many pixels to hide around a blind spot, along each spatial axis: the largest size over the channels.
+        All ones means that the noise of neighbouring pixels is independent.
+    channel_footprints : list of list of int
+        The same for each channel.
+    noise : list of Noise
+        One record for each channel, in the image's units. ``sigma`` is the noise's typical standard deviation, or 0 if
+        it cannot be measured, and ``sigmas`` is that at each of ``intensities``. ``correlation`` has, for each axis,
+        the noise's correlation at 1, 2, 3... pixels. ``cross`` says that a 3 x 3 footprint needs no corners, and
+        ``textured`` that the finest detail is the specimen's. ``mean``, ``std``, ``low`` and ``high`` (the 0.1 and
+        99.9 percentiles) describe the pixels.
+    series : list of dict
+        The ``index``, ``name``, ``axes``, ``shape`` and ``dtype`` of each image in the file.
+    warnings : list of dict
+        A ``code`` and a ``message`` for each defect (``clipping``, ``jpeg``, ``upsampled``, ``hot_pixels``,
+        ``banding``, ``clean``, ``small``) and each assumption (``axes``, ``palette``, ``alpha``).
+
+    Examples
+    --------
+    >>> import n2v
+    >>> found = n2v.inspect(n2v.sample())
+    >>> found.axes, found.shape, found.warnings
+    ('YX', [384, 384], [])
+    >>> noise = found.noise[0]
+    >>> noise.sigmas[0] < noise.sigmas[-1]  # photon noise grows with the intensity
+    True
+    """
+
+    name: str
+    axes: str
+    shape: list[int]
+    dtype: str
+    scale: dict[str, float]
+    channel_names: list[str]
+    footprint: list[int]
+    channel_footprints: list[list[int]]
+    noise: list[Noise]
+    series: Sequence[Mapping[str, Any]]
+    warnings: list[ImageWarning] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the findings as plain data, as ``n2v inspect --json`` prints them.
+
+        Returns
+        -------
+        dict
+            A copy of each attribute, under its name. It holds only dicts, lists, strings, numbers and booleans.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> n2v.inspect(n2v.sample()).to_dict()["noise"][0]["footprint"]
+        [1, 1]
+        """
+        return asdict(self)
+
+    def save_report(self, path: PathLike) -> None:
+        """Write the findings, with plots of the noise, as one self-contained HTML page.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. An existing one is replaced.
+
+        Raises
+        ------
+        FileError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> n2v.inspect(n2v.sample()).save_report("noise.html")
+        """
+        _write_page(path, page.inspection_page(str(self), self.noise))
+
+    def __str__(self) -> str:
+        lines = [self.name, f"  axes {self.axes}, shape {tuple(self.shape)}, {self.dtype}, {self._calibration()}"]
+        if len(self.series) > 1:
+            lines.append(f"  the file holds {len(self.series)} images; choose one with --series:")
+            for entry in self.series:
+                lines.append(f"    {entry['index']}: {entry['name']} {entry['axes']} {tuple(entry['shape'])}")
+        for channel, noise in enumerate(self.noise):
+            name = self.channel_names[channel] if self.channel_names else ""
+            title = f"channel {channel} {name}".strip()
+            lines.append(f"  {title}: intensities {noise.low:.5g} to {noise.high:.5g}")
+            lines += [f"    {line}" for line in noise_in_words(noise)]
+        lines += [f"  warning: {warning['message']}" for warning in self.warnings]
+        return "\n".join(lines)
+
+    def _calibration(self) -> str:
+        steps = [f"{axis} {step:.4g} {'s' if axis == 'T' else 'µm'}" for axis, step in self.scale.items()]
+        return ", ".join(steps) or "no calibration"
 
     def _repr_html_(self) -> str:
         return page.inspection_html(str(self), self.noise)
 
-    def save_report(self, path: PathLike) -> None:
-        """Write one self-contained HTML page."""
-        _write_page(path, page.page("n2v inspection", self._repr_html_()))
-
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
-    """What ``check`` found. Print it, or let Jupyter draw it."""
+    """The verdict of `check` on a denoised image. Print it, or let Jupyter draw it.
 
-    verdict: str
-    """``good``, ``doubtful`` or ``bad``."""
+    Parameters
+    ----------
+    verdict : {"good", "doubtful", "bad"}
+        The worst measure of the worst channel decides. ``good`` means that no fault was found. It does not prove that
+        every faint spot is real, or that none was lost.
+    reasons : list of str
+        Each fault in words, or one sentence that says why none is listed.
+    measures : list of dict of str to float
+        For each channel, the numbers behind the verdict: ``noise_left``, ``structure``, ``bias``, ``peaks`` and
+        ``checkerboard``. Lower is better, and one that cannot be measured is absent.
+    images : tuple of Image
+        The noisy image and the denoised one, which the report shows. Unlike the others, this is not an attribute.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> noisy = n2v.sample()
+    >>> found = n2v.check(noisy, noisy)
+    >>> found.verdict, found.measures[0]["noise_left"]
+    ('bad', 1.0)
+    >>> found.reasons
+    ['too little noise was removed: about 100% of it is still there']
+    """
+
+    verdict: Verdict
     reasons: list[str]
     measures: list[dict[str, float]]
-    """For each channel, the numbers behind the verdict."""
     images: InitVar[tuple[Image, Image]]
 
     def __post_init__(self, images: tuple[Image, Image]) -> None:
-        vars(self)["_images"] = images
+        # The images are no field, so that they stay out of to_dict, repr and ==.
+        self._images: tuple[Image, Image]
+        object.__setattr__(self, "_images", images)
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields as plain data: what ``--json`` prints."""
+        """Give the verdict as plain data, as ``n2v check --json`` prints it.
+
+        Returns
+        -------
+        dict
+            Copies of ``verdict``, ``reasons`` and ``measures``, under those names.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> n2v.check(n2v.sample(), n2v.sample(noisy=False)).to_dict()["verdict"]
+        'good'
+        """
         return asdict(self)
+
+    def save_report(self, path: PathLike, *, model: Denoiser | None = None) -> None:
+        """Write the verdict, pictures of the result, the noise and a methods paragraph as one self-contained HTML page.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. An existing one is replaced.
+        model : Denoiser, optional
+            The model that made the result, for its loss curve and settings. By default they are taken from the
+            result's own file, if n2v wrote that.
+
+        Raises
+        ------
+        FileError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> n2v.check(n2v.sample(), n2v.sample(noisy=False)).save_report("report.html")
+        """
+        noisy, denoised = self._images
+        if model is None:
+            summary = ModelSummary.from_record(denoised.metadata.get("n2v"), spatial_rank(noisy))
+        else:
+            summary = model._summary()
+        _write_page(path, page.report_page(self._judgement(), noisy, denoised, inspect_image(noisy), summary))
 
     def __str__(self) -> str:
         return f"{self.verdict}: {'; '.join(self.reasons)}"
 
     def _repr_html_(self) -> str:
-        return page.check_html(self.verdict, self.reasons, pictures.view(*vars(self)["_images"]))
+        return page.check_html(self._judgement(), *self._images)
 
-    def save_report(self, path: PathLike, *, model: Denoiser | None = None) -> None:
-        """Write one self-contained HTML page. ``model`` adds its loss curve and settings."""
-        noisy, denoised = vars(self)["_images"]
-        found = inspect_image(noisy)
-        summary = model._summary() if model else _recorded(denoised, noisy)
-        warnings = [warning["message"] for warning in found["warnings"]]
-        _write_page(
-            path, page.report_page((noisy.name, denoised.name), self._repr_html_(), found["noise"], warnings, summary)
-        )
-
-
-def _recorded(denoised: Image, noisy: Image) -> dict[str, Any] | None:
-    """What a result's own file says of the model that made it."""
-    record, rank = denoised.metadata.get("n2v", {}), spatial_rank(noisy)
-    try:
-        footprints = [parse_footprint(size, rank) for size in record["footprints"]]
-        known = {key: record[key] for key in ("method", "settings", "steps")}
-    except (KeyError, TypeError, ValueError):
-        return None
-    return {**known, "axes": "ZYX"[-rank:], "footprints": footprints, "history": record.get("history", [])}
+    def _judgement(self) -> Judgement:
+        return Judgement(self.verdict, self.reasons, self.measures)
 
 
 def inspect(image: Any, *, axes: str | None = None, series: int | None = None) -> Inspection:
-    """Measure the noise of an array, a path or an ``Image``, and find the footprint that it calls for.
+    """Measure the noise of an image, and find the footprint that it calls for.
 
-    Of a file with several images, the first is described and all are listed.
+    This needs no ground truth and no training. A large image is measured on excerpts from all over it.
+
+    Parameters
+    ----------
+    image : array, str, path or Image
+        The noisy image.
+    axes : str, optional
+        One letter from STCZYX for each axis. By default they are the file's, or are guessed from the shape.
+    series : int, optional
+        Which image to describe, of a file that holds several. By default it is the first. All of them are listed.
+
+    Returns
+    -------
+    Inspection
+        The image's axes and calibration, the noise of each channel, the footprint, and warnings.
+
+    Raises
+    ------
+    InputError
+        If the image cannot be used, or the axes do not fit it.
+    FileError
+        If the file cannot be opened.
+
+    Examples
+    --------
+    Noise that is smeared along the scan line calls for a footprint along X:
+
+    >>> import n2v
+    >>> n2v.inspect(n2v.sample("line_noise")).footprint
+    [1, 5]
     """
     listing = list_series(image) if isinstance(image, str | os.PathLike) else None
-    return Inspection(**inspect_image(as_image(image, axes, series or 0), listing))
+    source = as_image(image, axes, series or 0)
+    noises, warnings = inspect_image(source)
+    footprints = [noise.footprint for noise in noises]
+    itself = {
+        "index": 0,
+        "name": source.name,
+        "axes": source.axes,
+        "shape": list(source.shape),
+        "dtype": source.dtype.name,
+    }
+    return Inspection(
+        name=source.name,
+        axes=source.axes,
+        shape=list(source.shape),
+        dtype=source.dtype.name,
+        scale=dict(source.scale),
+        channel_names=list(source.channel_names),
+        footprint=np.max(footprints, axis=0).tolist(),
+        channel_footprints=footprints,
+        noise=noises,
+        series=listing or [itself],
+        warnings=warnings,
+    )
 
 
 def check(noisy: Any, denoised: Any, *, axes: str | None = None, series: int | None = None) -> Check:
-    """Judge a denoised image without ground truth. ``axes`` and ``series`` describe the noisy one."""
+    """Judge a denoised image, from any tool, by what it took away from the noisy one.
+
+    This needs no ground truth. It looks for noise that is left, structure that was removed, biased intensities, changed
+    peaks and a checkerboard pattern. A large image is judged on excerpts from all over it.
+
+    Parameters
+    ----------
+    noisy : array, str, path or Image
+        The image before denoising.
+    denoised : array, str, path or Image
+        The result, with the same shape and units.
+    axes : str, optional
+        One letter from STCZYX for each axis of the noisy image. By default they are the file's, or are guessed from
+        the shape.
+    series : int, optional
+        Which image is the noisy one, of a file that holds several.
+
+    Returns
+    -------
+    Check
+        The verdict (``good``, ``doubtful`` or ``bad``), its reasons, and the numbers behind it.
+
+    Raises
+    ------
+    InputError
+        If the shapes differ, an image cannot be used, or the axes do not fit.
+    FileError
+        If a file cannot be opened.
+
+    Examples
+    --------
+    The ground truth passes, and the same with an offset does not:
+
+    >>> import n2v
+    >>> import numpy as np
+    >>> truth = np.asarray(n2v.sample(noisy=False))
+    >>> n2v.check(n2v.sample(), truth).verdict
+    'good'
+    >>> n2v.check(n2v.sample(), truth + 30).verdict
+    'bad'
+    """
     before = as_image(noisy, axes, series)
-    after = as_image(denoised)
-    if after.shape != before.shape or (after.axes != before.axes and "n2v" in after.metadata):
-        after = _rearranged(after, before)
-    return Check(**judge(before, after), images=(before, after))
+    after = _arranged_like(before, as_image(denoised))
+    found = judge(before, after)
+    return Check(verdict=found.verdict, reasons=found.reasons, measures=found.measures, images=(before, after))
 
 
-def _rearranged(after: Image, before: Image) -> Image:
-    """The OME formats store axes in an order of their own, and TIFF drops those of length one."""
-    sizes = [{axis: n for axis, n in image.sizes.items() if n > 1} for image in (before, after)]
-    return replace(after, data=_Reordered(after, before), axes=before.axes) if sizes[0] == sizes[1] else after
+def _write_page(path: PathLike, text: str) -> None:
+    check_output(Path(path), overwrite=True)
+    write_bytes(Path(path), text.encode(errors="replace"))  # a file's name need not be valid Unicode
+
+
+def _arranged_like(noisy: Image, result: Image) -> Image:
+    """Undo what saving did to a result: the OME formats reorder axes, and TIFF drops those of length one."""
+    has_reliable_axes = "n2v" in result.metadata
+    differs = result.shape != noisy.shape or (has_reliable_axes and result.axes != noisy.axes)
+    if differs and _long_axes(result) == _long_axes(noisy):
+        return replace(result, data=_Reordered(result, noisy), axes=noisy.axes)
+    return result
+
+
+def _long_axes(image: Image) -> dict[str, int]:
+    return {axis: length for axis, length in image.sizes.items() if length > 1}
 
 
 class _Reordered:
-    def __init__(self, image: Image, like: Image) -> None:
-        self.image, self.axes, self.shape, self.dtype = image, like.axes, like.shape, image.dtype
+    """The pixels of ``image``, read on demand, with the axes and the shape of ``like``."""
 
-    def __getitem__(self, key: tuple[slice, ...]) -> Any:
-        parts = dict(zip(self.axes, key, strict=True))
-        block = self.image[tuple(parts.get(axis, slice(None)) for axis in self.image.axes)]
-        order = sorted(range(block.ndim), key=lambda i: self.axes.find(self.image.axes[i]))
+    def __init__(self, image: Image, like: Image) -> None:
+        self.image = image
+        self.axes = like.axes
+        self.shape = like.shape
+        self.dtype = image.dtype
+
+    def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
+        wanted = dict(zip(self.axes, key, strict=True))
+        block = self.image[tuple(wanted.get(axis, slice(None)) for axis in self.image.axes)]
+        order = sorted(range(block.ndim), key=lambda index: self.axes.find(self.image.axes[index]))
         return block.transpose(order).reshape([part.stop - part.start for part in key])

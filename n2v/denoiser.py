@@ -29,6 +29,7 @@ from n2v.prediction.suitability import check_image, fitting_stack
 from n2v.progress import Cancel, Reporting, listening
 from n2v.quantities import byte_count
 from n2v.training.start import Job, run_job
+from n2v.trust.summary import ModelSummary
 
 
 class Denoiser:
@@ -92,17 +93,16 @@ class Denoiser:
 
         return model_html(self._summary())
 
-    def _summary(self) -> dict[str, Any]:
-        model = self._model
-        return {
-            "method": model.method,
-            "axes": self.axes,
-            "settings": model.settings,
-            "footprints": self.footprints,
-            "noise": model.noise,
-            "history": self.history,
-            "parameters": sum(array.size for array in model.weights.values()),
-        }
+    def _summary(self) -> ModelSummary:
+        return ModelSummary.from_model(
+            method=self.method,
+            axes=self.axes,
+            config=self.config,
+            seed=self._model.settings.get("seed"),
+            footprints=self.footprints,
+            history=self.history,
+            noise=self._model.noise,
+        )
 
     def _predictor(self, device: str | None) -> Any:
         from n2v.prediction.streaming import new_predictor

@@ -1,15 +1,19 @@
 import io
-import json
+from dataclasses import replace
 
 import numpy as np
 import PIL.Image
 import pytest
 import tifffile
-from scipy import ndimage
-from support import noisy, python
+from scipy import ndimage, stats
+from support import noisy
 
 import n2v
-from n2v.noise.measure import Noise, covering
+from n2v.noise.blocks import cut_blocks
+from n2v.noise.footprints import covering
+from n2v.noise.level import noise_level
+from n2v.noise.measure import Noise
+from n2v.noise.mismatch import mismatch
 
 TRUTH = np.asarray(n2v.sample("2d", noisy=False))
 WHITE = np.random.default_rng(0).standard_normal(TRUTH.shape)
@@ -20,15 +24,58 @@ def codes(image, **options):
     return [warning["code"] for warning in n2v.inspect(image, **options).warnings]
 
 
+def smeared(kernel):
+    """Noise with a standard deviation of 20, averaged over a box of pixels."""
+    noise = ndimage.uniform_filter(WHITE, kernel)
+    return 20 * noise / noise.std()
+
+
 @pytest.mark.parametrize(
     ("kernel", "footprint"), [((1, 1), [1, 1]), ((1, 2), [1, 3]), ((3, 1), [5, 1]), ((1, 5), [1, 9]), ((2, 2), [3, 3])]
 )
 def test_the_footprint_covers_the_correlation(kernel, footprint):
-    noise = ndimage.uniform_filter(WHITE, kernel)
-    found = n2v.inspect(TRUTH + 20 * noise / noise.std())
+    found = n2v.inspect(TRUTH + smeared(kernel))
     assert found.footprint == footprint
-    assert found.noise[0].sigma == pytest.approx(20, rel=0.15 if 1 in kernel else 0.25)  # no axis to high-pass along
     assert found.noise[0].correlation["X"][0] == pytest.approx(1 - 1 / kernel[1], abs=0.05)
+
+
+@pytest.mark.parametrize("kernel", [(1, 1), (1, 2), (3, 1), (1, 5)])
+def test_the_level_is_right_if_one_axis_is_uncorrelated(kernel):
+    assert n2v.inspect(TRUTH + smeared(kernel)).noise[0].sigma == pytest.approx(20, rel=0.02)
+
+
+def level_of_2x2_noise_alone():
+    """What the estimate should be for ``smeared((2, 2))`` on an empty field, from the noise's covariance.
+
+    It is below 20, because a plane is removed from each 16 x 16 block, and the third of the blocks with the least
+    coarse detail is chosen. Both take away some noise.
+    """
+    along_axis = np.eye(16) + 0.5 * (np.eye(16, k=1) + np.eye(16, k=-1))
+    covariance = 20**2 * np.kron(along_axis, along_axis)
+    plane = np.column_stack([np.ones(256), *np.indices((16, 16)).reshape(2, -1)])
+    detrending = np.eye(256) - plane @ np.linalg.pinv(plane)
+    detrended = detrending @ covariance @ detrending
+    variance = np.trace(detrended) / 256
+
+    quarter_means = np.kron(np.eye(4), np.full(4, 1 / 4))
+    cell_means = np.kron(quarter_means, quarter_means)
+    coarse_variance = np.trace(cell_means @ detrended @ cell_means.T) / 16
+    coarse = stats.chi2(16 - 3)  # 16 cells, less the plane
+    kept_by_calmest = coarse.expect(ub=coarse.ppf(1 / 3), conditional=True) / coarse.mean()
+    return np.sqrt(variance - coarse_variance * (1 - kept_by_calmest))
+
+
+def test_the_level_of_noise_that_is_correlated_both_ways_runs_low_on_an_empty_field():
+    found = n2v.inspect(100 + smeared((2, 2))).noise[0]
+    assert found.sigma == pytest.approx(level_of_2x2_noise_alone(), rel=0.015)
+
+
+def test_the_level_of_noise_that_is_correlated_both_ways_includes_the_specimens_detail():
+    # With no uncorrelated axis to high-pass along, the detail in the calmest blocks adds its variance to the noise's.
+    detail = noise_level(cut_blocks([TRUTH[np.newaxis]]), footprint=[3, 3]).typical
+    found = n2v.inspect(TRUTH + smeared((2, 2))).noise[0]
+    assert found.sigma == pytest.approx(np.hypot(level_of_2x2_noise_alone(), detail), rel=0.02)
+    assert found.sigmas[0] == pytest.approx(level_of_2x2_noise_alone(), rel=0.03)  # the background has no detail
 
 
 @pytest.mark.parametrize(("spread", "white", "side"), [(0.7, 0.7, 5), (1.2, 0.5, 7)])
@@ -136,72 +183,44 @@ def test_a_clean_image_is_not_taken_for_correlated_noise(image):
     assert n2v.inspect(image).footprint == [1, 1]
 
 
-CASES = {"fish": [1, 1], "two_photon": [1, 1], "nuclei": [1, 1], "dense": [1, 1], "volume": [1, 1, 1]}
-CASES |= {"line_noise": [1, 3], "widefield": [7, 7]}
-
-
-def spoilt(image, truth):
-    sigma, (y, x) = np.std(image - truth), np.indices(truth.shape[-2:])
-    return {
-        "too little": image,
-        "blurred": ndimage.gaussian_filter(truth, 4, axes=(-2, -1)),
-        "biased": truth + 0.5 * sigma,
-        "checkerboard": truth + 0.2 * sigma * (-1.0) ** (x + y),
-    }
-
-
-@pytest.mark.parametrize("case", ["sample", *CASES])
-def test_the_truth_passes_and_spoilt_results_do_not(case, request):
-    image, truth = IMAGE, TRUTH
-    if case != "sample":
-        folder = request.getfixturevalue("shared") / "quality" / case
-        image, truth = (tifffile.imread(folder / f"{name}.tif").astype("f4") for name in ("noisy", "truth"))
+@pytest.mark.parametrize(
+    ("case", "footprint"),
+    [
+        ("fish", [1, 1]),
+        ("two_photon", [1, 1]),
+        ("nuclei", [1, 1]),
+        ("dense", [1, 1]),
+        ("volume", [1, 1, 1]),
+        ("line_noise", [1, 3]),
+        ("widefield", [7, 7]),
+    ],
+)
+def test_the_benchmark_images_get_their_footprints(case, footprint, shared):
+    image = tifffile.imread(shared / "quality" / case / "noisy.tif")
     axes = "ZYX" if case == "volume" else "SYX"[-image.ndim :]
-    assert n2v.inspect(image, axes=axes).footprint == CASES.get(case, [1, 1])
-    sound = truth + np.mean(image - truth, axis=(-2, -1), keepdims=True)  # single frames flicker against their average
-    assert n2v.check(image, sound, axes=axes).verdict == "good"
-    for reason, result in spoilt(image, sound).items():
-        found = n2v.check(image, result, axes=axes)
-        assert found.verdict != "good", reason
-        assert reason in " ".join(found.reasons)
+    assert n2v.inspect(image, axes=axes).footprint == footprint
 
 
-def test_check_needs_equal_shapes():
-    with pytest.raises(n2v.InputError, match="shape"):
-        n2v.check(IMAGE, TRUTH[1:])
+def test_a_warning_names_its_channels_unless_all_have_it():
+    banded = IMAGE + 8 * WHITE[:1]
+    (some,) = n2v.inspect(np.stack([banded, IMAGE, banded]), axes="CYX").warnings
+    (every,) = n2v.inspect(np.stack([banded, banded]), axes="CYX").warnings
+    assert some["message"] == f"channel 0, 2: {every['message']}"
 
 
-def test_the_report_is_self_contained_and_names_stay_text(model, tmp_path):
-    found = n2v.check(n2v.Image(IMAGE, "YX", name="<script>alert(1)</script>.tif"), TRUTH)
-    found.save_report(tmp_path / "r.html", model=model)
-    page = (tmp_path / "r.html").read_text(encoding="utf-8")
-    assert "<script" not in page
-    assert "&lt;script&gt;" in page
-    assert page.count('src="data:image/png') == page.count("src=") == 3
-    assert all(text in page for text in ("Verdict: good", "150 steps", "Krull"))
-    assert all("data:image/png" in shown._repr_html_() for shown in (found, model, n2v.inspect(IMAGE)))
-
-
-def test_inspecting_and_checking_need_no_tensorflow(tmp_path, model_file):
-    tifffile.imwrite(tmp_path / "a.tif", IMAGE)
-    code = """
-import sys, n2v
-from n2v.cli import main
-assert "numpy" not in sys.modules
-image, report, model = sys.argv[1:]
-assert main(["inspect", image, "--json"]) == 0
-sys.stdout = sys.stderr
-assert main(["--help"]) == main(["check", image, image, "--report", report, "--model", model]) == 0
-assert not {"tensorflow", "keras"} & set(sys.modules)
-"""
-    found = json.loads(python(code, tmp_path / "a.tif", tmp_path / "r.html", model_file))
-    assert (found["axes"], found["shape"], found["footprint"], found["warnings"]) == ("YX", [384, 384], [1, 1], [])
-
-
-@pytest.mark.parametrize(("factor", "noticed"), [(1, False), (1.25, True), (0.7, True)])
-def test_spots_that_changed_height_are_noticed(factor, noticed):
-    spots = np.zeros(WHITE.shape)
-    spots[20::48, 20::48] = 5000
-    spots = ndimage.gaussian_filter(spots, 1.2)
-    found = n2v.check(100 + spots + 20 * WHITE, 100 + factor * spots)
-    assert any("brightest" in reason for reason in found.reasons) == noticed
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"mean": 260}, "intensities"),
+        ({"high": 500}, "intensities"),
+        ({"low": 145, "high": 155}, "intensities"),
+        ({"sigmas": [20, 24]}, "sigma"),
+        ({"sigmas": [5, 6]}, "sigma"),
+        ({"correlation": {"X": [0.4]}}, "more correlated along X"),
+    ],
+)
+def test_a_mismatch_with_the_training_data_is_named(change, reason):
+    level = {"sigma": 11, "intensities": [100, 200], "sigmas": [10, 12]}
+    trained = Noise(mean=150, std=30, low=100, high=200, footprint=[1, 1], correlation={"X": [0.0]}, **level)
+    assert mismatch(trained, trained) is None
+    assert reason in mismatch(trained, replace(trained, **change))

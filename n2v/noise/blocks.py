@@ -1,4 +1,7 @@
-"""Small square blocks, on which all noise statistics are taken."""
+"""Excerpts of images, and the small square blocks on which all noise statistics are taken.
+
+An excerpt is (Z, Y, X, C), and a volume is one channel of it. Blocks are (blocks, SIDE, SIDE), in float64.
+"""
 
 from __future__ import annotations
 
@@ -10,77 +13,131 @@ import numpy as np
 from n2v.images.stack import Stack
 
 SIDE = 16
-PIXELS = 2**21  # enough for correlations to 0.01, in about a second
+"""A block's side: small enough to fit between structures, and large enough for a variance."""
+TINY = 1e-30
+"""Added to a divisor that may be zero. It is far below any variance, so it changes no other result."""
+SECOND_DIFFERENCE_GAIN = 6
+"""A second difference multiplies the variance of white noise by this. Derived: 1² + 2² + 1²."""
+
+EXCERPT_PIXELS = 2**21  # enough for correlations to 0.01, in about a second
+EXCERPT_SIDE = 128  # eight blocks; an excerpt of a volume is half as wide
+EXCERPT_DEPTH = 8  # twice the longest distance at which the correlation along Z is measured
+
+CELL_SIDE = 4  # what survives a mean over cells of this size counts as structure
+
+MOST_GROUPS = 12  # of intensity, and so the most points on the curve of noise against intensity
+BLOCKS_PER_GROUP = 40  # fewer blocks make fewer groups, so that each has a steady median
+
+FLAT_SHARE = 1 / 4  # of the blocks, which count as free of structure
+FEWEST_FLAT_BLOCKS = 24  # a small image gives up some flatness for a steadier estimate
 
 
-def excerpts(stacks: Sequence[Stack], pixels: int = PIXELS, side: int = 128) -> list[np.ndarray]:
+def excerpts(stacks: Sequence[Stack], pixels: int = EXCERPT_PIXELS, side: int = EXCERPT_SIDE) -> list[np.ndarray]:
     """About ``pixels`` pixels from all over the images, as (Z, Y, X, C) arrays. Always the same ones."""
-    rank = len(stacks[0].spatial)
-    block = (8, side // 2, side // 2) if rank == 3 else (side, side)
-    sizes = [math.prod(n // max(1, n // b) for n, b in zip(s.shape, block, strict=True)) for s in stacks]
-    count = max(1, round(pixels / np.mean(sizes)))
-    chosen = [stacks[i] for i in np.unique(np.linspace(0, len(stacks) - 1, count).astype(int))]
+    is_volume = len(stacks[0].spatial) == 3
+    shape = (EXCERPT_DEPTH, side // 2, side // 2) if is_volume else (side, side)
+    mean_size = np.mean([_region_size(stack, shape) for stack in stacks])
+    count = max(1, round(pixels / mean_size))
+    chosen = [stacks[index] for index in evenly_spaced(len(stacks), count)]
+    per_stack = max(1, count // len(chosen))
     parts = [
         stack.read(sample, region)[..., : stack.channels]
         for stack in chosen
-        for sample, region in stack.spread(block, max(1, count // len(chosen)))
+        for sample, region in stack.spread(shape, per_stack)
     ]
-    return [part if rank == 3 else part[None] for part in parts]
+    return parts if is_volume else [part[np.newaxis] for part in parts]
 
 
-def cut(volume: np.ndarray) -> np.ndarray:
-    """(Z, Y, X) to (blocks, Z, SIDE, SIDE)."""
-    depth, rows, columns = len(volume), volume.shape[1] // SIDE, volume.shape[2] // SIDE
-    tiles = volume[:, : rows * SIDE, : columns * SIDE].reshape(depth, rows, SIDE, columns, SIDE)
-    return tiles.transpose(1, 3, 0, 2, 4).reshape(rows * columns, depth, SIDE, SIDE).astype(np.float64)
+def _region_size(stack: Stack, shape: Sequence[int]) -> int:
+    """The pixels in one region, when the stack is cut evenly into regions of about ``shape``."""
+    counts = [max(1, length // wanted) for length, wanted in zip(stack.shape, shape, strict=True)]
+    return math.prod(length // count for length, count in zip(stack.shape, counts, strict=True))
 
 
-def planar(volumes: Sequence[np.ndarray]) -> np.ndarray:
-    """All blocks of all planes: (blocks, SIDE, SIDE)."""
-    return np.concatenate([cut(volume).reshape(-1, SIDE, SIDE) for volume in volumes])
+def evenly_spaced(length: int, most: int) -> list[int]:
+    """Up to ``most`` indices into a sequence of this length, spread from its start to its end."""
+    return np.unique(np.linspace(0, length - 1, most).astype(int)).tolist()
 
 
-def average(blocks: np.ndarray) -> np.ndarray:
+def channel_of(parts: Sequence[np.ndarray], channel: int) -> list[np.ndarray]:
+    """One channel of (Z, Y, X, C) excerpts, as (Z, Y, X) volumes."""
+    return [part[..., channel] for part in parts]
+
+
+def block_columns(volume: np.ndarray) -> np.ndarray:
+    """Cut a volume into (columns, Z, SIDE, SIDE). What is left over at the edges is dropped."""
+    depth, height, width = volume.shape
+    down = height // SIDE
+    across = width // SIDE
+    tiles = volume[:, : down * SIDE, : across * SIDE].reshape(depth, down, SIDE, across, SIDE)
+    return tiles.transpose(1, 3, 0, 2, 4).reshape(down * across, depth, SIDE, SIDE).astype(np.float64)
+
+
+def cut_blocks(volumes: Sequence[np.ndarray]) -> np.ndarray:
+    """All blocks of all planes."""
+    return np.concatenate([block_columns(volume).reshape(-1, SIDE, SIDE) for volume in volumes])
+
+
+def block_means(blocks: np.ndarray) -> np.ndarray:
+    """The mean of each block."""
     return np.asarray(blocks.mean(axis=(-2, -1)))
 
 
+def energy(blocks: np.ndarray) -> np.ndarray:
+    """The mean square of each block."""
+    return block_means(blocks**2)
+
+
+def centred(blocks: np.ndarray) -> np.ndarray:
+    """Each block less its mean."""
+    return blocks - block_means(blocks)[..., None, None]
+
+
 def detrend(blocks: np.ndarray) -> np.ndarray:
-    """Remove the best-fitting plane from each block."""
+    """Each block less its best-fitting plane."""
     ramp = np.arange(SIDE) - (SIDE - 1) / 2
-    blocks = blocks - average(blocks)[..., None, None]
+    blocks = centred(blocks)
     for slope in (ramp[None, :], ramp[:, None]):
-        blocks = blocks - slope * average(blocks * slope)[..., None, None] / ramp.var()
+        blocks = blocks - slope * block_means(blocks * slope)[..., None, None] / ramp.var()
     return blocks
+
+
+def binned(blocks: np.ndarray, factor: int) -> np.ndarray:
+    """Each block's means over cells of ``factor`` x ``factor`` pixels."""
+    cells = SIDE // factor
+    return np.asarray(blocks.reshape(*blocks.shape[:-2], cells, factor, cells, factor).mean(axis=(-3, -1)))
 
 
 def finest(blocks: np.ndarray) -> np.ndarray:
     """The top of the spectrum, where optics leave no signal. White noise keeps its variance."""
-    return np.diff(np.diff(blocks, 2, axis=-1), 2, axis=-2) / 6
+    return np.diff(np.diff(blocks, 2, axis=-1), 2, axis=-2) / SECOND_DIFFERENCE_GAIN
+
+
+def holds_noise(blocks: np.ndarray) -> np.ndarray:
+    """For each block, whether it has any fine detail. Padding and saturation have none."""
+    return energy(finest(blocks)) > 0
 
 
 def coarse_energy(blocks: np.ndarray) -> np.ndarray:
-    cells = detrend(blocks).reshape(*blocks.shape[:-2], 4, SIDE // 4, 4, SIDE // 4).mean(axis=(-3, -1))
-    return average(cells**2)
+    """How much structure each block holds."""
+    return energy(binned(detrend(blocks), CELL_SIDE))
 
 
-def intensity_groups(blocks: np.ndarray, most: int = 12) -> list[np.ndarray]:
+def intensity_groups(blocks: np.ndarray, most: int = MOST_GROUPS) -> list[np.ndarray]:
     """Indices of blocks, in equal groups from dark to bright."""
-    return np.array_split(np.argsort(average(blocks)), int(np.clip(len(blocks) // 40, 1, most)))
+    count = int(np.clip(len(blocks) // BLOCKS_PER_GROUP, 1, most))
+    return np.array_split(np.argsort(block_means(blocks)), count)
+
+
+def lowest(scores: np.ndarray, share: float, at_least: int) -> np.ndarray:
+    """Indices of the given share of the scores, from the lowest up."""
+    return np.argsort(scores)[: max(int(len(scores) * share), at_least)]
 
 
 def flattest(blocks: np.ndarray) -> np.ndarray:
-    """Indices of the quarter of the blocks with the least structure, for their noise and for their brightness."""
+    """Indices of the blocks with the least structure, both for their noise and for their brightness."""
     coarse = coarse_energy(blocks)
-    score = coarse / (average(detrend(blocks) ** 2) + 1e-30)
+    score = coarse / (energy(detrend(blocks)) + TINY)
     for group in intensity_groups(blocks):
-        score[group] *= coarse[group] / (np.median(coarse[group]) + 1e-30)
-    return np.argsort(score)[: max(len(blocks) // 4, 24)]
-
-
-def along(blocks: np.ndarray, axis: int, lags: int) -> np.ndarray:
-    """Correlation at 1 to ``lags`` pixels along an axis, with every block counting equally."""
-    blocks = np.moveaxis(blocks, axis, -1)
-    rest = tuple(range(1, blocks.ndim))
-    blocks = blocks / np.sqrt((blocks**2).mean(axis=rest, keepdims=True) + 1e-30)
-    length = blocks.shape[-1]
-    return np.array([(blocks[..., n:] * blocks[..., :-n]).mean() if n < length else 0.0 for n in range(1, lags + 1)])
+        score[group] *= coarse[group] / (np.median(coarse[group]) + TINY)
+    return lowest(score, FLAT_SHARE, FEWEST_FLAT_BLOCKS)

@@ -1,115 +1,197 @@
-"""Things about an image that break Noise2Void's assumptions."""
+"""Things about an image that break Noise2Void's assumptions. Each has a test here, below the numbers that it uses."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import fft, ndimage
 
-from n2v.noise import blocks as b
-from n2v.noise.measure import Noise
+from n2v.noise.blocks import SIDE, TINY, cut_blocks, evenly_spaced
+from n2v.noise.record import Noise
 
-JPEG = "the image was JPEG-compressed, which turns noise into blocky structure that stays. Use the original data"
+SAMPLED_PLANES = 12  # for the slower tests
+CLEAN_SHARE = 0.004  # noise below this share of the image's range is negligible: about one grey level of 256
 
 
-def defects(volumes: Sequence[np.ndarray], noise: Noise, jpeg: bool = False) -> Iterator[tuple[str, str]]:
-    """Code and message for each defect in (Z, Y, X) excerpts of one channel."""
+class Defect(NamedTuple):
+    """A fault of an image: a code for programs, and a message for people."""
+
+    code: str
+    message: str
+
+
+SMALL = Defect("small", "the image is too small, or too plain, for its noise to be measured")
+JPEG = Defect(
+    "jpeg", "the image was JPEG-compressed, which turns noise into blocky structure that stays. Use the original data"
+)
+UPSAMPLED = Defect(
+    "upsampled", "the image looks upsampled or resampled, which smears its noise. Denoise the original pixels"
+)
+CLEAN = Defect(
+    "clean", "the image is already nearly free of noise. Denoising can gain little, and may soften fine detail"
+)
+
+
+def defects(volumes: Sequence[np.ndarray], noise: Noise, jpeg: bool = False) -> Iterator[Defect]:
+    """Each defect in (Z, Y, X) excerpts of one channel. ``jpeg`` says that the file is known to be a JPEG."""
     if noise.std == 0:
         return
-    planes = [plane for volume in volumes for plane in volume if min(plane.shape) >= 16 and np.ptp(plane) > 0]
+    planes = [plane for volume in volumes for plane in volume if min(plane.shape) >= SIDE and np.ptp(plane) > 0]
     if not planes:
-        yield "small", "the image is too small, or too plain, for its noise to be measured"
+        yield SMALL
         return
-    few = [planes[i].astype(np.float64) for i in np.unique(np.linspace(0, len(planes) - 1, 12).astype(int))]
-    yield from _clipping(b.planar(volumes))
-    if jpeg or _has_jpeg_grid(few):
-        yield "jpeg", JPEG
-    elif min(noise.footprint[-2:]) > 1 and _is_upsampled(few):
-        yield "upsampled", "the image looks upsampled or resampled, which smears its noise. Denoise the original pixels"
-    if count := _hot_pixels(planes, noise):
-        yield "hot_pixels", (
-            f"there are hot pixels ({count} seen). They are smeared into spots in the result; "
-            "correct them first"
-        )  # fmt: skip
-    for name, lines in (("row", few), ("column", [plane.T for plane in few])):
-        if _has_bands(lines):
-            yield "banding", f"there is {name} banding. It looks like structure to the network, and will remain"
-    if noise.textured or noise.sigma < 0.004 * (noise.high - noise.low):
-        yield (
-            "clean",
-            "the image is already nearly free of noise. Denoising can gain little, and may soften fine detail",
-        )
+    sampled = [planes[index].astype(np.float64) for index in evenly_spaced(len(planes), SAMPLED_PLANES)]
+    smeared_both_ways = min(noise.footprint[-2:]) > 1
+
+    yield from _clipping(cut_blocks(volumes))
+    if jpeg or _has_jpeg_grid(sampled):
+        yield JPEG
+    elif smeared_both_ways and _is_upsampled(sampled):
+        yield UPSAMPLED
+    yield from _hot_pixels(planes, noise)
+    yield from _banding(sampled)
+    if noise.textured or noise.sigma < CLEAN_SHARE * (noise.high - noise.low):
+        yield CLEAN
 
 
-def _clipping(blocks: np.ndarray) -> Iterator[tuple[str, str]]:
-    """A pile of pixels at the extreme value, next to a histogram that goes on. Sparse photon counts are no pile."""
-    values, counts = np.unique(blocks[np.ptp(blocks, axis=(1, 2)) > 0], return_counts=True)
-    if len(values) < 12:
+FEWEST_VALUES = 12  # an image with fewer distinct values has no histogram to judge
+CLIPPED_DARK_SHARE = 0.02  # of the pixels, which must sit at the lowest value
+CLIPPED_BRIGHT_SHARE = 0.002  # the same for the highest value
+PILE_FACTOR = 4  # a pile is this many times as high as the next two bins,
+PILE_PIXELS = 8  # and holds more pixels than this
+GOES_ON_SHARE = 0.2  # the histogram goes on if the four bins after those keep this share of the pile's neighbour
+
+
+def _clipping(blocks: np.ndarray) -> Iterator[Defect]:
+    varying = blocks[np.ptp(blocks, axis=(1, 2)) > 0]
+    values, counts = np.unique(varying, return_counts=True)
+    if len(values) < FEWEST_VALUES:
         return
-    for value, run, least in ((values[0], counts, 0.02), (values[-1], counts[::-1], 0.002)):
-        share = run[0] / counts.sum()
-        if share > least and run[0] > max(4 * run[1:3].mean(), 8) and run[3:7].mean() > 0.2 * run[1]:
-            yield "clipping", (
+    ends = [(values[0], counts, CLIPPED_DARK_SHARE), (values[-1], counts[::-1], CLIPPED_BRIGHT_SHARE)]
+    for value, counts_inward, least_share in ends:
+        share = counts_inward[0] / counts.sum()
+        if share > least_share and _starts_with_pile(counts_inward):
+            yield Defect(
+                "clipping",
                 f"{share:.1%} of the pixels are clipped at {value:g}. Clipped noise does not average to zero, "
-                "so intensities near that value stay biased"
-            )  # fmt: skip
+                "so intensities near that value stay biased",
+            )
+
+
+def _starts_with_pile(counts: np.ndarray) -> bool:
+    """Whether the first bin towers over a histogram that goes on. Sparse photon counts die out, so they are no pile."""
+    towers = counts[0] > max(PILE_FACTOR * counts[1:3].mean(), PILE_PIXELS)
+    goes_on = counts[3:7].mean() > GOES_ON_SHARE * counts[1]
+    return bool(towers and goes_on)
+
+
+JPEG_TILE = 8  # pixels, by the JPEG standard
+JPEG_PLANE_STRIDE = 3  # this test is the slowest, so it takes only every third plane,
+JPEG_TILES = 12  # and at most this many tiles along each axis
+ROUNDS_TO_ZERO = 0.5  # derived: a cosine coefficient below this rounds to zero
+OFF_GRID_SHIFTS = (2, 3, 4)  # diagonal steps from the best offset, which are well off the grid
+JPEG_CHANCE_IN_ONE_TILE = 0.3  # how far the share of zeros may differ by chance
+JPEG_EXCESS = 0.02  # the share of zeros that the grid must add beyond chance
 
 
 def _has_jpeg_grid(planes: Sequence[np.ndarray]) -> bool:
     """JPEG rounds many cosine coefficients to zero, which shows at just one of the 64 offsets of its grid."""
-    excess = []
-    for plane in planes[::3]:
-        rows, columns = (min(n - 7, 96) // 8 for n in plane.shape)
-        zeros = []
-        for y, x in np.ndindex(8, 8):
-            tiles = plane[y : y + 8 * rows, x : x + 8 * columns].reshape(rows, 8, columns, 8)
-            zeros.append(np.mean(np.abs(fft.dctn(tiles, axes=(1, 3), norm="ortho")) < 0.5))
-        y, x = divmod(int(np.argmax(zeros)), 8)
-        elsewhere = max(zeros[(y + shift) % 8 * 8 + (x + shift) % 8] for shift in (2, 3, 4))
-        excess.append(max(zeros) - elsewhere - 0.3 / np.sqrt(rows * columns))
-    return bool(np.median(excess) > 0.02)
+    excesses = [_excess_of_zeros(plane) for plane in planes[::JPEG_PLANE_STRIDE]]
+    return bool(np.median(excesses) > JPEG_EXCESS)
+
+
+def _excess_of_zeros(plane: np.ndarray) -> float:
+    """By how much the share of zero coefficients at the best offset exceeds that elsewhere, beyond chance."""
+    largest_offset = JPEG_TILE - 1
+    down, across = (min((length - largest_offset) // JPEG_TILE, JPEG_TILES) for length in plane.shape)
+    zeros = np.empty((JPEG_TILE, JPEG_TILE))
+    for y, x in np.ndindex(zeros.shape):
+        window = plane[y : y + JPEG_TILE * down, x : x + JPEG_TILE * across]
+        tiles = window.reshape(down, JPEG_TILE, across, JPEG_TILE)
+        coefficients = fft.dctn(tiles, axes=(1, 3), norm="ortho")
+        zeros[y, x] = np.mean(np.abs(coefficients) < ROUNDS_TO_ZERO)
+    y, x = divmod(int(zeros.argmax()), JPEG_TILE)
+    off_grid = max(zeros[(y + shift) % JPEG_TILE, (x + shift) % JPEG_TILE] for shift in OFF_GRID_SHIFTS)
+    chance = JPEG_CHANCE_IN_ONE_TILE / np.sqrt(down * across)
+    return float(zeros.max() - off_grid - chance)
+
+
+PERIODIC_PLANE_SHARE = 0.4  # of the planes, which must be periodic in both directions
+LONGEST_PERIOD = 12  # pixels; slower changes of roughness are the specimen's
+SPECTRUM_PADDING = 4  # so that a period which falls between two frequencies still gives a full peak
+LEAST_RIPPLE = 0.03  # the height that a peak must have, relative to the mean roughness,
+PEAK_FACTOR = 5  # and relative to the spectrum's median
 
 
 def _is_upsampled(planes: Sequence[np.ndarray]) -> bool:
     """Interpolation makes the roughness of an image periodic, in both directions."""
-
-    def periodic(plane: np.ndarray) -> bool:
-        for order in (1, 2):
-            profile = np.abs(np.diff(plane, order, axis=1)).mean(axis=0)
-            profile = profile / (ndimage.uniform_filter1d(profile, 12) + 1e-30) - 1
-            spectrum = np.abs(np.fft.rfft(profile, 4 * len(profile)))[len(profile) // 3 :] / len(profile)
-            if spectrum.max() > max(0.03, 5 * np.median(spectrum)):
-                return True
-        return False
-
-    return bool(np.mean([periodic(plane) and periodic(plane.T) for plane in planes]) >= 0.4)
+    periodic = [_is_periodic_along_x(plane) and _is_periodic_along_x(plane.T) for plane in planes]
+    return periodic.count(True) / len(planes) >= PERIODIC_PLANE_SHARE
 
 
-def _hot_pixels(planes: Sequence[np.ndarray], noise: Noise) -> int:
+def _is_periodic_along_x(plane: np.ndarray) -> bool:
+    for order in (1, 2):  # repeated pixels show in the first difference, and interpolated ones in the second
+        roughness = np.abs(np.diff(plane, order, axis=1)).mean(axis=0)
+        ripple = roughness / (ndimage.uniform_filter1d(roughness, LONGEST_PERIOD) + TINY) - 1
+        padded_length = SPECTRUM_PADDING * len(ripple)
+        spectrum = np.abs(np.fft.rfft(ripple, padded_length)) / len(ripple)
+        spectrum = spectrum[padded_length // LONGEST_PERIOD :]
+        if spectrum.max() > max(LEAST_RIPPLE, PEAK_FACTOR * np.median(spectrum)):
+            return True
+    return False
+
+
+NEIGHBOURS = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)
+HOT_SIGMAS = 15  # a hot pixel exceeds its brightest neighbour by this many standard deviations of the noise,
+HOT_FACTOR = 2  # and by this many times that neighbour's own height above the background
+
+
+def _hot_pixels(planes: Sequence[np.ndarray], noise: Noise) -> Iterator[Defect]:
     """Single pixels that stand far above all their neighbours, as nothing seen through optics does."""
     if not noise.sigma or noise.textured:
-        return 0
-    ring = np.ones((3, 3), bool)
-    ring[1, 1] = False
+        return
     count = 0
     for plane in planes:
-        around = ndimage.maximum_filter(plane, footprint=ring, mode="mirror")
-        sigma = np.maximum(np.interp(around, noise.intensities, noise.sigmas), noise.sigma)
-        count += int(np.count_nonzero(plane - around > np.maximum(15 * sigma, 2 * (around - noise.low))))
-    return count
+        brightest = ndimage.maximum_filter(plane, footprint=NEIGHBOURS, mode="mirror")
+        sigma = np.maximum(np.interp(brightest, noise.intensities, noise.sigmas), noise.sigma)
+        limit = np.maximum(HOT_SIGMAS * sigma, HOT_FACTOR * (brightest - noise.low))
+        count += int(np.count_nonzero(plane - brightest > limit))
+    if count:
+        yield Defect(
+            "hot_pixels",
+            f"there are hot pixels ({count} seen). They are smeared into spots in the result; correct them first",
+        )
 
 
-def _has_bands(planes: Sequence[np.ndarray]) -> bool:
+MEAN_DEVIATION_TO_SIGMA = 1.25  # derived: sqrt(pi / 2), for a normal distribution
+OUTLIER_SIGMAS = 3  # a convention; clipping there keeps single bright pixels from setting a row's mean
+BAND_AGREEMENT = 0.15  # the correlation that the two ends of the rows must have, beyond chance
+BAND_CHANCE_IN_ONE_ROW = 6  # six times the standard error of a correlation
+BAND_STRENGTH = 0.01  # the share of the variance between rows that their offsets must have
+
+
+def _banding(planes: Sequence[np.ndarray]) -> Iterator[Defect]:
+    for name, lines in (("row", planes), ("column", [plane.T for plane in planes])):
+        if _rows_have_offsets(lines):
+            yield Defect("banding", f"there is {name} banding. It looks like structure to the network, and will remain")
+
+
+def _rows_have_offsets(planes: Sequence[np.ndarray]) -> bool:
     """Whether rows have offsets of their own: then the far ends of a row agree."""
-    left, right, strength = [], [], []
-    for plane in planes:
-        rough = np.diff(plane, 2, axis=0)
-        rough = np.clip(rough / (1.25 * np.abs(rough).mean() + 1e-30), -3, 3)
-        third = rough.shape[1] // 3
-        left.append(rough[:, :third].mean(axis=1))
-        right.append(rough[:, -third:].mean(axis=1))
-        strength.append(np.mean(left[-1] * right[-1]))
-    a, c = np.concatenate(left), np.concatenate(right)
-    agreement = np.mean(a * c) / (np.sqrt(np.mean(a**2) * np.mean(c**2)) + 1e-30)
-    return bool(agreement > 0.15 + 6 / np.sqrt(len(a)) and np.median(strength) > 0.01)
+    ends = [_offsets_at_row_ends(plane) for plane in planes]
+    strength = np.median([np.mean(left * right) for left, right in ends])
+    left, right = np.concatenate(ends, axis=1)
+    agreement = np.mean(left * right) / (np.sqrt(np.mean(left**2) * np.mean(right**2)) + TINY)
+    chance = BAND_CHANCE_IN_ONE_ROW / np.sqrt(len(left))
+    return bool(agreement > BAND_AGREEMENT + chance and strength > BAND_STRENGTH)
+
+
+def _offsets_at_row_ends(plane: np.ndarray) -> np.ndarray:
+    """How far each row stands out from its neighbours, in its first and its last third: (2, rows), in sigmas."""
+    rough = np.diff(plane, 2, axis=0)
+    sigma = MEAN_DEVIATION_TO_SIGMA * np.abs(rough).mean()
+    rough = np.clip(rough / (sigma + TINY), -OUTLIER_SIGMAS, OUTLIER_SIGMAS)
+    third = rough.shape[1] // 3
+    return np.stack([rough[:, :third].mean(axis=1), rough[:, -third:].mean(axis=1)])

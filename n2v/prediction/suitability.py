@@ -10,7 +10,8 @@ from n2v.images.image import Image, relabel
 from n2v.images.stack import Stack
 from n2v.model.model import Model
 from n2v.noise.blocks import excerpts
-from n2v.noise.measure import Noise, measure, mismatch
+from n2v.noise.measure import Noise, measure
+from n2v.noise.mismatch import mismatch
 
 
 def fitting_stack(model: Model, image: Image) -> Stack:

@@ -20,8 +20,9 @@ from n2v.images.stack import Stack, spatial_rank
 from n2v.methods import recipe
 from n2v.model.model import Model
 from n2v.noise.blocks import excerpts
+from n2v.noise.footprints import covering
 from n2v.noise.inspection import survey
-from n2v.noise.measure import Noise, covering
+from n2v.noise.measure import Noise
 from n2v.prediction.suitability import check_fit, fitting_stack
 from n2v.training.schedule import Schedule
 

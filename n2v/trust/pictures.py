@@ -1,21 +1,52 @@
-"""Figures, as PNG bytes. They are drawn without pyplot, so they disturb no notebook or GUI."""
+"""Figures, as PNG bytes. They are drawn without pyplot, so they disturb no notebook or GUI.
+
+Matplotlib is slow to import, so each function imports what it needs. Lengths are in inches, and were chosen for looks.
+"""
 
 from __future__ import annotations
 
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import ndimage
 
 from n2v.images.image import Image
 from n2v.images.stack import Stack
-from n2v.noise.measure import MAP_REACH, Noise, covering
+from n2v.noise.blocks import evenly_spaced
+from n2v.noise.correlation import MAP_REACH
+from n2v.noise.footprints import covering
+from n2v.noise.record import Noise
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from n2v.trust.summary import LossPoint
+
+DPI = 100
 MAX_CHANNELS = 4
-SIDE, ZOOM = 1024, 96
+MAX_SIDE = 1024  # pixels of a plane that are shown
+CANDIDATE_PLANES = 9  # that are read to find one worth showing
+
+COLUMN_WIDTH = 3.8  # three columns fill the page
+IMAGE_WIDTH = 3.7  # a column without its margin
+TITLE_HEIGHT = 0.3
+ZOOM_HEIGHT = 4
+ASPECT_RANGE = (0.3, 1.3)  # of a panel's height over its width, however long or tall the image is
+NOISE_ROW_SIZE = (11.4, 3.3)
+LOSS_SIZE = (7, 3)
+
+ZOOM_SIDES = (8, 96)  # pixels; between these, a zoomed crop is half of the image's shorter side
+ZOOM_COLOUR = "#f0b400"
+EDGE_SIGMA = 1.5  # pixels; the scale of the detail that the zoom looks for
+BLACK_PERCENTILE = 0.1
+WHITE_PERCENTILE = 99.8
+LEAST_CONTRAST = 1e-12  # so that black and white differ in a constant image
+HEADROOM = 1.15  # above the highest noise level
+CORRELATION_RANGE = (-0.4, 1)
 
 
 @dataclass(frozen=True)
@@ -29,98 +60,148 @@ class View:
 
 def view(noisy: Image, denoised: Image) -> View:
     """The middle of the plane with the most to see, out of a few."""
-    before, after = Stack(noisy, 2), Stack(Image(denoised.data, noisy.axes, alpha=noisy.alpha), 2)
-    region = tuple(slice(max(0, (n - SIDE) // 2), min(n, (n + SIDE) // 2)) for n in before.shape)
-    candidates = np.unique(np.linspace(0, before.samples - 1, 9).astype(int)).tolist()
+    before = Stack(noisy, 2)
+    after = Stack(Image(denoised.data, noisy.axes, alpha=noisy.alpha), 2)
+    region = tuple(_middle(length) for length in before.shape)
+    candidates = evenly_spaced(before.samples, CANDIDATE_PLANES)
     sample = max(candidates, key=lambda index: after.read(index, region).std())
-    key = dict(zip(noisy.axes, before.key(sample, region), strict=True))
-    where = [f"{axis} = {key[axis].start}" for axis, n in before.looped.items() if n > 1]
-    where += [f"the central {SIDE} pixels"] * (max(before.shape) > SIDE)
-    where += [f"the first {MAX_CHANNELS} channels"] * (before.channels > MAX_CHANNELS)
-    left, right = (stack.read(sample, region)[..., :MAX_CHANNELS] for stack in (before, after))
-    return View(left, right, ", ".join(where))
+
+    position = dict(zip(noisy.axes, before.key(sample, region), strict=True))
+    notes = [f"{axis} = {position[axis].start}" for axis, length in before.looped.items() if length > 1]
+    if max(before.shape) > MAX_SIDE:
+        notes.append(f"the central {MAX_SIDE} pixels")
+    if before.channels > MAX_CHANNELS:
+        notes.append(f"the first {MAX_CHANNELS} channels")
+    return View(
+        noisy=before.read(sample, region)[..., :MAX_CHANNELS],
+        denoised=after.read(sample, region)[..., :MAX_CHANNELS],
+        caption=", ".join(notes),
+    )
 
 
-def _figure(rows: int, columns: int, size: tuple[float, float]) -> tuple[Any, Any]:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=size, dpi=100, layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False)
-
-
-def _png(figure: Any) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", metadata={"Software": None})
-    return buffer.getvalue()
+def _middle(length: int) -> slice:
+    return slice(max(0, (length - MAX_SIDE) // 2), min(length, (length + MAX_SIDE) // 2))
 
 
 def comparison(shown: View, *, residual: bool = True) -> bytes:
     """Before, after and residual at one contrast, each with a zoomed crop of the place with most detail."""
-    from matplotlib.patches import Rectangle
-
     height, width, channels = shown.noisy.shape
-    columns, tall = 2 + residual, 3.7 * float(np.clip(height / width, 0.3, 1.3)) + 0.3
-    figure, panels = _figure(2 * channels, columns, (3.8 * columns, channels * (tall + 4)))
-    panels[0, 0].get_gridspec().set_height_ratios([tall, 4] * channels)
-    side = min(ZOOM, max(8, min(height, width) // 2), height, width)
-    for c in range(channels):
-        noisy, denoised = shown.noisy[..., c], shown.denoised[..., c]
-        low, high = np.percentile(denoised, 0.1), np.percentile(denoised, 99.8)
-        half = max(high - low, float(np.std(noisy - denoised)), 1e-12) / 2
-        detail = ndimage.uniform_filter(ndimage.gaussian_gradient_magnitude(denoised, 1.5), side, mode="constant")
-        y, x = np.clip(
-            np.subtract(np.unravel_index(detail.argmax(), detail.shape), side // 2), 0, (height - side, width - side)
-        )
-        pictures = [
-            ("Noisy", noisy, low),
-            ("Denoised", denoised, low),
-            ("Residual (noisy − denoised)", noisy - denoised, -half),
-        ]
-        for column, (title, pixels, black) in enumerate(pictures[:columns]):
-            whole, zoomed = panels[2 * c : 2 * c + 2, column]
-            for panel, part in ((whole, pixels), (zoomed, pixels[y : y + side, x : x + side])):
-                panel.imshow(part, cmap="gray", vmin=black, vmax=black + 2 * half, interpolation="nearest")
-                panel.set_axis_off()
-            whole.add_patch(Rectangle((x - 0.5, y - 0.5), side, side, fill=False, edgecolor="#f0b400"))
-            whole.set_title(title + (f", channel {c}" if channels > 1 else ""))
+    columns = 3 if residual else 2
+    whole_height = IMAGE_WIDTH * float(np.clip(height / width, *ASPECT_RANGE)) + TITLE_HEIGHT
+    figure = _figure(COLUMN_WIDTH * columns, channels * (whole_height + ZOOM_HEIGHT))
+    panels = figure.subplots(2 * channels, columns, height_ratios=[whole_height, ZOOM_HEIGHT] * channels)
+    for channel, rows in enumerate(np.split(panels, channels)):
+        suffix = _channel_suffix(channel, channels)
+        _draw_channel(rows, shown.noisy[..., channel], shown.denoised[..., channel], suffix)
     return _png(figure)
 
 
-def noise(noises: Sequence[Noise], footprints: Sequence[np.ndarray] | None = None) -> bytes:
-    """For each channel: noise against intensity, correlation along each axis, and its map under the footprint."""
-    from matplotlib.patches import Rectangle
+def _draw_channel(panels: np.ndarray, noisy: np.ndarray, denoised: np.ndarray, suffix: str) -> None:
+    """Fill two rows of panels: whole planes above, and their zoomed crops below."""
+    residual = noisy - denoised
+    low = np.percentile(denoised, BLACK_PERCENTILE)
+    high = np.percentile(denoised, WHITE_PERCENTILE)
+    contrast = max(high - low, float(np.std(residual)), LEAST_CONTRAST)
+    y, x, side = _most_detailed_square(denoised)
+    pictures = [
+        ("Noisy", noisy, low),
+        ("Denoised", denoised, low),
+        ("Residual (noisy − denoised)", residual, -contrast / 2),
+    ]
+    # With only two columns of panels, the residual is left out.
+    for (whole, zoomed), (title, pixels, black) in zip(panels.T, pictures, strict=False):
+        for panel, part in ((whole, pixels), (zoomed, pixels[y : y + side, x : x + side])):
+            panel.imshow(part, cmap="gray", vmin=black, vmax=black + contrast, interpolation="nearest")
+            panel.set_axis_off()
+        _outline(whole, y, x, side, ZOOM_COLOUR)
+        whole.set_title(title + suffix)
 
-    noises = noises[:MAX_CHANNELS]
-    figure, panels = _figure(len(noises), 3, (11.4, 3.3 * len(noises)))
-    for c, (found, (level, along, plane)) in enumerate(zip(noises, panels, strict=True)):
-        level.plot(found.intensities, found.sigmas, "o-")
-        title = "Noise level" + (f", channel {c}" if len(noises) > 1 else "")
-        level.set(
-            xlabel="intensity", ylabel="standard deviation", title=title, ylim=(0, 1.15 * max(found.sigmas, default=1))
-        )
-        for axis, values in found.correlation.items():
-            along.plot(range(1, len(values) + 1), values, "o-", label=axis)
-        along.axhline(0, color="grey", linewidth=0.5, label=None if found.correlation else "not measurable")
-        along.set(xlabel="distance in pixels", title="Noise correlation", ylim=(-0.4, 1))
-        along.legend()
-        footprint = covering([found]) if footprints is None else footprints[c]
-        footprint = footprint.reshape(-1, *footprint.shape[-2:]).max(axis=0)
-        edge = MAP_REACH + 0.5
-        picture = plane.imshow(
-            found.correlation_map or [[0.0]], cmap="RdBu_r", vmin=-1, vmax=1, extent=(-edge, edge, edge, -edge)
-        )
-        for y, x in np.argwhere(footprint) - np.array(footprint.shape) // 2:
-            plane.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, edgecolor="black"))
-        plane.set(xlabel="X", ylabel="Y", title="Correlation map and footprint")
-        figure.colorbar(picture, ax=plane)
+
+def _most_detailed_square(plane: np.ndarray) -> tuple[int, int, int]:
+    """The top, the left and the side of the crop to zoom into."""
+    shorter = min(plane.shape)
+    side = min(int(np.clip(shorter // 2, *ZOOM_SIDES)), shorter)
+    edges = ndimage.gaussian_gradient_magnitude(plane, EDGE_SIGMA)
+    detail = ndimage.uniform_filter(edges, side, mode="constant")
+    centre = np.unravel_index(detail.argmax(), detail.shape)
+    top, left = np.clip(np.subtract(centre, side // 2), 0, np.subtract(plane.shape, side))
+    return int(top), int(left), side
+
+
+def noise(noises: Sequence[Noise], footprints: Sequence[np.ndarray] = ()) -> bytes:
+    """For each channel: noise against intensity, correlation along each axis, and its map under the footprint.
+
+    Unless there is one of ``footprints`` for each channel, those that the noise calls for are drawn.
+    """
+    if len(footprints) != len(noises):
+        footprints = [covering([found]) for found in noises]
+    channels = min(len(noises), MAX_CHANNELS)
+    width, row_height = NOISE_ROW_SIZE
+    figure = _figure(width, row_height * channels)
+    for channel, (left, middle, right) in enumerate(figure.subplots(channels, 3, squeeze=False)):
+        _draw_level(left, noises[channel], _channel_suffix(channel, channels))
+        _draw_correlation(middle, noises[channel])
+        _draw_map(right, noises[channel], footprints[channel])
     return _png(figure)
 
 
-def loss(history: Sequence[dict[str, float]]) -> bytes:
-    figure, ((panel,),) = _figure(1, 1, (7, 3))
-    for key, label in (("loss", "training"), ("validation_loss", "validation (held-out pixels)")):
-        records = [record for record in history if key in record]
-        panel.plot([r["step"] for r in records], [r[key] for r in records], ".-", label=label)
+def _draw_level(panel: Axes, found: Noise, suffix: str) -> None:
+    panel.plot(found.intensities, found.sigmas, "o-")
+    top = HEADROOM * max(found.sigmas, default=1)
+    panel.set(xlabel="intensity", ylabel="standard deviation", title="Noise level" + suffix, ylim=(0, top))
+
+
+def _draw_correlation(panel: Axes, found: Noise) -> None:
+    for axis, values in found.correlation.items():
+        panel.plot(range(1, len(values) + 1), values, "o-", label=axis)
+    panel.axhline(0, color="grey", linewidth=0.5, label=None if found.correlation else "not measurable")
+    panel.set(xlabel="distance in pixels", title="Noise correlation", ylim=CORRELATION_RANGE)
+    panel.legend()
+
+
+def _draw_map(panel: Axes, found: Noise, footprint: np.ndarray) -> None:
+    edge = MAP_REACH + 0.5
+    values = found.correlation_map or [[0.0]]
+    picture = panel.imshow(values, cmap="RdBu_r", vmin=-1, vmax=1, extent=(-edge, edge, edge, -edge))
+    from_above = footprint.reshape(-1, *footprint.shape[-2:]).max(axis=0)
+    centre = np.array(from_above.shape) // 2
+    for y, x in np.argwhere(from_above) - centre:
+        _outline(panel, y, x, side=1, colour="black")
+    panel.set(xlabel="X", ylabel="Y", title="Correlation map and footprint")
+    panel.figure.colorbar(picture, ax=panel)
+
+
+def loss(points: Sequence[LossPoint]) -> bytes:
+    """The training loss and the validation loss, against the step."""
+    training = [(point.step, point.loss) for point in points if point.loss is not None]
+    validation = [(point.step, point.validation_loss) for point in points if point.validation_loss is not None]
+    figure = _figure(*LOSS_SIZE)
+    panel = figure.subplots()
+    for label, curve in (("training", training), ("validation (held-out pixels)", validation)):
+        panel.plot([step for step, _ in curve], [value for _, value in curve], ".-", label=label)
     panel.set(xlabel="step", ylabel="error at the blind spots")
     panel.legend()
     return _png(figure)
+
+
+def _channel_suffix(channel: int, channels: int) -> str:
+    return f", channel {channel}" if channels > 1 else ""
+
+
+def _outline(panel: Axes, top: int, left: int, side: int, colour: str) -> None:
+    """Frame a square of pixels. A pixel's coordinates are those of its centre."""
+    from matplotlib.patches import Rectangle
+
+    panel.add_patch(Rectangle((left - 0.5, top - 0.5), side, side, fill=False, edgecolor=colour))
+
+
+def _figure(width: float, height: float) -> Figure:
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height), dpi=DPI, layout="constrained")
+
+
+def _png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", metadata={"Software": None})
+    return buffer.getvalue()

@@ -1,0 +1,35 @@
+"""What is known about the noise of one channel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noise:
+    """Plain numbers, in the image's units. Saved with a model."""
+
+    mean: float
+    """The mean of the pixels."""
+    std: float
+    """The standard deviation of the pixels: of specimen and noise together."""
+    low: float
+    """The 0.1 percentile of the pixels."""
+    high: float
+    """The 99.9 percentile of the pixels."""
+    footprint: list[int]
+    """For each spatial axis, how many pixels to hide around a blind spot, the spot included."""
+    cross: bool = False
+    """Whether the footprint is 3 x 3 without its corners."""
+    sigma: float = 0.0
+    """The typical standard deviation of the noise; 0 if it cannot be measured."""
+    intensities: list[float] = field(default_factory=list)
+    """The intensities at which the noise was measured, from dark to bright."""
+    sigmas: list[float] = field(default_factory=list)
+    """The noise's standard deviation at each of ``intensities``."""
+    correlation: dict[str, list[float]] = field(default_factory=dict)
+    """Per axis, at 1, 2, 3... pixels."""
+    correlation_map: list[list[float]] = field(default_factory=list, repr=False)
+    """The correlation at each offset in Y and X, with no offset at the centre. It is only for display."""
+    textured: bool = False
+    """Whether the finest detail is mostly the specimen's and not noise."""

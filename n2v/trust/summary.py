@@ -1,0 +1,116 @@
+"""What a report says about the model that made a result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import TypeVar
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from n2v.config import Config
+from n2v.errors import InputError
+from n2v.footprint import parse_footprint
+from n2v.images.metadata import ResultRecord
+from n2v.noise.record import Noise
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The settings that a methods paragraph names, as they were used."""
+
+    batch_size: int
+    patch: tuple[int, int] | tuple[int, int, int]
+    depth: int
+    width: int
+    mask_fraction: float
+    replacement: str
+    loss: str
+    time_context: int = 0
+    seed: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossPoint:
+    """The losses at one step of training."""
+
+    step: int
+    loss: float | None = None
+    validation_loss: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ModelSummary:
+    """A model, as far as it is known. One from n2v 0.3.x has no settings, steps, losses or noise."""
+
+    method: str
+    rank: int
+    """The number of spatial axes that the network sees."""
+    footprints: Sequence[np.ndarray]
+    settings: Settings | None
+    steps: int | None
+    losses: Sequence[LossPoint]
+    noise: Sequence[Noise] = ()
+    """That of each channel of the training data. A result's file does not keep it."""
+
+    @classmethod
+    def from_model(
+        cls,
+        *,
+        method: str,
+        axes: str,
+        config: Config,
+        seed: int | None,
+        footprints: Sequence[np.ndarray],
+        history: Sequence[Mapping[str, float]],
+        noise: Sequence[Noise],
+    ) -> ModelSummary:
+        """From the properties of a ``Denoiser``."""
+        losses = TypeAdapter(list[LossPoint]).validate_python(history)
+        return cls(
+            method=method,
+            rank=len(axes),
+            footprints=footprints,
+            settings=_valid(Settings, {**asdict(config), "seed": seed}),
+            steps=losses[-1].step if losses else None,
+            losses=losses,
+            noise=noise,
+        )
+
+    @classmethod
+    def from_record(cls, record: ResultRecord | None, image_rank: int) -> ModelSummary | None:
+        """From what a result's file says. Any program may have written that, so parts that make no sense are left out.
+
+        Without a method and footprints there is nothing to tell.
+        """
+        if not isinstance(record, Mapping):
+            return None
+        method = _valid(str, record.get("method"))
+        names = _valid(list[str], record.get("footprints"))
+        if not method or not names:
+            return None
+        settings = _valid(Settings, record.get("settings"))
+        rank = len(settings.patch) if settings else image_rank  # a 2D network may have denoised a volume
+        try:
+            footprints = [parse_footprint(name, rank) for name in names]
+        except InputError:
+            return None
+        return cls(
+            method=method,
+            rank=rank,
+            footprints=footprints,
+            settings=settings,
+            steps=_valid(int, record.get("steps")),
+            losses=_valid(list[LossPoint], record.get("history")) or [],
+        )
+
+
+def _valid(kind: type[T], value: object) -> T | None:
+    """``value`` as a ``kind``, or None if it is not one. Entries that ``kind`` does not know are dropped."""
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError:
+        return None

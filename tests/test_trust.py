@@ -1,0 +1,163 @@
+import html
+import json
+
+import numpy as np
+import pytest
+import tifffile
+from scipy import ndimage
+from support import DATA, python
+
+import n2v
+
+TRUTH = np.asarray(n2v.sample("2d", noisy=False))
+WHITE = np.random.default_rng(0).standard_normal(TRUTH.shape)
+IMAGE = TRUTH + 20 * WHITE
+
+SETTINGS = {
+    "batch_size": 8,
+    "patch": [64, 64],
+    "depth": 2,
+    "width": 16,
+    "mask_fraction": 0.2,
+    "replacement": "gaussian",
+    "loss": "mse",
+    "time_context": 0,
+    "seed": 7,
+}
+RECORD = {
+    "method": "auto",
+    "footprints": ["1x5"],
+    "steps": 60,
+    "settings": SETTINGS,
+    "history": [{"step": 0, "validation_loss": 2.0}, {"step": 60, "loss": 1.0, "validation_loss": 1.1}],
+}
+
+
+def spoilt(image, truth):
+    sigma, (y, x) = np.std(image - truth), np.indices(truth.shape[-2:])
+    return {
+        "too little": image,
+        "blurred": ndimage.gaussian_filter(truth, 4, axes=(-2, -1)),
+        "biased": truth + 0.5 * sigma,
+        "checkerboard": truth + 0.2 * sigma * (-1.0) ** (x + y),
+    }
+
+
+@pytest.mark.parametrize(
+    "case", ["sample", "fish", "two_photon", "nuclei", "dense", "volume", "line_noise", "widefield"]
+)
+def test_the_truth_passes_and_spoilt_results_do_not(case, request):
+    image, truth = IMAGE, TRUTH
+    if case != "sample":
+        folder = request.getfixturevalue("shared") / "quality" / case
+        image, truth = (tifffile.imread(folder / f"{name}.tif").astype("f4") for name in ("noisy", "truth"))
+    axes = "ZYX" if case == "volume" else "SYX"[-image.ndim :]
+    sound = truth + np.mean(image - truth, axis=(-2, -1), keepdims=True)  # single frames flicker against their average
+    assert n2v.check(image, sound, axes=axes).verdict == "good"
+    for reason, result in spoilt(image, sound).items():
+        found = n2v.check(image, result, axes=axes)
+        assert found.verdict != "good", reason
+        assert reason in " ".join(found.reasons)
+
+
+def test_check_needs_equal_shapes():
+    with pytest.raises(n2v.InputError, match="shape"):
+        n2v.check(IMAGE, TRUTH[1:])
+
+
+def test_the_report_is_self_contained_and_names_stay_text(model, tmp_path):
+    found = n2v.check(n2v.Image(IMAGE, "YX", name="<script>alert(1)</script>.tif"), TRUTH)
+    found.save_report(tmp_path / "r.html", model=model)
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "<script" not in page
+    assert "&lt;script&gt;" in page
+    assert page.count('src="data:image/png') == page.count("src=") == 3
+    assert all(text in page for text in ("Verdict: good", "150 steps", "Krull"))
+    assert all("data:image/png" in shown._repr_html_() for shown in (found, model, n2v.inspect(IMAGE)))
+
+
+def test_inspecting_and_checking_need_no_tensorflow(tmp_path, model_file):
+    tifffile.imwrite(tmp_path / "a.tif", IMAGE)
+    code = """
+import sys, n2v
+from n2v.cli import main
+assert "numpy" not in sys.modules
+image, report, model = sys.argv[1:]
+assert main(["inspect", image, "--json"]) == 0
+sys.stdout = sys.stderr
+assert main(["--help"]) == main(["check", image, image, "--report", report, "--model", model]) == 0
+assert not {"tensorflow", "keras"} & set(sys.modules)
+"""
+    found = json.loads(python(code, tmp_path / "a.tif", tmp_path / "r.html", model_file))
+    assert (found["axes"], found["shape"], found["footprint"], found["warnings"]) == ("YX", [384, 384], [1, 1], [])
+
+
+@pytest.mark.parametrize(("factor", "noticed"), [(1, False), (1.25, True), (0.7, True)])
+def test_spots_that_changed_height_are_noticed(factor, noticed):
+    spots = np.zeros(WHITE.shape)
+    spots[20::48, 20::48] = 5000
+    spots = ndimage.gaussian_filter(spots, 1.2)
+    found = n2v.check(100 + spots + 20 * WHITE, 100 + factor * spots)
+    assert any("brightest" in reason for reason in found.reasons) == noticed
+
+
+def test_an_image_without_noise_cannot_be_judged():
+    found = n2v.check(np.zeros((64, 64)), np.zeros((64, 64)))
+    assert (found.verdict, found.measures) == ("doubtful", [{}])
+
+
+def test_the_worst_channel_decides_and_is_named():
+    found = n2v.check(np.stack([IMAGE] * 3), np.stack([TRUTH, TRUTH + 30, TRUTH + 7]), axes="CYX")
+    assert found.verdict == "bad"
+    assert {reason.partition(":")[0] for reason in found.reasons} == {"channel 1", "channel 2"}
+
+
+def report_with(record, folder, axes="YX", copies=()):
+    """The report on a result whose file holds this record."""
+    image, truth = (np.tile(pixels[:64, :64], (*copies, 1, 1)) for pixels in (IMAGE, TRUTH))
+    result = n2v.Image(truth, axes, metadata={"n2v": record})
+    n2v.check(image, result, axes=axes).save_report(folder / "r.html")
+    return (folder / "r.html").read_text(encoding="utf-8")
+
+
+def test_the_report_describes_the_model_from_the_results_own_record(tmp_path):
+    page = report_with(RECORD, tmp_path, "ZYX", copies=(2,))
+    assert "A 2D U-Net (method auto)" in page  # though the image is a volume
+    assert "for 60 steps, on batches of 8 patches of 64x64 pixels" in page
+    assert all(text in page for text in ("MSE loss (seed 7)", "footprint: 1x5", "Broaddus", "Loss curve"))
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        ("some text", "does not record"),
+        ({}, "does not record"),
+        (RECORD | {"footprints": ["2x2"]}, "does not record"),
+        (RECORD | {"footprints": 5}, "does not record"),
+        (RECORD | {"footprints": ["none", "cross"]}, "none and cross"),
+        (RECORD | {"settings": {"depth": 2}}, "for 60 steps."),
+        (RECORD | {"settings": SETTINGS | {"mask_fraction": "many"}}, "for 60 steps."),
+        (RECORD | {"settings": SETTINGS | {"from_a_later_version": 1}}, "(seed 7)"),
+        (RECORD | {"steps": [], "history": [{"loss": "low"}, 3]}, "alone, on batches"),
+        (RECORD | {"method": "<b>mine</b>"}, html.escape("(method <b>mine</b>)")),
+    ],
+)
+def test_an_odd_record_gives_what_can_be_told(record, expected, tmp_path):
+    assert expected in report_with(record, tmp_path)
+
+
+def test_a_report_takes_a_record_with_too_few_footprints(tmp_path):
+    assert "footprint: 1x5" in report_with(RECORD, tmp_path, "CYX", copies=(2,))
+
+
+def test_a_model_of_0_3_is_described_without_settings_or_pictures():
+    shown = n2v.load(DATA / "old_models/plain_2d")._repr_html_()
+    assert "A 2D U-Net (method n2v) was trained on the noisy images alone." in shown
+    assert "<img" not in shown
+
+
+def test_an_inspections_page_keeps_names_as_text(tmp_path):
+    n2v.inspect(n2v.Image(IMAGE, "YX", name="</pre>&.tif")).save_report(tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "<title>n2v inspection</title>" in page
+    assert "<pre>&lt;/pre&gt;&amp;.tif" in page
