@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ import numpy as np
 
 from n2v.files import PathLike, check_output, write_bytes
 from n2v.images.image import Image
-from n2v.images.reading import list_series
+from n2v.images.reading import SeriesSummary, list_series
 from n2v.images.sources import as_image
 from n2v.images.stack import spatial_rank
 from n2v.noise.inspection import ImageWarning, inspect_image, noise_in_words
@@ -82,7 +81,7 @@ class Inspection:
     footprint: list[int]
     channel_footprints: list[list[int]]
     noise: list[Noise]
-    series: Sequence[Mapping[str, Any]]
+    series: list[SeriesSummary]
     warnings: list[ImageWarning] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
@@ -273,7 +272,7 @@ def inspect(image: Any, *, axes: str | None = None, series: int | None = None) -
     source = as_image(image, axes, series or 0)
     noises, warnings = inspect_image(source)
     footprints = [noise.footprint for noise in noises]
-    itself = {
+    itself: SeriesSummary = {
         "index": 0,
         "name": source.name,
         "axes": source.axes,
