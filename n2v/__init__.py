@@ -24,6 +24,7 @@ __version__ = "1.0.0"
 
 if TYPE_CHECKING:
     from n2v.analysis import Check, Inspection, check, inspect
+    from n2v.batch.result import FileResult
     from n2v.config import Config
     from n2v.denoiser import Denoiser, denoise, load, train
     from n2v.images.image import Image
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 _HOMES = {
     **dict.fromkeys(("Check", "Inspection", "check", "inspect"), "analysis"),
     **dict.fromkeys(("Denoiser", "denoise", "load", "train"), "denoiser"),
+    "FileResult": "batch.result",
     "Config": "config",
     "Image": "images.image",
     "read": "images.reading",
@@ -47,9 +49,9 @@ _HOMES = {
 }
 
 __all__ = [
-    "BatchNorm", "CancelledError", "Check", "Config", "Denoiser", "DeviceError", "FileError", "Image", "InputError",
-    "Inspection", "MissingPackageError", "ModelError", "N2VError", "N2VWarning", "Progress", "TrainingError", "check",
-    "denoise", "inspect", "load", "read", "sample", "train", "write",
+    "BatchNorm", "CancelledError", "Check", "Config", "Denoiser", "DeviceError", "FileError", "FileResult", "Image",
+    "InputError", "Inspection", "MissingPackageError", "ModelError", "N2VError", "N2VWarning", "Progress",
+    "TrainingError", "check", "denoise", "inspect", "load", "read", "sample", "train", "write",
 ]  # fmt: skip
 
 

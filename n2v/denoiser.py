@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from n2v.batch.plan import plan_batch
+from n2v.batch.result import FileResult
+from n2v.batch.run import BatchRun
 from n2v.config import Config, as_config
 from n2v.errors import InputError, TrainingError
 from n2v.files import PathLike, check_output
@@ -170,6 +173,112 @@ class Denoiser:
             return read(path)
         writer.report(source, source.name)
         return out
+
+    def predict_files(
+        self,
+        inputs: PathLike | Iterable[PathLike],
+        out: PathLike,
+        *,
+        axes: str | None = None,
+        series: int | str | None = None,
+        overwrite: bool = False,
+        resume: bool = False,
+        check: bool = True,
+        dtype: Any = None,
+        memory: int | str | None = None,
+        tta: bool = False,
+        device: str | None = None,
+        scheduler: Any = None,
+        progress: Reporting = None,
+        on_result: Callable[[FileResult], object] | None = None,
+        cancel: Cancel | None = None,
+    ) -> list[FileResult]:
+        """Denoise image files and folders, and judge each result.
+
+        An image that cannot be read, does not suit the model or cannot be written gets a record with its error,
+        and the others go on. An output appears whole or not at all, and never replaces an input.
+
+        Parameters
+        ----------
+        inputs : path or list of paths
+            Image files, and folders of them. Subfolders are not searched.
+        out : path
+            The folder for the results, which is made if need be. Each result takes its input's name, and ends in
+            ``.tif`` if the input's format cannot hold it. For one image, ``out`` may be the file to write.
+        axes : str, optional
+            Letters from ``STCZYX``, for every image. By default, what each file says.
+        series : int or "all", optional
+            Which image to take from a file that holds several, counted from 0.
+        overwrite : bool, default False
+            Replace outputs that exist. Otherwise they are left alone, and their records hold a ``FileExistsError``.
+        resume : bool, default False
+            Skip the outputs that this model has made from the same inputs with the same options, and keep the
+            finished blocks of an interrupted Zarr output.
+        check : bool, default True
+            Give each output a verdict, as ``n2v.check`` does. That takes about a second for a large image.
+        dtype : str or numpy.dtype, optional
+            The results' pixel type, float32 by default. ``"same"`` or an integer type rounds and clips.
+        memory : int or str, optional
+            The budget for the network's working memory, such as ``"1GB"``. It does not change the results.
+        tta : bool, default False
+            Average over flips and transpositions: slightly better, and up to 16 times slower.
+        device : str, optional
+            ``"auto"`` (the default), ``"cpu"``, ``"gpu"``, ``"cuda"``, ``"cuda:N"`` or ``"metal"``.
+        scheduler : str, cluster or client, optional
+            A dask.distributed scheduler to compute on, or ``"local"`` to start one.
+        progress : callable or bool, optional
+            A function for the ``Progress`` events of each image, or False for silence. By default, a bar.
+        on_result : callable, optional
+            Called with each ``FileResult`` as soon as it is known. Images that are refused at the outset come
+            before anything is written, and an exception from this function ends the batch. Without it, errors go
+            to ``progress`` as messages.
+        cancel : threading.Event, optional
+            Set it to end the batch. The outputs that are finished stay.
+
+        Returns
+        -------
+        list of FileResult
+            One record for each image, in the order of the inputs. A file that cannot be opened has one record.
+
+        Raises
+        ------
+        InputError
+            If a folder holds no images, or ``out`` is a file and there are several images.
+        FileError
+            If nothing can be written to ``out``.
+        DeviceError
+            If the device or the cluster fails.
+        CancelledError
+            If ``cancel`` was set.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> noisy = n2v.sample()
+        >>> n2v.write("raw/a.tif", noisy)
+        >>> n2v.write("raw/b.ome.tif", noisy)
+        >>> model = n2v.train(noisy, steps=2, progress=False)
+        >>> for result in model.predict_files("raw", "denoised", progress=False):
+        ...     print(result.output.as_posix(), result.error)
+        denoised/a.tif None
+        denoised/b.ome.tif None
+        """
+        budget = None if memory is None else byte_count(memory)
+        return BatchRun(
+            plan=plan_batch(inputs, out, axes=axes, series=series, dtype=dtype),
+            model=self._model,
+            predict=self.predict,
+            overwrite=overwrite,
+            resume=resume,
+            check=check,
+            memory=budget,
+            tta=tta,
+            device=device,
+            scheduler=scheduler,
+            progress=progress,
+            on_result=on_result,
+            cancel=cancel,
+        ).run()
 
     def save(self, path: PathLike) -> None:
         """Write one self-contained .n2v file. An existing file is replaced only once the new one is whole."""

@@ -12,7 +12,8 @@ import n2v
 
 def _layer(key: str, name: str) -> list[tuple[np.ndarray, dict[str, Any], str]]:
     image = n2v.sample(key)
-    return [(np.asarray(image), {"name": name, "rgb": key == "rgb", "metadata": {"axes": image.axes}}, "image")]
+    options = {"name": name, "rgb": key == "rgb", "metadata": {"axes": image.axes}}
+    return [(np.asarray(image), options, "image")]
 
 
 cells_2d = partial(_layer, "2d", "cells")

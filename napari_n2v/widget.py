@@ -8,16 +8,29 @@ from pathlib import Path
 from typing import Any
 
 import napari
-from magicgui import widgets as w
+from magicgui.widgets import ComboBox, Container, ProgressBar, PushButton
+from napari.layers import Image as ImageLayer
 from qtpy.QtCore import QEvent, QTimer
-from qtpy.QtWidgets import QFileDialog, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 import n2v
-from napari_n2v import layers, panels
-from napari_n2v.process import Child, Message
+from napari_n2v import dialogs, layers, messages, panels
+from napari_n2v.process import Child
+from napari_n2v.results import PREVIEW_MARK, RESULT_MARK, ResultLayers
 
-TIMES = [("automatic (about a minute)", ""), *((f"{n} seconds", f"{n}s") for n in (10, 30))]
-TIMES += [(f"{n} minute{'s' * (n > 1)}", f"{n}min") for n in (1, 2, 5, 10, 30)]
+TIMES = [
+    ("automatic (about a minute)", ""),
+    ("10 seconds", "10s"),
+    ("30 seconds", "30s"),
+    ("1 minute", "1min"),
+    ("2 minutes", "2min"),
+    ("5 minutes", "5min"),
+    ("10 minutes", "10min"),
+    ("30 minutes", "30min"),
+]
+POLL_MILLISECONDS = 100  # the usual limit for a display to feel immediate
+BAR_STEPS = 1000  # finer than the bar's pixels
+SPACING = 4
 
 
 def _reported(action: Callable[..., None]) -> Callable[..., None]:
@@ -34,75 +47,72 @@ def _reported(action: Callable[..., None]) -> Callable[..., None]:
 
 
 class DenoiseWidget(QWidget):
+    """The plugin's one dock widget."""
+
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__()
-        self.viewer, self.child = napari_viewer, Child()
+        self.viewer = napari_viewer
+        self.child = Child()
+        self.results = ResultLayers(napari_viewer)
         self.busy = False
-        self.model: str | None = None
-        self._source: Any = None
-        self._axes, self._view = "", list[list[int]]()
-        self._preview: Any = None
-        self._last: tuple[Any, Any] | None = None
-        self._build()
+        self.model: Path | None = None
+        self._view: messages.Region = ()
         self.timer = QTimer(self)
-        self.timer.setInterval(100)
-        self.timer.timeout.connect(self._poll)
-        self.destroyed.connect(self.child.close)
-        for event in (self.viewer.layers.events.inserted, self.viewer.layers.events.removed):
-            event.connect(self._layers_changed)
-        self.viewer.layers.selection.events.active.connect(self._follow_selection)
+        self.timer.setInterval(POLL_MILLISECONDS)
+        self._build()
+        self._connect()
         self._follow_selection()
         self._layer_chosen()
 
     def _build(self) -> None:
-        self.layer = w.ComboBox(label="Image", choices=self._image_layers)
+        self.layer = ComboBox(label="Image", choices=self._image_layers)
         self.axes = panels.Axes()
-        self.time = w.ComboBox(label="Train for", choices=TIMES)
-        self.denoise_button, self.stop_button = w.PushButton(text="Denoise"), w.PushButton(text="Stop")
-        self.continue_button, self.residual_button = w.PushButton(text="Train more"), w.PushButton(text="Show residual")
-        self.bar, self.status = w.ProgressBar(max=1000), panels.plain_label()
-        self.curve, self.messages, self.more = panels.LossCurve(), panels.Messages(), panels.More(self._image_layers)
-        self.form = w.Container(widgets=[self.layer, self.axes.widget, self.time])
-        self.form.margins = (0, 0, 0, 0)
-        self.rows = (
-            panels.row(self.denoise_button, self.stop_button),
-            panels.row(self.continue_button, self.residual_button),
-        )
+        self.time = ComboBox(label="Train for", choices=TIMES)
+        self.form = Container(widgets=[self.layer, self.axes.widget, self.time])
+        self.form.margins = panels.NO_MARGINS
+        self.denoise_button = PushButton(text="Denoise")
+        self.stop_button = PushButton(text="Stop")
+        self.run_row = panels.row(self.denoise_button, self.stop_button)
+        self.bar = ProgressBar(max=BAR_STEPS)
+        self.status = panels.plain_label()
+        self.curve = panels.LossCurve()
+        self.messages = panels.Messages()
+        self.continue_button = PushButton(text="Train more")
+        self.residual_button = PushButton(text="Show residual")
+        self.after_row = panels.row(self.continue_button, self.residual_button)
+        self.more = panels.More(self._image_layers)
+
         layout = QVBoxLayout(self)
-        layout.setSpacing(4)
-        parts: list[Any] = [
-            self.form,
-            self.rows[0],
-            self.bar,
-            self.status,
-            self.curve,
-            self.messages,
-            self.rows[1],
-            self.more,
-        ]
+        layout.setSpacing(SPACING)
+        parts = (self.form, self.run_row, self.bar, self.status, self.curve, self.messages, self.after_row, self.more)
         for part in parts:
             layout.addWidget(part.native)
         layout.addStretch()
-        self.more.model.value = "No model yet"
+
+    def _connect(self) -> None:
+        self.timer.timeout.connect(self._poll)
+        self.destroyed.connect(self.child.close)
+        self.viewer.layers.events.inserted.connect(self._layers_changed)
+        self.viewer.layers.events.removed.connect(self._layers_changed)
+        self.viewer.layers.selection.events.active.connect(self._follow_selection)
         self.more.native.toggled.connect(self._show_curve)
         self.layer.changed.connect(self._layer_chosen)
-        for button, action in (
-            (self.denoise_button, self.denoise),
-            (self.stop_button, self.stop),
-            (self.continue_button, functools.partial(self.denoise, continued=True)),
-            (self.residual_button, self.show_residual),
-            (self.more.apply, self.apply),
-            (self.more.apply_folder, self._ask_folders),
-            (self.more.load, self._ask_model),
-            (self.more.save, lambda: self._ask_output(self.save, "n2v model (*.n2v)")),
-            (self.more.export, lambda: self._ask_output(self.export, "BioImage.IO (*.bioimageio.zip);;ONNX (*.onnx)")),
-        ):
-            button.changed.connect(lambda _=None, action=action: action())
+        self.denoise_button.changed.connect(lambda: self.denoise())
+        self.stop_button.changed.connect(lambda: self.stop())
+        self.continue_button.changed.connect(lambda: self.denoise(continued=True))
+        self.residual_button.changed.connect(lambda: self.results.show_residual())
+        self.more.apply.changed.connect(lambda: self.apply())
+        self.more.apply_folder.changed.connect(lambda: self._ask_folders())
+        self.more.load.changed.connect(lambda: self._ask_model())
+        self.more.save.changed.connect(lambda: self._ask_output(self.save, dialogs.SAVE_KINDS))
+        self.more.export.changed.connect(lambda: self._ask_output(self.export, dialogs.EXPORT_KINDS))
 
     # The dock and its layers
 
     def event(self, event: Any) -> bool:
-        if event.type() == QEvent.Type.Close or (event.type() == QEvent.Type.ParentChange and self.parent() is None):
+        """End the child when the widget is closed or taken out of its dock."""
+        removed = event.type() == QEvent.Type.ParentChange and self.parent() is None
+        if removed or event.type() == QEvent.Type.Close:
             self.child.close()
         elif event.type() == QEvent.Type.Show:
             for owner in (self.parent(), self.window()):
@@ -111,6 +121,7 @@ class DenoiseWidget(QWidget):
         return bool(super().event(event))
 
     def eventFilter(self, watched: Any, event: Any) -> bool:
+        """End the child when the dock or napari is closed."""
         if event.type() == QEvent.Type.Close:  # the user may still call it off, so look again afterwards
             QTimer.singleShot(0, self._close_if_hidden)
         return False
@@ -119,10 +130,9 @@ class DenoiseWidget(QWidget):
         if not self.isVisible():
             self.child.close()
 
-    def _image_layers(self, _: Any = None) -> list[tuple[str, Any]]:
-        return [
-            (x.name, x) for x in self.viewer.layers if type(x).__name__ == "Image" and "n2v_preview" not in x.metadata
-        ]
+    def _image_layers(self, _box: Any = None) -> list[tuple[str, Any]]:
+        images = [layer for layer in self.viewer.layers if isinstance(layer, ImageLayer)]
+        return [(layer.name, layer) for layer in images if PREVIEW_MARK not in layer.metadata]
 
     def _layers_changed(self) -> None:
         self.layer.reset_choices()
@@ -131,23 +141,25 @@ class DenoiseWidget(QWidget):
 
     def _follow_selection(self) -> None:
         active = self.viewer.layers.selection.active
-        if not self.busy and active in self.layer.choices and "n2v" not in active.metadata:
+        if not self.busy and active in self.layer.choices and RESULT_MARK not in active.metadata:
             self.layer.value = active
 
     def _layer_chosen(self) -> None:
-        if self.layer.value is not getattr(self, "_described", self):
-            self._described = self.layer.value
+        if self.layer.value is not self.axes.layer:
             self.axes.show(self.layer.value)
         self._refresh()
 
     def _refresh(self) -> None:
-        idle, trained = not self.busy, self.model is not None
-        self.form.enabled = self.denoise_button.enabled = self.more.load.enabled = idle
-        self.stop_button.visible = self.bar.visible = self.busy
-        self.rows[1].visible = trained
-        for button in (self.continue_button, self.more.save, self.more.export, self.more.apply, self.more.apply_folder):
-            button.enabled = idle and trained
-        self.residual_button.enabled = self._last is not None
+        more = self.more
+        trained = self.model is not None
+        for control in (self.form, self.denoise_button, more.load):
+            control.enabled = not self.busy
+        for control in (self.continue_button, more.save, more.export, more.apply, more.apply_folder):
+            control.enabled = trained and not self.busy
+        self.residual_button.enabled = self.results.has_result
+        self.stop_button.visible = self.busy
+        self.bar.visible = self.busy
+        self.after_row.visible = trained
         self.status.visible = bool(self.status.value)
         self._show_curve()
 
@@ -157,68 +169,24 @@ class DenoiseWidget(QWidget):
 
     # Actions
 
-    def _start(self, job: str, status: str, **fields: Any) -> None:
-        if self.busy:
-            return
-        self.busy, self.status.value, self.bar.value = True, status, 0
-        self.messages.clear()
-        prediction = {"tta": self.more.tta.value, "device": self.more.device.value}
-        self.child.submit({"job": job, "model": self.model, "prediction": prediction, **fields})
-        self.timer.start()
-        self._refresh()
-
-    def _chosen(self) -> list[n2v.Image]:
-        if self.layer.value is None:
-            raise n2v.InputError("Open an image first, or take one from File > Open Sample > n2v.")
-        if len(self.axes.boxes) != self.layer.value.ndim - 2:  # its data was replaced
-            self.axes.show(self.layer.value)
-        image = layers.to_image(self.layer.value, self.axes.value)
-        self._source, self._axes = self.layer.value, image.axes
-        return [image]
-
-    def _like_chosen(self, layer: Any) -> n2v.Image:
-        return layers.to_image(
-            layer, self.axes.value if layer.ndim - 2 == len(self.axes.value) else layers.infer_axes(layer)
-        )
-
-    def _folder(self, choice: Any, edit: Any) -> str | None:
-        if choice.value != panels.FOLDER:
-            return None
-        if not edit.line_edit.value:
-            raise n2v.InputError("Choose the folder, under 'Model and more settings' > Data.")
-        return str(edit.value)
-
     @_reported
     def denoise(self, *, continued: bool = False) -> None:
         """Train, from scratch or further, and denoise the chosen layer."""
-        more = self.more
-        folder = self._folder(more.source, more.folder)
-        images = [] if folder and self.layer.value is None else self._chosen()
-        if more.source.value == panels.SELECTED:
-            others = [x for _, x in self._image_layers() if x in self.viewer.layers.selection and x is not self._source]
-            images += [self._like_chosen(layer) for layer in others if layer is not more.validation.value]
-        validation_folder = self._folder(more.validation, more.validation_folder)
-        training = {
-            "time": self.time.value or None,
-            "method": more.method.value,
-            "footprint": more.footprint.value or "auto",
-        }
-        self.curve.start(continued=continued)
-        self._start(
-            "train",
-            "Starting…",
-            images=images,
-            shown=bool(images),
-            skip=len(images) if folder else 0,
-            folder=folder,
-            folder_axes=more.folder_axes.value or None,
-            validation=[] if isinstance(more.validation.value, str) else [self._like_chosen(more.validation.value)],
-            validation_folder=validation_folder,
+        only_a_folder = self.more.source.value == panels.FOLDER and self.layer.value is None
+        shown = None if only_a_folder else self._chosen_image()
+        self._view = () if shown is None else self.results.view(self.more.context.value)
+        job = messages.Train(
+            images=self._training_images(shown),
+            validation=self._validation_images(),
+            folder_axes=self.more.folder_axes.value or None,
             model=self.model if continued else None,
-            config={"time_context": more.context.value},
-            training={**training, "device": more.device.value},
-            view=self._region() if images else [],
+            shown=shown,
+            view=self._view,
+            training=self.more.training_options(self.time.value or None),
+            prediction=self.more.prediction_options(),
         )
+        self.curve.start(continued=continued)
+        self._start(job, "Starting…")
 
     def stop(self) -> None:
         """End the training and keep its model, or cancel a prediction."""
@@ -227,108 +195,152 @@ class DenoiseWidget(QWidget):
 
     @_reported
     def apply(self) -> None:
-        self._start("apply", "Starting…", images=self._chosen())
+        """Denoise the chosen layer with the current model."""
+        job = messages.Apply(model=self._model(), image=self._chosen_image(), prediction=self.more.prediction_options())
+        self._start(job, "Starting…")
 
+    @_reported
     def apply_folder(self, folder: str | Path, output: str | Path) -> None:
-        self._start(
-            "apply_folder",
-            "Starting…",
-            folder=str(folder),
-            output=str(output),
+        """Denoise a folder's files with the current model. Outputs that exist are left alone."""
+        job = messages.ApplyToFolder(
+            model=self._model(),
+            folder=Path(folder),
+            output=Path(output),
             axes=self.more.folder_axes.value or None,
+            prediction=self.more.prediction_options(),
         )
+        self._start(job, "Starting…")
 
     def load(self, path: str | Path) -> None:
-        self.curve.points = []
-        self._start("load", "Loading…", path=str(path))
+        """Make the model in a file the current one."""
+        self.curve.start(continued=False)
+        self._start(messages.Load(Path(path)), "Loading…")
 
+    @_reported
     def save(self, path: str | Path) -> None:
-        self._start("write", "Saving…", how="save", path=str(path))
+        """Write the current model as .n2v."""
+        self._start(messages.Save(model=self._model(), path=Path(path)), "Saving…")
 
+    @_reported
     def export(self, path: str | Path) -> None:
-        self._start("write", "Exporting and checking…", how="export", path=str(path))
+        """Write the current model as ONNX or BioImage.IO, by suffix."""
+        self._start(messages.Export(model=self._model(), path=Path(path)), "Exporting and checking…")
 
-    def show_residual(self) -> None:
-        if self._last is not None:
-            data, options = layers.residual(*self._last)
-            self.viewer.add_image(data, name=f"{self._last[0].name} residual", metadata={"n2v": "residual"}, **options)
+    def _start(self, job: messages.Job, status: str) -> None:
+        if self.busy:
+            return
+        self.busy = True
+        self.status.value = status
+        self.bar.value = 0
+        self.messages.clear()
+        self.child.submit(job)
+        self.timer.start()
+        self._refresh()
 
     def _ask_model(self) -> None:
-        kinds = "n2v models, and weights or exports of n2v 0.3 (*.n2v *.h5 *.hdf5 *.zip)"
-        if path := QFileDialog.getOpenFileName(self, "Load a model", "", kinds)[0]:
+        if path := dialogs.model_to_load(self):
             self.load(path)
 
-    def _ask_output(self, action: Callable[[str], None], kinds: str) -> None:
-        path, kind = QFileDialog.getSaveFileName(self, "Write the model to", "", kinds)
-        suffix = (kind or kinds).partition("*")[2].partition(")")[0]
-        if path and not path.lower().endswith((".n2v", ".onnx", ".zip")):
-            path += suffix
-            if Path(path).exists():  # the dialog did not ask about this name
-                self.messages.add("error", f"{path} already exists. Choose it in the dialog to replace it.")
-                return
-        if path:
-            action(path)
+    @_reported
+    def _ask_output(self, write: Callable[[str], None], kinds: dict[str, str]) -> None:
+        if path := dialogs.model_to_write(self, kinds):
+            write(path)
 
     def _ask_folders(self) -> None:
-        if (source := QFileDialog.getExistingDirectory(self, "The folder of noisy images")) and (
-            target := QFileDialog.getExistingDirectory(self, "The folder to write results to")
-        ):
-            self.apply_folder(source, target)
+        if folders := dialogs.folders_to_apply_to(self):
+            self.apply_folder(*folders)
+
+    # What a job works on
+
+    def _model(self) -> Path:
+        if self.model is None:
+            raise n2v.InputError("Train or load a model first.")
+        return self.model
+
+    def _chosen_image(self) -> n2v.Image:
+        """The chosen layer, over which the results will be shown."""
+        layer = self.layer.value
+        if layer is None:
+            raise n2v.InputError("Open an image first, or take one from File > Open Sample > n2v.")
+        if len(self.axes.boxes) != layer.ndim - 2:  # its data was replaced
+            self.axes.show(layer)
+        image = layers.to_image(layer, self.axes.value)
+        self.results.expect(layer, image.axes)
+        return image
+
+    def _like_chosen(self, layer: Any) -> n2v.Image:
+        """Another layer, with the chosen one's axes if it has as many."""
+        fits = layer.ndim - 2 == len(self.axes.value)
+        return layers.to_image(layer, self.axes.value if fits else layers.infer_axes(layer))
+
+    def _training_images(self, chosen: n2v.Image | None) -> list[n2v.Image | Path]:
+        if chosen is None or self.more.source.value == panels.FOLDER:
+            return [panels.chosen_folder(self.more.folder)]
+        if self.more.source.value == panels.THIS:
+            return [chosen]
+        selected = [layer for _, layer in self._image_layers() if layer in self.viewer.layers.selection]
+        others = [layer for layer in selected if layer not in (self.layer.value, self.more.validation.value)]
+        return [chosen, *map(self._like_chosen, others)]
+
+    def _validation_images(self) -> list[n2v.Image | Path]:
+        choice = self.more.validation.value
+        if choice == panels.NOTHING:
+            return []
+        if choice == panels.FOLDER:
+            return [panels.chosen_folder(self.more.validation_folder)]
+        return [self._like_chosen(choice)]
 
     # Events from the child
-
-    def _region(self) -> list[list[int]]:
-        self._view = layers.in_view(self.viewer, self._source, self._axes, self.more.context.value)
-        return self._view
 
     def _poll(self) -> None:
         while not self.child.events.empty():
             event = self.child.events.get()
-            getattr(self, f"_on_{event['kind']}", self._on_text)(event)
-            if "data" in event:  # a layer is enough work for one turn
+            self._handle(event)
+            if isinstance(event, messages.Preview | messages.ResultLoaded):  # a layer is enough work for one turn
                 break
         self.curve.draw()
-        if self._preview is not None and self._source in self.viewer.layers and self._view != self._region():
-            self.child.send({"view": self._view})
+        if self.results.previewing:
+            view = self.results.view(self.more.context.value)
+            if view != self._view:
+                self._view = view
+                self.child.send(messages.ViewMoved(view))
 
-    def _on_text(self, event: Message) -> None:
-        self.messages.add(event["kind"], event["text"])
+    def _handle(self, event: messages.Event) -> None:
+        match event:
+            case n2v.Progress():
+                self._show_progress(event)
+            case messages.Notice():
+                self.messages.add(event.kind, event.text)
+            case messages.Preview():
+                self.results.show_preview(event)
+            case messages.ModelReady():
+                self.model = event.path
+                self.more.model.value = f"Model: {event.description}"
+            case messages.ResultLoaded():
+                self.results.show_result(event)
+                reasons = "; ".join(event.reasons).capitalize()
+                self.messages.add(event.verdict, f"Verdict: {event.verdict}. {reasons}.")
+            case messages.Done():
+                self._finish()
 
-    def _on_progress(self, event: Message) -> None:
-        if event["message"]:
-            self.messages.add("note", event["message"])
+    def _show_progress(self, progress: n2v.Progress) -> None:
+        if progress.message:
+            self.messages.add("note", progress.message)
             return
-        left = "" if event["remaining"] is None else ", {}:{:02d} left".format(*divmod(round(event["remaining"]), 60))
-        self.status.value = f"{'Training' if event['stage'] == 'train' else 'Denoising'} on {event['device']}{left}"
-        self.bar.value = round(1000 * event["fraction"])
-        if event["stage"] == "train":
-            self.curve.add(event)
+        activity = "Training" if progress.stage == "train" else "Denoising"
+        status = f"{activity} on {progress.device}"
+        if progress.remaining is not None:
+            minutes, seconds = divmod(round(progress.remaining), 60)
+            status += f", {minutes}:{seconds:02d} left"
+        self.status.value = status
+        self.bar.value = round(BAR_STEPS * progress.fraction)
+        if progress.stage == "train":
+            self.curve.add(progress)
             self._show_curve()
 
-    def _on_preview(self, event: Message) -> None:
-        source = self._source
-        if source not in self.viewer.layers:
-            return
-        translate = layers.offset(source, event["region"])
-        if self._preview is not None and self._preview in self.viewer.layers:
-            self._preview.data, self._preview.translate = event["data"], translate
-        else:
-            options = {**layers.appearance(source), "translate": translate, "metadata": {"n2v_preview": True}}
-            self._preview = self.viewer.add_image(event["data"], name=f"{source.name} preview", **options)
-
-    def _on_model(self, event: Message) -> None:
-        self.model, self.more.model.value = event["path"], f"Model: {event['text']}"
-
-    def _on_result(self, event: Message) -> None:
-        metadata = {"axes": self._axes, "n2v": {"verdict": event["verdict"], "reasons": event["reasons"]}}
-        options = {**layers.appearance(self._source), "name": f"{self._source.name} denoised", "metadata": metadata}
-        self._last = self._source, self.viewer.add_image(event["data"], **options)
-        self.messages.add(event["verdict"], f"Verdict: {event['verdict']}. {'; '.join(event['reasons']).capitalize()}.")
-
-    def _on_done(self, event: Message) -> None:
-        if self._preview is not None and self._preview in self.viewer.layers:
-            self.viewer.layers.remove(self._preview)
-        self.busy, self._preview = False, None
+    def _finish(self) -> None:
+        self.results.remove_preview()
+        self.busy = False
         self.status.value = self.more.model.value if self.model else ""
         self.timer.stop()
         self._refresh()

@@ -1,16 +1,18 @@
 import json
 import os
+import re
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
-from support import COMMAND, assert_same, need, noisy, wait_until
+from support import assert_same, need, noisy, python
 
 import n2v
-from n2v.training.loop import Training
+from n2v.network.learner import Learner
 
 IMAGE = noisy((64, 64))[0]
 QUICK = ("--steps", 2, "--set", "width=4", "--set", "depth=1")
@@ -71,13 +73,15 @@ def test_demo(cli):
         (["good.tif", "-o", "out.jpg"], "out.jpg: cannot write this format"),
         (["good.tif", "-o", "out.png"], "out.png: PNG cannot hold float32"),
         (["good.tif", "--save-model", "notes.txt"], "notes.txt: already exists"),
+        (["good.tif", "--report", "out.tif"], "out.tif: this is also another output"),
+        (["good.tif", "-o", "out"], "out: cannot write this format"),
         (["good.tif", "--memory", "lots"], "memory must be"),
         (["good.tif", "--dtype", "text"], "dtype must be"),
         (["good.tif", "--set", "dept=2"], "did you mean 'depth'"),
     ],
 )
 def test_bad_input_gets_one_message_before_training(cli, monkeypatch, arguments, words):
-    monkeypatch.delattr(Training, "__call__")
+    monkeypatch.setattr(Learner, "step", lambda *_, **__: pytest.fail("training began"))
     tifffile.imwrite("good.tif", IMAGE)
     tifffile.imwrite("nan.tif", np.where(IMAGE > 200, np.nan, IMAGE))
     for name, content in {
@@ -110,8 +114,40 @@ def test_a_bad_file_does_not_stop_a_folder(cli, model_file, command):
         Path("in", name).write_text("junk")
     status, _, err = cli(*(["predict", model_file] if command == "predict" else ["denoise", *QUICK]), "in", "-o", "out")
     assert (status, names("out")) == (1, ["a_png.tif", "a_tif.tif", "zellé 2.TIF"])
-    assert "bad.tif" in err
+    assert err.count("error: ") == err.count("bad.tif") == 1
     assert "1 of 4 images failed" in err
+
+
+def test_denoise_trains_without_a_file_whose_pixels_are_bad(cli):
+    n2v.write("in/a.tif", IMAGE)
+    n2v.write("in/b.tif", np.where(IMAGE > 200, np.nan, IMAGE))
+    status, _, err = cli("denoise", "in", "-o", "out", *QUICK)
+    assert (status, names("out")) == (1, ["a.tif"])
+    assert err.count("NaN") == 1
+    assert err.index("NaN") < err.index("Training on")
+    assert f"Verdict on {Path('out/a.tif')}: " in err
+
+
+def test_an_output_in_the_way_stops_predict_before_it_writes(cli, model_file):
+    n2v.write("in/a.tif", IMAGE)
+    n2v.write("in/b.tif", IMAGE)
+    n2v.write("out/b.tif", IMAGE)
+    status, _, err = cli("predict", model_file, "in", "-o", "out")
+    assert (status, names("out"), len(err.splitlines())) == (2, ["b.tif"], 1)
+    assert "b.tif: already exists" in err
+
+
+def test_predict_never_replaces_its_model(cli, model):
+    n2v.write("in/a.tif", IMAGE)
+    model.save("out/a.tif")
+    status, _, err = cli("predict", "out/a.tif", "in", "-o", "out", "--overwrite")
+    assert status == 2
+    assert "this is also an input" in err
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys; from n2v.cli import main; main(['--help']); print(*sys.modules)"
+    assert not {"numpy", "pydantic", "tensorflow"} & set(python(code).splitlines()[-1].split())
 
 
 def test_series_all_writes_each(cli, model_file):
@@ -123,20 +159,55 @@ def test_series_all_writes_each(cli, model_file):
     assert [n2v.read(Path("out", name)).shape for name in names("out")] == [(64, 64), (40, 64)]
 
 
+# Runs a command that signals itself once it has reported a step of training, or a block of a prediction.
+# Its clock jumps an hour at each reading, so a checkpoint is due after every step.
+SIGNALLED = """
+import itertools, os, sys, time
+import n2v.network.runtime
+from n2v.cli import main
+from n2v.progress import Progress
+
+ending, step, *arguments = sys.argv[1:]
+hours = itertools.count()
+time.monotonic = lambda: 3600.0 * next(hours)
+create = Progress.__init__
+
+def create_and_signal(event, **fields):
+    create(event, **fields)
+    if event.step >= int(step):
+        Progress.__init__ = create
+        os.kill(os.getpid(), int(ending))
+
+Progress.__init__ = create_and_signal
+sys.exit(main(arguments))
+"""
+
+
+def run_until(step, ending, arguments):
+    """The exit status of a command that gets the signal ``ending`` at ``step``."""
+    command = [sys.executable, "-c", SIGNALLED, str(int(ending)), str(step), *map(str, arguments)]
+    return subprocess.run(command, timeout=200).returncode
+
+
 @posix
-@pytest.mark.parametrize("ending", [signal.SIGINT, getattr(signal, "SIGKILL", None)])
-def test_interrupted_training_resumes(cli, ending):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+def test_interrupted_training_resumes(cli, name):
     tifffile.imwrite("a.tif", IMAGE)
-    arguments = ["train", "a.tif", "-o", "m.n2v", "--time", "6s", "--set", "width=4"]
-    with subprocess.Popen([*COMMAND, *arguments]) as process:
-        wait_until(Path("m.n2v.checkpoint").exists)
-        process.send_signal(ending)
-    assert Path("m.n2v").exists() == (ending == signal.SIGINT)
-    assert n2v.load("m.n2v" if ending == signal.SIGINT else "m.n2v.checkpoint").predict(IMAGE).std() < IMAGE.std()
+    options = ["--steps", 20, "--seed", 0, "--set", "width=4", "--set", "depth=1"]
+    arguments = ["train", "a.tif", "-o", "m.n2v", *options]
+    status = run_until(5, signal.Signals[name], arguments)
+    if name == "SIGINT":
+        assert (status, names()) == (130, ["a.tif", "m.n2v", "m.n2v.checkpoint"])
+        assert n2v.load("m.n2v").history[-1]["step"] == 5
+    else:
+        assert (status, names()) == (-signal.SIGKILL, ["a.tif", "m.n2v.checkpoint"])
+    assert np.isfinite(n2v.load("m.n2v.checkpoint").predict(IMAGE)).all()
     assert cli(*arguments)[0] == 2
     status, _, err = cli(*arguments, "--resume")
     assert (status, names()) == (0, ["a.tif", "m.n2v"])
-    assert "Resuming from step" in err
+    assert re.search(r"Resuming from step [45]\.", err)  # a kill may come before its step's checkpoint
+    assert cli("train", "a.tif", "-o", "unbroken.n2v", *options)[0] == 0
+    assert_same(n2v.load("m.n2v").predict(IMAGE), n2v.load("unbroken.n2v").predict(IMAGE))
 
 
 def test_resume_skips_only_what_this_model_finished(cli, model_file):
@@ -146,23 +217,24 @@ def test_resume_skips_only_what_this_model_finished(cli, model_file):
     Path("out/b.tif").unlink()
     status, _, err = cli("predict", model_file, "in", "-o", "out", "--resume")
     assert (status, "a.tif" in err, "b.tif" in err) == (0, False, True)
+    assert err.splitlines()[0] == "Skipping 1 finished image(s)."
     assert cli("predict", model_file, "in", "-o", "out", "--resume", "--tta")[0] == 2
 
 
 @posix
 def test_a_killed_prediction_keeps_its_zarr_blocks(cli, model, model_file):
     need("zarr")
-    stack = np.tile(noisy((256, 256))[0], (150, 1, 1))
-    n2v.write("a.tif", stack, axes="TYX")
-    arguments, partial = ["predict", str(model_file), "a.tif", "-o", "b.zarr"], Path("b.zarr.partial")
-    with subprocess.Popen([*COMMAND, *arguments]) as process:
-        wait_until((partial / "0/8").exists)
-        process.kill()
+    frame = noisy((256, 256))[0]
+    n2v.write("a.tif", np.tile(frame, (24, 1, 1)), axes="TYX")
+    arguments = ["predict", model_file, "a.tif", "-o", "b.zarr"]
+    assert run_until(8, signal.SIGKILL, arguments) == -signal.SIGKILL
     assert not Path("b.zarr").exists()
-    written = (partial / "0/0/0/0").stat().st_mtime_ns
+    assert Path("b.zarr.partial/0/7").exists()
+    assert not Path("b.zarr.partial/0/23").exists()
+    os.utime("b.zarr.partial/0/0/0/0", (0, 0))  # writing the block again would give it a new time
     assert cli(*arguments, "--resume")[0] == 0
-    assert Path("b.zarr/0/0/0/0").stat().st_mtime_ns == written
-    assert_same(np.asarray(n2v.read("b.zarr")), np.tile(model.predict(stack[0]), (150, 1, 1)))
+    assert Path("b.zarr/0/0/0/0").stat().st_mtime == 0
+    assert_same(np.asarray(n2v.read("b.zarr")), np.tile(model.predict(frame), (24, 1, 1)))
 
 
 @posix

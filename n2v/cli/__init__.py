@@ -1,47 +1,56 @@
-"""The ``n2v`` command."""
+"""The ``n2v`` command. ``commands`` lists the subcommands, and each has a module.
+
+Those modules import NumPy and the rest of n2v only when a command runs, which keeps ``--help`` instant.
+"""
 
 from __future__ import annotations
 
 import errno
-import sys
-import warnings
 from collections.abc import Sequence
-from typing import Any
 
-from n2v.errors import N2VError, N2VWarning
-
-
-def say(message: object) -> None:
-    """Progress and notices go to stderr, on a line that a progress bar does not share."""
-    print(("\r\033[K" if sys.stderr.isatty() else "") + str(message), file=sys.stderr, flush=True)
+from n2v.cli.console import Status, escape_unprintable, say, warnings_said_once
+from n2v.errors import N2VError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status: 0, 1 if part of a batch failed, 2 on bad input, 130 on Ctrl-C."""
+    """Run an ``n2v`` command in this process.
+
+    Findings go to stdout. Progress, warnings and errors go to stderr.
+
+    Parameters
+    ----------
+    arguments : sequence of str, optional
+        What follows ``n2v`` on a command line. By default, the arguments of this process.
+
+    Returns
+    -------
+    int
+        The exit status: 0 on success, 1 if part of a batch failed, 2 on bad input, and 130 after Ctrl-C.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> from n2v.cli import main
+    >>> n2v.write("noisy.tif", n2v.sample())
+    >>> main(["denoise", "noisy.tif", "-o", "denoised.tif", "--steps", "2"])
+    0
+    >>> n2v.read("denoised.tif").axes
+    'YX'
+    """
     from n2v.cli.commands import app
 
-    said: set[str] = set()
-
-    def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        if issubclass(category, N2VWarning) and str(message) not in said:
-            said.add(str(message))
-            say(f"warning: {message}")
-
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):  # a file name may not fit the terminal's encoding
-            stream.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", N2VWarning)
-        warnings.showwarning = show
+    escape_unprintable()
+    with warnings_said_once():
         try:
             app(arguments, prog_name="n2v")
         except SystemExit as ending:
-            return int(ending.code or 0)
+            return int(ending.code or Status.SUCCESS)
         except (N2VError, OSError) as error:
-            if getattr(error, "errno", None) != errno.EPIPE:
+            reader_has_left = isinstance(error, OSError) and error.errno == errno.EPIPE
+            if not reader_has_left:
                 say(f"error: {error}")
-            return 2
+            return Status.BAD_INPUT
         except MemoryError:
             say("error: out of memory. Close other programs, or pass a smaller --memory")
-            return 2
-    return 0
+            return Status.BAD_INPUT
+    return Status.SUCCESS

@@ -1,6 +1,4 @@
-"""What is installed, which device is used and why, and whether it works."""
-
-from __future__ import annotations
+"""``n2v doctor``: what is installed, which device is used and why, and whether it works."""
 
 import os
 import platform
@@ -8,14 +6,92 @@ import time
 import warnings
 from typing import Any
 
-import n2v
-from n2v.network.environment import installed
+from typer import Exit
 
-_PACKAGES = (
-    "tensorflow", "tensorflow-metal", "keras", "numpy", "scipy", "tifffile", "imagecodecs", "h5py", "csbdeep", "zarr",
-    "dask", "distributed", "napari", "onnxruntime", "bioimageio.spec", "pylibCZIrw", "nd2", "liffile", "mrcfile",
-)  # fmt: skip
-_VARIABLES = ("N2V_DEVICE_PROFILE", "TF_ENABLE_ONEDNN_OPTS", "CUDA_VISIBLE_DEVICES", "KERAS_BACKEND")
+import n2v
+from n2v.cli.console import Status
+
+PACKAGES = (
+    "tensorflow",
+    "tensorflow-metal",
+    "keras",
+    "numpy",
+    "scipy",
+    "tifffile",
+    "imagecodecs",
+    "h5py",
+    "csbdeep",
+    "zarr",
+    "dask",
+    "distributed",
+    "napari",
+    "onnxruntime",
+    "bioimageio.spec",
+    "pylibCZIrw",
+    "nd2",
+    "liffile",
+    "mrcfile",
+)
+VARIABLES = ("N2V_DEVICE_PROFILE", "TF_ENABLE_ONEDNN_OPTS", "CUDA_VISIBLE_DEVICES", "KERAS_BACKEND")
+SAMPLES = ("2d", "3d")
+
+
+def doctor() -> None:
+    """Print versions, the device in use and why, and a self-test, to paste into a bug report."""
+    problems = [*_examine_packages(), *_examine_devices()]
+    for problem in problems:
+        print(f"Problem: {problem}")
+    raise Exit(Status.PARTLY_FAILED if problems else Status.SUCCESS)
+
+
+def _examine_packages() -> list[str]:
+    """Print the versions, and return the problems."""
+    from n2v.network.environment import installed
+
+    print(f"n2v {n2v.__version__}, Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores")
+    for package in PACKAGES:
+        print(f"  {package}: {installed(package) or 'not installed'}")
+    if installed("napari-n2v"):
+        return [
+            "napari-n2v is installed, and overwrites this plugin. Run: pip uninstall napari-n2v, then install n2v again"
+        ]
+    return []
+
+
+def _examine_devices() -> list[str]:
+    """Print how each device does and which is used, and return the problems."""
+    try:
+        from n2v.network.device import choose, cpu, gpus
+
+        chosen = choose()
+    except n2v.DeviceError as error:
+        return [str(error)]
+    print("Environment: " + ", ".join(f"{name}={os.environ[name]}" for name in VARIABLES if name in os.environ))
+
+    problems = []
+    in_use = f"{chosen.label} (profile {chosen.profile}), because {chosen.reason}"
+    devices = {device.label: device for device in (cpu(), *gpus(), chosen)}
+    for label, device in devices.items():
+        if problem := _examine_device(device):
+            problems.append(problem)
+            if label == chosen.label:
+                in_use = f"the CPU, because {problem}"
+    print(f"Device in use: {in_use}")
+    return problems
+
+
+def _examine_device(device: Any) -> str | None:
+    """Print the device's speed, or return why it fails the self-test."""
+    rates = []
+    for sample in SAMPLES:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            complaint, rate = _measure(device, sample)
+        if complaint:
+            return f"self-test on {device.label} failed: {complaint}"
+        rates.append(f"{sample.upper()} {rate:.0f}")
+    print(f"Self-test on {device.label}: passed. Training steps per second: {', '.join(rates)}")
+    return None
 
 
 def _measure(device: Any, name: str) -> tuple[str | None, float]:
@@ -35,38 +111,3 @@ def _measure(device: Any, name: str) -> tuple[str | None, float]:
         steps += 1
         learner.step(run.batches(steps), 1e-4)
     return None, steps / (time.perf_counter() - began)
-
-
-def diagnose() -> int:
-    """Print the findings. Returns 1 if something is broken."""
-    print(f"n2v {n2v.__version__}, Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores")
-    for package in _PACKAGES:
-        print(f"  {package}: {installed(package) or 'not installed'}")
-    problems = []
-    if installed("napari-n2v"):
-        problems.append(
-            "napari-n2v is installed, and overwrites this plugin. Run: pip uninstall napari-n2v, then install n2v again"
-        )
-    try:
-        from n2v.network.device import choose, cpu, gpus
-
-        chosen = choose()
-    except n2v.DeviceError as error:
-        problems.append(str(error))
-    else:
-        print("Environment: " + ", ".join(f"{name}={os.environ[name]}" for name in _VARIABLES if name in os.environ))
-        in_use = f"{chosen.label} (profile {chosen.profile}), because {chosen.reason}"
-        for device in {device.label: device for device in (cpu(), *gpus(), chosen)}.values():
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                results = {name.upper(): _measure(device, name) for name in ("2d", "3d")}
-            if problem := next((problem for problem, _ in results.values() if problem), None):
-                problems.append(f"self-test on {device.label} failed: {problem}")
-                in_use = f"the CPU, because {problems[-1]}" if device.label == chosen.label else in_use
-            else:
-                rates = ", ".join(f"{name} {rate:.0f}" for name, (_, rate) in results.items())
-                print(f"Self-test on {device.label}: passed. Training steps per second: {rates}")
-        print(f"Device in use: {in_use}")
-    for problem in problems:
-        print(f"Problem: {problem}")
-    return 1 if problems else 0

@@ -2,13 +2,18 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from n2v.errors import InputError
 
-_TRAINING, _PREDICTION = "Training", "Prediction"
+if TYPE_CHECKING:
+    from n2v.config import Config
+
+# The panels of --help
+TRAINING = "Training"
+PREDICTION = "Prediction"
 
 Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Image files or folders.", show_default=False)]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .n2v file, or a model of n2v 0.3.x.", show_default=False)]
@@ -25,45 +30,44 @@ Json = Annotated[bool, Option("--json", help="Print the findings as JSON.")]
 Report = Annotated[Path | None, Option(help="Write a self-contained HTML report to this file.")]
 
 Time = Annotated[
-    str | None, Option(help="How long to train: 90s, 5min. By default about a minute.", rich_help_panel=_TRAINING)
+    str | None, Option(help="How long to train: 90s, 5min. By default about a minute.", rich_help_panel=TRAINING)
 ]
-Steps = Annotated[int | None, Option(help="Train for this many steps instead.", rich_help_panel=_TRAINING)]
-Seed = Annotated[int | None, Option(help="With --steps, makes the result repeatable.", rich_help_panel=_TRAINING)]
-Method = Annotated[str, Option(help="auto, n2v or n2v2.", rich_help_panel=_TRAINING)]
+Steps = Annotated[int | None, Option(help="Train for this many steps instead.", rich_help_panel=TRAINING)]
+Seed = Annotated[int | None, Option(help="With --steps, makes the result repeatable.", rich_help_panel=TRAINING)]
+Method = Annotated[str, Option(help="The method, such as auto, n2v or n2v2.", rich_help_panel=TRAINING)]
 Footprint = Annotated[
     str,
     Option(
-        help="Pixels hidden around each blind spot: auto, none, cross, 1x5 (Y by X), 3x5x5.", rich_help_panel=_TRAINING
+        help="Pixels hidden around each blind spot: auto, none, cross, 1x5 (Y by X), 3x5x5.", rich_help_panel=TRAINING
     ),
 ]
 TimeContext = Annotated[
-    int, Option(help="For movies: let the network see this many frames on each side.", rich_help_panel=_TRAINING)
+    int, Option(help="For movies: let the network see this many frames on each side.", rich_help_panel=TRAINING)
 ]
 Validation = Annotated[
-    list[Path] | None, Option(help="A separate file or folder to validate on.", rich_help_panel=_TRAINING)
+    list[Path] | None, Option(help="A separate file or folder to validate on.", rich_help_panel=TRAINING)
 ]
-TensorBoard = Annotated[Path | None, Option(help="Write TensorBoard logs to this folder.", rich_help_panel=_TRAINING)]
+TensorBoard = Annotated[Path | None, Option(help="Write TensorBoard logs to this folder.", rich_help_panel=TRAINING)]
 Settings = Annotated[
     list[str] | None,
-    Option(
-        "--set", metavar="NAME=VALUE", help="Any setting of n2v.Config, such as depth=3.", rich_help_panel=_TRAINING
-    ),
+    Option("--set", metavar="NAME=VALUE", help="Any setting of n2v.Config, such as depth=3.", rich_help_panel=TRAINING),
 ]
 
-Memory = Annotated[str | None, Option(help="Working memory for tiles, such as 1GB.", rich_help_panel=_PREDICTION)]
+Memory = Annotated[str | None, Option(help="Working memory for tiles, such as 1GB.", rich_help_panel=PREDICTION)]
 Tta = Annotated[
-    bool, Option("--tta", help="Average over flips: slightly better, much slower.", rich_help_panel=_PREDICTION)
+    bool, Option("--tta", help="Average over flips: slightly better, much slower.", rich_help_panel=PREDICTION)
 ]
 Dtype = Annotated[
     str | None,
-    Option(help="float32 by default; 'same' rounds and clips to the input's type.", rich_help_panel=_PREDICTION),
+    Option(help="float32 by default; 'same' rounds and clips to the input's type.", rich_help_panel=PREDICTION),
 ]
 Scheduler = Annotated[
-    str | None, Option(help="The address of a dask.distributed scheduler, or 'local'.", rich_help_panel=_PREDICTION)
+    str | None, Option(help="The address of a dask.distributed scheduler, or 'local'.", rich_help_panel=PREDICTION)
 ]
 
 
-def to_config(settings: list[str] | None, time_context: int, tensorboard: Path | None) -> Any:
+def to_config(settings: list[str] | None, time_context: int, tensorboard: Path | None) -> "Config":
+    """The settings of every ``--set``, and those that have a flag of their own."""
     from n2v.config import Config
 
     values: dict[str, Any] = {"time_context": time_context, "tensorboard": tensorboard}
@@ -71,9 +75,14 @@ def to_config(settings: list[str] | None, time_context: int, tensorboard: Path |
         name, equals, text = setting.partition("=")
         if not equals:
             raise InputError(f"--set takes NAME=VALUE, got {setting!r}")
-        try:
-            value = json.loads(f"[{text.replace('x', ',')}]" if name == "patch" else text.lower())
-        except ValueError:
-            value = text
-        values[name.replace("-", "_")] = value
+        values[name.replace("-", "_")] = _parse_value(name, text)
     return Config(**values)
+
+
+def _parse_value(name: str, text: str) -> object:
+    """A number, true or false, sizes such as 8x64x64, or else the text itself."""
+    as_json = f"[{text.replace('x', ',')}]" if name == "patch" else text.lower()
+    try:
+        return json.loads(as_json)
+    except ValueError:
+        return text

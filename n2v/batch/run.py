@@ -1,0 +1,137 @@
+"""Working through a plan, so that one bad image does not stop the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from n2v import analysis
+from n2v.batch.plan import Plan, Task
+from n2v.batch.result import FileResult
+from n2v.errors import CancelledError, DeviceError, N2VError, OutputExistsError
+from n2v.images.image import Image
+from n2v.images.reading import read
+from n2v.images.writing import output_dtype
+from n2v.model.model import Model
+from n2v.prediction.cluster import connected
+from n2v.prediction.record import is_same_result, result_record
+from n2v.prediction.suitability import fitting_stack
+from n2v.progress import Cancel, Progress, Reporting, listening
+
+
+@dataclass(kw_only=True)
+class BatchRun:
+    """One call of ``Denoiser.predict_files``, which describes the options."""
+
+    plan: Plan
+    model: Model
+    predict: Callable[..., Image]
+    """The ``Denoiser.predict`` of that model."""
+    overwrite: bool
+    resume: bool
+    check: bool
+    memory: int | None
+    tta: bool
+    device: str | None
+    scheduler: Any
+    progress: Reporting
+    on_result: Callable[[FileResult], object] | None
+    cancel: Cancel | None
+
+    def run(self) -> list[FileResult]:
+        """Report what is refused, then what is finished, then denoise the rest."""
+        plan = self.plan
+        plan.require(lambda task: fitting_stack(self.model, task.image))
+        finished = self._set_finished_aside() if self.resume else []
+        plan.check_outputs(overwrite=self.overwrite)
+
+        results = [self._reported(result) for result in plan.refused]
+        if finished:
+            self._say(f"Skipping {len(finished)} finished image(s).")
+        for task in finished:
+            results.append(self._reported(self._outcome(task, skipped=True)))
+
+        needs_cluster = self.scheduler is not None and plan.tasks
+        with connected(self.scheduler) if needs_cluster else nullcontext() as client:
+            for task in plan.tasks:
+                results.append(self._reported(self._outcome(task, client=client)))
+
+        place = {file: index for index, file in enumerate(plan.files)}
+        return sorted(results, key=lambda result: (place[result.input], result.series or 0))
+
+    def _outcome(self, task: Task, *, skipped: bool = False, client: Any = None) -> FileResult:
+        """Denoise one image, unless it is skipped, and judge its output."""
+        if self.cancel is not None and self.cancel.is_set():
+            raise CancelledError(f"{task.image.name}: cancelled")
+        result = replace(task.result(), skipped=skipped)
+        try:
+            if not skipped:
+                self._denoise(task, client)
+            if self.check:
+                found = analysis.check(task.image, task.output)
+                result = replace(result, verdict=found.verdict, reasons=found.reasons)
+        except (CancelledError, DeviceError):  # these are not the fault of one file
+            raise
+        except N2VError as error:
+            return task.failure(error)
+        return result
+
+    def _denoise(self, task: Task, client: Any) -> None:
+        self.predict(
+            task.image,
+            out=task.output,
+            dtype=self.plan.dtype,
+            resume=self.resume,
+            memory=self.memory,
+            tta=self.tta,
+            device=self.device,
+            scheduler=client,
+            progress=self.progress,
+            cancel=self.cancel,
+        )
+
+    def _set_finished_aside(self) -> list[Task]:
+        """Take the finished tasks out of the plan, and refuse those whose output is some other file."""
+        finished = []
+        unfinished = []
+        for task in self.plan.tasks:
+            if self._is_finished(task):
+                finished.append(task)
+            else:
+                unfinished.append(task)
+        self.plan.tasks = unfinished
+        if not self.overwrite:
+            self.plan.require(_refuse_foreign_output)
+        return finished
+
+    def _is_finished(self, task: Task) -> bool:
+        """Whether this model made the output, from this input, with these options."""
+        try:
+            found = read(task.output).metadata.get("n2v", {})
+        except N2VError:  # absent or damaged
+            return False
+        image = fitting_stack(self.model, task.image).image
+        dtype = output_dtype(self.plan.dtype, image, task.output)
+        wanted = result_record(self.model, image, tta=self.tta, dtype=dtype)
+        return is_same_result(found, wanted, self.model)
+
+    def _reported(self, result: FileResult) -> FileResult:
+        if self.on_result is not None:
+            self.on_result(result)
+        elif result.error is not None:  # a script that ignores the records must not fail in silence
+            self._say(f"error: {result.error}")
+        return result
+
+    def _say(self, message: str) -> None:
+        with listening(self.progress) as listener:
+            listener(Progress(stage="predict", message=message))
+
+
+def _refuse_foreign_output(task: Task) -> None:
+    if task.output.exists():
+        raise OutputExistsError(
+            f"{task.output}: exists, but was not made from this input by this model with these options. "
+            "Choose another name, or pass --overwrite"
+        )

@@ -1,0 +1,127 @@
+"""``n2v denoise``."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+import n2v
+from n2v.cli import options
+from n2v.cli.console import say
+from n2v.cli.outputs import batch_inputs, check_new_files, image_files, say_result, sum_up
+
+if TYPE_CHECKING:
+    from n2v.batch.plan import Plan
+
+WORST_FIRST = ("bad", "doubtful", "good")
+
+
+def denoise(
+    inputs: options.Inputs,
+    output: options.Output,
+    axes: options.Axes = None,
+    series: options.Series = None,
+    save_model: Annotated[Path | None, Option(help="Keep the model in this .n2v file.")] = None,
+    report: options.Report = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+    time: options.Time = None,
+    steps: options.Steps = None,
+    seed: options.Seed = None,
+    method: options.Method = "auto",
+    footprint: options.Footprint = "auto",
+    time_context: options.TimeContext = 0,
+    validation: options.Validation = None,
+    tensorboard: options.TensorBoard = None,
+    settings: options.Settings = None,
+    memory: options.Memory = None,
+    tta: options.Tta = False,
+    dtype: options.Dtype = None,
+) -> None:
+    """Train on the images, denoise them, and judge the result. Ctrl-C ends the training early."""
+    from n2v.batch.plan import plan_batch
+    from n2v.images.sources import is_folder
+    from n2v.quantities import byte_count
+
+    config = options.to_config(settings, time_context, tensorboard)
+    budget = byte_count(memory) if memory else None
+    plan = plan_batch(batch_inputs(inputs), output, axes=axes, series=series, dtype=dtype)
+    _check_before_training(plan, [save_model, report], validation or [], overwrite=overwrite)
+    if not plan.tasks:
+        raise Exit(sum_up(plan.refused))
+
+    try:
+        model = n2v.train(
+            [task.image for task in plan.tasks],
+            validation=_read_validation(validation, axes, series),
+            time=time,
+            steps=steps,
+            seed=seed,
+            method=method,
+            footprint=footprint,
+            device=device,
+            config=config,
+        )
+    except n2v.TrainingError as error:
+        if save_model and isinstance(error.model, n2v.Denoiser):
+            error.model.save(save_model)
+            say(f"Saved the last good weights as {save_model}")
+        raise
+    if save_model:
+        model.save(save_model)
+        say(f"Wrote {save_model}")
+
+    said_to_fail = {(result.input, result.series) for result in plan.refused}
+
+    def say_news(result: n2v.FileResult) -> None:
+        if result.error is None or (result.input, result.series) not in said_to_fail:
+            say_result(result)
+
+    results = model.predict_files(
+        batch_inputs(inputs),
+        output,
+        axes=axes,
+        series=series,
+        overwrite=overwrite,
+        dtype=dtype,
+        memory=budget,
+        tta=tta,
+        device=device,
+        on_result=say_news,
+    )
+    judged = [result for result in results if result.verdict is not None]
+    if report and judged:
+        worst = min(judged, key=lambda result: WORST_FIRST.index(result.verdict))
+        n2v.check(worst.input, worst.output, axes=axes, series=worst.series).save_report(report, model=model)
+        say(f"Wrote {report}")
+    for result in judged:
+        _say_verdict(result, with_name=len(results) > 1 or is_folder(inputs[0]))
+    raise Exit(sum_up(results))
+
+
+def _check_before_training(
+    plan: "Plan", side_outputs: list[Path | None], validation: list[Path], *, overwrite: bool
+) -> None:
+    """Find now whatever would waste the training. Bad images leave the plan, and a bad output raises."""
+    from n2v.blindspot.patches import scan
+    from n2v.images.stack import Stack
+
+    outputs = [task.output for task in plan.tasks]
+    check_new_files([*outputs, *side_outputs], [*plan.protected, *image_files(validation)], overwrite=overwrite)
+    plan.check_outputs(overwrite=overwrite)
+    if len(plan.files) > 1:  # training reads the pixels too, but would stop at the first damaged file
+        plan.require(lambda task: scan([Stack(task.image)]))
+    for result in plan.refused:
+        say_result(result)
+
+
+def _read_validation(paths: list[Path] | None, axes: str | None, series: str | None) -> "list[n2v.Image] | None":
+    from n2v.images.sources import as_images
+
+    return as_images(paths, axes, series) if paths else None
+
+
+def _say_verdict(result: "n2v.FileResult", *, with_name: bool) -> None:
+    subject = f"Verdict on {result.output}" if with_name else "Verdict"
+    reasons = "; ".join(result.reasons)
+    say(f"{subject}: {result.verdict}. {reasons[:1].upper()}{reasons[1:]}.")

@@ -1,0 +1,61 @@
+"""Checking a command's outputs before its work, and telling the user what became of a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from n2v.cli.console import Status, say
+from n2v.errors import OutputExistsError
+from n2v.files import check_output
+
+if TYPE_CHECKING:
+    from n2v import FileResult
+
+
+def check_new_files(outputs: Iterable[Path | None], inputs: Iterable[Path | None], *, overwrite: bool) -> None:
+    """Raise if an output is an input, is in the way or cannot be written. None is an option that was not given."""
+    from n2v.batch.outputs import check_distinct
+
+    wanted = [path for path in outputs if path is not None]
+    check_distinct(wanted, [path for path in inputs if path is not None])
+    for path in wanted:
+        check_output(path, overwrite=overwrite)
+
+
+def image_files(paths: Iterable[Path]) -> list[Path]:
+    """The files that these files and folders stand for."""
+    from n2v.images.sources import find_files
+
+    return [file for path in paths for file in find_files(path)]
+
+
+def batch_inputs(inputs: list[Path]) -> Path | list[Path]:
+    """The inputs for ``predict_files``. A lone one is not a list, so a mistyped output does not become a folder."""
+    return inputs[0] if len(inputs) == 1 else inputs
+
+
+def say_result(result: FileResult) -> None:
+    """One line for an image that was written or has failed."""
+    if result.error is not None:
+        say(f"error: {result.error}")
+    elif not result.skipped:
+        say(f"Wrote {result.output}")
+
+
+def say_result_or_stop(result: FileResult) -> None:
+    """Like ``say_result``, but an output that is in the way ends the command, before it has written anything."""
+    if isinstance(result.error, OutputExistsError):
+        raise result.error
+    say_result(result)
+
+
+def sum_up(results: Sequence[FileResult]) -> int:
+    """Say how many images failed, and return the exit status."""
+    failures = [result for result in results if result.error is not None]
+    if not failures:
+        return Status.SUCCESS
+    if len(results) > 1:
+        say(f"{len(failures)} of {len(results)} images failed.")
+    return Status.PARTLY_FAILED if len(failures) < len(results) else Status.BAD_INPUT

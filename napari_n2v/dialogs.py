@@ -1,0 +1,44 @@
+"""Asking for files and folders. Each function returns None if the user cancels."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from qtpy.QtWidgets import QFileDialog, QWidget
+
+import n2v
+
+# Qt's name for each kind of file, and its suffix
+SAVE_KINDS = {"n2v model (*.n2v)": ".n2v"}
+EXPORT_KINDS = {"BioImage.IO (*.bioimageio.zip)": ".bioimageio.zip", "ONNX (*.onnx)": ".onnx"}
+LOAD_KINDS = "n2v models, and weights or exports of n2v 0.3 (*.n2v *.h5 *.hdf5 *.zip)"
+WRITTEN_SUFFIXES = (".n2v", ".onnx", ".zip")
+
+
+def model_to_load(parent: QWidget) -> str | None:
+    """A model file that exists."""
+    path, _ = QFileDialog.getOpenFileName(parent, "Load a model", "", LOAD_KINDS)
+    return path or None
+
+
+def model_to_write(parent: QWidget, kinds: dict[str, str]) -> str | None:
+    """A file to write. A name that is typed without a suffix gets that of the chosen kind."""
+    path, kind = QFileDialog.getSaveFileName(parent, "Write the model to", "", ";;".join(kinds))
+    if not path:
+        return None
+    if path.lower().endswith(WRITTEN_SUFFIXES):
+        return path
+    first_suffix = next(iter(kinds.values()))
+    path += kinds.get(kind, first_suffix)
+    if Path(path).exists():  # the dialog did not ask about this name
+        raise n2v.FileError(f"{path} already exists. Choose it in the dialog to replace it.")
+    return path
+
+
+def folders_to_apply_to(parent: QWidget) -> tuple[str, str] | None:
+    """The folder of inputs, and the one for their results."""
+    source = QFileDialog.getExistingDirectory(parent, "The folder of noisy images")
+    if not source:
+        return None
+    target = QFileDialog.getExistingDirectory(parent, "The folder to write results to")
+    return (source, target) if target else None
