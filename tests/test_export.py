@@ -1,3 +1,4 @@
+import hashlib
 import subprocess
 import sys
 import zipfile
@@ -9,13 +10,18 @@ from support import DATA, assert_same, need, noisy, python, untrained
 import n2v
 
 
+def miswired_old_model():
+    with pytest.warns(n2v.N2VWarning, match="fed the last channel"):
+        return n2v.load(DATA / "old_models/rgb_per_channel")
+
+
 @pytest.mark.parametrize(
     "make",
     [
         lambda: untrained(channels=2, joint=False, restore=(5, 0)),
         lambda: untrained(rank=3, restore=(3,)),
         lambda: untrained("n2v2", 3, channels=2, residual=True),
-        lambda: n2v.load(DATA / "old_models/rgb_per_channel"),
+        miswired_old_model,
     ],
 )
 def test_onnx_takes_any_size_and_raw_intensities(make, tmp_path):
@@ -65,3 +71,22 @@ def test_export_tf_of_the_old_api(tmp_path):
     model, image = N2V(None, "plain_2d", DATA / "old_models"), noisy((64, 64))[0]
     model.export_TF("My model", "A test.", ["A. Author"], image, "YX", (32, 32), result_path=tmp_path / "out")
     assert_same(n2v.load(tmp_path / "out/out.bioimage.io.zip").predict(image), np.asarray(model.predict(image, "YX")))
+
+
+def test_a_package_keeps_the_users_text_and_refuses_an_unknown_licence(tmp_path):
+    need("bioimageio.core", "onnxruntime")
+    from ruyaml import YAML  # bioimageio's own parser
+
+    from n2v.models import N2V
+
+    model = N2V(None, "plain_2d", DATA / "old_models")
+    authors = ["Zoë: #1", "null", "1.0"]
+    model.export_TF(authors=authors, fname=tmp_path / "m.zip")
+    written = (tmp_path / "m.zip").read_bytes()
+    with zipfile.ZipFile(tmp_path / "m.zip") as archive:
+        described = YAML(typ="safe").load(archive.read("rdf.yaml"))
+        assert described["weights"]["onnx"]["sha256"] == hashlib.sha256(archive.read("weights.onnx")).hexdigest()
+    assert [author["name"] for author in described["authors"]] == authors
+    with pytest.raises(n2v.ModelError, match=r"nothing was written.*license"):
+        model.export_TF(license="mine", fname=tmp_path / "m.zip")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [written]

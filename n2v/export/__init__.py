@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from n2v.errors import InputError
+from n2v.errors import InputError, require
 from n2v.files import check_output, write_bytes
 from n2v.model.model import Model
 
@@ -23,6 +23,7 @@ def export_model(model: Model, path: Path, **description: Any) -> None:
 
         write_bytes(path, verified_onnx(model))
     else:
+        require("bioimageio.spec", "BioImage.IO export")
         from n2v.export.bioimageio import write_package
 
         write_package(model, path, **description)
