@@ -1,123 +1,184 @@
-"""Settings, and the parsing of durations, sizes and footprints."""
-
-from __future__ import annotations
+"""The settings. Each field holds its type, its bounds and its help."""
 
 import difflib
+import functools
+import inspect
 import math
 import os
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
-from numbers import Integral, Real
-from typing import Any
+from numbers import Integral
+from typing import Annotated, Any, Literal, Self, get_type_hints
 
 import numpy as np
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
+from pydantic_core import PydanticCustomError
 
 from n2v.errors import InputError
 
-_CHOICES = {
-    "pooling": ("average", "max", "blur"),
-    "channels": ("joint", "independent"),
-    "replacement": ("gaussian", "neighbour", "mean", "median"),
-    "loss": ("mse", "mae"),
-}
-_INTEGERS = {
-    "depth": (0, 7), "width": (1, 512), "kernel": (1, 11), "batch_size": (1, 4096), "radius": (1, 15),
-    "time_context": (0, 8),
-}  # fmt: skip
-_FRACTIONS = {"learning_rate": 1.0, "mask_fraction": 0.5}
+Pooling = Literal["average", "max", "blur"]
+Loss = Literal["mse", "mae"]
+Replacement = Literal["gaussian", "neighbour", "mean", "median"]
+
+
+def _odd(side: int) -> int:
+    if side % 2 == 0:
+        raise PydanticCustomError("odd", "Input should be odd")
+    return side
+
+
+OddSide = Annotated[int, Field(ge=1), AfterValidator(_odd)]
+_PatchSide = Annotated[int, Field(ge=1, le=4096)]
+
+
+def _setting(description: str, **bounds: Any) -> Any:
+    return Field(description=description, **bounds)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """Every setting beyond the arguments of ``train``. None leaves the choice to the method and the data."""
+    """Every setting beyond the arguments of ``train``.
 
-    depth: int | None = None
-    """How many times the U-Net pools."""
-    width: int | None = None
-    """Filters at full resolution."""
-    kernel: int | None = None
-    batch_norm: bool | None = None
-    pooling: str | None = None
-    """``average``, ``max`` or ``blur``."""
-    top_skip: bool | None = None
-    residual: bool | None = None
-    channels: str | None = None
-    """``joint`` (one network sees all) or ``independent`` (one network each)."""
-    time_context: int = 0
-    """How many frames on each side the network also sees."""
-    patch: tuple[int, ...] | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    loss: str | None = None
-    """``mse``, which preserves the mean, or ``mae``."""
-    mask_fraction: float | None = None
-    """The share of pixels that are blind spots."""
-    replacement: str | None = None
-    """What a hidden pixel becomes: ``gaussian``, ``neighbour``, ``mean`` or ``median``."""
-    radius: int | None = None
-    """How far ``neighbour``, ``mean`` and ``median`` look."""
-    augment: bool | None = None
-    mixed_precision: bool | None = None
-    """For training on NVIDIA GPUs."""
-    tensorboard: str | None = None
-    """A folder for TensorBoard logs."""
+    A setting that is left out follows from the method and the data. ``Denoiser.config`` shows what was used.
 
-    def __new__(cls, *args: Any, **settings: Any) -> Config:
-        known = [field.name for field in fields(cls)]
+    Parameters
+    ----------
+    {settings}
+
+    Raises
+    ------
+    InputError
+        If a setting is unknown, or its value is out of range.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> config = n2v.Config(depth=3, patch=(96, 96))
+    >>> config.depth
+    3
+    """
+
+    depth: Annotated[int | None, _setting("How many times the U-Net pools.", ge=0, le=7)] = None
+    width: Annotated[int | None, _setting("Filters at full resolution.", ge=1, le=512)] = None
+    kernel: Annotated[OddSide | None, _setting("The side of the convolution kernels: an odd number.", le=11)] = None
+    batch_norm: Annotated[bool | None, _setting("Whether batch norm follows each convolution.")] = None
+    pooling: Annotated[Pooling | None, _setting("How the U-Net pools: ``average``, ``max`` or ``blur``.")] = None
+    top_skip: Annotated[bool | None, _setting("Whether there is a skip connection at full resolution.")] = None
+    residual: Annotated[bool | None, _setting("Whether the network's output is added to its input.")] = None
+    channels: Annotated[
+        Literal["joint", "independent"] | None,
+        _setting("``joint`` for one network that sees all channels, ``independent`` for one network each."),
+    ] = None
+    time_context: Annotated[int, _setting("How many frames on each side the network also sees.", ge=0, le=8)] = 0
+    patch: Annotated[
+        tuple[_PatchSide, ...] | None,
+        _setting("The size of a training patch along each spatial axis, such as (64, 64).", min_length=2, max_length=3),
+    ] = None
+    batch_size: Annotated[int | None, _setting("Patches in a training step.", ge=1, le=4096)] = None
+    learning_rate: Annotated[float | None, _setting("The learning rate at its peak.", gt=0, le=1)] = None
+    loss: Annotated[Loss | None, _setting("``mse``, which keeps the mean, or ``mae``.")] = None
+    mask_fraction: Annotated[float | None, _setting("The share of pixels that are blind spots.", gt=0, le=0.5)] = None
+    replacement: Annotated[
+        Replacement | None,
+        _setting("What a hidden pixel becomes: ``gaussian``, ``neighbour``, ``mean`` or ``median``."),
+    ] = None
+    radius: Annotated[int | None, _setting("How far ``neighbour``, ``mean`` and ``median`` look.", ge=1, le=15)] = None
+    augment: Annotated[bool | None, _setting("Whether patches are flipped and transposed at random.")] = None
+    mixed_precision: Annotated[bool | None, _setting("Whether to train in bfloat16 on NVIDIA GPUs.")] = None
+    tensorboard: Annotated[str | None, _setting("A folder for TensorBoard logs.")] = None
+
+    def __new__(cls, /, *args: Any, **settings: Any) -> Self:
+        """Refuse an unknown setting with a suggestion, where a dataclass would raise a TypeError."""
         for name in settings:
-            if name not in known:
-                raise InputError(f"there is no setting {name!r}; did you mean {nearest(name, known)!r}?")
+            if name not in _HINTS:
+                raise InputError(f"there is no setting {name!r}; did you mean {nearest(name, _HINTS)!r}?")
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        for name, value in list(vars(self).items()):
-            if value is not None or name == "time_context":
-                object.__setattr__(self, name, _checked(name, value))
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is not field.default:
+                object.__setattr__(self, field.name, _validated(field.name, value))
 
-    def over(self, defaults: Config) -> Config:
-        """These settings, with ``defaults`` where they make no choice."""
-        return replace(defaults, **{name: value for name, value in vars(self).items() if value is not None})
+    def over(self, defaults: "Config") -> "Config":
+        """Combine two sets of settings.
+
+        Parameters
+        ----------
+        defaults : Config
+            What to take where these settings make no choice.
+
+        Returns
+        -------
+        Config
+            These settings, filled in from ``defaults``.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> both = n2v.Config(depth=3).over(n2v.Config(depth=2, width=8))
+        >>> both.depth, both.width
+        (3, 8)
+        """
+        return replace(defaults, **stated(self))
 
 
-def nearest(word: str, known: Any) -> str:
-    return difflib.get_close_matches(str(word), list(known), n=1, cutoff=0)[0]
+_HINTS = get_type_hints(Config, include_extras=True)
 
 
-def is_integer(value: Any, low: int, high: float = math.inf) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and low <= int(value) <= high
-
-
-def _checked(name: str, value: Any) -> Any:
-    if name in _CHOICES:
-        if isinstance(value, str) and value in _CHOICES[name]:
-            return value
-        expected = "one of " + ", ".join(_CHOICES[name])
-    elif name in _INTEGERS:
-        if is_integer(value, *_INTEGERS[name]) and (name != "kernel" or value % 2):
-            return int(value)
-        expected = "{} whole number from {} to {}".format("an odd" if name == "kernel" else "a", *_INTEGERS[name])
-    elif name in _FRACTIONS:
-        if isinstance(value, Real) and 0 < float(value) <= _FRACTIONS[name]:
-            return float(value)
-        expected = f"a number above 0 and at most {_FRACTIONS[name]}"
-    elif name == "patch":
-        if isinstance(value, list | tuple) and len(value) in (2, 3) and all(is_integer(n, 1, 4096) for n in value):
-            return tuple(map(int, value))
-        expected = "one size per spatial axis, such as (64, 64)"
-    elif name == "tensorboard":
-        if isinstance(value, str | os.PathLike):
-            return os.fspath(value)
-        expected = "a folder"
-    else:
-        if isinstance(value, bool | np.bool_):
-            return bool(value)
-        expected = "True or False"
-    raise InputError(f"{name} must be {expected}, got {value!r}")
+def stated(config: Config) -> dict[str, Any]:
+    """The settings that make a choice, by name."""
+    return {name: value for name, value in vars(config).items() if value is not None}
 
 
 def as_config(config: Config | Mapping[str, Any] | None) -> Config:
+    """What ``config=`` takes, as a ``Config``."""
     if isinstance(config, Config):
         return config
     if config is None or isinstance(config, Mapping):
         return Config(**(config or {}))
     raise InputError(f"config must be an n2v.Config, got {config!r}")
+
+
+def nearest(word: object, known: Iterable[str]) -> str:
+    """The known word that a misspelt one is most like."""
+    return difflib.get_close_matches(str(word), list(known), n=1, cutoff=0)[0]
+
+
+def is_integer(value: object, low: int, high: float = math.inf) -> bool:
+    """Whether ``value`` is a whole number from ``low`` to ``high``, and not a boolean."""
+    return isinstance(value, Integral) and not isinstance(value, bool) and low <= int(value) <= high
+
+
+@functools.cache
+def _validator(name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_HINTS[name])
+
+
+def _validated(name: str, value: object) -> object:
+    try:
+        return _validator(name).validate_python(_built_in(value), strict=True)
+    except ValidationError as error:
+        problem = error.errors()[0]["msg"].replace("Input should", "it must")
+        raise InputError(f"{name} cannot be {value!r}: {problem}") from None
+
+
+def _built_in(value: object) -> object:
+    """NumPy's numbers, lists and paths, as the types that the fields name."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, list | tuple):
+        return tuple(map(_built_in, value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value
+
+
+def _help() -> str:
+    """The fields' descriptions as a numpydoc list."""
+    entries = (f"{name}\n{textwrap.indent(hint.__metadata__[0].description, '    ')}" for name, hint in _HINTS.items())
+    return "\n".join(entries)
+
+
+Config.__doc__ = inspect.cleandoc(Config.__doc__ or "").format(settings=_help())

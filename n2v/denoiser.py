@@ -10,41 +10,59 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from n2v.batch.plan import plan_batch
 from n2v.batch.result import FileResult
 from n2v.batch.run import BatchRun
 from n2v.config import Config, as_config
 from n2v.errors import InputError, TrainingError
+from n2v.export import export_model
 from n2v.files import PathLike, check_output
-from n2v.footprint import footprint_name
+from n2v.footprint import FootprintChoice, footprint_name
 from n2v.images.image import Image
-from n2v.images.reading import read
 from n2v.images.sources import announce, as_image, as_images
-from n2v.images.stack import release_pages
-from n2v.images.writing import Writer, check_writable, open_writer, output_dtype
 from n2v.loading import load_model
-from n2v.model.archive import write_model
+from n2v.model.file.archive import write_model
 from n2v.model.model import Model
-from n2v.prediction.cluster import Cluster, connected, is_dask, lazy_prediction
+from n2v.pickles import Release1Object, pickled, unpickled
+from n2v.prediction.cluster import Cluster, connected
+from n2v.prediction.dask_arrays import is_dask, lazy_prediction
+from n2v.prediction.destination import destination
+from n2v.prediction.layout import plan_layout
+from n2v.prediction.predictor import Predictor, Runner
 from n2v.prediction.record import result_record
-from n2v.prediction.suitability import check_image, fitting_stack
+from n2v.prediction.streaming import stream
+from n2v.prediction.suitability import fitting_stack, warn_if_unsuited
 from n2v.progress import Cancel, Reporting, listening
 from n2v.quantities import byte_count
-from n2v.training.start import Job, run_job
+from n2v.training.request import Budget, Observer, Request
+from n2v.training.start import train_model
+from n2v.trust.page import model_html
 from n2v.trust.summary import ModelSummary
 
 
 class Denoiser:
-    """A trained model. ``train`` and ``load`` make one."""
+    """A trained model. ``train`` and ``load`` make one. In Jupyter it shows its loss curve and its noise.
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._interrupted = False
-        self._predictors: dict[Any, Any] = {}
+    Parameters
+    ----------
+    model
+        The model's contents, which are private.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Denoiser, (self._model,)
+    Examples
+    --------
+    >>> import n2v
+    >>> n2v.train(n2v.sample(), steps=2, progress=False)
+    <Denoiser: method auto, YX, 1 channel(s), footprint none, 2 steps>
+    """
+
+    def __init__(self, model: Model | bytes | Release1Object) -> None:
+        self._model = model if isinstance(model, Model) else unpickled(model)
+        self._predictors: dict[tuple[str | None, str | None], Predictor] = {}
+
+    def __reduce__(self) -> tuple[type[Denoiser], tuple[bytes]]:
+        return Denoiser, (pickled(self._model),)
 
     @property
     def axes(self) -> str:
@@ -53,31 +71,33 @@ class Denoiser:
 
     @property
     def channels(self) -> int:
+        """How many channels an image must have."""
         return self._model.architecture.channels
 
     @property
     def method(self) -> str:
+        """The method that it was trained with, as ``train`` names it."""
         return self._model.method
 
     @property
     def config(self) -> Config:
         """The settings of the last training, with those that were chosen automatically filled in."""
-        return Config(**{name: value for name, value in self._model.settings.items() if name != "seed"})
+        return self._model.used
 
     @property
     def footprints(self) -> list[np.ndarray]:
-        """For each channel, the pixels that were hidden around a blind spot."""
+        """For each channel, the pixels that were hidden around a blind spot, as booleans."""
         return [footprint.copy() for footprint in self._model.footprints]
 
     @property
     def footprint_names(self) -> list[str]:
-        """The same in words: ``none``, ``cross``, or sizes such as ``1x5``."""
+        """For each channel, its footprint in words: ``none``, ``cross``, or sizes such as ``1x5``."""
         return [footprint_name(footprint) for footprint in self._model.footprints]
 
     @property
     def history(self) -> list[dict[str, float]]:
         """One entry per check: ``step``, ``seconds``, ``loss``, ``validation_loss``, ``rate`` and ``skipped``."""
-        return [dict(record) for record in self._model.history]
+        return [entry.to_dict() for entry in self._model.history]
 
     @property
     def weights(self) -> dict[str, np.ndarray]:
@@ -86,14 +106,12 @@ class Denoiser:
 
     def __repr__(self) -> str:
         footprints = ", ".join(dict.fromkeys(self.footprint_names))
-        steps = f", {self.history[-1]['step']} steps" if self.history else ""
-        return (
-            f"<Denoiser: method {self.method}, {self.axes}, {self.channels} channel(s), footprint {footprints}{steps}>"
-        )
+        facts = [f"method {self.method}", self.axes, f"{self.channels} channel(s)", f"footprint {footprints}"]
+        if self._model.history:
+            facts.append(f"{self._model.history[-1].step} steps")
+        return f"<Denoiser: {', '.join(facts)}>"
 
     def _repr_html_(self) -> str:
-        from n2v.trust.page import model_html
-
         return model_html(self._summary())
 
     def _summary(self) -> ModelSummary:
@@ -101,18 +119,18 @@ class Denoiser:
             method=self.method,
             axes=self.axes,
             config=self.config,
-            seed=self._model.settings.get("seed"),
+            seed=self._model.seed,
             footprints=self.footprints,
             history=self.history,
             noise=self._model.noise,
         )
 
-    def _predictor(self, device: str | None) -> Any:
-        from n2v.prediction.streaming import new_predictor
-
-        key = device, os.environ.get("N2V_DEVICE_PROFILE")
+    def _runner(self, device: str | None, scheduler: object, closing: ExitStack) -> Runner:
+        if scheduler is not None:
+            return Cluster(closing.enter_context(connected(scheduler)), self._model, device)
+        key = (device, os.environ.get("N2V_DEVICE_PROFILE"))
         if key not in self._predictors:
-            self._predictors[key] = new_predictor(self._model, device)
+            self._predictors[key] = Predictor.on(device, self._model)
         return self._predictors[key]
 
     def predict(
@@ -124,55 +142,83 @@ class Denoiser:
         memory: int | str | None = None,
         tta: bool = False,
         device: str | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         out: Any = None,
         resume: bool = False,
         scheduler: Any = None,
         progress: Reporting = None,
         cancel: Cancel | None = None,
     ) -> Any:
-        """Denoise an array, a path or an ``Image``. The result has the input's shape, axis order and units.
+        """Denoise one image.
 
-        memory: the budget for the network's working memory, such as "1GB". It does not change the result.
-        tta: average over flips and transpositions; slightly better, and up to 16 times slower.
-        dtype: float32 by default. "same" or an integer type rounds and clips, and warns of clipped pixels.
-        out: an array to fill, or a path to stream to. A path gives a lazy ``Image`` back.
-        resume: keep the finished blocks of an interrupted Zarr output.
-        scheduler: a dask.distributed address, cluster or client, or "local".
+        Parameters
+        ----------
+        image : array, path or Image
+            The noisy image, of any size. Files and lazy arrays are read a tile at a time.
+        axes : str, optional
+            Letters from ``STCZYX``. By default, what the file or the ``Image`` says.
+        series : int, optional
+            Which image to take from a file that holds several, counted from 0.
+        memory : int or str, optional
+            The budget for the network's working memory, such as ``"1GB"``. It does not change the result.
+        tta : bool, default False
+            Average over flips and transpositions: slightly better, and up to 16 times slower.
+        device : str, optional
+            ``"auto"`` (the default), ``"cpu"``, ``"gpu"``, ``"cuda"``, ``"cuda:N"`` or ``"metal"``.
+        dtype : str or numpy.dtype, optional
+            The result's pixel type, float32 by default. ``"same"`` or an integer type rounds and clips, and warns of
+            clipped pixels.
+        out : array or path, optional
+            An array to fill, or a file to stream to. An existing file is replaced once the new one is whole.
+        resume : bool, default False
+            Keep the finished blocks of an interrupted Zarr output.
+        scheduler : str, cluster or client, optional
+            A dask.distributed scheduler to compute on, or ``"local"`` to start one.
+        progress : callable or bool, optional
+            A function for ``Progress`` events, or False for silence. By default, a bar.
+        cancel : threading.Event, optional
+            Set it to end the prediction.
 
-        A Dask array gives a lazy Dask array, unless ``out``, ``dtype`` or ``scheduler`` is given.
+        Returns
+        -------
+        numpy.ndarray, Image or dask.array.Array
+            The result, in the input's shape, axis order and units. A path as `out` gives a lazy ``Image``. A Dask
+            array gives a lazy Dask array, unless `out`, `dtype` or `scheduler` is given.
+
+        Raises
+        ------
+        InputError
+            If the image does not suit the model, or `out` cannot take the result.
+        CancelledError
+            If `cancel` was set.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> noisy = n2v.sample()
+        >>> model = n2v.train(noisy, steps=2, progress=False)
+        >>> model.predict(noisy, progress=False).shape
+        (384, 384)
+        >>> model.predict(noisy, out="denoised.tif", dtype="same", progress=False).dtype.name
+        'uint16'
         """
-        stack = fitting_stack(self._model, as_image(image, axes, series))
-        source, budget = stack.image, None if memory is None else byte_count(memory)
-        path = Path(out) if isinstance(out, str | os.PathLike) else None
-        kind = _check_out(out, source, dtype)
-        announce([source])
-        if is_dask(source.data) and out is None and dtype is None and scheduler is None:
-            return lazy_prediction(self._model, stack, memory=budget, tta=tta, device=device)
-        check_image(self._model, stack)
-
-        from n2v.prediction.streaming import block_shape, layout, stream
-
+        model = self._model
+        stack = fitting_stack(model, as_image(image, axes, series))
+        budget = None if memory is None else byte_count(memory)
+        if is_dask(stack.image.data) and out is None and dtype is None and scheduler is None:
+            announce([stack.image])
+            return lazy_prediction(model, stack, memory=budget, tta=tta, device=device)
+        target = destination(out, stack.image, dtype, resume)
+        announce([stack.image])
+        warn_if_unsuited(model, stack)
         with ExitStack() as closing:
-            if scheduler is None:
-                runner = self._predictor(device)
-            else:
-                runner = Cluster(closing.enter_context(connected(scheduler)), self._model, device)
-            tiling, size = layout(runner, stack, budget)
-            if path is not None:
-                like = replace(source, metadata={"n2v": result_record(self._model, source, tta=tta, dtype=kind)})
-                writer = closing.enter_context(
-                    open_writer(path, like, kind, block=block_shape(stack, tiling), resume=resume)
-                )
-            else:
-                out = np.empty(source.shape, kind) if out is None else out
-                writer = Writer(lambda key, block: _assign(out, key, block), kind)
-            with listening(progress) as listener:
-                stream(runner, stack, writer, tiling, size, tta=tta, listener=listener, cancel=cancel)
-        if path is not None:
-            return read(path)
-        writer.report(source, source.name)
-        return out
+            runner = self._runner(device, scheduler, closing)
+            layout = plan_layout(runner, stack, budget)
+            record = result_record(model, stack.image, tta=tta, dtype=target.dtype)
+            writer = closing.enter_context(target.open(layout.block_shape(stack), record))
+            listener = closing.enter_context(listening(progress))
+            stream(runner, stack, writer, layout, tta=tta, listener=listener, cancel=cancel)
+        return target.result()
 
     def predict_files(
         self,
@@ -281,42 +327,42 @@ class Denoiser:
         ).run()
 
     def save(self, path: PathLike) -> None:
-        """Write one self-contained .n2v file. An existing file is replaced only once the new one is whole."""
+        """Write the model as one self-contained file.
+
+        Parameters
+        ----------
+        path : path
+            The file, by convention with the suffix ``.n2v``. An existing one is replaced once the new one is whole.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> n2v.train(n2v.sample(), steps=2, progress=False).save("cells.n2v")
+        """
         check_output(Path(path), overwrite=True)
         write_model(Path(path), self._model)
 
     def export(self, path: PathLike) -> None:
-        """Write ONNX (``.onnx``) or a BioImage.IO package (``.zip``), after checking that it predicts as this does."""
-        from n2v.export import export_model
+        """Write the model for other programs, after checking that it predicts there as it does here.
 
+        Parameters
+        ----------
+        path : path
+            A name that ends in ``.onnx`` for ONNX, or in ``.zip`` for a BioImage.IO package.
+
+        Raises
+        ------
+        MissingPackageError
+            Without the ``export`` extra.
+        ModelError
+            If the export predicts something else. Nothing is written then.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> n2v.train(n2v.sample(), steps=2, progress=False).export("cells.onnx")
+        """
         export_model(self._model, Path(path))
-
-
-def _assign(out: Any, key: Any, block: np.ndarray) -> None:
-    out[key] = block
-    release_pages(out)
-
-
-def _check_out(out: Any, image: Image, dtype: Any) -> np.dtype:
-    """The type that the result will have, once it is clear that ``out`` can take it."""
-    if isinstance(out, str | os.PathLike):
-        kind = output_dtype(dtype, image, Path(out))
-        check_writable(Path(out), image, kind)
-        source = getattr(image.data, "path", None)
-        if source and Path(out).exists() and source.samefile(out):
-            raise InputError(f"{out}: this is the input. The raw data is never replaced; choose another name")
-        return kind
-    if out is None:
-        return output_dtype(dtype, image)
-    if tuple(getattr(out, "shape", ())) != image.shape:
-        raise InputError(f"out must be a path, or an array of shape {image.shape}")
-    if out is image.data or (
-        isinstance(image.data, np.ndarray) and isinstance(out, np.ndarray) and np.may_share_memory(out, image.data)
-    ):
-        raise InputError(
-            "out must not be the input: tiles overlap, so they would read pixels that are already denoised"
-        )
-    return output_dtype(out.dtype, image)
 
 
 def train(
@@ -328,7 +374,7 @@ def train(
     steps: int | None = None,
     seed: int | None = None,
     method: str = "auto",
-    footprint: Any = "auto",
+    footprint: FootprintChoice = "auto",
     device: str | None = None,
     config: Config | None = None,
     validation: Any = None,
@@ -339,27 +385,71 @@ def train(
     preview: Callable[[], Image | None] | None = None,
     cancel: Cancel | None = None,
 ) -> Denoiser:
-    """Learn to denoise from noisy images alone: arrays, paths, folders, or a list of them.
+    """Learn to denoise from noisy images alone.
 
-    axes: letters from STCZYX. Z gives a 3D network; S and T are looped over.
-    time, steps: the budget, as seconds or "5min", or as steps. With neither, it follows from the data.
-    seed: with ``steps``, the same seed gives the same weights on one CPU.
-    method: "auto", "n2v" or "n2v2".
-    footprint: the pixels hidden around each blind spot: "auto", "none", "cross", sizes like "1x5", or a 0/1 array.
-    validation: separate images to validate on. By default a few small areas are held out.
-    model: a ``Denoiser`` to train further. It is not changed.
-    checkpoint, resume: a .n2v file that is kept up to date during the run, and whether to go on from it.
-    progress: a function for ``Progress`` events, or False for silence. By default, a bar.
-    preview: returns the small ``Image`` to denoise for each preview. By default, the first image's centre.
-    cancel: an event. Setting it, like Ctrl-C, ends the training and returns the model so far.
+    Parameters
+    ----------
+    images : array, path, Image, or a list of them
+        Images from one microscope with the same settings. A path may be a folder.
+    axes : str, optional
+        Letters from ``STCZYX``, for every image. Z gives a 3D network. By default, what each file says.
+    series : int or "all", optional
+        Which image to take from a file that holds several, counted from 0.
+    time : float or str, optional
+        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about a minute.
+    steps : int, optional
+        How many steps to train for, in place of `time`.
+    seed : int, optional
+        With `steps`, the same seed gives the same weights on the same CPU.
+    method : str, default "auto"
+        ``"auto"``, or a published method: ``"n2v"`` or ``"n2v2"``.
+    footprint : str or array, default "auto"
+        The pixels hidden around each blind spot, for noise that neighbours share: ``"auto"`` measures it; or
+        ``"none"``, ``"cross"``, sizes such as ``"1x5"`` (Y by X), or an array of 0 and 1.
+    device : str, optional
+        ``"auto"`` (the default), ``"cpu"``, ``"gpu"``, ``"cuda"``, ``"cuda:N"`` or ``"metal"``.
+    config : Config, optional
+        Further settings.
+    validation : array, path, Image, or a list of them, optional
+        Separate images to validate on. By default a few small areas are held out.
+    model : Denoiser, optional
+        A model to train further. It is not changed.
+    checkpoint : path, optional
+        A ``.n2v`` file that is kept up to date during the run.
+    resume : bool, default False
+        Go on from `checkpoint`, if it exists.
+    progress : callable or bool, optional
+        A function for ``Progress`` events, or False for silence. By default, a bar.
+    preview : callable, optional
+        Returns the small ``Image`` to denoise for each preview. By default, the first image's centre.
+    cancel : threading.Event, optional
+        Setting it, like Ctrl-C, ends the training and returns the model so far.
+
+    Returns
+    -------
+    Denoiser
+        The trained model.
+
+    Raises
+    ------
+    InputError
+        If an image or an option cannot be used. This is found before training starts.
+    TrainingError
+        If training diverges. The error holds the last good model.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> model = n2v.train(n2v.sample("line_noise"), steps=2, seed=0, progress=False)
+    >>> model.footprint_names
+    ['1x5']
     """
     if model is not None and not isinstance(model, Denoiser):
         raise InputError(f"model must be a Denoiser, from n2v.train or n2v.load; got {model!r}")
-    job = Job(
+    request = Request(
         images=as_images(images, axes, series),
         validation=[] if validation is None else as_images(validation, axes, series),
-        time=time,
-        steps=steps,
+        budget=Budget.parse(time, steps),
         seed=seed,
         method=method,
         footprint=footprint,
@@ -371,18 +461,40 @@ def train(
     )
     try:
         with listening(progress) as listener:
-            trained, finished = run_job(job, listener, cancel, preview, callable(progress))
+            observer = Observer(listener=listener, wants_previews=callable(progress), preview=preview, cancel=cancel)
+            return Denoiser(train_model(request, observer))
     except TrainingError as error:
         if isinstance(error.model, Model):
             error.model = Denoiser(error.model)
         raise
-    denoiser = Denoiser(trained)
-    denoiser._interrupted = not finished
-    return denoiser
 
 
 def load(path: PathLike) -> Denoiser:
-    """Open a .n2v file, or a model of n2v 0.3.x: its folder, an .h5 beside its config.json, or an exported zip."""
+    """Open a model.
+
+    Parameters
+    ----------
+    path : path
+        A ``.n2v`` file or checkpoint of any release, or a BioImage.IO package that n2v made. Or a model of n2v 0.3.x:
+        its folder, an ``.h5`` file beside its ``config.json``, or an exported zip.
+
+    Returns
+    -------
+    Denoiser
+        The model. Opening it runs no code from the file.
+
+    Raises
+    ------
+    ModelError
+        If the file is damaged, or comes from a newer release.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> n2v.train(n2v.sample(), steps=2, progress=False).save("cells.n2v")
+    >>> n2v.load("cells.n2v").axes
+    'YX'
+    """
     return Denoiser(load_model(Path(path)))
 
 
@@ -395,7 +507,7 @@ def denoise(
     steps: int | None = None,
     seed: int | None = None,
     method: str = "auto",
-    footprint: Any = "auto",
+    footprint: FootprintChoice = "auto",
     device: str | None = None,
     config: Config | None = None,
     memory: int | str | None = None,
@@ -403,16 +515,65 @@ def denoise(
     progress: Reporting = None,
     cancel: Cancel | None = None,
 ) -> Any:
-    """Train on an image, then denoise it. The options are those of ``train`` and ``Denoiser.predict``.
+    """Train on an image, then denoise it.
 
-    ``cancel`` ends the training early; the image is still denoised.
+    Parameters
+    ----------
+    image : array, path or Image
+        The noisy image.
+    axes : str, optional
+        Letters from ``STCZYX``. Z gives a 3D network. By default, what the file or the ``Image`` says.
+    series : int, optional
+        Which image to take from a file that holds several, counted from 0.
+    time : float or str, optional
+        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about a minute.
+    steps : int, optional
+        How many steps to train for, in place of `time`.
+    seed : int, optional
+        With `steps`, the same seed gives the same result on the same CPU.
+    method : str, default "auto"
+        ``"auto"``, or a published method: ``"n2v"`` or ``"n2v2"``.
+    footprint : str or array, default "auto"
+        The pixels hidden around each blind spot: ``"auto"`` measures it; or ``"none"``, ``"cross"``, sizes such as
+        ``"1x5"`` (Y by X), or an array of 0 and 1.
+    device : str, optional
+        ``"auto"`` (the default), ``"cpu"``, ``"gpu"``, ``"cuda"``, ``"cuda:N"`` or ``"metal"``.
+    config : Config, optional
+        Further settings.
+    memory : int or str, optional
+        The budget for the network's working memory, such as ``"1GB"``. It does not change the result.
+    tta : bool, default False
+        Average over flips and transpositions: slightly better, and up to 16 times slower.
+    progress : callable or bool, optional
+        A function for ``Progress`` events, or False for silence. By default, a bar.
+    cancel : threading.Event, optional
+        Setting it, like Ctrl-C, ends the training early. The image is still denoised.
+
+    Returns
+    -------
+    numpy.ndarray
+        The result as float32, in the input's shape, axis order and units. A Dask array gives a lazy Dask array.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> clean = n2v.denoise(n2v.sample(), steps=2, progress=False)
+    >>> clean.shape, clean.dtype.name
+    ((384, 384), 'float32')
     """
     source = as_image(image, axes, series)
-    if memory is not None:
-        byte_count(memory)
+    budget = None if memory is None else byte_count(memory)  # a mistake here must not wait until after the training
     model = train(
-        source, time=time, steps=steps, seed=seed, method=method, footprint=footprint, device=device, config=config,
-        progress=progress, cancel=cancel,
-    )  # fmt: skip
+        source,
+        time=time,
+        steps=steps,
+        seed=seed,
+        method=method,
+        footprint=footprint,
+        device=device,
+        config=config,
+        progress=progress,
+        cancel=cancel,
+    )
     told = replace(source, metadata={})  # what was assumed about the image has been said once
-    return model.predict(told, memory=memory, tta=tta, device=device, progress=progress)
+    return model.predict(told, memory=budget, tta=tta, device=device, progress=progress)

@@ -35,14 +35,24 @@ class DeviceError(N2VError, RuntimeError):
     """The device or cluster asked for is absent, or TensorFlow cannot run."""
 
 
+class DeviceFullError(DeviceError):
+    """A batch does not fit the device's memory. A smaller one may."""
+
+
 class TrainingError(N2VError, RuntimeError):
-    """Training diverged. ``model`` is a ``Denoiser`` with the last good weights."""
+    """Training diverged.
+
+    Attributes
+    ----------
+    model : Denoiser
+        The model with the last good weights.
+    """
 
     model: object = None
 
 
 class CancelledError(N2VError, RuntimeError):
-    """A prediction was cancelled. (Cancelled training returns its model.)"""
+    """A prediction was cancelled. Cancelled training returns its model instead."""
 
 
 class MissingPackageError(N2VError, ImportError):
@@ -54,6 +64,7 @@ class N2VWarning(UserWarning):
 
 
 def warn(message: str) -> None:
+    """Tell the user of something that may affect the result."""
     warnings.warn(message, N2VWarning, stacklevel=3)
 
 

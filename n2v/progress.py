@@ -7,72 +7,116 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+LOG_INTERVAL = 10  # seconds between lines in a log file: enough to see that a job lives
+_BAR_LAYOUT = "{desc} {percentage:3.0f}% |{bar:24}| {unit}"
+_ALMOST_DONE = 0.9999  # tqdm warns if rounding carries a bar past its total
 
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
-    """One report from a running job. Plain data, so it can cross a process boundary."""
+    """One report from a running job. It is plain data, so it can be sent to another process.
+
+    Parameters
+    ----------
+    stage : {"train", "predict"}
+        What the job is doing.
+    fraction : float
+        How much of the stage is done, from 0 to 1.
+    device : str
+        What the job runs on, in words.
+    step : int
+        Training steps taken, or blocks predicted.
+    elapsed : float
+        Seconds since the stage began.
+    remaining : float or None
+        Seconds to go, once they can be estimated.
+    loss, validation_loss : float or None
+        The squared error at the blind spots, on the training patches and on the held-out pixels.
+    message : str
+        A choice that was made, in words, such as the footprint. An event with a message carries no numbers.
+    preview : numpy.ndarray or None
+        Every few seconds of training: the preview image, denoised with the weights so far.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> events = []
+    >>> model = n2v.train(n2v.sample(), steps=2, progress=events.append)
+    >>> events[-1].stage, events[-1].step, events[-1].fraction
+    ('train', 2, 1.0)
+    """
 
     stage: Literal["train", "predict"]
     fraction: float = 0.0
     device: str = ""
     step: int = 0
-    """Training steps, or blocks predicted."""
     elapsed: float = 0.0
     remaining: float | None = None
-    """Seconds, once they can be estimated."""
     loss: float | None = None
     validation_loss: float | None = None
     message: str = ""
-    """A choice that was made, in words, such as the footprint."""
     preview: np.ndarray | None = field(default=None, repr=False, compare=False)
-    """The preview image, denoised with the weights so far."""
 
 
 class Cancel(Protocol):
     """What ``threading.Event`` and ``multiprocessing.Event`` have in common."""
 
-    def is_set(self) -> bool: ...
+    def is_set(self) -> bool:
+        """Whether the job should stop."""
 
 
 Listener = Callable[[Progress], object]
 Reporting = Listener | bool | None
 
 
-def clock(seconds: float) -> str:
+def _minutes_and_seconds(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}:{rest:02d}"
 
 
 class _Bar:
-    """A live bar on stderr; a line every ten seconds where stderr is a log file."""
+    """A live bar on stderr, or a line now and then where stderr is a log file."""
 
     def __init__(self) -> None:
         self.live = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-        self.bar: Any = None
-        self.printed = time.monotonic()
+        self.bar: tqdm | None = None
+        self.last_line = time.monotonic()
 
     def __call__(self, event: Progress) -> None:
         if event.message:
             self.close()
             print(event.message, file=sys.stderr)
             return
-        title = f"{'Training' if event.stage == 'train' else 'Denoising'} on {event.device}"
-        parts = [] if event.remaining is None else [f"{clock(event.remaining)} left"]
-        details = ", ".join(parts + ([] if event.loss is None else [f"loss {event.loss:.4g}"]))
-        if self.live:
-            if self.bar is None:
-                from tqdm import tqdm
+        activity = "Training" if event.stage == "train" else "Denoising"
+        title = f"{activity} on {event.device}"
+        details = []
+        if event.remaining is not None:
+            details.append(f"{_minutes_and_seconds(event.remaining)} left")
+        if event.loss is not None:
+            details.append(f"loss {event.loss:.4g}")
+        show = self._draw if self.live else self._log
+        show(event, title, ", ".join(details))
 
-                layout = "{desc} {percentage:3.0f}% |{bar:24}| {unit}"
-                self.bar = tqdm(total=1.0, desc=title, unit=details, bar_format=layout, leave=False, miniters=0)
-            self.bar.desc, self.bar.unit = title, details
-            self.bar.update(min(event.fraction, 0.9999) - self.bar.n)
-        elif time.monotonic() - self.printed > 10 or (event.stage == "train" and event.step == 1):
-            self.printed = time.monotonic()
+    def _draw(self, event: Progress, title: str, details: str) -> None:
+        if self.bar is None:
+            from tqdm import tqdm
+
+            self.bar = tqdm(total=1.0, desc=title, unit=details, bar_format=_BAR_LAYOUT, leave=False, miniters=0)
+        self.bar.desc = title
+        self.bar.unit = details
+        self.bar.update(min(event.fraction, _ALMOST_DONE) - self.bar.n)
+
+    def _log(self, event: Progress, title: str, details: str) -> None:
+        is_first_step = event.stage == "train" and event.step == 1
+        if is_first_step or time.monotonic() - self.last_line > LOG_INTERVAL:
+            self.last_line = time.monotonic()
             print(f"{title}: {event.fraction:.0%}, {details}", file=sys.stderr, flush=True)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Durations and amounts of memory, as users write them."""
+"""Durations and amounts of memory as users write them, and rounding of sizes."""
 
 from __future__ import annotations
 
@@ -45,3 +45,8 @@ def _quantity(name: str, value: object, units: Mapping[str, float], examples: st
     if not 0 < amount < math.inf:
         raise InputError(f"{name} must be a positive amount such as {examples}, got {value!r}")
     return amount
+
+
+def round_up(count: int, multiple: int) -> int:
+    """The smallest multiple that is at least ``count``."""
+    return math.ceil(count / multiple) * multiple

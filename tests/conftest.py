@@ -14,7 +14,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     if any(item.path.name != "test_napari.py" for item in items):
-        from n2v.network.runtime import tf
+        from n2v.network.backend import tf
 
         # Two logical CPUs stand in for two GPUs. This must happen before TensorFlow's first operation.
         cpu = tf.config.list_physical_devices("CPU")[0]

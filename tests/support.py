@@ -13,9 +13,11 @@ import pytest
 from scipy import ndimage
 
 import n2v
-from n2v.blindspot.patches import Normalisation
-from n2v.methods import recipe
+from n2v.methods import METHODS
+from n2v.methods.task import Task
+from n2v.model.graph import Role
 from n2v.model.model import Model
+from n2v.model.preprocessing import Normalisation, Preprocessing
 
 DATA = Path(__file__).parent / "data"
 COMMAND = [sys.executable, "-m", "n2v"]
@@ -55,17 +57,44 @@ def assert_same(found, expected):
 
 def untrained(method="auto", rank=2, channels=1, joint=True, restore=(), **settings):
     """A model with random weights, strong enough for every layer to matter."""
-    config = n2v.Config(**{"width": 4, **settings}).over(recipe.METHODS[method])
-    architecture = recipe.design(method, config, (512,) * rank, [0.25] * channels, joint, 1, 1)
-    architecture, rng = replace(architecture, restore=restore), np.random.default_rng(0)
-    weights = {
-        name: w * (10 if "_out." in name else 1) + rng.uniform(0, 0.1 if w.ndim == 1 else 0, w.shape).astype("f4")
-        for name, w in architecture.initial_weights(rng).items()
-    }
-    normalisation = Normalisation((150.0,) * channels, (30.0,) * channels)
-    footprints = (np.ones((1,) * rank, bool),) * channels
-    parts = {"architecture": architecture, "weights": weights, "normalisation": normalisation}
-    return n2v.Denoiser(Model(**parts, footprints=footprints, method=method))
+    task = task_for(method, rank, channels, joint, **{"width": 4, **settings})
+    architecture = replace(METHODS[method].architecture(task), restoration_boxes=restore)
+    rng = np.random.default_rng(0)
+    weights = architecture.initial_weights(rng)
+    for name, parameter in architecture.parameters.items():
+        if parameter.part != "kernel":
+            weights[name] += rng.uniform(0, 0.1, parameter.shape).astype("f4")
+        elif parameter.step.role is Role.OUTPUT:
+            weights[name] *= 10
+    preprocessing = Preprocessing((Normalisation((150.0,) * channels, (30.0,) * channels),))
+    parts = {"architecture": architecture, "weights": weights, "preprocessing": preprocessing}
+    return n2v.Denoiser(Model(**parts, footprints=task.footprints, method=method))
+
+
+def task_for(method="auto", rank=2, channels=1, joint=True, **settings):
+    """A short run on large images with white noise."""
+    chosen = n2v.Config(**settings)
+    return Task(
+        chosen=chosen,
+        recipe=METHODS[method].defaults.overridden_by(chosen),
+        shape=(512,) * rank,
+        pixels=512**rank,
+        noise_levels=(0.25,) * channels,
+        footprints=(np.ones((1,) * rank, bool),) * channels,
+        joint=joint,
+        work=1e6,
+    )
+
+
+def objective_for(model):
+    """The objective that a model's method would train it with."""
+    architecture = model.architecture
+    return METHODS[model.method].objective(task_for(model.method, architecture.rank, architecture.channels))
+
+
+def ignoring(*messages):
+    """Marks a test that expects these warnings of ours, but is about something else."""
+    return pytest.mark.filterwarnings(*(f"ignore:.*{message}:n2v.N2VWarning" for message in messages))
 
 
 def python(code, *arguments, **environment):

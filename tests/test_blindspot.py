@@ -6,14 +6,16 @@ from hypothesis.extra.numpy import arrays
 from support import noisy
 
 import n2v
-from n2v.blindspot import patches as patching
-from n2v.blindspot.batches import Batches, Masking
-from n2v.blindspot.masking import choose_spots, cover, hide
-from n2v.blindspot.patches import Normalisation, Patches, scan
+from n2v.blindspot.batches import Batches
+from n2v.blindspot.hiding import choose_spots, cover, hide
+from n2v.blindspot.masking import Masking
+from n2v.blindspot.patches import Patches
 from n2v.blindspot.symmetry import symmetries
-from n2v.images.stack import Stack, neighbour_frames
+from n2v.images.context import TimeContext
+from n2v.images.stack import Stack
+from n2v.model.preprocessing import Preprocessing
 
-PLAIN = Normalisation((0.0,), (1.0,))
+PLAIN = Preprocessing()
 POINT = np.ones((1, 1), bool)
 
 
@@ -121,18 +123,18 @@ def test_large_data_is_read_a_block_at_a_time(monkeypatch):
             self.pixels += block.size
             return block
 
-    monkeypatch.setattr(patching, "POOL_BYTES", 2**21)
+    monkeypatch.setattr("n2v.blindspot.pool.POOL_BYTES", 2**21)
     data = Huge()
     patches = Patches([Stack(n2v.Image(data, "SYX"))], PLAIN, (64, 64), 0)
     assert data.pixels * 4 <= 2**21
     planes = {patches.draw(step, rng(step))[0][0, 0, 0] for step in range(0, 800, 4)}
     assert len(planes) > 30
-    assert len(patches.pool) == 8
+    assert len(patches.pool.blocks) == 8
 
 
-def test_scan_gives_exact_statistics():
+def test_normalisation_has_exact_statistics():
     images = [noisy((3, 40, 50, 2), "SYXC", seed=seed)[0] + 1e4 * seed for seed in (0, 1)]
-    found = scan([Stack(n2v.Image(image, "SYXC")) for image in images])
+    found = Preprocessing.fit([Stack(n2v.Image(image, "SYXC")) for image in images]).normalisation
     pixels = np.concatenate(images).reshape(-1, 2).astype(float)
     assert found.means == pytest.approx(pixels.mean(axis=0))
     assert found.stds == pytest.approx(pixels.std(axis=0))
@@ -141,16 +143,16 @@ def test_scan_gives_exact_statistics():
 @given(st.integers(2, 12), st.integers(1, 4), st.data())
 def test_a_frame_is_never_its_own_context(frames, reach, data):
     frame = data.draw(st.integers(0, frames - 1))
-    context = neighbour_frames(frame, frames, reach)
+    context = TimeContext(reach).neighbours(frame, frames)
     assert len(context) == 2 * reach
     assert all(0 <= t < frames and t != frame for t in context)
 
 
 def test_time_runs_both_ways_and_channels_stay_apart(monkeypatch):
-    monkeypatch.setattr("n2v.blindspot.batches.FLASHES", 0)
+    monkeypatch.setattr("n2v.blindspot.flashes.SHARE_OF_PATCHES", 0)
     movie = np.add.outer(10.0 * np.arange(9), [0, 1])[..., None, None] + np.zeros((8, 8))
-    stack = Stack(n2v.Image(movie, "TCYX"), context=2)
-    patches = Patches([stack], Normalisation((0.0, 0.0), (1.0, 1.0)), (8, 8), 0)
+    stack = Stack(n2v.Image(movie, "TCYX"), context=TimeContext(2))
+    patches = Patches([stack], PLAIN, (8, 8), 0)
     masking = Masking(footprints=[POINT] * 2, fractions=[0.1] * 2, joint=True, replacement="gaussian")
     batch = Batches(patches, masking, 100)(0)
     seen = {tuple(x[0, 0, 2:]) for x, y in zip(batch.inputs, batch.target, strict=True) if y[0, 0, 0] == 40}

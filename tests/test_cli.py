@@ -163,7 +163,7 @@ def test_series_all_writes_each(cli, model_file):
 # Its clock jumps an hour at each reading, so a checkpoint is due after every step.
 SIGNALLED = """
 import itertools, os, sys, time
-import n2v.network.runtime
+import n2v.network.backend
 from n2v.cli import main
 from n2v.progress import Progress
 

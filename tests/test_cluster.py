@@ -13,9 +13,9 @@ def test_a_cluster_equals_one_process_also_when_a_worker_is_killed(model):
     distributed = need("distributed")
 
     def predictors():
-        from n2v.prediction import cluster
+        from n2v.prediction import workers
 
-        return [id(predictor) for predictor in cluster._loaded.values()]
+        return [id(predictor) for predictor in workers._loaded.values()]
 
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:

@@ -7,10 +7,10 @@ import pytest
 from support import assert_same, noisy, python, untrained
 
 import n2v
-from n2v.network import device, environment, layers, selftest
+from n2v.network import device, environment, faults, layers, selftest
+from n2v.network.backend import tf
+from n2v.network.forward import Network
 from n2v.network.learner import Learner
-from n2v.network.runtime import tf
-from n2v.network.unet import Network
 
 IMAGE = noisy((96, 96))[0]
 SMALL = n2v.Config(width=4, depth=1)
@@ -20,7 +20,7 @@ SMALL = n2v.Config(width=4, depth=1)
 def gpu(monkeypatch):
     pretend = device.Device("metal", "the test GPU", names=("/CPU:1",), gpu=True)
     monkeypatch.setattr(device, "gpus", lambda: (pretend,))
-    monkeypatch.setattr(selftest, "_failed", {})
+    monkeypatch.setattr(faults, "_given_up", {})
     monkeypatch.setattr(selftest, "_passed", set())
 
 
@@ -42,7 +42,11 @@ def test_a_sound_gpu_is_used(gpu):
 
 @pytest.mark.parametrize("fault", ["outputs", "gradients", "kernel"])
 def test_a_faulty_gpu_gives_way_to_the_cpu_once(gpu, monkeypatch, fault):
-    call = layers.Conv.call
+    build, call = layers.Conv.__init__, layers.Conv.call
+
+    def remembering_profile(self, filters, size, profile, **options):
+        build(self, filters, size, profile, **options)
+        self.profile = profile
 
     def faulty(self, x):
         y = call(self, x)
@@ -52,6 +56,7 @@ def test_a_faulty_gpu_gives_way_to_the_cpu_once(gpu, monkeypatch, fault):
             raise tf.errors.NotFoundError(None, None, "No registered 'Conv2D' OpKernel for 'GPU' devices")
         return 1.1 * y if fault == "outputs" else 2 * y - tf.stop_gradient(y)
 
+    monkeypatch.setattr(layers.Conv, "__init__", remembering_profile)
     monkeypatch.setattr(layers.Conv, "call", faulty)
     used, said = train()
     assert used == "the CPU"

@@ -8,6 +8,7 @@ import pytest
 from support import DATA, assert_same, need, noisy, python, untrained
 
 import n2v
+from n2v.export.onnx_graph import Value
 
 
 def miswired_old_model():
@@ -50,7 +51,7 @@ def test_the_package_passes_bioimageio_test(settings, tmp_path):
 
 def test_an_export_that_disagrees_is_not_written(model, tmp_path, monkeypatch):
     need("onnx", "onnxruntime")
-    monkeypatch.setattr("n2v.export.onnx._SIMPLE", {"relu": "Abs", "add": "Add"})
+    monkeypatch.setattr(Value, "__add__", Value.__sub__)
     with pytest.raises(n2v.ModelError, match="does not predict"):
         model.export(tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())

@@ -15,10 +15,11 @@ from support import DATA, assert_same, gain, noisy
 import n2v
 from n2v.internals.N2V_DataGenerator import N2V_DataGenerator
 from n2v.internals.N2V_DataWrapper import N2V_DataWrapper
-from n2v.legacy.epochs import Epochs
+from n2v.legacy.epochs import EpochSchedule
 from n2v.legacy.manipulators import manipulator_named
+from n2v.model.model import HistoryEntry
 from n2v.models import N2V, N2VConfig, scripts
-from n2v.network.runtime import keras, tf
+from n2v.network.backend import keras, tf
 from n2v.utils import n2v_utils
 from n2v.utils.evaluation_utils import PSNR, best_PSNR
 
@@ -167,10 +168,10 @@ def test_no_folder_a_custom_optimizer_callbacks_and_seeding(tmp_path, monkeypatc
 
 
 def test_the_rate_drops_on_a_plateau():
-    schedule, rates = Epochs(9, 1, 1.0, {"factor": 0.5, "patience": 2}), []
+    schedule, rates = EpochSchedule(9, 1, 1.0, {"factor": 0.5, "patience": 2}), []
     for loss in (3, 2, 2, 2, 2, 2, 1):
-        schedule.checked_in(0, 0, {"validation_loss": loss})
-        rates.append(schedule.current)
+        schedule.after_check(0, 0, HistoryEntry(step=0, seconds=0, validation_loss=loss))
+        rates.append(schedule.current_rate)
     assert rates == [1, 1, 1, 0.5, 0.5, 0.25, 0.25]
 
 

@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 from scipy import ndimage
-from support import DATA, assert_same, noisy, untrained
+from support import DATA, assert_same, noisy, objective_for, untrained
 
 import n2v
-from n2v.network import unet
+from n2v.blindspot.masking import Batch
+from n2v.network import builder
+from n2v.network.backend import keras, tf
+from n2v.network.builder import STOCK, Style
 from n2v.network.device import Device, cpu
-from n2v.network.learner import Learner, Objective
-from n2v.network.loss import blind_spot_loss, reliability
-from n2v.network.optimizers import Optimizer
-from n2v.network.runtime import keras, tf
+from n2v.network.forward import Network
+from n2v.network.learner import Learner
 
 METAL = Device("metal", "a pretend Apple GPU")
 KERNELS = {
@@ -40,7 +41,7 @@ def batch(architecture, shape):
     rng = np.random.default_rng(0)
     inputs = rng.standard_normal((*shape, architecture.inputs), np.float32)
     target = rng.standard_normal((*shape, architecture.channels), np.float32)
-    return inputs, target, (rng.random(target.shape) < 0.2) / np.float32(0.2 * target.size)
+    return Batch(inputs, target, (rng.random(target.shape) < 0.2) / np.float32(0.2 * target.size))
 
 
 MODELS = {
@@ -59,14 +60,13 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_metal_has_a_kernel_for_every_operation(name):
     model = MODELS[name]()._model
-    architecture, auto = model.architecture, model.method == "auto"
-    twins = (0.2,) * architecture.channels * auto
-    objective = Objective(twins=twins, optimizer="muon" if auto else "adam", mixed=True)
+    architecture, objective = model.architecture, objective_for(model)
+    assert objective.mixed_precision
     learner = Learner(architecture, model.weights, METAL, objective)
     data = batch(architecture, (2, *[8] * architecture.rank))
     assert not not_on_metal(learner.gradients, *data)
     assert not not_on_metal(learner.update, learner.gradients(*data)[1], np.float32([0.1, 1]))
-    assert not not_on_metal(unet.Network(architecture, model.weights, METAL).forward)
+    assert not not_on_metal(Network(architecture, model.weights, METAL).forward)
     assert not learner.gradients._jit_compile
 
 
@@ -78,7 +78,7 @@ def outputs_and_gradients(network, x, weights):
 
 
 def test_a_stock_3d_network_fails_that_check():
-    network = unet.build(untrained("n2v", 3)._model.architecture, unet.STOCK)
+    network = builder.build(untrained("n2v", 3)._model.architecture, STOCK)
     step = tf.function(lambda x: outputs_and_gradients(network, x, 1.0))
     assert {"Conv3D", "MaxPool3D", "Conv3DBackpropFilterV2"} <= not_on_metal(step, tf.zeros((2, 8, 8, 8, 1)))
 
@@ -98,11 +98,11 @@ def test_layers_match_the_stock_ones(name, profile, shape):
     model = MODELS[name]()._model
     x, _, weights = batch(model.architecture, shape)
     results = []
-    for kind in (profile, unet.STOCK):
-        network = unet.build(model.architecture, kind)
-        unet.set_weights(network, model.architecture, model.weights)
+    for kind in (Style(profile), STOCK):
+        network = builder.build(model.architecture, kind)
+        builder.set_weights(network, model.architecture, model.weights)
         y, gradients = outputs_and_gradients(network, x, weights)
-        state = unet.get_weights(network, model.architecture).values()
+        state = builder.get_weights(network, model.architecture).values()
         results.append([np.concatenate([np.ravel(a) for a in part]) for part in ([y], gradients, state)])
     for ours, stock, tolerance in zip(*results, (1e-3, 1e-2, 1e-4), strict=True):
         assert np.abs(ours - stock).max() <= tolerance * np.ptp(stock)
@@ -140,18 +140,18 @@ def test_a_model_trained_under_one_profile_predicts_the_same_under_another(profi
 def test_two_devices_give_the_loss_of_one(method):
     model = untrained(method)._model
     data = batch(model.architecture, (4, 16, 16))
-    objective = Objective(twins=(0.2,), optimizer="muon") if method == "auto" else Objective()
+    objective = objective_for(model)
     losses = []
     for device in (cpu(), Device("cpu", "two", names=("/CPU:0", "/CPU:1"))):
         learner = Learner(model.architecture, model.weights, device, objective)
-        losses.append([learner.step(data, 1e-3)["mse"] for _ in range(4)])
+        losses.append([learner.step(data, 1e-3).mse for _ in range(4)])
     assert losses[1] == pytest.approx(losses[0], rel=1e-3)
     assert losses[0][-1] < losses[0][0]
 
 
 def test_mixed_precision_keeps_float32_at_both_ends():
     architecture = untrained()._model.architecture
-    network = unet.build(architecture, "cuda", training=True, mixed=True)
+    network = builder.build_for_training(architecture, Style("cuda", mixed_precision=True))
     assert network.get_layer("net0_middle_0").compute_dtype == "bfloat16"
     assert {network.get_layer(name).compute_dtype for name in ("net0_down0_0", "net0_out")} == {"float32"}
     assert {variable.dtype for variable in network.weights} | {network.outputs[0].dtype} == {"float32"}
@@ -159,9 +159,9 @@ def test_mixed_precision_keeps_float32_at_both_ends():
 
 def restored(noisy, blind):
     architecture = untrained(restore=(3,))._model.architecture
-    x = unet.new_input(architecture)
-    tensors = unet.apply(architecture, x, "cpu")
-    restore = keras.Model([x, tensors[architecture.plan.trained]], tensors[architecture.plan.output])
+    x = builder.new_input(architecture)
+    tensors = builder.apply(architecture.graph.steps, x, Style("cpu"))
+    restore = keras.Model([x, tensors[architecture.graph.trained]], tensors[architecture.graph.output])
     return np.asarray(restore([np.float32([y, y])[..., None] for y in (noisy, blind)]))[0, ..., 0]
 
 
@@ -190,26 +190,3 @@ def test_under_a_wide_footprint_no_grid_is_left(reach):
     blind = ndimage.convolve(noise, ring)
     lines = [np.diff(y, 2, axis=0)[16:-16, 16:-16].std() for y in (blind, restored(noise, blind))]
     assert lines[1] < 0.35 * lines[0]
-
-
-def test_padding_does_not_change_a_kernels_step():
-    rng = np.random.default_rng(0)
-    gradients = {"small.kernel": rng.standard_normal((3, 3, 2, 8), "f4"), "bias": rng.standard_normal(8, "f4")}
-    steps = []
-    for given in (gradients, {"large.kernel": rng.standard_normal((3, 3, 8, 8), "f4"), **gradients}):
-        optimizer = Optimizer({name: tf.Variable(0 * g) for name, g in given.items()}, muon=True)
-        optimizer.apply(optimizer.pack(given), tf.constant(0.3))
-        steps.append(optimizer.variables["small.kernel"].numpy().reshape(18, 8))
-    assert steps[1] == pytest.approx(steps[0], abs=1e-4)
-    assert np.linalg.svd(steps[0], compute_uv=False) == pytest.approx(np.ones(8), abs=0.35)
-
-
-def test_noisier_places_count_less():
-    noise = np.random.default_rng(0).standard_normal((2, 64, 64, 1), "f4") * np.float32([2, 8]).reshape(2, 1, 1, 1)
-    assert np.median(reliability(noise + 100, [2.0]), axis=(1, 2, 3)) == pytest.approx([1, 0.25], rel=0.1)
-
-
-def test_the_loss_is_per_example():
-    prediction = np.float32([1, 2, 3]).reshape(3, 1, 1, 1) * np.ones((3, 2, 2, 1), "f4")
-    weights = np.float32([[1, 0], [0, 0]]).reshape(1, 2, 2, 1).repeat(3, axis=0)
-    assert blind_spot_loss(prediction, 0 * prediction, weights).numpy().tolist() == [1, 4, 9]

@@ -100,7 +100,7 @@ def test_a_measured_cross_is_the_one_given_by_name(axes, shape, tmp_path):
     loaded = n2v.load(tmp_path / "m.n2v")
     assert (loaded.footprint_names, loaded.footprints[0].shape, loaded.footprints[0].sum()) == (["cross"], shape, 5)
     assert loaded._model.fingerprint == named._model.fingerprint
-    assert not any(loaded._model.architecture.restore)
+    assert not any(loaded._model.architecture.restoration_boxes)
 
 
 @pytest.mark.parametrize(

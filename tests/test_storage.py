@@ -1,7 +1,9 @@
 import io
 import json
+import pickle
 import zipfile
 from contextlib import suppress
+from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -10,6 +12,12 @@ from hypothesis import strategies as st
 from support import DATA, assert_same, noisy
 
 import n2v
+from n2v.model import checkpoint
+from n2v.model.architecture import Architecture
+from n2v.model.file import schema
+from n2v.model.file.migrations import MIGRATIONS
+from n2v.model.model import HistoryEntry
+from n2v.noise.record import Noise
 
 
 def rewritten(source, target, change):
@@ -35,6 +43,39 @@ def test_format_version_1_still_opens():
     assert (model.history[-1]["step"], model.config.width, model.footprints[0].shape) == (20, 4, (1, 3, 3))
 
 
+@pytest.mark.parametrize(
+    ("stored", "internal"),
+    [
+        (schema.Network, Architecture),
+        (schema.Noise, Noise),
+        (schema.HistoryEntry, HistoryEntry),
+        (schema.RunIdentity, checkpoint.RunIdentity),
+        (schema.Position, checkpoint.Position),
+        (schema.Schedule, checkpoint.ScheduleState),
+    ],
+)
+def test_no_field_is_lost_on_the_way_to_the_file(stored, internal):
+    assert set(stored.model_fields) == {field.name for field in fields(internal)}
+
+
+def test_every_earlier_format_has_a_migration():
+    assert list(MIGRATIONS) == list(range(1, schema.FORMAT_VERSION))
+
+
+def test_a_pickle_names_no_private_class(model):
+    content = pickle.dumps(model)
+    assert b"n2v.model" not in content
+    assert pickle.loads(content)._model.fingerprint == model._model.fingerprint
+
+
+def test_the_folder_for_logs_stays_out_of_model_files(model_file, tmp_path):
+    config = n2v.Config(width=4, tensorboard=tmp_path / "secret")
+    n2v.train(noisy((32, 32))[0], steps=1, config=config, progress=False).save(tmp_path / "m.n2v")
+    assert b"secret" not in (tmp_path / "m.n2v").read_bytes()
+    rewritten(model_file, tmp_path / "m.n2v", lambda document, _: document["chosen_settings"].update(tensorboard="x"))
+    assert n2v.load(tmp_path / "m.n2v")._model.chosen.tensorboard is None
+
+
 def test_a_failed_save_keeps_the_old_file(model, tmp_path, monkeypatch):
     def full(*_, **__):
         raise OSError(28, "No space left on device")
@@ -57,11 +98,17 @@ BIAS = "weights/net0_out.bias.npy"
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda document, _: document.update(format_version=2), "newer n2v"),
-        (lambda document, _: document["architecture"].update(middle=[10**9]), "shape"),
-        (lambda document, _: document["normalisation"].update(stds=[float("nan")]), "normalisation"),
+        (lambda document, _: document.update(format_version=99), "newer n2v"),
+        (lambda document, _: document["network"].update(middle=[10**9]), "shape"),
+        (lambda document, _: document["preprocessing"][0]["values"].update(stds=[float("nan")]), "normalisation"),
         (lambda document, _: document["noise"][0].update(sigmas=[]), "noise"),
         (lambda document, _: document["history"][0].update(loss="<b>"), "history"),
+        (lambda document, _: document.update(format_version=99, network="changed beyond recognition"), "newer n2v"),
+        (lambda document, _: document.update(format_version="2"), "not a format version"),
+        (lambda document, _: document.update(colour="red"), "colour"),
+        (lambda document, _: document["network"].update(kernel=[4, 4]), "kernel.*odd"),
+        (lambda document, _: document["preprocessing"][0].update(kind="gamma"), "'gamma' is unknown"),
+        (lambda document, _: document["used_settings"].update(depth="deep"), "depth"),
         (lambda _, members: members.pop(BIAS), "net0_out"),
         (lambda _, members: members.update({BIAS: stored(np.float32([np.nan, 0]))}), "NaN"),
         (lambda _, members: members.update({BIAS: stored(np.array([print], object))}), "float32"),

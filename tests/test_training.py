@@ -2,6 +2,7 @@ import os
 import signal
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +11,10 @@ from support import gain, noisy
 
 import n2v
 from n2v.blindspot.batches import Batches
+from n2v.model.model import HistoryEntry
+from n2v.network.learner import Learner
 from n2v.training.loop import Training
-from n2v.training.schedule import Schedule
+from n2v.training.schedule import BudgetSchedule
 
 IMAGE, TRUTH = noisy((96, 96))
 SMALL = n2v.Config(width=4, depth=1)
@@ -94,13 +97,38 @@ def test_ctrl_c_returns_the_model_so_far():
     assert signal.getsignal(signal.SIGINT) is before
 
 
-def test_progress_has_the_device_the_time_left_and_previews():
+@pytest.fixture
+def clock(monkeypatch):
+    """A clock for the budget, on which a step takes an eighth of a second, and nothing else takes any time."""
+    clock, step = SimpleNamespace(now=0.0, monotonic=lambda: clock.now), Learner.step
+
+    def timed_step(*arguments):
+        clock.now += 0.125
+        return step(*arguments)
+
+    monkeypatch.setattr("n2v.training.stopwatch.time", clock)
+    monkeypatch.setattr(Learner, "step", timed_step)
+    return clock
+
+
+def test_a_time_budget_counts_neither_start_up_nor_the_listener(clock):
+    def slow_listener(event):
+        clock.now += 100
+
+    assert train(time="1s", progress=slow_listener).history[-1]["step"] == 1 + 8
+
+
+def test_progress_has_the_device_the_time_left_and_previews(clock):
     events = []
-    train(time="1s", progress=events.append)
+    train(time="5s", progress=events.append)
+    assert [(event.elapsed, event.remaining) for event in events if event.preview is not None] == [
+        (1, 4),
+        (4, 1),
+        (5, 0),
+    ]
     assert "Footprint: none" in events[0].message
     assert (events[-1].fraction, events[-1].remaining, events[-1].preview.shape) == (1, 0, IMAGE.shape)
     assert events[-1].device
-    assert events[-1].elapsed >= 0.99
 
 
 def test_further_training_leaves_the_first_model_alone(model):
@@ -125,11 +153,13 @@ def test_separate_validation_data():
 
 @pytest.mark.parametrize(("adaptive", "falling", "ends_early"), [(True, 0, True), (True, 1, False), (False, 0, False)])
 def test_only_an_automatic_budget_ends_on_a_plateau(adaptive, falling, ends_early):
-    schedule, step = Schedule(peak=1, seconds=100, adaptive=adaptive), 0
+    schedule, step = BudgetSchedule(peak=1, seconds=100, adaptive=adaptive), 0
     while schedule.fraction(step, step / 10) < 1:
         step += 1
         if schedule.check_is_due(step, step / 10):
-            schedule.checked_in(step, step / 10, {"validation_loss": 1 - falling * step / 1e4})
+            schedule.after_check(
+                step, step / 10, HistoryEntry(step=step, seconds=0, validation_loss=1 - falling * step / 1e4)
+            )
     assert (step < 600) == ends_early
     assert schedule.rate(step - 1, (step - 1) / 10) < 0.02
 
@@ -274,6 +304,6 @@ def test_time_context_helps_and_keeps_a_flash_in_its_frame():
     ],
 )
 def test_bad_input_is_refused_before_training(image, options, message, monkeypatch):
-    monkeypatch.delattr(Training, "__call__")
+    monkeypatch.delattr(Training, "run")
     with pytest.raises(n2v.InputError, match=message):
         n2v.train(image, **options)

@@ -103,14 +103,13 @@ def _check_before_training(
     plan: "Plan", side_outputs: list[Path | None], validation: list[Path], *, overwrite: bool
 ) -> None:
     """Find now whatever would waste the training. Bad images leave the plan, and a bad output raises."""
-    from n2v.blindspot.patches import scan
-    from n2v.images.stack import Stack
+    from n2v.images.stack import Stack, check_pixels
 
     outputs = [task.output for task in plan.tasks]
     check_new_files([*outputs, *side_outputs], [*plan.protected, *image_files(validation)], overwrite=overwrite)
     plan.check_outputs(overwrite=overwrite)
     if len(plan.files) > 1:  # training reads the pixels too, but would stop at the first damaged file
-        plan.require(lambda task: scan([Stack(task.image)]))
+        plan.require(lambda task: check_pixels([Stack(task.image)]))
     for result in plan.refused:
         say_result(result)
 

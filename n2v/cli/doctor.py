@@ -1,15 +1,21 @@
 """``n2v doctor``: what is installed, which device is used and why, and whether it works."""
 
+from __future__ import annotations
+
 import os
 import platform
 import time
 import warnings
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from typer import Exit
 
 import n2v
 from n2v.cli.console import Status
+
+if TYPE_CHECKING:
+    from n2v.network.device import Device
 
 PACKAGES = (
     "tensorflow",
@@ -34,6 +40,8 @@ PACKAGES = (
 )
 VARIABLES = ("N2V_DEVICE_PROFILE", "TF_ENABLE_ONEDNN_OPTS", "CUDA_VISIBLE_DEVICES", "KERAS_BACKEND")
 SAMPLES = ("2d", "3d")
+TIMED_SECONDS = 1  # for each device and sample: some twenty steps on a CPU
+SMALL_RATE = 1e-4  # with no warm-up, the usual rate might diverge
 
 
 def doctor() -> None:
@@ -80,7 +88,7 @@ def _examine_devices() -> list[str]:
     return problems
 
 
-def _examine_device(device: Any) -> str | None:
+def _examine_device(device: Device) -> str | None:
     """Print the device's speed, or return why it fails the self-test."""
     rates = []
     for sample in SAMPLES:
@@ -94,20 +102,26 @@ def _examine_device(device: Any) -> str | None:
     return None
 
 
-def _measure(device: Any, name: str) -> tuple[str | None, float]:
+def _measure(device: Device, sample: str) -> tuple[str | None, float]:
     """The self-test's complaint, and the training steps per second on a sample."""
-    from n2v.network.learner import Learner, Objective
+    from n2v.network.learner import Learner
     from n2v.network.selftest import self_test
-    from n2v.training.plan import plan_run, study
+    from n2v.training.plan import plan_run
+    from n2v.training.request import Budget, Request
+    from n2v.training.study import study_images
 
-    data = study([n2v.sample(name)], [], "auto", "none", n2v.Config(), None)
-    run = plan_run(data, 10, None, 0, "cpu", len(device.names))
-    if problem := self_test(run.model.architecture, device):
+    study = study_images(Request(images=[n2v.sample(sample)], footprint="none"))
+    # Every device gets a CPU's batches, so that their rates can be compared.
+    plan = plan_run(study, Budget(seconds=TIMED_SECONDS), seed=0, hardware="cpu", devices=len(device.names))
+    if problem := self_test(device, plan.model.architecture, plan.objective):
         return problem, 0.0
-    learner = Learner(run.model.architecture, run.model.weights, device, Objective(**{**run.objective, "mixed": False}))
-    learner.step(run.batches(0), 1e-4)
-    began, steps = time.perf_counter(), 0
-    while time.perf_counter() - began < 1:
+    learner = Learner(
+        plan.model.architecture, plan.model.weights, device, replace(plan.objective, mixed_precision=False)
+    )
+    learner.step(plan.batches(0), SMALL_RATE)  # builds the graphs
+    began = time.perf_counter()
+    steps = 0
+    while time.perf_counter() - began < TIMED_SECONDS:
         steps += 1
-        learner.step(run.batches(steps), 1e-4)
+        learner.step(plan.batches(steps), SMALL_RATE)
     return None, steps / (time.perf_counter() - began)

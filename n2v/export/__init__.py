@@ -10,14 +10,11 @@ from n2v.files import check_output, write_bytes
 from n2v.model.model import Model
 
 
-def check_export_path(path: Path, *, overwrite: bool = True) -> None:
+def export_model(model: Model, path: Path, **description: Any) -> None:
+    """Write the format that the suffix names. ``description`` is for ``write_package``."""
     if path.suffix.lower() not in (".onnx", ".zip"):
         raise InputError(f"{path}: end the name in .onnx for ONNX, or in .bioimageio.zip for BioImage.IO")
-    check_output(path, overwrite=overwrite)
-
-
-def export_model(model: Model, path: Path, **description: Any) -> None:
-    check_export_path(path)
+    check_output(path, overwrite=True)
     if path.suffix.lower() == ".onnx":
         from n2v.export.onnx import verified_onnx
 

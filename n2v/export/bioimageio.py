@@ -28,10 +28,9 @@ from n2v.export.keras_twin import stock_twin
 from n2v.export.onnx import verified_onnx
 from n2v.export.reference import compare, example, predicted
 from n2v.files import atomic
-from n2v.loading import PACKAGED
-from n2v.model.archive import write_model
+from n2v.model.file.archive import PACKAGED, write_model
 from n2v.model.model import Model
-from n2v.network.runtime import keras, tf
+from n2v.network.backend import keras, tf
 from n2v.trust import pictures
 
 LONGEST_REASON = 400  # characters; the format's message for an unknown licence lists every known one

@@ -14,9 +14,9 @@ from bioimageio.spec.model import v0_5 as spec
 
 from n2v import __version__
 from n2v.citations import citations
-from n2v.export.onnx import OPSET
+from n2v.export.onnx_graph import OPSET
 from n2v.model.model import Model
-from n2v.network.runtime import keras, tf
+from n2v.network.backend import keras, tf
 
 # The format's limits, in characters
 SHORTEST_NAME = 5

@@ -1,124 +1,110 @@
-"""The network as an ONNX graph: channels last, any size, raw intensities in and out."""
+"""A model as an ONNX graph: channels last, any size, raw intensities in and out."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from dataclasses import replace
 
 import numpy as np
 
-from n2v import __version__
 from n2v.errors import require
+from n2v.export.onnx_graph import OnnxGraph, Value
 from n2v.export.reference import compare, example, predicted
-from n2v.model.architecture import NORM_EPSILON, NORM_PARTS, TINY, Step
+from n2v.model.graph import INPUT, NORM_EPSILON, SHARE_EPSILON, Op, Step, Weights
 from n2v.model.model import Model
 
-OPSET, IR_VERSION = 15, 8
-_SIMPLE = {"relu": "Relu", "add": "Add", "multiply": "Mul"}
-
-
-class _Graph:
-    def __init__(self) -> None:
-        self.onnx = require("onnx", "Export")
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-
-    def __call__(self, op: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
-        """Add a node. Inputs that are not names become constants."""
-        names = []
-        for value in inputs:
-            if not isinstance(value, str):
-                array = np.asarray(value)
-                array = array.astype({"f": np.float32, "i": np.int64, "b": bool}[array.dtype.kind])
-                self.constants.append(self.onnx.numpy_helper.from_array(array, f"constant{len(self.constants)}"))
-                value = self.constants[-1].name
-            names.append(value)
-        name = name or f"{op}{len(self.nodes)}"
-        self.nodes.append(self.onnx.helper.make_node(op, names, [name], **attributes))
-        return name
-
-
-def _layer(add: _Graph, model: Model, step: Step, inputs: list[str]) -> str:
-    x, size, rank = inputs[0], list(step.size), model.architecture.rank
-    match step.op:
-        case "take":
-            return add("Gather", x, list(range(*size)), axis=1)
-        case "conv":
-            kernel = model.weights[f"{step.name}.kernel"].transpose(rank + 1, rank, *range(rank))
-            return add(
-                "Conv",
-                x,
-                kernel,
-                model.weights[f"{step.name}.bias"],
-                kernel_shape=size,
-                pads=[n // 2 for n in size] * 2,
-            )
-        case "norm":
-            return add(
-                "BatchNormalization", x, *(model.weights[f"{step.name}.{p}"] for p in NORM_PARTS), epsilon=NORM_EPSILON
-            )
-        case "max" | "average":
-            pads = [(n - 1) // 2 * step.same for n in size] + [n // 2 * step.same for n in size]
-            return add(f"{step.op.title()}Pool", x, kernel_shape=size, strides=list(step.stride), pads=pads)
-        case "scale":
-            return add("Mul", x, np.reshape(step.factors, (-1, *[1] * rank)))
-        case "share":
-            return add("Div", x, add("Add", add("Add", *inputs), TINY))
-        case "pad":
-            return add("Pad", x, [0] * (rank + 4) + size)
-        case "up":
-            modes = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
-            return add("Resize", x, "", np.array([1, 1, *size], float), **modes)
-        case "concat":
-            return add("Concat", *inputs, axis=1)
-    return add(_SIMPLE[step.op], *inputs)
-
-
-def to_onnx(model: Model) -> bytes:
-    add, architecture = _Graph(), model.architecture
-    rank, frames = architecture.rank, 1 + 2 * architecture.time_context
-    means, stds = np.array(model.normalisation.means), np.array(model.normalisation.stds)
-    x = add("Div", add("Sub", "noisy", np.tile(means, frames)), np.tile(np.where(stds > 0, stds, 1), frames))
-    x = add("Transpose", x, perm=[0, rank + 1, *range(1, rank + 1)])
-    # Reflect up to a multiple of the pooling size, as prediction does. Indices work for any size; Pad does not.
-    shape, crops = add("Shape", x), []
-    for axis, multiple in enumerate(architecture.multiple, 2):
-        size = add("Gather", shape, axis)
-        extra = add("Mod", add("Neg", size), multiple)
-        before = add("Div", extra, 2)
-        period = add("Max", add("Sub", add("Mul", size, 2), 2), 1)
-        places = add("Mod", add("Sub", add("Range", 0, add("Add", size, extra), 1), before), period)
-        x = add("Gather", x, add("Min", places, add("Sub", period, places)), axis=axis)
-        crops.append((axis, add("Range", before, add("Add", before, size), 1)))
-    tensors = {"input": x}
-    for step in architecture.plan.inference:
-        tensors[step.name] = _layer(add, model, step, [tensors[name] for name in step.inputs])
-    y = tensors[architecture.plan.output]
-    for axis, places in crops:
-        y = add("Gather", y, places, axis=axis)
-    y = add("Add", add("Mul", add("Transpose", y, perm=[0, *range(2, rank + 2), 1]), stds), means)
-    if not stds.all():
-        y = add("Where", stds > 0, y, add("Gather", "noisy", list(range(len(stds))), axis=rank + 1))
-    add("Identity", y, name="denoised")
-    helper, sides = add.onnx.helper, ["batch", *"zyx"[-rank:]]
-    ends = [
-        [helper.make_tensor_value_info(name, add.onnx.TensorProto.FLOAT, [*sides, channels])]
-        for name, channels in (("noisy", architecture.inputs), ("denoised", architecture.channels))
-    ]
-    proto = helper.make_model(
-        helper.make_graph(add.nodes, "n2v", *ends, add.constants),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="n2v",
-        producer_version=__version__,
-    )
-    add.onnx.checker.check_model(proto)
-    return bytes(proto.SerializeToString())
+INPUT_NAME = "noisy"
+OUTPUT_NAME = "denoised"
+_TEST_SHAPE = (9, 37, 50)  # not multiples of the pooling size, so that the padding is tested too
+_FIRST_SPATIAL_AXIS = 2  # in ONNX's own order: batch, channels, space
 
 
 def verified_onnx(model: Model) -> bytes:
+    """The graph, once it has been run and found to predict as n2v does."""
     runtime = require("onnxruntime", "Export")
     content = to_onnx(model)
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    batch = example(model, (9, 37, 50)[-model.architecture.rank :])
-    compare("ONNX export", session.run(None, {"noisy": batch})[0], predicted(model, batch))
+    batch = example(model, _TEST_SHAPE[-model.architecture.rank :])
+    compare("ONNX export", session.run(None, {INPUT_NAME: batch})[0], predicted(model, batch))
     return content
+
+
+def to_onnx(model: Model) -> bytes:
+    """The graph, with the model's preprocessing around its network."""
+    architecture = model.architecture
+    graph = OnnxGraph()
+    noisy = Value(graph, INPUT_NAME, architecture.inputs)
+    result = model.preprocessing.around(functools.partial(_network, model), noisy, architecture.context)
+    denoised = replace(graph.node("Identity", result, name=OUTPUT_NAME), channels=architecture.channels)
+    return graph.serialised(noisy, denoised, sides=["batch", *"zyx"[-architecture.rank :]])
+
+
+def _network(model: Model, x: Value) -> Value:
+    architecture = model.architecture
+    node = x.graph.node
+    rank = architecture.rank
+    x = node("Transpose", x, perm=[0, rank + 1, *range(1, rank + 1)])
+    crops = {}
+    for axis, multiple in enumerate(architecture.multiple, _FIRST_SPATIAL_AXIS):
+        x, crops[axis] = _reflected(x, axis, multiple)
+    tensors = {INPUT: x}
+    for step in architecture.graph.needed_for(architecture.graph.output):
+        tensors[step.name] = _layer(step, [tensors[name] for name in step.inputs], model.weights, rank)
+    y = tensors[architecture.graph.output]
+    for axis, places in crops.items():
+        y = node("Gather", y, places, axis=axis)
+    y = node("Transpose", y, perm=[0, *range(_FIRST_SPATIAL_AXIS, _FIRST_SPATIAL_AXIS + rank), 1])
+    return replace(y, channels=architecture.channels)
+
+
+def _reflected(x: Value, axis: int, multiple: int) -> tuple[Value, Value]:
+    """Pad an axis as prediction does, and give the indices that undo it. Indices work for any size; Pad does not."""
+    node = x.graph.node
+    size = node("Gather", node("Shape", x), axis)
+    extra = node("Neg", size) % multiple
+    before = extra / 2
+    period = node("Max", size * 2 - 2, 1)
+    places = (node("Range", 0, size + extra, 1) - before) % period
+    padded = node("Gather", x, node("Min", places, period - places), axis=axis)
+    return padded, node("Range", before, before + size, 1)
+
+
+def _layer(step: Step, inputs: list[Value], weights: Weights, rank: int) -> Value:
+    x = inputs[0]
+    node = x.graph.node
+    size = list(step.size)
+    own = [weights[name] for name in step.weight_names.values()]
+    same_padding = [(side - 1) // 2 for side in size] + [side // 2 for side in size]
+    match step.op:
+        case Op.TAKE:
+            return node("Gather", x, list(step.picks), axis=1)
+        case Op.CONCAT:
+            return node("Concat", *inputs, axis=1)
+        case Op.CONV:
+            kernel, bias = own
+            filters_first = kernel.transpose(rank + 1, rank, *range(rank))
+            return node("Conv", x, filters_first, bias, kernel_shape=size, pads=same_padding)
+        case Op.NORM:
+            return node("BatchNormalization", x, *own, epsilon=NORM_EPSILON)
+        case Op.RELU:
+            return node("Relu", x)
+        case Op.MAX | Op.AVERAGE:
+            op = "MaxPool" if step.op is Op.MAX else "AveragePool"
+            pads = same_padding if step.same else [0] * (2 * rank)
+            return node(op, x, kernel_shape=size, strides=list(step.stride), pads=pads)
+        case Op.PAD:
+            at_the_start = [0] * (_FIRST_SPATIAL_AXIS + rank)
+            at_the_end = [0] * _FIRST_SPATIAL_AXIS + size
+            return node("Pad", x, at_the_start + at_the_end)
+        case Op.UP:
+            factors = np.array([1, 1, *size], float)
+            nearest = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
+            return node("Resize", x, None, factors, name="", **nearest)
+        case Op.SCALE:
+            return x * np.reshape(step.factors, (-1, *[1] * rank))
+        case Op.ADD:
+            return x + inputs[1]
+        case Op.MULTIPLY:
+            return x * inputs[1]
+        case Op.SHARE:
+            return x / (x + inputs[1] + SHARE_EPSILON)

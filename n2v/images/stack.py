@@ -6,30 +6,26 @@ import itertools
 import math
 import mmap
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from n2v.errors import InputError
+from n2v.images.context import SINGLE_FRAME, TimeContext
 from n2v.images.image import Image
 
 Region = tuple[slice, ...]
 
+SCAN_LIMIT = 2**30  # values that a scan reads at most, so that its time stays bounded on huge data
+_SCAN_SIDE = 1024  # a scan's blocks take a few megabytes: this side in the plane,
+_SCAN_PIXELS = 2**19  # and as many small slices as make up this count
+
 
 def spatial_rank(image: Image) -> int:
+    """3 for an image with several slices, else 2."""
     return 3 if image.sizes.get("Z", 1) > 1 else 2
 
 
-def neighbour_frames(frame: int, frames: int, reach: int) -> list[int]:
-    """``reach`` frames from each side, never ``frame`` itself: past an end, the nearest unused ones stand in."""
-    wanted = [frame + side * step for step in range(1, reach + 1) for side in (-1, 1)]
-    others = [t for t in range(max(0, frame - 2 * reach), min(frames, frame + 2 * reach + 1)) if t != frame]
-    others.sort(key=lambda t: (t in wanted, abs(t - frame)))
-    spare = itertools.cycle(others)
-    return [t if 0 <= t < frames else next(spare) for t in wanted]
-
-
-def release_pages(data: Any) -> None:
+def release_pages(data: object) -> None:
     """Let go of a memmap's pages, which would otherwise count as memory in use. Nothing is lost."""
     if isinstance(data, np.memmap) and data.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
         mapping = getattr(data, "_mmap", None)
@@ -37,38 +33,59 @@ def release_pages(data: Any) -> None:
             mapping.madvise(mmap.MADV_DONTNEED)
 
 
+def part_counts(shape: Sequence[int], block: Sequence[int]) -> list[int]:
+    """Into how many near-equal parts each axis is cut, so that a part is at least ``block`` long where it can be."""
+    return [max(1, length // least) for length, least in zip(shape, block, strict=True)]
+
+
 def grid(shape: Sequence[int], block: Sequence[int]) -> Iterator[Region]:
-    """Cut ``shape`` into near-equal regions, each at least ``block`` long where the shape allows."""
-    edges = [np.linspace(0, n, max(1, n // b) + 1).astype(int).tolist() for n, b in zip(shape, block, strict=True)]
-    return itertools.product(*([slice(a, b) for a, b in itertools.pairwise(e)] for e in edges))
+    """Cut ``shape`` into near-equal regions of about the size ``block``."""
+    parts = []
+    for length, count in zip(shape, part_counts(shape, block), strict=True):
+        edges = np.linspace(0, length, count + 1).astype(int).tolist()
+        parts.append([slice(start, stop) for start, stop in itertools.pairwise(edges)])
+    return itertools.product(*parts)
 
 
 class Stack:
     """Every axis that is neither spatial nor C is looped over, as one running sample index."""
 
-    def __init__(self, image: Image, rank: int | None = None, context: int = 0) -> None:
-        self.image, self.context = image, context
-        self.spatial = "ZYX"[-(rank or spatial_rank(image)) :]
-        self.sizes = sizes = image.sizes
-        self.looped = {a: n for a, n in sizes.items() if a not in self.spatial + "C"}
+    def __init__(self, image: Image, rank: int | None = None, context: TimeContext = SINGLE_FRAME) -> None:
+        self.image = image
+        self.context = context
+        self.rank = rank or spatial_rank(image)
+        self.spatial = "ZYX"[-self.rank :]
+        self.sizes = image.sizes
+        self.looped = {axis: length for axis, length in self.sizes.items() if axis not in self.spatial + "C"}
         self.samples = math.prod(self.looped.values())
-        self.shape = tuple(sizes.get(a, 1) for a in self.spatial)
-        self.channels = sizes.get("C", 1) - image.alpha
-        self.whole: Region = tuple(slice(0, n) for n in self.shape)
-        self._order = "".join(self.looped) + self.spatial + "C"
-        if context and sizes.get("T", 1) < 2:
+        self.shape = tuple(self.sizes.get(axis, 1) for axis in self.spatial)
+        self.channels = self.sizes.get("C", 1) - int(image.alpha)
+        self.whole: Region = tuple(slice(0, length) for length in self.shape)
+        self._order = [axis for axis in (*self.looped, *self.spatial, "C") if axis in self.sizes]
+        if context and self.sizes.get("T", 1) < 2:
             raise InputError(
                 f"{image.name}: time context needs a T axis of at least two frames, but the axes are "
                 f"{image.axes} {image.shape}. Name the time axis with --axes"
             )
 
+    @property
+    def pixels(self) -> int:
+        """How many pixels each channel has."""
+        return self.samples * math.prod(self.shape)
+
+    def place(self, sample: int) -> dict[str, int]:
+        """A sample's index along each axis that is looped over."""
+        indices = np.unravel_index(sample, tuple(self.looped.values())) if self.looped else ()
+        return dict(zip(self.looped, map(int, indices), strict=True))
+
     def key(self, sample: int, region: Region, frame: int | None = None) -> Region:
         """Where a region of a sample lies in the image. All slices, so no axis is dropped."""
-        at = dict(zip(self.looped, map(int, np.unravel_index(sample, (*self.looped.values(), 1))), strict=False))
+        place = self.place(sample)
         if frame is not None:
-            at["T"] = frame
-        parts = {a: slice(i, i + 1) for a, i in at.items()} | dict(zip(self.spatial, region, strict=True))
-        return tuple(parts.get(a, slice(0, n)) for a, n in self.sizes.items())
+            place["T"] = frame
+        parts = {axis: slice(index, index + 1) for axis, index in place.items()}
+        parts.update(zip(self.spatial, region, strict=True))
+        return tuple(parts.get(axis, slice(0, length)) for axis, length in self.sizes.items())
 
     def stored(self, sample: int, region: Region, frame: int | None = None) -> np.ndarray:
         """A region with all its channels, alpha too, in the image's own type."""
@@ -76,15 +93,14 @@ class Stack:
         if isinstance(self.image.data, np.memmap):
             block = block.copy()
             release_pages(self.image.data)
-        block = block.transpose([self.image.axes.index(a) for a in self._order if a in self.sizes])
-        return block.reshape((*(s.stop - s.start for s in region), -1))
+        block = block.transpose([self.image.axes.index(axis) for axis in self._order])
+        return block.reshape((*(part.stop - part.start for part in region), -1))
 
     def read(self, sample: int, region: Region) -> np.ndarray:
-        """A region as float32: its own channels, then those of each neighbouring frame."""
+        """A region as float32, with its time context."""
         frames: list[int | None] = [None]
         if self.context:
-            frame = self.key(sample, region)[self.image.axes.index("T")].start
-            frames += neighbour_frames(frame, self.sizes["T"], self.context)
+            frames += self.context.neighbours(self.place(sample)["T"], self.sizes["T"])
         with np.errstate(over="ignore", invalid="ignore"):
             parts = [self.stored(sample, region, frame)[..., : self.channels] for frame in frames]
             block = np.concatenate(parts, axis=-1, dtype=np.float32, casting="unsafe")
@@ -96,21 +112,42 @@ class Stack:
 
     def in_image_order(self, block: np.ndarray) -> np.ndarray:
         """Arrange a channels-last block as the image's axes are, to be assigned at ``key``."""
-        present = [a for a in self._order if a in self.sizes]
         lengths = dict(zip(self.spatial + "C", block.shape, strict=True))
-        block = block.reshape([lengths.get(a, 1) for a in present])
-        return block.transpose([present.index(a) for a in self.image.axes])
+        block = block.reshape([lengths.get(axis, 1) for axis in self._order])
+        return block.transpose([self._order.index(axis) for axis in self.image.axes])
 
     def spread(self, block: Sequence[int], limit: int) -> list[tuple[int, Region]]:
         """Up to ``limit`` regions of about the size ``block``, always the same, from all over the image."""
-        counts = [max(1, n // b) for n, b in zip(self.shape, block, strict=True)]
+        counts = part_counts(self.shape, block)
         total = self.samples * math.prod(counts)
-        picks = range(total) if total <= limit else np.sort(np.random.default_rng(0).choice(total, limit, False))
-        return [self.region(int(pick), counts) for pick in picks]
+        if total <= limit:
+            return [self.region(index, counts) for index in range(total)]
+        picks = np.random.default_rng(0).choice(total, limit, replace=False)
+        return [self.region(index, counts) for index in sorted(picks.tolist())]
 
     def region(self, index: int, counts: Sequence[int]) -> tuple[int, Region]:
         """Sample and region number ``index``, when each axis is cut into ``counts`` parts."""
-        sample, *at = map(int, np.unravel_index(index, (self.samples, *counts)))
-        return sample, tuple(
-            slice(i * n // c, (i + 1) * n // c) for i, n, c in zip(at, self.shape, counts, strict=True)
+        sample, *parts = map(int, np.unravel_index(index, (self.samples, *counts)))
+        region = tuple(
+            slice(part * length // count, (part + 1) * length // count)
+            for part, length, count in zip(parts, self.shape, counts, strict=True)
         )
+        return sample, region
+
+
+def scan(stacks: Sequence[Stack]) -> Iterator[np.ndarray]:
+    """Every pixel once, in blocks without time context; of huge data, blocks from all over."""
+    share = min(1, SCAN_LIMIT / sum(stack.pixels * stack.channels for stack in stacks))
+    for stack in stacks:
+        frames = Stack(stack.image, stack.rank)
+        slices = max(1, _SCAN_PIXELS // math.prod(stack.shape[-2:]))
+        block = (slices, _SCAN_SIDE, _SCAN_SIDE)[-stack.rank :]
+        regions = stack.samples * math.prod(part_counts(stack.shape, block))
+        for sample, region in frames.spread(block, math.ceil(regions * share)):
+            yield frames.read(sample, region)
+
+
+def check_pixels(stacks: Sequence[Stack]) -> None:
+    """Read the images now, so that damage and NaN are found before any long work."""
+    for _ in scan(stacks):
+        pass

@@ -1,101 +1,135 @@
-"""Training as n2v 0.3.x counts it, in epochs, expressed as a run of the engine."""
+"""Training as n2v 0.3.x counts it, in epochs, expressed as a plan for the training loop."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from n2v.blindspot.batches import Batches
-from n2v.blindspot.patches import Patches, scan
-from n2v.config import Config
+from n2v.blindspot.batches import VALIDATION_BATCH, Batches
+from n2v.blindspot.masking import Batch, Masking, Patch
+from n2v.blindspot.patches import Patches
 from n2v.images.image import Image
+from n2v.images.stack import Stack, check_pixels
 from n2v.legacy.config import N2VConfig
 from n2v.legacy.manipulators import manipulator_named
-from n2v.legacy.masking import legacy_masking, seeded_generator
-from n2v.methods import recipe
-from n2v.model.model import Model
+from n2v.legacy.masking import SEEDS, legacy_masking, seeded_generator
+from n2v.methods.method import fitted_patch
+from n2v.model.model import HistoryEntry, Model
+from n2v.network.objective import Objective
 from n2v.prediction.suitability import fitting_stack
-from n2v.training.plan import Run
+from n2v.quantities import round_up
+from n2v.training.plan import Plan
+
+# Keras' defaults, which 0.3.x trains with.
+KERAS_BETA2 = 0.999
+KERAS_PLATEAU = {"factor": 0.1, "patience": 10, "min_delta": 1e-4, "cooldown": 0, "min_lr": 0}
 
 
 @dataclass
-class Epochs:
+class EpochSchedule:
     """A constant rate that drops when the validation loss stalls, with a check after each epoch."""
 
     epochs: int
-    length: int
-    current: float
-    plateau: dict[str, Any] | None
+    steps_per_epoch: int
+    current_rate: float
+    plateau: Mapping[str, Any] | None
+    """The arguments of Keras' ``ReduceLROnPlateau``."""
     best: float = field(default=math.inf, init=False)
     waited: int = field(default=0, init=False)
 
+    def in_words(self) -> str:
+        """The budget."""
+        return f"{self.epochs} epochs"
+
     def fraction(self, step: int, elapsed: float) -> float:
-        return step / (self.epochs * self.length)
+        """How much of the run is done."""
+        return step / (self.epochs * self.steps_per_epoch)
 
     def rate(self, step: int, elapsed: float) -> float:
-        return self.current
+        """The learning rate of the next step."""
+        return self.current_rate
 
     def check_is_due(self, step: int, elapsed: float) -> bool:
-        return step % self.length == 0
+        """Whether an epoch has ended."""
+        return step % self.steps_per_epoch == 0
 
-    def checked_in(self, step: int, elapsed: float, record: dict[str, float]) -> None:
+    def after_check(self, step: int, elapsed: float, entry: HistoryEntry) -> None:
+        """Lower the rate after too many epochs without a gain."""
         if self.plateau is None:
             return
-        loss, self.waited = record.get("validation_loss", record.get("loss", math.inf)), self.waited + 1
-        if loss < self.best - self.plateau.get("min_delta", 1e-4):
-            self.best, self.waited = loss, 0
-        elif self.waited >= self.plateau.get("patience", 10):
-            self.current = max(self.current * self.plateau.get("factor", 0.1), self.plateau.get("min_lr", 0))
-            self.waited = -self.plateau.get("cooldown", 0)
+        plateau = {**KERAS_PLATEAU, **self.plateau}
+        loss = keras_logs(entry)["val_loss"]
+        self.waited += 1
+        if loss < self.best - plateau["min_delta"]:
+            self.best = loss
+            self.waited = 0
+        elif self.waited >= plateau["patience"]:
+            self.current_rate = max(self.current_rate * plateau["factor"], plateau["min_lr"])
+            self.waited = -plateau["cooldown"]
 
 
-def legacy_run(
+def patch_stack(model: Model, patches: np.ndarray, name: str) -> Stack:
+    """An SYXC or SZYXC array, as the model reads it."""
+    axes = "SZYXC" if model.architecture.rank == 3 else "SYXC"
+    return fitting_stack(model, Image(patches, axes, name=name))
+
+
+def plan_epochs(
     model: Model,
     config: N2VConfig,
     X: np.ndarray,
     validation_X: np.ndarray,
-    schedule: Epochs,
+    schedule: EpochSchedule,
     optimizer: Any,
-    replicas: int,
-) -> Run:
+    devices: int,
+) -> Plan:
+    """Patches drawn evenly, with no augmentation, and no clipping of gradients."""
     architecture = model.architecture
-    axes = "S" + "ZYXC"[-architecture.rank - 1 :]
-    stack = fitting_stack(model, Image(X, axes, name="X"))
-    scan([stack])
+    stack = patch_stack(model, X, "X")
+    check_pixels([stack])
     manipulator = manipulator_named(config.n2v_manipulator, config.n2v_neighborhood_radius)
     masking = legacy_masking(
         manipulator, config.n2v_perc_pix, architecture.rank, architecture.channels, config.structN2Vmask
     )
     rng = seeded_generator()
-    shape = recipe.patch_shape(Config(patch=tuple(config.n2v_patch_shape)), stack.shape, architecture, "cpu")
-    patches = Patches([stack], model.normalisation, shape, int(rng.integers(2**31)), content=0)
-    validation = []
-    if len(validation_X):
-        held = fitting_stack(model, Image(validation_X, axes, name="validation_X"))
-        whole = tuple(slice(0, n // m * m) for n, m in zip(held.shape, architecture.multiple, strict=True))
-        size = min(config.train_batch_size, 8)
-        for first in range(0, held.samples, size):
-            group = [
-                model.normalisation.apply(held.read(i, whole)) for i in range(first, min(first + size, held.samples))
-            ]
-            if group[0].size:
-                validation.append(masking([(pixels, np.ones(pixels.shape[:-1], bool)) for pixels in group], rng))
-    return Run(
+    shape = fitted_patch(config.n2v_patch_shape, stack.shape, architecture)
+    patches = Patches([stack], model.preprocessing, shape, int(rng.integers(SEEDS)), content_share=0)
+    size = min(config.train_batch_size, VALIDATION_BATCH)
+    return Plan(
         model=model,
-        batches=Batches(patches, masking, -(-config.train_batch_size // replicas) * replicas, augment=False),
-        validation=validation,
-        objective={"loss": config.train_loss, "optimizer": optimizer or "adam", "beta2": 0.999, "clip": math.inf},
+        batches=Batches(patches, masking, round_up(config.train_batch_size, devices), augment=False),
+        validation=_validation(model, validation_X, masking, size, rng),
+        objective=Objective(loss=config.train_loss, keras_optimizer=optimizer, beta2=KERAS_BETA2, max_norm=math.inf),
         schedule=schedule,
-        guard=False,
     )
 
 
-def keras_logs(record: dict[str, float]) -> dict[str, float]:
-    """An entry of the engine's history, under the names that Keras gave it."""
+def _validation(model: Model, X: np.ndarray, masking: Masking, size: int, rng: np.random.Generator) -> list[Batch]:
+    """Every patch once, cut to a size that the network takes."""
+    if len(X) == 0:
+        return []
+    stack = patch_stack(model, X, "validation_X")
+    shape = [side - side % multiple for side, multiple in zip(stack.shape, model.architecture.multiple, strict=True)]
+    if 0 in shape:
+        return []
+    region = tuple(slice(0, side) for side in shape)
+    everywhere = np.ones(shape, bool)
+    batches = []
+    for first in range(0, stack.samples, size):
+        samples = range(first, min(first + size, stack.samples))
+        group = [Patch(model.preprocessing.before(stack.read(sample, region)), everywhere) for sample in samples]
+        batches.append(masking(group, rng))
+    return batches
+
+
+def keras_logs(entry: HistoryEntry) -> dict[str, float]:
+    """An entry of the history, under the names that Keras gave it. Without validation, the training errors stand in."""
+    known = entry.to_dict()
     names = {"loss": "loss", "n2v_mse": "mse", "n2v_abs": "mae"}
-    logs = {name: record.get(key, math.nan) for name, key in names.items()}
-    logs |= {f"val_{name}": record.get(f"validation_{key}", logs[name]) for name, key in names.items()}
-    return {**logs, "lr": record.get("rate", math.nan)}
+    logs = {name: known.get(ours, math.nan) for name, ours in names.items()}
+    logs |= {f"val_{name}": known.get(f"validation_{ours}", logs[name]) for name, ours in names.items()}
+    return {**logs, "lr": known.get("rate", math.nan)}

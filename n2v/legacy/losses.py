@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from n2v.network.runtime import keras
+from n2v.network.backend import keras
 
 Loss = Callable[[Any, Any], Any]
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from n2v.blindspot.batches import Masking
+from n2v.blindspot.masking import Masking, Patch
 from n2v.legacy.manipulators import DEFAULT_RADIUS, Manipulator, pm_uniform_withCP
 
 # 0.3.x fills a structN2V mask with uniform noise that reaches this far, in the units of normalised pixels.
@@ -54,7 +54,7 @@ def legacy_masking(
 def masked_batch(masking: Masking, patches: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The input, and 0.3.x's target: the blind spots' values, then their mask, along the channel axis."""
     # Any pixel of a patch may be a blind spot.
-    with_allowed = [(np.asarray(patch, np.float32), np.ones(patch.shape[:-1], bool)) for patch in patches]
+    with_allowed = [Patch(np.asarray(patch, np.float32), np.ones(patch.shape[:-1], bool)) for patch in patches]
     batch = masking(with_allowed, seeded_generator())
     spots = batch.weights > 0
     target = np.concatenate([batch.target * spots, spots], axis=-1, dtype=np.float32)

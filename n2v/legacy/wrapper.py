@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from n2v.errors import InputError
 from n2v.legacy.manipulators import DEFAULT_RADIUS, Manipulator, pm_uniform_withCP
 from n2v.legacy.masking import legacy_masking, masked_batch
-from n2v.network.runtime import keras
+from n2v.network.backend import keras
 
 PyDataset: Any = keras.utils.PyDataset
 

@@ -3,44 +3,80 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from n2v.blindspot.patches import Normalisation
 from n2v.config import Config
-from n2v.model.architecture import Architecture, Weights
-from n2v.noise.measure import Noise
+from n2v.model.architecture import Architecture
+from n2v.model.graph import Weights
+from n2v.model.preprocessing import Preprocessing
+from n2v.noise.record import Noise
+
+_FINGERPRINT_DIGITS = 16  # 64 bits, which no two models share by chance
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryEntry:
+    """How training stood at one check. Errors are those at the blind spots, on the network's scale."""
+
+    step: int
+    seconds: float
+    """``step`` and ``seconds`` count over all the runs that the model has had."""
+    mse: float | None = None
+    mae: float | None = None
+    loss: float | None = None
+    """The means since the check before. ``loss`` is whichever of the two was minimised."""
+    rate: float | None = None
+    validation_mse: float | None = None
+    validation_mae: float | None = None
+    validation_loss: float | None = None
+    skipped: int = 0
+    """Steps of this run whose gradient was not finite."""
+
+    def to_dict(self) -> dict[str, float]:
+        """The numbers that are known, by name."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Model:
+    """All that a .n2v file holds, apart from the state of an unfinished run."""
+
     architecture: Architecture
     weights: Weights = field(repr=False)
-    normalisation: Normalisation
+    preprocessing: Preprocessing
     footprints: tuple[np.ndarray, ...]
     method: str
-    config: Config = field(default_factory=Config)
+    chosen: Config = field(default_factory=Config)
     """The settings that the user chose."""
-    settings: dict[str, Any] = field(default_factory=dict)
-    """All settings as they were used in the last run, with its seed."""
+    used: Config = field(default_factory=Config)
+    """All settings, as the last run used them."""
+    seed: int | None = None
+    """None, like the empty fields around it, for a model of 0.3.x."""
     noise: tuple[Noise, ...] = ()
-    history: tuple[dict[str, float], ...] = ()
+    history: tuple[HistoryEntry, ...] = ()
 
     @cached_property
     def fingerprint(self) -> str:
         """The same for two models that predict the same."""
-        digest = hashlib.sha256(repr((self.architecture, self.normalisation)).encode())
-        for name in self.architecture.weight_shapes:
+        return self.digest(repr((self.architecture, self.preprocessing)))
+
+    def digest(self, description: str) -> str:
+        """A short hash of a text and the weights."""
+        digest = hashlib.sha256(description.encode())
+        for name in self.architecture.parameters:
             digest.update(np.ascontiguousarray(self.weights[name], "<f4").data)
-        return digest.hexdigest()[:16]
+        return digest.hexdigest()[:_FINGERPRINT_DIGITS]
 
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Checkpoint:
-    """What an unfinished run needs, beside its model, to go on exactly where it stopped."""
-
-    state: dict[str, Any]
-    arrays: dict[str, np.ndarray] = field(repr=False)
+    def check_weights(self) -> None:
+        """Raise a ValueError unless the weights are finite, and fit the network."""
+        for name, parameter in self.architecture.parameters.items():
+            array = self.weights.get(name)
+            if array is None:
+                raise ValueError(f"the weights {name} are missing")
+            if array.shape != parameter.shape:
+                raise ValueError(f"{name} has the shape {array.shape}, but the network needs {parameter.shape}")
+            if not np.isfinite(array).all():
+                raise ValueError(f"{name} holds NaN or infinite values; the training that made it diverged")

@@ -1,1 +1,1 @@
-"""The device profile, the layers and the U-Net. The only place that knows devices."""
+"""Devices, layers and the gradient step: the only TensorFlow in n2v."""

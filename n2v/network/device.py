@@ -6,56 +6,118 @@ import functools
 import os
 import platform
 import re
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
+from typing import Any, get_args
 
 from n2v.errors import DeviceError
-from n2v.network.environment import installed
-from n2v.network.runtime import tf
+from n2v.network.backend import tf
+from n2v.network.environment import Profile, installed
 
-PROFILES = ("cpu", "cuda", "metal")
-OUT_OF_MEMORY = tf.errors.ResourceExhaustedError
+_AMPERE = (8, 0)  # the first compute capability with bfloat16
+_REQUEST = re.compile(r"(?P<kind>auto|cpu|gpu|cuda|metal)(:(?P<index>\d+))?")
 
 
 @dataclass(frozen=True)
 class Device:
-    profile: str
+    """The CPU, or one or more GPUs of a kind."""
+
+    profile: Profile
     label: str
     reason: str = ""
+    """Why it was chosen."""
     names: tuple[str, ...] = ("/CPU:0",)
     """TensorFlow's names. Training is spread over all of them."""
     gpu: bool = False
     bfloat16: bool = False
 
+    @property
+    def hardware(self) -> Profile:
+        """What it really is, whichever profile was forced on it."""
+        return self.profile if self.gpu else "cpu"
+
+    @property
+    def mixes_precision(self) -> bool:
+        """Whether it can train in bfloat16. A CPU does so only to test the cuda profile."""
+        return self.profile == "cuda" and (self.bfloat16 or not self.gpu)
+
+    @property
+    def xla(self) -> bool:
+        """Whether training is compiled."""
+        return self.hardware == "cuda" and len(self.names) == 1
+
     @functools.cached_property
     def strategy(self) -> Any:
+        """TensorFlow's strategy for several devices, or None for one."""
         return tf.distribute.MirroredStrategy(list(self.names)) if len(self.names) > 1 else None
 
-    def scope(self) -> Any:
+    def scope(self) -> AbstractContextManager[object]:
         """Where variables for training are made."""
         return self.strategy.scope() if self.strategy else tf.device(self.names[0])
 
 
 def cpu(reason: str = "") -> Device:
+    """The CPU."""
     return Device("cpu", "the CPU", reason)
 
 
 @functools.cache
 def gpus() -> tuple[Device, ...]:
+    """Each GPU that TensorFlow sees, set up for use."""
     found = []
     for index, gpu in enumerate(tf.config.get_visible_devices("GPU")):
         details = tf.config.experimental.get_device_details(gpu)
-        name = details.get("device_name", "GPU")
-        if name == "METAL":
-            found.append(Device("metal", "the Apple GPU", "", (f"/GPU:{index}",), gpu=True))
+        label = details.get("device_name", "GPU")
+        names = (f"/GPU:{index}",)
+        if label == "METAL":
+            found.append(Device("metal", "the Apple GPU", names=names, gpu=True))
             continue
         with suppress(RuntimeError, ValueError):  # too late if the caller has used the GPU already
             tf.config.experimental.set_memory_growth(gpu, True)
         tf.config.experimental.enable_tensor_float_32_execution(False)  # its 10 bits would differ between devices
-        ampere = (details.get("compute_capability") or (0, 0)) >= (8, 0)
-        found.append(Device("cuda", name, "", (f"/GPU:{index}",), gpu=True, bfloat16=ampere))
+        capability = details.get("compute_capability") or (0, 0)
+        found.append(Device("cuda", label, names=names, gpu=True, bfloat16=capability >= _AMPERE))
     return tuple(found)
+
+
+def choose(request: str | None = None) -> Device:
+    """``auto``, ``cpu``, ``gpu``, ``cuda`` or ``metal``; ``cuda:1`` picks one GPU of several."""
+    forced = _forced_profile()
+    device = _find(str(request or "auto"), forced)
+    if forced is None or forced == device.profile:
+        return device
+    label = f"{device.label} with the {forced} profile"
+    return replace(device, profile=forced, label=label, reason="N2V_DEVICE_PROFILE is set", bfloat16=False)
+
+
+def _find(request: str, forced: Profile | None) -> Device:
+    match = _REQUEST.fullmatch(request.lower())
+    if not match:
+        raise DeviceError(f"device must be auto, cpu, gpu, cuda, cuda:N or metal, got {request!r}")
+    kind = match["kind"]
+    if kind == "cpu" or (kind == "auto" and forced == "cpu"):
+        return cpu("it was asked for")
+    found = [gpu for gpu in gpus() if kind in ("auto", "gpu", gpu.profile)]
+    if match["index"] is not None:
+        found = [gpu for index, gpu in enumerate(found) if index == int(match["index"])]
+    if found:
+        return _together(found, reason="a GPU was found" if kind == "auto" else "it was asked for")
+    if kind in ("auto", forced):
+        return cpu(_why_no_gpu())
+    others = ", ".join(f"{gpu.profile}:{index}" for index, gpu in enumerate(gpus()))
+    why = f"there is {others}" if others else _why_no_gpu()
+    raise DeviceError(f"device {request!r} is not available: {why}")
+
+
+def _together(devices: list[Device], reason: str) -> Device:
+    first = devices[0]
+    return replace(
+        first,
+        label=first.label if len(devices) == 1 else f"{len(devices)} x {first.label}",
+        reason=reason,
+        names=tuple(device.names[0] for device in devices),
+        bfloat16=all(device.bfloat16 for device in devices),
+    )
 
 
 def _why_no_gpu() -> str:
@@ -68,40 +130,17 @@ def _why_no_gpu() -> str:
     return "no GPU was found"
 
 
-def forced_profile() -> str | None:
-    profile = os.environ.get("N2V_DEVICE_PROFILE", "").strip().lower()
-    if profile and profile not in PROFILES:
-        raise DeviceError(f"N2V_DEVICE_PROFILE must be one of {', '.join(PROFILES)}, got {profile!r}")
-    return profile or None
-
-
-def choose(request: str | None = None) -> Device:
-    """``auto``, ``cpu``, ``gpu``, ``cuda`` or ``metal``; ``cuda:1`` picks one GPU of several."""
-    match = re.fullmatch(r"(auto|cpu|gpu|cuda|metal)(?::(\d+))?", str(request or "auto").lower())
-    if not match:
-        raise DeviceError(f"device must be auto, cpu, gpu, cuda, cuda:N or metal, got {request!r}")
-    kind, index, forced = match[1], match[2], forced_profile()
-    found = [gpu for gpu in gpus() if kind in ("auto", "gpu", gpu.profile)]
-    found = found if index is None else found[int(index) : int(index) + 1]
-    if kind == "cpu" or (forced == "cpu" and kind == "auto"):
-        device = cpu("it was asked for")
-    elif found:
-        names = tuple(gpu.names[0] for gpu in found)
-        label = found[0].label if len(found) == 1 else f"{len(found)} x {found[0].label}"
-        reason = "a GPU was found" if kind == "auto" else "it was asked for"
-        device = Device(found[0].profile, label, reason, names, True, all(gpu.bfloat16 for gpu in found))
-    elif kind in ("auto", forced):
-        device = cpu(_why_no_gpu())
-    else:
-        others = ", ".join(f"{gpu.profile}:{i}" for i, gpu in enumerate(gpus()))
-        raise DeviceError(f"device {request!r} is not available: {f'there is {others}' if others else _why_no_gpu()}")
-    if forced in (None, device.profile):
-        return device
-    label = f"{device.label} with the {forced} profile"
-    return Device(str(forced), label, "N2V_DEVICE_PROFILE is set", device.names, device.gpu)
+def _forced_profile() -> Profile | None:
+    wanted = os.environ.get("N2V_DEVICE_PROFILE", "").strip().lower()
+    if not wanted:
+        return None
+    for profile in get_args(Profile):
+        if profile == wanted:
+            return profile
+    raise DeviceError(f"N2V_DEVICE_PROFILE must be one of {', '.join(get_args(Profile))}, got {wanted!r}")
 
 
 def scope_is_cpu() -> bool:
     """Whether a new tensor would land on the CPU, as inside ``with tf.device("/cpu:0")``."""
-    gpus()
+    gpus()  # memory growth must be set before the first tensor
     return "CPU" in (tf.zeros(1) + 1).device

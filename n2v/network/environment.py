@@ -11,12 +11,20 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
-from typing import Any
+from typing import Any, Literal
 
 from n2v.errors import DeviceError
 
+Profile = Literal["cpu", "cuda", "metal"]
+"""A kind of hardware, and the way that arithmetic is done on it."""
+
+_NEWEST_KNOWN_METAL = (1, 2)
+_TENSORFLOW_FOR_METAL = ("2.18.", "2.19.")  # the releases whose symbols it links against
+_ERRORS_ONLY = "3"  # TensorFlow's quietest log level
+
 
 def installed(package: str) -> str | None:
+    """A package's version, or None."""
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
@@ -25,12 +33,14 @@ def installed(package: str) -> str | None:
 
 def metal_problem() -> str | None:
     """Why the installed TensorFlow and tensorflow-metal cannot load together, if they cannot."""
-    metal, tensorflow = installed("tensorflow-metal"), installed("tensorflow") or installed("tensorflow-macos")
+    metal = installed("tensorflow-metal")
+    tensorflow = installed("tensorflow") or installed("tensorflow-macos")
     if metal is None or tensorflow is None:
         return None
-    if metal.startswith("1.2.") and tensorflow.startswith(("2.18.", "2.19.")):
+    release = tuple(map(int, metal.split(".")[:2]))
+    if release > _NEWEST_KNOWN_METAL:
         return None
-    if tuple(map(int, metal.split(".")[:2])) > (1, 2):  # newer than anything known here
+    if release == _NEWEST_KNOWN_METAL and tensorflow.startswith(_TENSORFLOW_FOR_METAL):
         return None
     return (
         f"tensorflow-metal {metal} cannot load with TensorFlow {tensorflow}. Install a pair that can: "
@@ -42,7 +52,7 @@ def metal_problem() -> str | None:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """TensorFlow's C++ start-up notes ignore its own log level, and look like errors."""
-    if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3" or sys.__stderr__ is None:
+    if os.environ["TF_CPP_MIN_LOG_LEVEL"] != _ERRORS_ONLY or sys.__stderr__ is None:
         yield
         return
     sys.__stderr__.flush()
@@ -64,7 +74,7 @@ def load() -> tuple[Any, Any]:
             raise DeviceError(problem)
         if platform.machine().lower() in ("x86_64", "amd64"):
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", _ERRORS_ONLY)
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     try:
         with _quiet():

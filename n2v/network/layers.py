@@ -10,14 +10,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from n2v.network.runtime import keras, tf
+from n2v.model.graph import Op
+from n2v.network.backend import Tensor, keras, tf
 
-Tensor = Any
+Shape = Sequence[int | None]
+
+STACKING_LIMIT = 8  # from this many channels on, stacking slices is slower than convolving with each kernel plane
+_VOLUME_NDIM = 5  # batch, Z, Y, X and channels
+
 Layer: Any = keras.layers.Layer
 BatchNormalization: Any = keras.layers.BatchNormalization
 
 
-def _shape(x: Tensor) -> list[Any]:
+def _shape(x: Tensor) -> list[Tensor]:
     """Python numbers where they are known, so that most graphs need no shape arithmetic."""
     return list(keras.ops.shape(x))
 
@@ -39,26 +44,33 @@ def _conv2d(x: Tensor, kernel: Tensor, bias: Tensor = None) -> Tensor:
     return y if bias is None else tf.nn.bias_add(y, bias)
 
 
-def _shifted(planes: Tensor, batch: Any, by: int) -> Tensor:
+def _shifted(planes: Tensor, batch: Tensor, by: int) -> Tensor:
     """Give each plane the content of the one ``by`` further along Z in its volume, or zeros."""
     if by == 0:
         return planes
     shape = _shape(planes)
-    padded = tf.pad(tf.reshape(planes, [batch, -1, math.prod(shape[1:])]), [(0, 0), (max(-by, 0), max(by, 0)), (0, 0)])
-    return tf.reshape(tf.split(padded, [by, -1] if by > 0 else [-1, -by], 1)[by > 0], shape)
+    volumes = tf.reshape(planes, [batch, -1, math.prod(shape[1:])])
+    if by > 0:
+        _, kept = tf.split(tf.pad(volumes, [(0, 0), (0, by), (0, 0)]), [by, -1], 1)
+    else:
+        kept, _ = tf.split(tf.pad(volumes, [(0, 0), (-by, 0), (0, 0)]), [-1, -by], 1)
+    return tf.reshape(kept, shape)
 
 
 class _Spatial(Layer):
+    """A layer with one size per spatial axis."""
+
     def __init__(self, size: Sequence[int], profile: str, **options: Any) -> None:
         super().__init__(**options)
-        self.size, self.profile = tuple(size), profile
+        self.size = tuple(size)
+        self.is_native = len(size) == 2 or profile == "cuda"
 
-    def resize(self, axis: int, length: int) -> int:
+    def resized(self, axis: int, length: int) -> int:
         return length
 
-    def compute_output_shape(self, shape: Sequence[Any]) -> tuple[Any, ...]:
-        sides = (n and self.resize(axis, n) for axis, n in enumerate(shape[1:-1]))
-        return (shape[0], *sides, getattr(self, "filters", shape[-1]))
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        sides = [None if length is None else self.resized(axis, length) for axis, length in enumerate(shape[1:-1])]
+        return (shape[0], *sides, shape[-1])
 
 
 class Conv(_Spatial):
@@ -66,70 +78,100 @@ class Conv(_Spatial):
 
     def __init__(self, filters: int, size: Sequence[int], profile: str, *, relu: bool = False, **options: Any) -> None:
         super().__init__(size, profile, **options)
-        self.filters, self.relu = filters, relu
+        self.filters = filters
+        self.relu = relu
 
-    def build(self, shape: Sequence[Any]) -> None:
+    def build(self, shape: Shape) -> None:
+        """Make the weights. Their values always come from a model."""
         self.kernel = self.add_weight(name="kernel", shape=(*self.size, shape[-1], self.filters), initializer="zeros")
         self.bias = self.add_weight(name="bias", shape=(self.filters,), initializer="zeros")
 
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        """Only the channels change."""
+        return (*shape[:-1], self.filters)
+
     def call(self, x: Tensor) -> Tensor:
-        kernel, bias = (keras.ops.cast(weight, x.dtype) for weight in (self.kernel, self.bias))
-        activate = tf.nn.relu if self.relu else lambda y: y
+        """Convolve."""
+        kernel = keras.ops.cast(self.kernel, x.dtype)
+        bias = keras.ops.cast(self.bias, x.dtype)
         if len(self.size) == 2:
-            return activate(_conv2d(x, kernel, bias))
-        if self.profile == "cuda":
-            return activate(tf.nn.bias_add(tf.nn.conv3d(x, kernel, [1] * 5, "SAME"), bias))
+            return self._activated(_conv2d(x, kernel, bias))
+        if self.is_native:
+            return self._activated(tf.nn.bias_add(tf.nn.conv3d(x, kernel, [1] * 5, "SAME"), bias))
         *sides, channels = _shape(x)
         depth, *plane = self.size
         if depth > 1 and plane == [1, 1]:
             y = _conv2d(_as_columns(x), tf.reshape(kernel, [depth, 1, channels, self.filters]), bias)
-        elif channels < 8 or depth == 1:  # each slice gets its neighbours in Z as further channels
-            stacked = tf.concat([_shifted(_as_planes(x), sides[0], z - depth // 2) for z in range(depth)], -1)
-            kernel = tf.transpose(kernel, (1, 2, 0, 3, 4)) if depth > 1 else kernel
-            y = _conv2d(stacked, tf.reshape(kernel, [*plane, depth * channels, self.filters]), bias)
-        else:  # with more channels it is faster to convolve with each plane of the kernel, and shift the results
-            kernels = (tf.reshape(part, kernel.shape[1:]) for part in tf.split(kernel, depth))
-            parts = [_conv2d(_as_planes(x), part, None if z != depth // 2 else bias) for z, part in enumerate(kernels)]
-            y = tf.add_n([_shifted(part, sides[0], z - depth // 2) for z, part in enumerate(parts)])
-        return tf.reshape(activate(y), [*sides, self.filters])
+        elif depth == 1 or channels < STACKING_LIMIT:
+            y = self._on_stacked_slices(x, kernel, bias)
+        else:
+            y = self._plane_by_plane(x, kernel, bias)
+        return tf.reshape(self._activated(y), [*sides, self.filters])
+
+    def _activated(self, y: Tensor) -> Tensor:
+        return tf.nn.relu(y) if self.relu else y
+
+    def _on_stacked_slices(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        """Each slice gets its neighbours in Z as further channels."""
+        batch, *_, channels = _shape(x)
+        depth, *plane = self.size
+        stacked = tf.concat([_shifted(_as_planes(x), batch, z - depth // 2) for z in range(depth)], -1)
+        if depth > 1:
+            kernel = tf.transpose(kernel, (1, 2, 0, 3, 4))
+        return _conv2d(stacked, tf.reshape(kernel, [*plane, depth * channels, self.filters]), bias)
+
+    def _plane_by_plane(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        """Convolve with each plane of the kernel, and add the shifted results."""
+        batch = _shape(x)[0]
+        middle = self.size[0] // 2
+        kernels = [tf.reshape(plane, kernel.shape[1:]) for plane in tf.split(kernel, self.size[0])]
+        parts = [_conv2d(_as_planes(x), plane, bias if z == middle else None) for z, plane in enumerate(kernels)]
+        return tf.add_n([_shifted(part, batch, z - middle) for z, part in enumerate(parts)])
 
 
 class Pool(_Spatial):
     """Max or average pooling. With ``same``, and a stride of one, the size is kept."""
 
     def __init__(
-        self, kind: str, size: Sequence[int], stride: Sequence[int], profile: str, *, same: bool = False, **options: Any
+        self, op: Op, size: Sequence[int], stride: Sequence[int], profile: str, *, same: bool = False, **options: Any
     ) -> None:
         super().__init__(size, profile, **options)
-        self.kind, self.stride, self.same = kind, tuple(stride), same
+        self.op = op
+        self.stride = tuple(stride)
+        self.same = same
 
-    def resize(self, axis: int, length: int) -> int:
+    def resized(self, axis: int, length: int) -> int:
+        """The output's length along an axis."""
         return length if self.same else (length - self.size[axis]) // self.stride[axis] + 1
 
     def call(self, x: Tensor) -> Tensor:
-        pool, padding = (tf.nn.max_pool if self.kind == "max" else tf.nn.avg_pool), "SAME" if self.same else "VALID"
-        if len(self.size) == 2 or self.profile == "cuda":
+        """Pool."""
+        pool = tf.nn.max_pool if self.op is Op.MAX else tf.nn.avg_pool
+        padding = "SAME" if self.same else "VALID"
+        if self.is_native:
             return pool(x, self.size, self.stride, padding, "NHWC" if len(self.size) == 2 else "NDHWC")
         batch, depth, *_ = _shape(x)
         planes = pool(_as_planes(x), self.size[1:], self.stride[1:], padding)
-        rest = _shape(planes)[1:]
-        x = tf.reshape(planes, [batch, depth, *rest])
+        plane = _shape(planes)[1:]
+        x = tf.reshape(planes, [batch, depth, *plane])
         if self.size[0] == 1:
             return x
         columns = pool(_as_columns(x), (self.size[0], 1), (self.stride[0], 1), padding)
-        return tf.reshape(columns, [batch, self.resize(0, depth), *rest])
+        return tf.reshape(columns, [batch, self.resized(0, depth), *plane])
 
 
 class Upsample(_Spatial):
     """Nearest-neighbour upsampling. The stock layer's gradient goes through a tensor of rank 12."""
 
-    def resize(self, axis: int, length: int) -> int:
+    def resized(self, axis: int, length: int) -> int:
+        """The output's length along an axis."""
         return length * self.size[axis]
 
     def call(self, x: Tensor) -> Tensor:
+        """Along each axis, from the last to the first, repeat everything that lies after it."""
         shape = _shape(x)
-        for axis in range(len(self.size), 0, -1):
-            if (factor := self.size[axis - 1]) > 1:
+        for axis, factor in reversed(list(enumerate(self.size, start=1))):
+            if factor > 1:
                 rows = tf.reshape(x, [math.prod(shape[: axis + 1]), math.prod(shape[axis + 1 :])])
                 x = tf.concat([rows] * factor, 1)
                 shape[axis] = shape[axis] * factor
@@ -141,30 +183,49 @@ class BatchNorm(BatchNormalization):
     """``keras.layers.BatchNormalization`` that also runs on Apple GPUs in 3D.
 
     A 5-D input is normalised as a 4-D one with the batch and Z axes merged, which changes no statistic.
-    Arguments, weights, outputs and gradients are those of the stock layer.
+    Weights, outputs and gradients are those of the stock layer.
+
+    Parameters
+    ----------
+    axis : int
+        The axis of the features.
+    *args, **options
+        The other arguments of ``keras.layers.BatchNormalization``.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> import numpy as np
+    >>> layer = n2v.BatchNorm(momentum=0.9)
+    >>> tuple(layer(np.ones((2, 4, 8, 8, 3), "float32")).shape)
+    (2, 4, 8, 8, 3)
     """
 
     def __init__(self, axis: int = -1, *args: Any, **options: Any) -> None:
         super().__init__(axis, *args, **options)
         self.feature_axis = axis
 
-    def build(self, input_shape: Sequence[Any]) -> None:
-        if len(input_shape) != 5:
+    def build(self, input_shape: Shape) -> None:
+        """Make the weights. Keras calls this."""
+        if len(input_shape) != _VOLUME_NDIM:
             super().build(input_shape)
             return
         features = input_shape[self.feature_axis]
         self.axis = -1
         super().build((None, None, None, features))
-        self.input_spec = keras.InputSpec(ndim=5, axes={self.feature_axis: features})
+        self.input_spec = keras.InputSpec(ndim=_VOLUME_NDIM, axes={self.feature_axis: features})
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
-        if len(inputs.shape) != 5:
+        """Normalise a batch. Keras calls this."""
+        if len(inputs.shape) != _VOLUME_NDIM:
             return super().call(inputs, training=training, mask=mask)
-        last = self.feature_axis in (-1, 4)
-        x = inputs if last else keras.ops.moveaxis(inputs, self.feature_axis, -1)
-        mask = None if mask is None else _as_planes(mask)
+        features_are_last = self.feature_axis in (-1, _VOLUME_NDIM - 1)
+        x = inputs if features_are_last else keras.ops.moveaxis(inputs, self.feature_axis, -1)
+        if mask is not None:
+            mask = _as_planes(mask)
         y = tf.reshape(super().call(_as_planes(x), training=training, mask=mask), _shape(x))
-        return y if last else keras.ops.moveaxis(y, -1, self.feature_axis)
+        return y if features_are_last else keras.ops.moveaxis(y, -1, self.feature_axis)
 
     def get_config(self) -> dict[str, Any]:
+        """The arguments that rebuild the layer. Keras calls this."""
         return {**super().get_config(), "axis": self.feature_axis}

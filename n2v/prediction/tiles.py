@@ -7,26 +7,41 @@ on that grid and overlap by the receptive field, so the result does not depend o
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-Region = tuple[slice, ...]
+from n2v.images.stack import Region
+from n2v.quantities import round_up
+
+_SEARCH_PACE = 8  # a search for smaller tiles adds an eighth to their count at a time, so that huge images take no long
+
+
+class Span(NamedTuple):
+    """A tile along one axis."""
+
+    read: slice
+    """From the image."""
+    gather: np.ndarray | None
+    """The indices into what was read that give the padded tile; None where no padding is needed."""
+    crop: slice
+    """From the network's output."""
+    write: slice
+    """Into the result."""
 
 
 class Tile(NamedTuple):
+    """The fields of ``Span``, for all axes."""
+
     read: Region
-    """From the image."""
     gather: tuple[np.ndarray | None, ...]
-    """Per axis, the indices into what was read that give the padded tile; None where no padding is needed."""
     crop: Region
-    """From the network's output."""
     write: Region
-    """Into the result."""
 
     def pad(self, block: np.ndarray) -> np.ndarray:
+        """Turn what was read into what the network sees."""
         for axis, indices in enumerate(self.gather):
             if indices is not None:
                 block = block.take(indices, axis)
@@ -34,93 +49,115 @@ class Tile(NamedTuple):
 
 
 def padding(size: int, multiple: int, least: int = 1) -> tuple[int, int]:
-    extra = -(-max(size, least) // multiple) * multiple - size
+    """How much to add before and after, for a length that is a multiple, and at least ``least``."""
+    extra = round_up(max(size, least), multiple) - size
     return extra // 2, extra - extra // 2
 
 
 @dataclass(frozen=True)
 class Axis:
+    """One axis of an image, cut into about ``parts`` tiles."""
+
     size: int
     multiple: int
     halo: int
     parts: int = 1
     least: int = 1
+    """The shortest length that the network may see."""
 
     @property
     def core(self) -> int:
         """The length that each tile contributes to the result."""
-        return min(self.size, -(-self.size // (self.parts * self.multiple)) * self.multiple)
+        return min(self.size, round_up(math.ceil(self.size / self.parts), self.multiple))
 
     @property
     def count(self) -> int:
-        return -(-self.size // self.core)
+        """How many tiles there really are."""
+        return math.ceil(self.size / self.core)
 
     @property
     def length(self) -> int:
         """The length that the network sees."""
         before, after = padding(self.size, self.multiple, self.least)
-        lead = self.halo + (before - self.halo) % self.multiple
-        needed = self.core + (max(lead, before + self.halo) + after if self.count == 2 else lead + self.halo)
-        return min(self.size + before + after, -(-needed // self.multiple) * self.multiple)
+        lead = self.halo + (before - self.halo) % self.multiple  # the halo, widened to start on the pooling grid
+        # Each of two tiles ends at an edge of the image, and needs a halo on one side only.
+        margin = max(lead, before + self.halo) + after if self.count == 2 else lead + self.halo
+        return min(before + self.size + after, round_up(self.core + margin, self.multiple))
 
-    def tile(self, index: int) -> tuple[slice, np.ndarray | None, slice, slice]:
+    def tile(self, index: int) -> Span:
+        """Where tile ``index`` lies."""
         before, after = padding(self.size, self.multiple, self.least)
-        start, stop = index * self.core, min(self.size, (index + 1) * self.core)
-        aligned = (start + before - self.halo) // self.multiple * self.multiple
-        first = min(max(aligned, 0), self.size + before + after - self.length) - before
-        crop = slice(start - first, stop - first)
+        write = slice(index * self.core, min(self.size, (index + 1) * self.core))
+        on_grid = (before + write.start - self.halo) // self.multiple * self.multiple
+        last_start = before + self.size + after - self.length
+        first = min(max(on_grid, 0), last_start) - before
+        crop = slice(write.start - first, write.stop - first)
         if first >= 0 and first + self.length <= self.size:
-            return slice(first, first + self.length), None, crop, slice(start, stop)
+            return Span(slice(first, first + self.length), None, crop, write)
+        places = self._reflected(np.arange(first, first + self.length))
+        read = slice(int(places.min()), int(places.max()) + 1)
+        return Span(read, places - read.start, crop, write)
+
+    def _reflected(self, places: np.ndarray) -> np.ndarray:
         period = max(1, 2 * self.size - 2)
-        places = np.arange(first, first + self.length) % period
-        places = np.minimum(places, period - places)
-        return slice(int(places.min()), int(places.max()) + 1), places - places.min(), crop, slice(start, stop)
+        return np.minimum(places % period, period - places % period)
+
+    def finer(self) -> Axis | None:
+        """The next cut that makes the tiles shorter. None once they would be nearly all overlap."""
+        parts = self.count
+        while True:
+            parts += max(1, parts // _SEARCH_PACE)
+            cut = replace(self, parts=parts)
+            if cut.core < self.halo // 2:
+                return None
+            if cut.length < self.length:
+                return cut
+            if cut.core <= self.multiple:
+                return None
 
 
 @dataclass(frozen=True)
 class Tiling:
+    """The tiles of one sample."""
+
     axes: tuple[Axis, ...]
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(axis.length for axis in self.axes)
-
-    @property
     def pixels(self) -> int:
-        return math.prod(self.shape)
+        """How many pixels the network sees of a tile."""
+        return math.prod(axis.length for axis in self.axes)
 
     def __len__(self) -> int:
         return math.prod(axis.count for axis in self.axes)
 
     def __getitem__(self, index: int) -> Tile:
-        if not 0 <= index < len(self):
-            raise IndexError(index)
-        at = np.unravel_index(index, [axis.count for axis in self.axes])
-        return Tile(*zip(*(axis.tile(int(i)) for axis, i in zip(self.axes, at, strict=True)), strict=True))
+        places = np.unravel_index(index, [axis.count for axis in self.axes])
+        spans = [axis.tile(int(place)) for axis, place in zip(self.axes, places, strict=True)]
+        return Tile(*zip(*spans, strict=True))
+
+    def __iter__(self) -> Iterator[Tile]:
+        return (self[index] for index in range(len(self)))
 
     def finer(self) -> Tiling | None:
         """The next smaller tiles, cut along the axis that wastes least on overlap. None if cutting gains little."""
         options = []
-        for i, axis in enumerate(self.axes):
-            parts = axis.count + max(1, axis.count // 8)
-            while (cut := Axis(axis.size, axis.multiple, axis.halo, parts, axis.least)).core >= max(1, axis.halo // 2):
-                if cut.length < axis.length:
-                    waste = math.log(cut.length * cut.count / (axis.length * axis.count)) / math.log(
-                        axis.length / cut.length
-                    )
-                    options.append((waste, Tiling((*self.axes[:i], cut, *self.axes[i + 1 :]))))
-                    break
-                if cut.core <= axis.multiple:
-                    break
-                parts += max(1, parts // 8)
-        return min(options, key=lambda option: option[0])[1] if options else None
+        for index, axis in enumerate(self.axes):
+            if cut := axis.finer():
+                more_work = math.log(cut.length * cut.count / (axis.length * axis.count))
+                less_memory = math.log(axis.length / cut.length)
+                options.append((more_work / less_memory, index, cut))
+        if not options:
+            return None
+        _, index, cut = min(options)
+        return Tiling((*self.axes[:index], cut, *self.axes[index + 1 :]))
 
 
 def plan_tiles(
-    shape: Sequence[int], multiple: Sequence[int], halo: Sequence[int], pixels: int, least: Sequence[int] = (1, 1, 1)
+    shape: Sequence[int], multiple: Sequence[int], halo: Sequence[int], pixels: int, least_slices: int = 1
 ) -> Tiling:
     """Tiles of at most ``pixels``, or as near to that as the receptive field allows."""
-    tiling = Tiling(tuple(Axis(n, m, h, 1, low) for n, m, h, low in zip(shape, multiple, halo, least, strict=False)))
+    first, *others = map(Axis, shape, multiple, halo)
+    tiling = Tiling((replace(first, least=least_slices), *others))
     while tiling.pixels > pixels and (finer := tiling.finer()):
         tiling = finer
     return tiling

@@ -1,66 +1,93 @@
-"""How long a run lasts, and what its learning rate is on the way."""
+"""How long a run lasts, when it is checked, and what its learning rate is on the way."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
-from n2v.config import is_integer
-from n2v.errors import InputError
-from n2v.quantities import seconds
+from n2v.model.checkpoint import ScheduleState
+from n2v.model.model import HistoryEntry
 
-WARM_UP, DECAY = 0.05, 0.6
-CHECKS = 20
+# The rate's course, chosen by trial on the quality benchmark. Shares are of the budget.
+WARM_UP_SHARE = 0.05
+MAX_WARM_UP_STEPS = 200
+FIRST_RATE = 0.1  # of the peak, fading with the root of the step, so that even a run of a few steps learns
+DECAY_SHARE = 0.6
+
+CHECKS = 20  # in a run: enough for a curve, and they cost a few per cent
+MIN_STEPS_BETWEEN_CHECKS = 16
+MAX_STEPS_BETWEEN_CHECKS = 4000
+
+# A run with no given budget ends early on a plateau.
+PATIENCE = 0.24  # five checks without a better validation loss
+LAST_EARLY_END = 0.7  # later than this, the rate is falling anyway
+EARLY_DECAY_SHARE = 0.15
 
 
-def parse_budget(time: Any, steps: Any) -> tuple[float | None, int | None]:
-    if time is not None and steps is not None:
-        raise InputError("give either time or steps, not both")
-    if steps is not None and not is_integer(steps, 1):
-        raise InputError(f"steps must be a whole number of at least 1, got {steps!r}")
-    return None if time is None else seconds(time), None if steps is None else int(steps)
+class Schedule(Protocol):
+    """What the loop asks between steps. ``step`` counts those that are done, and ``elapsed`` is in seconds."""
+
+    def in_words(self) -> str:
+        """The budget, as in "for 300 steps"."""
+
+    def fraction(self, step: int, elapsed: float) -> float:
+        """How much of the run is done. It ends at 1."""
+
+    def rate(self, step: int, elapsed: float) -> float:
+        """The learning rate of the next step."""
+
+    def check_is_due(self, step: int, elapsed: float) -> bool:
+        """Whether to validate now."""
+
+    def after_check(self, step: int, elapsed: float, entry: HistoryEntry) -> None:
+        """Take note of a check."""
 
 
 @dataclass(kw_only=True)
-class Schedule:
-    """The rate rises, holds, and falls to zero at the end. Plain data, saved in checkpoints."""
+class BudgetSchedule(ScheduleState):
+    """The rate rises, holds, and falls to zero at the end of the budget."""
 
-    peak: float
-    seconds: float | None = None
-    steps: int | None = None
-    adaptive: bool = False
-    """Whether the run may end early, once it stops improving."""
-    end: float = 1.0
-    fall: float = 1 - DECAY
-    """Where the run ends and where the rate starts to fall, as shares of the budget."""
-    checked: float = 0.0
-    checked_step: int = 0
-    best: float | None = None
-    best_at: float = 0.0
+    fall: float = 1 - DECAY_SHARE
+
+    def in_words(self) -> str:
+        """The budget, as in "for 300 steps"."""
+        if self.steps:
+            return f"{self.steps} steps"
+        return f"up to {self.seconds:.0f} s" if self.adaptive else f"{self.seconds:.0f} s"
 
     def _spent(self, step: int, elapsed: float) -> float:
         return step / self.steps if self.steps else elapsed / (self.seconds or 1)
 
     def fraction(self, step: int, elapsed: float) -> float:
+        """How much of the run is done."""
         return min(1.0, self._spent(step, elapsed) / self.end)
 
     def rate(self, step: int, elapsed: float) -> float:
+        """The learning rate of the next step."""
         spent = self._spent(step, elapsed)
-        rise = max(spent / WARM_UP, step / 200) + 0.1 / (step + 1) ** 0.5
-        return self.peak * min(rise, 1.0, (self.end - spent) / (self.end - self.fall))
+        rising = max(spent / WARM_UP_SHARE, step / MAX_WARM_UP_STEPS) + FIRST_RATE / (step + 1) ** 0.5
+        falling = max(0.0, self.end - spent) / (self.end - self.fall)
+        return self.peak * min(rising, 1.0, falling)
 
     def check_is_due(self, step: int, elapsed: float) -> bool:
-        since = step - self.checked_step
-        return since >= 4000 or (since >= 16 and self._spent(step, elapsed) - self.checked >= 1 / CHECKS)
+        """Whether to validate now."""
+        steps_since = step - self.checked_step
+        share_since = self._spent(step, elapsed) - self.checked
+        if steps_since >= MAX_STEPS_BETWEEN_CHECKS:
+            return True
+        return steps_since >= MIN_STEPS_BETWEEN_CHECKS and share_since >= 1 / CHECKS
 
-    def checked_in(self, step: int, elapsed: float, record: dict[str, float]) -> None:
-        self.checked, self.checked_step = self._spent(step, elapsed), step
-        loss = record.get("validation_loss")
-        if loss is None:
+    def after_check(self, step: int, elapsed: float, entry: HistoryEntry) -> None:
+        """Keep track of the best validation loss, and bring the end forward on a plateau."""
+        self.checked = self._spent(step, elapsed)
+        self.checked_step = step
+        if entry.validation_loss is None:
             return
-        if self.best is None or loss < self.best:
-            self.best, self.best_at = loss, self.checked
-        elif self.adaptive and self.end == 1 and self.checked - self.best_at > 0.24 and self.checked < 0.7:
+        if self.best is None or entry.validation_loss < self.best:
+            self.best = entry.validation_loss
+            self.best_at = self.checked
+        may_end_early = self.adaptive and self.end == 1 and self.checked < LAST_EARLY_END
+        if may_end_early and self.checked - self.best_at > PATIENCE:
             height = self.rate(step, elapsed) / self.peak
-            self.end = self.checked + 0.15
-            self.fall = self.end - 0.15 / height
+            self.end = self.checked + EARLY_DECAY_SHARE
+            self.fall = self.end - EARLY_DECAY_SHARE / height  # so that the rate falls from where it is

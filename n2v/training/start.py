@@ -1,119 +1,80 @@
-"""A whole training job, from images to a model, as every front end starts it."""
+"""From a request to a model: study the images, plan the run, choose the device, and train."""
 
 from __future__ import annotations
 
-import hashlib
 import secrets
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from n2v.config import Config, is_integer
-from n2v.errors import InputError
 from n2v.files import check_output
-from n2v.images.image import Image
-from n2v.images.stack import Stack
-from n2v.model.archive import read_model, reading
+from n2v.model.checkpoint import RunIdentity
+from n2v.model.file.archive import read_model, reading
+from n2v.model.file.conversion import Stored
 from n2v.model.model import Model
-from n2v.progress import Cancel, Listener, Progress
-from n2v.training.plan import Data, describe, plan_run, study
-from n2v.training.schedule import parse_budget
+from n2v.progress import Progress
+from n2v.training.plan import Plan, plan_run
+from n2v.training.request import Budget, Observer, Request
+from n2v.training.resuming import as_first_measured, check_same_run, identify, resumed_plan
+from n2v.training.study import Study, study_images
+
+if TYPE_CHECKING:
+    from n2v.network.device import Device
+
+SEED_LIMIT = 2**31  # a seed that any program can read from a result's record
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    images: Sequence[Image]
-    validation: Sequence[Image]
-    time: Any
-    steps: Any
-    seed: Any
-    method: str | None
-    footprint: Any
-    device: str | None
-    config: Config
-    start: Model | None
-    checkpoint: Path | None
-    resume: bool
+def train_model(request: Request, observer: Observer) -> Model:
+    """The whole of a run, as every front end starts it."""
+    saved = _saved_run(request)
+    study = study_images(request)
+    if saved is None:
+        seed = secrets.randbelow(SEED_LIMIT) if request.seed is None else int(request.seed)
+        return _train(request, observer, study, identify(request, study, seed), None)
+    if saved.checkpoint is None:
+        message = f"The run in {request.checkpoint} is finished already."
+        observer.listener(Progress(stage="train", fraction=1.0, message=message))
+        return saved.model
+    identity = saved.checkpoint.identity
+    check_same_run(request, study, saved.model, identity)
+    return _train(request, observer, as_first_measured(study, saved.model), identity, saved)
 
 
-def centre(stack: Stack) -> Image:
-    """A small piece from the middle of an image, for previews."""
-    wanted = {"Y": 256, "X": 256, "C": stack.sizes.get("C", 1), "T": 2 * stack.context + 1}
-    wanted |= {"Z": 12, "Y": 128, "X": 128} if len(stack.spatial) == 3 else {}
-    lengths = {a: min(n, wanted.get(a, 1)) for a, n in stack.sizes.items()}
-    key = tuple(slice((n - lengths[a]) // 2, (n + lengths[a]) // 2) for a, n in stack.sizes.items())
-    return replace(stack.image, data=stack.image[key])
+def _saved_run(request: Request) -> Stored | None:
+    if request.checkpoint is None:
+        return None
+    check_output(request.checkpoint, overwrite=True)
+    return read_model(request.checkpoint) if request.resume and request.checkpoint.exists() else None
 
 
-def _fingerprint(data: Data) -> str:
-    shapes = [stack.image.shape for stack in (*data.stacks, *data.validation)]
-    levels = [f"{noise.mean:.5g} {noise.std:.5g}" for noise in data.noise]
-    choices = data.method, replace(data.config, tensorboard=None), [footprint.tolist() for footprint in data.footprints]
-    return hashlib.sha256(repr((shapes, levels, choices)).encode()).hexdigest()[:16]
+def _train(request: Request, observer: Observer, study: Study, identity: RunIdentity, saved: Stored | None) -> Model:
+    # TensorFlow is loaded only now, when the input is known to be sound.
+    from n2v.training.callbacks import standard_callbacks
+    from n2v.training.loop import Training
+
+    device, plan = _plan_on_sound_device(request, study, identity, saved)
+    observer.listener(Progress(stage="train", device=device.label, message=study.in_words()))
+    training = Training(plan, device, standard_callbacks(request, observer, study, plan, identity))
+    message = f"Training on {device.label} ({device.reason}) for {plan.schedule.in_words()}."
+    if saved and saved.checkpoint and request.checkpoint:
+        with reading(request.checkpoint):
+            training.resume(saved.checkpoint)
+        message += f" Resuming from step {training.position.step}."
+    observer.listener(Progress(stage="train", device=device.label, message=message))
+    return training.run()
 
 
-def run_job(
-    job: Job, listener: Listener, cancel: Cancel | None, preview: Callable[[], Image | None] | None, send_previews: bool
-) -> tuple[Model, bool]:
-    """The model, and whether the run reached its end."""
-    seconds, steps = parse_budget(job.time, job.steps)
-    if job.seed is not None and not is_integer(job.seed, 0):
-        raise InputError(f"seed must be a whole number of at least 0, got {job.seed!r}")
-    seed = secrets.randbelow(2**31) if job.seed is None else int(job.seed)
-    if job.resume and job.checkpoint is None:
-        raise InputError("resume needs the path of a checkpoint")
-    saved = None
-    if job.checkpoint is not None:
-        check_output(job.checkpoint, overwrite=True)
-        if job.resume and job.checkpoint.exists():
-            saved = read_model(job.checkpoint)
-    data = study(job.images, job.validation, job.method, job.footprint, job.config, job.start)
-    identity = {"data": _fingerprint(data), "seconds": seconds, "steps": steps, "seed": seed}
-    if saved is not None:
-        if saved[1] is None:
-            listener(Progress(stage="train", fraction=1.0, message=f"The run in {job.checkpoint} is finished already."))
-            return saved[0], True
-        before = saved[1].state["identity"]
-        asked = {**identity, "seed": job.seed}
-        if changed := [name for name, value in asked.items() if value not in (None, before[name])]:
-            what = {"data": "images or settings", "seconds": "time"}.get(changed[0], changed[0])
-            raise InputError(
-                f"{job.checkpoint}: that run had other {what}. Repeat its command, or start anew without --resume"
-            )
-        identity = before
-        seconds, steps, seed = before["seconds"], before["steps"], before["seed"]
-
+def _plan_on_sound_device(
+    request: Request, study: Study, identity: RunIdentity, saved: Stored | None
+) -> tuple[Device, Plan]:
+    """The plan depends on the device, and the self-test on the plan. So a GPU that fails needs a second plan."""
     from n2v.network.device import choose
     from n2v.network.selftest import verified
-    from n2v.training.loop import Training
-    from n2v.training.monitor import Monitor
 
-    def planned() -> Any:
-        return plan_run(data, seconds, steps, seed, device.profile if device.gpu else "cpu", len(device.names))
+    def planned(device: Device) -> Plan:
+        budget = Budget(identity.seconds, identity.steps)
+        plan = plan_run(study, budget, identity.seed, device.hardware, len(device.names))
+        return resumed_plan(plan, saved.model, saved.checkpoint) if saved and saved.checkpoint else plan
 
-    device = choose(job.device)
-    run = planned()
-    if (checked := verified(device, saved[0].architecture if saved else run.model.architecture)) is not device:
-        device = checked
-        run = planned()
-    if saved is not None:  # the network was sized for the device that the run began on
-        run.model = replace(run.model, architecture=saved[0].architecture, weights=saved[0].weights)
-    budget = f"{steps} steps" if steps else f"{'up to ' * run.schedule.adaptive}{run.schedule.seconds:.0f} s"
-    listener(Progress(stage="train", device=device.label, message=describe(data)))
-    middle = centre(data.stacks[0])
-    monitor = Monitor(
-        device,
-        listener,
-        preview=preview or (lambda: middle),
-        send_previews=send_previews,
-        tensorboard=job.config.tensorboard,
-    )
-    training = Training(run, device, monitor, checkpoint=job.checkpoint, identity=identity)
-    message = f"Training on {device.label} ({device.reason}) for {budget}."
-    if saved is not None and saved[1] is not None and job.checkpoint is not None:
-        with reading(job.checkpoint):
-            training.resume(saved[0], saved[1])
-        message += f" Resuming from step {training.at.step}."
-    listener(Progress(stage="train", device=device.label, message=message))
-    return training(cancel), training.finished
+    wanted = choose(request.device)
+    plan = planned(wanted)
+    device = verified(wanted, plan.model.architecture, plan.objective)
+    return device, plan if device is wanted else planned(device)

@@ -1,0 +1,50 @@
+from .analysis import Check, Inspection, check, inspect
+from .batch.result import FileResult
+from .config import Config
+from .denoiser import Denoiser, denoise, load, train
+from .errors import (
+    CancelledError,
+    DeviceError,
+    FileError,
+    InputError,
+    MissingPackageError,
+    ModelError,
+    N2VError,
+    N2VWarning,
+    TrainingError,
+)
+from .images.image import Image
+from .images.reading import read
+from .images.writing import write
+from .network.layers import BatchNorm
+from .progress import Progress
+from .samples import sample
+
+__version__: str
+__all__ = [
+    "BatchNorm",
+    "CancelledError",
+    "Check",
+    "Config",
+    "Denoiser",
+    "DeviceError",
+    "FileError",
+    "FileResult",
+    "Image",
+    "InputError",
+    "Inspection",
+    "MissingPackageError",
+    "ModelError",
+    "N2VError",
+    "N2VWarning",
+    "Progress",
+    "TrainingError",
+    "check",
+    "denoise",
+    "inspect",
+    "load",
+    "read",
+    "sample",
+    "train",
+    "write",
+]

@@ -1,0 +1,105 @@
+"""Choosing blind spots, and hiding them from the network. Arrays here are one channel of a batch of patches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import ndimage
+
+from n2v.config import Replacement
+
+Replacer = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+"""Given one channel's patches, the blind spots and all hidden pixels, returns the network's input."""
+
+GAUSSIAN_SIGMA = 1  # pixels: the nearest visible neighbours decide
+GAUSSIAN_MARGIN = 2  # how far the Gaussian reaches beyond the footprint: two sigmas
+_WINDOW_VALUES = 2**22  # gathered at once, which bounds the memory at a few tens of megabytes
+_TINY = np.float32(1e-30)
+
+
+def choose_spots(allowed: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:
+    """In each patch, ``fraction`` of the allowed pixels, and never fewer than one."""
+    spots = np.zeros(allowed.shape, bool)
+    for patch, free in zip(spots, allowed, strict=True):
+        places = np.flatnonzero(free) if free.any() else np.arange(free.size)
+        count = int(fraction * len(places) + rng.random())  # rounded at random, so that the mean is exact
+        count = min(max(count, 1), len(places))
+        patch.flat[places[rng.choice(len(places), count, replace=False, shuffle=False)]] = True
+    return spots
+
+
+def cover(spots: np.ndarray, footprint: np.ndarray) -> np.ndarray:
+    """The footprint, laid over every blind spot of a batch."""
+    if footprint.size == 1:
+        return spots
+    sides = spots.shape[1:]
+    padded = np.zeros((len(spots), *np.add(sides, footprint.shape) - 1), bool)
+    corners = np.ravel_multi_index(np.nonzero(spots), padded.shape)
+    offsets = np.ravel_multi_index(np.nonzero(footprint[None]), padded.shape)
+    padded.reshape(-1)[corners[:, None] + offsets] = True
+    inside = (slice(width // 2, width // 2 + side) for width, side in zip(footprint.shape, sides, strict=True))
+    return padded[:, *inside]
+
+
+def hide(
+    patches: np.ndarray,
+    spots: np.ndarray,
+    footprint: np.ndarray,
+    replacement: Replacement | Replacer,
+    rng: np.random.Generator,
+    radius: int,
+) -> np.ndarray:
+    """The patches, with every pixel under a footprint replaced.
+
+    A named replacement never sees a hidden value, since those are erased first.
+    """
+    hidden = cover(spots, footprint)
+    if callable(replacement):
+        return replacement(patches, spots, hidden)
+    visible = np.where(hidden, np.float32(0), patches)
+    if replacement == "gaussian":
+        return np.where(hidden, _gaussian_mean(visible, hidden, footprint), visible)
+    visible[hidden] = _from_windows(visible, hidden, replacement, rng, radius)
+    return visible
+
+
+def _gaussian_mean(visible: np.ndarray, hidden: np.ndarray, footprint: np.ndarray) -> np.ndarray:
+    """At every pixel, the weighted mean of the visible pixels around it."""
+    axes = tuple(range(1, visible.ndim))
+    reach = [width // 2 + GAUSSIAN_MARGIN for width in footprint.shape]
+
+    def blurred(x: np.ndarray) -> np.ndarray:
+        return ndimage.gaussian_filter(x, GAUSSIAN_SIGMA, mode="constant", radius=reach, axes=axes)
+
+    return blurred(visible) / np.maximum(blurred((~hidden).astype(np.float32)), _TINY)
+
+
+def _from_windows(
+    visible: np.ndarray, hidden: np.ndarray, replacement: Replacement, rng: np.random.Generator, radius: int
+) -> np.ndarray:
+    """For each hidden pixel, a value from the visible pixels around it; 0 if there are none."""
+    reach = [min(radius, side - 1) for side in visible.shape[1:]]
+    margins = [(0, 0), *((distance, distance) for distance in reach)]
+    padded = np.pad(np.where(hidden, np.nan, visible), margins, constant_values=np.nan)
+    window = np.ones((1, *(2 * distance + 1 for distance in reach)))
+    corners = np.ravel_multi_index(np.nonzero(hidden), padded.shape)
+    offsets = np.ravel_multi_index(np.nonzero(window), padded.shape)
+    parts = np.array_split(corners, 1 + len(corners) * len(offsets) // _WINDOW_VALUES)
+    values = [_reduced(padded.reshape(-1)[part[:, None] + offsets], replacement, rng) for part in parts]
+    return np.nan_to_num(np.concatenate(values))
+
+
+def _reduced(windows: np.ndarray, replacement: Replacement, rng: np.random.Generator) -> np.ndarray:
+    """The mean, the median or a random one of each row's values that are not NaN."""
+    present = ~np.isnan(windows)
+    count = np.maximum(present.sum(axis=1), 1)
+    rows = np.arange(len(windows))
+    if replacement == "mean":
+        return np.nansum(windows, axis=1) / count
+    if replacement == "median":
+        windows.sort(axis=1)  # NaN goes last
+        return (windows[rows, (count - 1) // 2] + windows[rows, count // 2]) / 2
+    chosen = rng.integers(count)
+    is_past_chosen = present.cumsum(axis=1, dtype=np.int32) > chosen[:, None]
+    return windows[rows, is_past_chosen.argmax(axis=1)]

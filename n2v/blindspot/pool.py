@@ -1,0 +1,136 @@
+"""A bounded pool of blocks in memory, which rotates through images of any size."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from n2v.blindspot.randomness import Stream
+from n2v.images.stack import Region, Stack, part_counts
+from n2v.model.preprocessing import Preprocessing
+
+POOL_BYTES = 64 * 2**20  # small beside TensorFlow's own memory, yet as many pixels as a minute of training sees
+MIN_BLOCKS = 4  # so that a batch is never all from one place, however many channels there are
+REFRESH = 16  # steps between new blocks, in which training sees about four blocks' worth of pixels
+BLOCK = {2: (256, 256), 3: (16, 96, 96)}  # by rank: a few patches wide, so that patches rarely repeat
+CELL = {2: (16, 16), 3: (4, 8, 8)}  # by rank: 256 pixels, the unit that is held out or favoured
+BACKGROUND_QUANTILE = 0.25  # of the cells' variation: what the emptier cells show is noise, not content
+MIN_CELLS_FOR_BACKGROUND = 16
+_GOLDEN_RATIO = 0.618  # steps of this share spread most evenly
+_FLOAT_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Block:
+    """A piece of an image on the network's scale, divided into cells."""
+
+    pixels: np.ndarray
+    cell: np.ndarray
+    """The size of a cell."""
+    held_out: np.ndarray
+    """One flag per cell. These pixels are never training targets."""
+    content: np.ndarray
+    """A running total over the cells of how much there is to see."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Its size, without the channels."""
+        return self.pixels.shape[:-1]
+
+    def around(self, centre: np.ndarray, shape: Sequence[int]) -> Region:
+        """The region of ``shape`` that is nearest to being centred on ``centre``."""
+        starts = np.clip(centre - np.array(shape) // 2, 0, np.subtract(self.shape, shape)).astype(int)
+        return tuple(slice(start, start + side) for start, side in zip(starts.tolist(), shape, strict=True))
+
+    def is_held_out(self, region: Region) -> np.ndarray:
+        """One flag per pixel of a region."""
+        flags = self.held_out
+        for axis, (part, side) in enumerate(zip(region, self.cell, strict=True)):
+            flags = flags.take(np.arange(part.start, part.stop) // side, axis, mode="clip")
+        return flags
+
+
+class Pool:
+    """Which blocks it holds depends only on the seed and the step. Images that fit are held whole, and stay."""
+
+    def __init__(
+        self, stacks: Sequence[Stack], preprocessing: Preprocessing, patch: Sequence[int], seed: int, hold_out: float
+    ) -> None:
+        self.stacks = stacks
+        self.preprocessing = preprocessing
+        self.patch = tuple(patch)
+        self.seed = seed
+        self.hold_out = hold_out
+        rank = len(patch)
+        self.cell = np.clip(np.array(patch) // 2, 1, CELL[rank])
+
+        pixels = sum(stack.samples * math.prod(np.maximum(stack.shape, patch).tolist()) for stack in stacks)
+        size = pixels * stacks[0].channels * stacks[0].context.frames * _FLOAT_BYTES
+        fits = size <= POOL_BYTES
+        block = np.maximum(BLOCK[rank], 2 * np.array(patch)).tolist()
+        self._cuts = [[1] * rank if fits else part_counts(stack.shape, block) for stack in stacks]
+        counts = [stack.samples * math.prod(cuts) for stack, cuts in zip(stacks, self._cuts, strict=True)]
+        self._first_index = np.cumsum([0, *counts])
+        self._count = sum(counts)
+        self._slots = min(self._count, max(MIN_BLOCKS, POOL_BYTES * self._count // size))
+        self._stride = _mixing_stride(self._count)
+
+        self._held: dict[int, Block] = {}
+        self._turn = -1
+        self.advance(0)
+
+    def advance(self, step: int) -> None:
+        """Hold the blocks of this step."""
+        turn = step // REFRESH if self._slots < self._count else 0
+        if turn == self._turn:
+            return
+        self._turn = turn
+        wanted = [(place * self._stride + self.seed) % self._count for place in range(turn, turn + self._slots)]
+        self._held = {index: self._held.get(index) or self._load(index) for index in wanted}
+        self.blocks = list(self._held.values())
+        # Running totals over the blocks, to draw them by.
+        self.sizes = np.cumsum([block.held_out.size for block in self.blocks], dtype=np.float64)
+        self.contents = np.cumsum([block.content[-1] for block in self.blocks])
+
+    def _load(self, index: int) -> Block:
+        which = int(np.searchsorted(self._first_index, index, side="right")) - 1
+        stack = self.stacks[which]
+        sample, region = stack.region(index - int(self._first_index[which]), self._cuts[which])
+        pixels = self.preprocessing.before(stack.read(sample, region), stack.context)
+        cells = np.maximum(pixels.shape[:-1] // self.cell, 1)
+        missing = np.maximum(np.subtract(self.patch, pixels.shape[:-1]), 0)
+        if missing.any():  # an image smaller than the others. Mirroring it would show the network its hidden pixels
+            pixels = np.pad(pixels, [*((0, length) for length in missing), (0, 0)], constant_values=np.nan)
+        content = _content(pixels[..., : stack.channels], cells, self.cell)
+        return Block(pixels, self.cell, self._choose_held_out(index, cells), np.cumsum(content, dtype=np.float64))
+
+    def _choose_held_out(self, index: int, cells: np.ndarray) -> np.ndarray:
+        # Not by the seed, so that further training holds out the same cells.
+        rng = np.random.default_rng([Stream.HELD_OUT, index])
+        held_out = np.zeros(cells, bool)
+        order = rng.permutation(held_out.size)
+        count = int(self.hold_out * held_out.size + rng.random())
+        held_out.flat[order[:count]] = True
+        return held_out
+
+
+def _mixing_stride(count: int) -> int:
+    """Stepping by a number with no common factor visits each of ``count`` blocks, in a well-mixed order."""
+    candidates = itertools.count(int(_GOLDEN_RATIO * count) + 1)
+    return next(stride for stride in candidates if math.gcd(stride, count) == 1)
+
+
+def _content(pixels: np.ndarray, cells: np.ndarray, cell: np.ndarray) -> np.ndarray:
+    """For each cell, by how much it varies more than the background does."""
+    whole_cells = np.nan_to_num(pixels[tuple(slice(0, length) for length in cells * cell)])
+    by_cell = whole_cells.reshape(*np.column_stack([cells, cell]).ravel(), -1)
+    within = tuple(range(1, 2 * len(cells), 2))
+    deviation = np.abs(by_cell - by_cell.mean(axis=within, keepdims=True))
+    # A lone hot pixel adds twice its own deviation to its cell, and is nothing to learn from.
+    variation = (deviation.sum(axis=within) - 2 * deviation.max(axis=within)).mean(axis=-1)
+    background = np.quantile(variation, BACKGROUND_QUANTILE) if variation.size >= MIN_CELLS_FOR_BACKGROUND else 0
+    return np.maximum(variation - background, 0)

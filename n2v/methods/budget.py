@@ -1,0 +1,35 @@
+"""How long a run is by default, and how much a kind of hardware gets done."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from n2v.network.environment import Profile
+
+# Fixed numbers and not measurements, so that a choice is repeatable. Those for GPUs are estimates.
+PIXEL_RATE: dict[Profile, float] = {"cpu": 1e6, "metal": 4e6, "cuda": 2e7}  # a second, for the smallest network
+BATCH_PIXELS: dict[Profile, int] = {"cpu": 2**14, "metal": 2**16, "cuda": 2**17}  # enough to keep the device busy
+
+# The default time, chosen so that nobody waits long: a minute for a usual image, and little more for much more data.
+USUAL_SECONDS = 60
+USUAL_PIXELS = 512**2
+GROWTH_WITH_PIXELS = 0.2  # exponents: 32 times the pixels, or 10 times the networks, get twice the time
+GROWTH_WITH_NETWORKS = 0.3
+MIN_SECONDS = 20
+MAX_SECONDS = 150
+SHARE_ON_A_GPU = 0.5
+
+
+def default_seconds(pixels: int, networks: int, hardware: Profile) -> float:
+    """The budget of a run that was given none."""
+    seconds = float(np.clip(USUAL_SECONDS * (pixels / USUAL_PIXELS) ** GROWTH_WITH_PIXELS, MIN_SECONDS, MAX_SECONDS))
+    if hardware != "cpu":
+        seconds *= SHARE_ON_A_GPU
+    return min(MAX_SECONDS, round(seconds) * networks**GROWTH_WITH_NETWORKS)
+
+
+def work(seconds: float | None, steps: int | None, networks: int, hardware: Profile) -> float:
+    """About how many pixels each network is shown within a budget."""
+    if steps:
+        return steps * BATCH_PIXELS[hardware]
+    return (seconds or 0) * PIXEL_RATE[hardware] / networks

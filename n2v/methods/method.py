@@ -1,0 +1,129 @@
+"""What a method decides, with the answers that all of them share."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from n2v.blindspot.masking import Masking
+from n2v.methods import budget
+from n2v.methods.task import Recipe, Task
+from n2v.model.architecture import Architecture
+from n2v.network.environment import Profile
+from n2v.network.objective import Objective
+
+PATCH_2D = (64, 64)  # as in the papers
+PATCH_3D_ON_CPU = (8, 32, 32)  # small, because a CPU learns more from many small steps than from a few large ones
+PATCH_3D_ON_GPU = (16, 64, 64)
+MIN_POOLED_SIDE = 4  # a shorter axis is not pooled: less than two pixels would be left
+
+MIN_BATCH = 4  # fewer patches give too noisy a gradient,
+LARGE_PATCH = 2**16  # unless each has more than this many pixels
+MIN_BATCH_OF_LARGE_PATCHES = 2
+MAX_BATCH = 64
+
+# Under a footprint there are fewer blind spots, so that most pixels stay visible. By trial.
+SHORT_FOOTPRINT = 3  # pixels
+HIDDEN_UNDER_SHORT = 0.3  # the share of pixels that is hidden, if no footprints overlapped
+HIDDEN_UNDER_LARGE = 0.45
+OVERLAP_EXPONENT = 0.95  # large footprints overlap more, so their number falls a little more slowly than they grow
+
+MIN_NOISE_FOR_BFLOAT16 = 0.05  # its 8 bits must be enough to tell the signal from the noise
+FURTHER_RATE = 0.5  # of the usual rate, for a model that is trained already
+
+
+class Method(ABC):
+    """A way to train a denoiser. A subclass gives its defaults and its network, and may overrule any other choice."""
+
+    name: ClassVar[str]
+    defaults: ClassVar[Recipe]
+
+    @abstractmethod
+    def architecture(self, task: Task) -> Architecture:
+        """The network for a new model."""
+
+    def adapted(self, architecture: Architecture, task: Task) -> Architecture:
+        """The network of a model that is trained further. It must take the same weights."""
+        return architecture
+
+    def default_seconds(self, pixels: int, networks: int, hardware: Profile) -> float:
+        """The budget of a run that was given none."""
+        return budget.default_seconds(pixels, networks, hardware)
+
+    def patch_shape(self, task: Task, architecture: Architecture) -> tuple[int, ...]:
+        """The size of a training patch."""
+        usual: tuple[int, ...] = PATCH_2D
+        if task.rank == 3:
+            usual = PATCH_3D_ON_CPU if task.hardware == "cpu" else PATCH_3D_ON_GPU
+        two_at_the_bottom = 2 * np.array(architecture.multiple)
+        wanted = task.chosen.patch or np.maximum(usual, two_at_the_bottom).tolist()
+        return fitted_patch(wanted, task.shape, architecture)
+
+    def batch_size(self, task: Task, patch: Sequence[int]) -> int:
+        """How many patches a step takes, over all devices."""
+        if task.chosen.batch_size:
+            return task.chosen.batch_size
+        pixels = math.prod(patch)
+        pairs = budget.BATCH_PIXELS[task.hardware] // pixels // 2
+        least = MIN_BATCH if pixels <= LARGE_PATCH else MIN_BATCH_OF_LARGE_PATCHES
+        return int(np.clip(2 * pairs, least, MAX_BATCH)) * task.devices
+
+    def masking(self, task: Task) -> Masking:
+        """Where the blind spots are, and what takes their place."""
+        fractions = [
+            task.chosen.mask_fraction or min(task.recipe.mask_fraction, _most_blind_spots(footprint))
+            for footprint in task.footprints
+        ]
+        return Masking(
+            footprints=task.footprints,
+            fractions=fractions,
+            joint=task.joint,
+            replacement=task.recipe.replacement,
+            radius=task.recipe.radius,
+        )
+
+    def objective(self, task: Task) -> Objective:
+        """The loss and the optimizer. Each channel counts by its error relative to its own noise."""
+        power = 2 if task.recipe.loss == "mse" else 1
+        mixed_precision = task.chosen.mixed_precision
+        if mixed_precision is None:
+            mixed_precision = min(task.noise_levels) > MIN_NOISE_FOR_BFLOAT16
+        return Objective(
+            loss=task.recipe.loss,
+            emphasis=tuple(level**-power for level in task.noise_levels),
+            mixed_precision=mixed_precision,
+        )
+
+    def peak_rate(self, task: Task, *, is_further: bool) -> float:
+        """The highest learning rate of the run."""
+        if is_further and not task.chosen.learning_rate:
+            return FURTHER_RATE * task.recipe.learning_rate
+        return task.recipe.learning_rate
+
+
+def fitted_patch(wanted: Sequence[int], shape: Sequence[int], architecture: Architecture) -> tuple[int, ...]:
+    """The largest patch up to ``wanted`` that images of ``shape`` hold, and that the network takes."""
+    multiple = np.array(architecture.multiple)
+    multiples = np.maximum(np.minimum(wanted, shape) // multiple, 1)
+    return tuple((multiples * multiple).tolist())
+
+
+def pools(task: Task, *, min_pooled_slices: float) -> tuple[tuple[int, ...], ...]:
+    """For each level, 2 along the axes that are still long enough to pool, else 1."""
+    sides = np.minimum(task.shape, task.chosen.patch or task.shape).tolist()
+    least = (min_pooled_slices, MIN_POOLED_SIDE, MIN_POOLED_SIDE)[-task.rank :]
+    return tuple(
+        tuple(2 if side // 2**level >= shortest else 1 for side, shortest in zip(sides, least, strict=True))
+        for level in range(task.recipe.depth)
+    )
+
+
+def _most_blind_spots(footprint: np.ndarray) -> float:
+    span = int(footprint.sum())
+    if span <= SHORT_FOOTPRINT:
+        return HIDDEN_UNDER_SHORT / span
+    return HIDDEN_UNDER_LARGE / span**OVERLAP_EXPONENT

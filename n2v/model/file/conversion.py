@@ -1,0 +1,129 @@
+"""Between the classes that the program works with and the contents of a file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import JsonValue
+
+from n2v import __version__
+from n2v.config import Config, stated
+from n2v.footprint import parse_footprint
+from n2v.model import preprocessing
+from n2v.model.architecture import Architecture
+from n2v.model.checkpoint import Checkpoint, Position, RunIdentity, ScheduleState
+from n2v.model.file import schema
+from n2v.model.graph import Weights
+from n2v.model.model import HistoryEntry, Model
+from n2v.model.preprocessing import Normalisation, Preprocessing
+from n2v.noise.record import Noise
+
+
+class Contents(NamedTuple):
+    """A file of any format, before its document is validated."""
+
+    document: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+    """By their path in the zip, without the suffix."""
+
+
+class Stored(NamedTuple):
+    """What a file stands for."""
+
+    model: Model
+    checkpoint: Checkpoint | None = None
+
+
+def to_contents(stored: Stored) -> Contents:
+    """What to write, in the current format."""
+    model, checkpoint = stored
+    document = schema.Document.model_validate(
+        {
+            "written_by": __version__,
+            "method": model.method,
+            "network": model.architecture,
+            "preprocessing": [{"kind": step.kind, "values": step.values()} for step in model.preprocessing.steps],
+            "footprints": [footprint.astype(int).tolist() for footprint in model.footprints],
+            "chosen_settings": _settings(model.chosen),
+            "used_settings": _settings(model.used),
+            "seed": model.seed,
+            "noise": model.noise,
+            "history": model.history,
+            "checkpoint": checkpoint,
+        }
+    )
+    arrays = {f"weights/{name}": array for name, array in model.weights.items()}
+    if checkpoint is not None:
+        for owner, owned in checkpoint.arrays.items():
+            arrays |= {f"checkpoint/{owner}/{name}": array for name, array in owned.items()}
+    return Contents(document.model_dump(), arrays)
+
+
+def from_contents(contents: Contents) -> Stored:
+    """What contents in the current format stand for. Raises a ValueError if they are not valid."""
+    document = schema.Document.model_validate(contents.document)
+    architecture = Architecture(**dict(document.network))
+    weights = _under("weights/", contents.arrays)
+    model = Model(
+        architecture=architecture,
+        weights={name: weights[name] for name in architecture.parameters if name in weights},
+        preprocessing=_preprocessing(document.preprocessing),
+        footprints=tuple(parse_footprint(np.array(footprint), architecture.rank) for footprint in document.footprints),
+        method=document.method,
+        chosen=_config(document.chosen_settings),
+        used=_config(document.used_settings),
+        seed=document.seed,
+        noise=tuple(Noise(**dict(noise)) for noise in document.noise),
+        history=_history(document.history),
+    )
+    model.check_weights()
+    if document.checkpoint is None:
+        return Stored(model)
+    return Stored(model, _checkpoint(document.checkpoint, _under("checkpoint/", contents.arrays)))
+
+
+# The folder for logs stays out of files, both ways: a shared model must not name it, or make n2v write somewhere.
+_LOCAL_SETTING = "tensorboard"
+
+
+def _settings(config: Config) -> dict[str, JsonValue]:
+    settings = {name: value for name, value in stated(config).items() if name != _LOCAL_SETTING}
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in settings.items()}
+
+
+def _config(settings: dict[str, Any]) -> Config:
+    return Config(**{name: value for name, value in settings.items() if name != _LOCAL_SETTING})
+
+
+def _preprocessing(steps: Iterable[schema.PreprocessingStep]) -> Preprocessing:
+    kinds = {kind.kind: kind for kind in preprocessing.STEPS}
+    found = []
+    for step in steps:
+        if step.kind not in kinds:
+            raise ValueError(f"its preprocessing step {step.kind!r} is unknown")
+        found.append(kinds[step.kind].from_values(step.values))
+    if not any(isinstance(step, Normalisation) for step in found):
+        raise ValueError("it has no normalisation")
+    return Preprocessing(tuple(found))
+
+
+def _history(entries: Iterable[schema.HistoryEntry]) -> tuple[HistoryEntry, ...]:
+    return tuple(HistoryEntry(**dict(entry)) for entry in entries)
+
+
+def _checkpoint(state: schema.Checkpoint, arrays: Weights) -> Checkpoint:
+    owners = {path.partition("/")[0] for path in arrays}
+    return Checkpoint(
+        identity=RunIdentity(**dict(state.identity)),
+        position=Position(**dict(state.position)),
+        elapsed=state.elapsed,
+        schedule=ScheduleState(**dict(state.schedule)),
+        history=_history(state.history),
+        arrays={owner: _under(f"{owner}/", arrays) for owner in owners},
+    )
+
+
+def _under(prefix: str, arrays: Weights) -> Weights:
+    return {path.removeprefix(prefix): array for path, array in arrays.items() if path.startswith(prefix)}

@@ -1,0 +1,165 @@
+"""What happens to intensities before the network, and is undone after it.
+
+A step is written once, with the operators of ``Pixels``. Training and prediction run it on NumPy arrays, and the two
+exports on Keras tensors and on ONNX values. To add one, subclass ``PreprocessingStep`` and list it in ``STEPS``.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self, TypeVar
+
+import numpy as np
+
+from n2v.images.context import SINGLE_FRAME, TimeContext
+from n2v.images.stack import Stack, scan
+
+ChannelValues = Mapping[str, tuple[float, ...]]
+"""A step's numbers as a model file keeps them: under each name, one number per channel."""
+
+
+class Pixels(Protocol):
+    """A tensor with channels last. The other operand is a float32 array or a tensor; indexing picks channels."""
+
+    def __add__(self, other: Any, /) -> Any: ...
+    def __sub__(self, other: Any, /) -> Any: ...
+    def __mul__(self, other: Any, /) -> Any: ...
+    def __truediv__(self, other: Any, /) -> Any: ...
+    def __getitem__(self, key: Any, /) -> Any: ...
+
+
+P = TypeVar("P", bound=Pixels)
+
+
+class PreprocessingStep(ABC):
+    """One step, fitted to the training images. It treats each pixel by itself, so tiling cannot change its result."""
+
+    kind: ClassVar[str]
+    """Its name in model files."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, blocks: Iterable[np.ndarray]) -> Self:
+        """The step for these pixels, which have been through the steps before it."""
+
+    @classmethod
+    @abstractmethod
+    def from_values(cls, values: ChannelValues) -> Self:
+        """The step that was stored. Raises ValueError if the numbers make no sense."""
+
+    @abstractmethod
+    def values(self) -> ChannelValues:
+        """What to store."""
+
+    @abstractmethod
+    def before(self, x: P, context: TimeContext) -> P:
+        """Prepare an input, which holds the frames of ``context``."""
+
+    @abstractmethod
+    def after(self, y: P, x: P) -> P:
+        """Undo that on the result ``y``. ``x`` is what ``before`` was given."""
+
+
+@dataclass(frozen=True)
+class Normalisation(PreprocessingStep):
+    """Gives each channel a mean of 0 and a spread of 1. A channel that was constant passes by the network."""
+
+    kind = "normalisation"
+
+    means: tuple[float, ...]
+    stds: tuple[float, ...]
+    """0 for a constant channel."""
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, self.means + self.stds)) or min(self.stds) < 0:
+            raise ValueError("its normalisation is not valid")
+
+    @classmethod
+    def fit(cls, blocks: Iterable[np.ndarray]) -> Self:
+        """Pool the blocks' means and variances (Chan et al. 1979), which stays exact far from zero."""
+        count = 0
+        mean = squares = np.zeros(1)
+        low = np.full(1, np.inf)
+        high = np.full(1, -np.inf)
+        for block in blocks:
+            pixels = np.ascontiguousarray(block.reshape(-1, block.shape[-1]).T)
+            added = pixels.shape[1]
+            shift = pixels.mean(axis=1, dtype=np.float64) - mean
+            within = added * pixels.var(axis=1, dtype=np.float64)
+            between = shift**2 * count * added / (count + added)
+            count += added
+            squares = squares + (within + between)
+            mean = mean + shift * added / count
+            low = np.minimum(low, pixels.min(axis=1))
+            high = np.maximum(high, pixels.max(axis=1))
+        stds = np.where(high > low, np.sqrt(squares / count), 0.0)
+        return cls(tuple(mean.tolist()), tuple(stds.tolist()))
+
+    @classmethod
+    def from_values(cls, values: ChannelValues) -> Self:
+        """The step that was stored."""
+        return cls(means=values["means"], stds=values["stds"])
+
+    def values(self) -> ChannelValues:
+        """What to store."""
+        return {"means": self.means, "stds": self.stds}
+
+    def before(self, x: P, context: TimeContext) -> P:
+        """Subtract the mean, and divide by the spread."""
+        means = context.for_every_frame(self.means)
+        spreads = context.for_every_frame([std or 1.0 for std in self.stds])
+        return (x - np.array(means, np.float32)) / np.array(spreads, np.float32)
+
+    def after(self, y: P, x: P) -> P:
+        """Go back to the image's units."""
+        stds = np.array(self.stds, np.float32)
+        means = np.array(self.means, np.float32)
+        if stds.all():
+            return y * stds + means
+        constant = (stds == 0).astype(np.float32)
+        return y * stds + means * (1 - constant) + x[..., : len(stds)] * constant
+
+
+STEPS: tuple[type[PreprocessingStep], ...] = (Normalisation,)
+"""The steps of a new model, in order."""
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The steps of one model."""
+
+    steps: tuple[PreprocessingStep, ...] = ()
+
+    @classmethod
+    def fit(cls, stacks: Sequence[Stack]) -> Preprocessing:
+        """Fit every step to the training images. Reading them also finds damage and NaN."""
+        fitted = cls()
+        for kind in STEPS:
+            step = kind.fit(map(fitted.before, scan(stacks)))
+            fitted = cls((*fitted.steps, step))
+        return fitted
+
+    @property
+    def normalisation(self) -> Normalisation:
+        """The step that says on what scale the network works."""
+        return next(step for step in self.steps if isinstance(step, Normalisation))
+
+    def before(self, x: np.ndarray, context: TimeContext = SINGLE_FRAME) -> np.ndarray:
+        """The network's input, for training."""
+        for step in self.steps:
+            x = step.before(x, context)
+        return x
+
+    def around(self, network: Callable[[P], P], x: P, context: TimeContext) -> P:
+        """Denoise raw intensities with a network."""
+        inputs = []
+        for step in self.steps:
+            inputs.append(x)
+            x = step.before(x, context)
+        y = network(x)
+        for step in reversed(self.steps):
+            y = step.after(y, inputs.pop())
+        return y

@@ -1,0 +1,51 @@
+"""What a gradient step minimises, and how. Plain data, which needs no TensorFlow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from n2v.config import Loss
+
+
+@dataclass(frozen=True, kw_only=True)
+class Twins:
+    """Learning from pairs of examples: one patch under two masks. ``twin_loss`` says how."""
+
+    channels: tuple[bool, ...]
+    """Which channels learn this way."""
+    fractions: tuple[float, ...]
+    """Per channel, the share of blind spots."""
+    spans: tuple[int, ...]
+    """Per channel, how many pixels a footprint hides."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective:
+    """The loss and the optimizer."""
+
+    loss: Loss = "mse"
+    emphasis: tuple[float, ...] = (1.0,)
+    """The weight of each channel."""
+    noise_levels: tuple[float, ...] = ()
+    """Each channel's noise. With these, pixels in noisier places count less."""
+    twins: Twins | None = None
+    optimizer: Literal["adam", "muon"] = "adam"
+    keras_optimizer: Any = None
+    """The caller's own, which the 0.3.x API accepts in place of ``optimizer``."""
+    weight_decay: float = 0.0
+    """For the kernels that Muon updates."""
+    beta2: float = 0.99
+    """Adam's memory for squared gradients: 100 steps, since a whole run may be shorter than the usual 1,000."""
+    max_norm: float = 1.0
+    """A longer gradient is shortened to this."""
+    norm_momentum: float = 0.9
+    """Batch norm's memory: 10 steps, so that short runs have usable statistics."""
+    mixed_precision: bool = False
+
+
+class Errors(NamedTuple):
+    """The mean squared and absolute error at a batch's blind spots."""
+
+    mse: float
+    mae: float

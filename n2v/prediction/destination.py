@@ -1,0 +1,83 @@
+"""Where a prediction goes: a file, the caller's array, or a new one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from n2v.errors import InputError
+from n2v.images.image import Image
+from n2v.images.metadata import ResultRecord
+from n2v.images.reading import read
+from n2v.images.stack import Region, release_pages
+from n2v.images.writing import Writer, check_writable, open_writer, output_dtype
+
+
+class FileDestination:
+    """A file, which gets the source's metadata and the record of how it was made."""
+
+    def __init__(self, path: Path, source: Image, dtype: DTypeLike | None, resume: bool) -> None:
+        self.path = path
+        self.source = source
+        self.resume = resume
+        self.dtype = output_dtype(dtype, source, path)
+        check_writable(path, source, self.dtype)
+        source_path = getattr(source.data, "path", None)
+        if source_path and path.exists() and source_path.samefile(path):
+            raise InputError(f"{path}: this is the input. The raw data is never replaced; choose another name")
+
+    def open(self, block: Sequence[int], record: ResultRecord) -> AbstractContextManager[Writer]:
+        """A writer for blocks of this size."""
+        like = replace(self.source, metadata={"n2v": record})
+        return open_writer(self.path, like, self.dtype, block=block, resume=self.resume)
+
+    def result(self) -> Image:
+        """The file, opened lazily."""
+        return read(self.path)
+
+
+class ArrayDestination:
+    """Anything that takes assignment to slices: a NumPy array, a memmap, a Zarr array."""
+
+    def __init__(self, array: Any, source: Image) -> None:
+        if tuple(getattr(array, "shape", ())) != source.shape:
+            raise InputError(f"out must be a path, or an array of shape {source.shape}")
+        both_in_memory = isinstance(array, np.ndarray) and isinstance(source.data, np.ndarray)
+        if array is source.data or (both_in_memory and np.may_share_memory(array, source.data)):
+            raise InputError(
+                "out must not be the input: tiles overlap, so they would read pixels that are already denoised"
+            )
+        self.array = array
+        self.source = source
+        self.dtype = output_dtype(array.dtype, source)
+
+    @contextmanager
+    def open(self, block: Sequence[int], record: ResultRecord) -> Iterator[Writer]:
+        """A writer. An array has no place for the record."""
+        writer = Writer(self._assign, self.dtype)
+        yield writer
+        writer.report(self.source, self.source.name)
+
+    def _assign(self, key: Region, block: np.ndarray) -> None:
+        self.array[key] = block
+        release_pages(self.array)
+
+    def result(self) -> Any:
+        """The array."""
+        return self.array
+
+
+def destination(out: Any, source: Image, dtype: DTypeLike | None, resume: bool) -> FileDestination | ArrayDestination:
+    """What ``out=`` stands for. Raises now whatever would stop it from taking the result."""
+    if isinstance(out, str | os.PathLike):
+        return FileDestination(Path(out), source, dtype, resume)
+    if out is None:
+        out = np.empty(source.shape, output_dtype(dtype, source))
+    return ArrayDestination(out, source)

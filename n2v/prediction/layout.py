@@ -1,0 +1,74 @@
+"""How large the tiles and batches of a prediction are, given the memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from n2v.errors import warn
+from n2v.images.stack import Stack
+from n2v.model.architecture import Architecture
+from n2v.prediction.predictor import Runner
+from n2v.prediction.tiles import Tiling, plan_tiles
+
+CPU_MEMORY = 500 * 10**6  # defaults that fit a laptop, and a small GPU
+GPU_MEMORY = 2 * 10**9
+CPU_BATCH = 2  # oneDNN is a thousand times slower on a batch of one
+CACHE_PIXELS = 2**17  # a CPU is fastest on planes that fit its cache,
+MIN_HALOS_ACROSS = 12  # as long as they are this wide, so that under a third of a tile is overlap
+MIN_SLICES = 3  # a network that never pools in Z has seen no slice without a neighbour
+
+# A generous estimate of the memory, in tensors of full resolution that are alive at once.
+LIVE_TENSORS = 7
+LIVE_TENSORS_IN_FULL_3D = 16  # a 3-D kernel's planes are convolved side by side
+LIVE_INPUTS = 8
+MOST_NETWORKS_AT_ONCE = 4
+_FLOAT_BYTES = 4
+
+
+class Layout(NamedTuple):
+    """The tiles of each sample, and how many go through the network together."""
+
+    tiling: Tiling
+    batch_size: int
+
+    def block_shape(self, stack: Stack) -> list[int]:
+        """The size of what one tile writes, along the image's own axes."""
+        return [part.stop - part.start for part in stack.key(0, self.tiling[0].write)]
+
+
+def plan_layout(runner: Runner, stack: Stack, memory: int | None = None, parts: Sequence[int] | None = None) -> Layout:
+    """The layout for an image. ``parts`` asks for at least so many tiles along each axis."""
+    architecture = runner.model.architecture
+    cost = _bytes_per_pixel(architecture)
+    room = (memory or (GPU_MEMORY if runner.gpu else CPU_MEMORY)) // cost
+    smallest_batch = 1 if runner.gpu else CPU_BATCH
+
+    tile_pixels = room // smallest_batch
+    if architecture.rank == 2 and not runner.gpu:
+        tile_pixels = min(tile_pixels, max(CACHE_PIXELS, MIN_HALOS_ACROSS**2 * math.prod(architecture.halo)))
+    keeps_slices = architecture.rank == 3 and architecture.multiple[0] == 1
+    least_slices = MIN_SLICES if keeps_slices else 1
+    tiling = plan_tiles(stack.shape, architecture.multiple, architecture.halo, tile_pixels, least_slices)
+    if parts is not None:
+        cuts = zip(tiling.axes, parts, strict=True)
+        tiling = Tiling(tuple(replace(axis, parts=max(axis.count, count)) for axis, count in cuts))
+    if len(tiling) * stack.samples < smallest_batch:
+        tiling = tiling.finer() or tiling
+    if memory and tiling.pixels * smallest_batch > room:
+        megabytes = tiling.pixels * smallest_batch * cost / 1e6
+        warn(f"this network's smallest tiles need about {megabytes:.0f} MB, which is more than asked")
+
+    batch_pixels = room if runner.gpu else min(room, CPU_BATCH * CACHE_PIXELS)
+    batch_size = min(batch_pixels // tiling.pixels, len(tiling) * stack.samples)
+    return Layout(tiling, max(batch_size, smallest_batch))
+
+
+def _bytes_per_pixel(architecture: Architecture) -> int:
+    top_level = architecture.down[0] + architecture.up[0] if architecture.pools else architecture.middle
+    is_full_3d = architecture.rank == 3 and not architecture.separable
+    tensors = LIVE_TENSORS_IN_FULL_3D if is_full_3d else LIVE_TENSORS
+    networks = min(architecture.networks, MOST_NETWORKS_AT_ONCE)
+    return _FLOAT_BYTES * (tensors * max(top_level) * networks + LIVE_INPUTS * architecture.inputs)

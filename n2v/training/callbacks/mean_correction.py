@@ -1,0 +1,55 @@
+"""Correcting the output's offset at the end, so that a result has the mean of its input."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from n2v.blindspot.masking import Batch
+from n2v.model.graph import Role
+from n2v.model.model import Model
+from n2v.prediction.predictor import Predictor
+from n2v.training.callbacks.callback import Callback
+
+if TYPE_CHECKING:
+    from n2v.training.loop import Training
+
+# Patches with a hot pixel do not count: removing one must not lift all the other pixels.
+USUAL_QUANTILE = 0.99  # of what the network removes
+OUTLIER_FACTOR = 30  # times that: far beyond the tail of any noise
+MIN_USUAL_SHARE = 0.5  # outliers in more patches than this are single photons, which do count
+
+
+class MeanCorrection(Callback):
+    """Short training leaves a small offset, which would bias every measurement."""
+
+    def after_run(self, training: Training, model: Model) -> Model:
+        """Add to the output layers' biases what the result lacks."""
+        if training.position.step == 0:
+            return model
+        architecture = model.architecture
+        shifts = _mean_removed(training.predictor(model), training.plan.batches.unmasked())
+        shifts *= architecture.detail_gains or 1  # the output layer works on amplified detail
+        outputs = [step for step in architecture.graph.steps if step.role is Role.OUTPUT]
+        weights = dict(model.weights)
+        for step, shift in zip(outputs, np.split(shifts, len(outputs)), strict=True):
+            name = step.weight_names["bias"]
+            weights[name] = weights[name].copy()
+            weights[name][: len(shift)] += np.nan_to_num(shift)
+        return replace(model, weights=weights)
+
+
+def _mean_removed(predictor: Predictor, batches: list[Batch]) -> np.ndarray:
+    """For each channel, the mean of input minus output."""
+    counts = np.concatenate([batch.weights.reshape(len(batch.weights), -1).sum(axis=1) for batch in batches])
+    removed = np.concatenate([(batch.target - predictor.network(batch.inputs)) * batch.weights for batch in batches])
+    removed = removed.reshape(len(removed), -1, removed.shape[-1])[counts > 0]  # patches, pixels, channels
+    counts = counts[counts > 0]
+
+    sizes = np.abs(removed)
+    is_usual = sizes.max(axis=1) <= OUTLIER_FACTOR * np.quantile(sizes, USUAL_QUANTILE, axis=(0, 1))
+    is_usual |= is_usual.mean(axis=0) < MIN_USUAL_SHARE
+    totals = (removed.sum(axis=1, dtype=np.float64) * is_usual).sum(axis=0)
+    return totals / (counts @ is_usual)

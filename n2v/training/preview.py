@@ -1,0 +1,49 @@
+"""A small image that is denoised now and then, to show how training goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from n2v.images.image import Image
+from n2v.images.stack import Stack
+from n2v.prediction.predictor import Predictor
+from n2v.prediction.streaming import predict_array
+from n2v.prediction.suitability import fitting_stack
+
+CENTRE = {2: {"Y": 256, "X": 256}, 3: {"Z": 12, "Y": 128, "X": 128}}  # by rank: what takes a few steps' time
+
+
+class Previewed(NamedTuple):
+    """The preview before and after."""
+
+    noisy: Image
+    denoised: np.ndarray
+
+
+@dataclass(frozen=True)
+class Preview:
+    """``source`` is asked anew each time, so that a viewer can follow what is on screen."""
+
+    source: Callable[[], Image | None]
+
+    @classmethod
+    def of_centre(cls, stack: Stack) -> Preview:
+        """The preview of a small piece from the middle of an image."""
+        wanted = {**CENTRE[stack.rank], "C": stack.sizes.get("C", 1), "T": stack.context.frames}
+        key = []
+        for axis, size in stack.sizes.items():
+            length = min(size, wanted.get(axis, 1))
+            key.append(slice((size - length) // 2, (size + length) // 2))
+        centre = replace(stack.image, data=stack.image[tuple(key)])
+        return cls(lambda: centre)
+
+    def denoised(self, predictor: Predictor) -> Previewed | None:
+        """The preview with the predictor's weights, or None if there is nothing to show."""
+        image = self.source()
+        if image is None:
+            return None
+        return Previewed(image, predict_array(predictor, fitting_stack(predictor.model, image)))

@@ -1,0 +1,42 @@
+"""Training steps that survive a device's failure."""
+
+from __future__ import annotations
+
+from n2v.errors import DeviceError, warn
+from n2v.network.device import Device
+from n2v.network.faults import DEVICE_FAULT, explain, fall_back, is_out_of_memory
+from n2v.network.learner import Learner
+from n2v.network.objective import Errors
+from n2v.training.plan import Plan
+
+
+class RecoveringLearner:
+    """When its device fails, it goes on with smaller batches, or on the CPU."""
+
+    def __init__(self, plan: Plan, device: Device) -> None:
+        self.batches = plan.batches
+        self.current = Learner(plan.model.architecture, plan.model.weights, device, plan.objective)
+
+    def step(self, step: int, rate: float) -> Errors | None:
+        """Learn from the batch of this step, as ``Learner.step`` does."""
+        while True:
+            try:
+                return self.current.step(self.batches(step), rate)
+            except DEVICE_FAULT as error:
+                self._recover(error)
+
+    def _recover(self, error: Exception) -> None:
+        failed = self.current
+        unit = len(failed.device.names) * self.batches.copies
+        half = self.batches.size // (2 * unit) * unit
+        if is_out_of_memory(error) and half > 0:
+            self.batches.size = half
+            warn(f"{failed.device.label} ran out of memory; going on with batches of {half}")
+        elif failed.device.gpu:
+            weights = failed.weights()
+            self.current = Learner(
+                failed.architecture, weights, fall_back(failed.device, explain(error)), failed.objective
+            )
+            self.current.load(weights, failed.optimizer_state())
+        else:
+            raise DeviceError(f"training cannot run on the CPU: {explain(error)}") from error

@@ -1,0 +1,175 @@
+"""Reading and measuring the training images. Bad input is found here, before TensorFlow is loaded."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from n2v.config import Config
+from n2v.errors import InputError, warn
+from n2v.footprint import footprint_name, is_auto, parse_footprint
+from n2v.images.context import TimeContext
+from n2v.images.sources import announce
+from n2v.images.stack import Stack, check_pixels, spatial_rank
+from n2v.methods import method_named
+from n2v.methods.method import Method
+from n2v.model.model import Model
+from n2v.model.preprocessing import Preprocessing
+from n2v.noise.blocks import excerpts
+from n2v.noise.footprints import covering
+from n2v.noise.inspection import survey
+from n2v.noise.record import Noise
+from n2v.prediction.suitability import fitting_stack, warn_if_unlike
+from n2v.training.channels import share_a_network
+from n2v.training.request import Request
+
+# Beyond these limits the axes are almost surely named wrongly.
+MIN_SIDE = 2
+MIN_PIXELS = 16
+MAX_CHANNELS = 512
+
+_NETWORK_SETTINGS = (
+    "depth",
+    "width",
+    "kernel",
+    "batch_norm",
+    "pooling",
+    "top_skip",
+    "residual",
+    "channels",
+    "time_context",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """The training images, and what follows from them whatever the budget and the hardware are."""
+
+    stacks: list[Stack]
+    validation: list[Stack]
+    preprocessing: Preprocessing
+    noise: tuple[Noise, ...]
+    footprints: tuple[np.ndarray, ...]
+    footprints_are_measured: bool
+    joint: bool
+    method: Method
+    chosen: Config
+    start: Model | None
+
+    def in_words(self) -> str:
+        """The choices that users should know of."""
+        names = [footprint_name(footprint) for footprint in self.footprints]
+        text = names[0]
+        if len(set(names)) > 1:
+            text = ", ".join(f"{name} (channel {channel})" for channel, name in enumerate(names))
+        if self.footprints_are_measured:
+            kind = "independent" if set(names) == {"none"} else "correlated"
+            text += f", as the noise is {kind} between pixels"
+        text = f"Footprint: {text}."
+        if len(names) > 1:
+            manner = "jointly" if self.joint else "independently"
+            text += f" The {len(names)} channels are denoised {manner}."
+        return text
+
+
+def study_images(request: Request) -> Study:
+    """Check and measure the images, and warn of what is wrong with them."""
+    start = request.start
+    method = _method(request)
+    chosen = _continued_settings(start, request.config) if start else request.config
+    stacks, validation = _stacks(request, chosen)
+    announce([stack.image for stack in stacks])
+    first = stacks[0]
+    given = None if is_auto(request.footprint) else parse_footprint(request.footprint, first.rank)
+
+    preprocessing = Preprocessing.fit(stacks)
+    if validation:
+        check_pixels(validation)
+    if not any(preprocessing.normalisation.stds):
+        raise InputError(f"{first.image.name}: every pixel has the same value, so there is nothing to denoise")
+
+    parts = excerpts(stacks)
+    noise, findings = survey(parts, first.rank, any(image.metadata.get("jpeg") for image in request.images))
+    subject = first.image.name if len(stacks) == 1 else "the training images"
+    for finding in findings:
+        warn(f"{subject}: {finding['message']}")
+
+    if start:
+        warn_if_unlike(start, first.image.name, noise)
+        preprocessing = start.preprocessing
+        joint = start.architecture.joint
+        footprints = start.footprints
+    else:
+        joint = _is_joint(first, parts, chosen)
+        footprints = tuple(covering(noise if joint else [own]) for own in noise)
+    return Study(
+        stacks=stacks,
+        validation=validation,
+        preprocessing=preprocessing,
+        noise=tuple(noise),
+        footprints=footprints if given is None else (given,) * first.channels,
+        footprints_are_measured=given is None and start is None,
+        joint=joint,
+        method=method,
+        chosen=chosen,
+        start=start,
+    )
+
+
+def _method(request: Request) -> Method:
+    asked = method_named("auto" if request.method is None else request.method)
+    if request.start is None:
+        return asked
+    if asked.name not in ("auto", request.start.method):  # auto is the default, so it may not have been asked for
+        raise InputError(f"a model of method {request.start.method} cannot be trained further as {asked.name}")
+    return method_named(request.start.method)
+
+
+def _continued_settings(start: Model, chosen: Config) -> Config:
+    """The user's settings for further training, over those of the first run."""
+    for name in _NETWORK_SETTINGS:
+        allowed = [getattr(config, name) for config in (Config(), start.used, start.chosen)]
+        if getattr(chosen, name) not in allowed:
+            raise InputError(f"{name} is part of the network, and cannot change when a model is trained further")
+    return replace(chosen.over(start.chosen), time_context=start.architecture.time_context)
+
+
+def _stacks(request: Request, chosen: Config) -> tuple[list[Stack], list[Stack]]:
+    """The training images and the validation images, as the network will read them."""
+    images = [*request.images, *request.validation]
+    if request.start:
+        stacks = [fitting_stack(request.start, image) for image in images]
+    else:
+        rank = max(spatial_rank(image) for image in request.images)
+        stacks = [Stack(image, rank, TimeContext(chosen.time_context)) for image in images]
+    for stack in stacks:
+        _check_trainable(stack, stacks[0])
+    if chosen.patch and len(chosen.patch) != stacks[0].rank:
+        raise InputError(f"patch needs one size for each of {stacks[0].spatial}, got {chosen.patch}")
+    return stacks[: len(request.images)], stacks[len(request.images) :]
+
+
+def _check_trainable(stack: Stack, first: Stack) -> None:
+    image = stack.image
+    if stack.channels != first.channels:
+        raise InputError(
+            f"{image.name} has {stack.channels} channels, but {first.image.name} has {first.channels}. "
+            "One model needs images of one kind"
+        )
+    if spatial_rank(image) < first.rank:
+        raise InputError(f"{image.name} is 2D (axes {image.axes}), but this training is 3D. Check --axes")
+    if min(stack.shape[-2:]) < MIN_SIDE or math.prod(stack.shape) < MIN_PIXELS:
+        raise InputError(
+            f"{image.name}: {stack.shape} pixels are too few to train on. Are the axes {image.axes} right?"
+        )
+    if stack.channels > MAX_CHANNELS:
+        raise InputError(f"{image.name}: {stack.channels} channels are too many. Are the axes {image.axes} right?")
+
+
+def _is_joint(first: Stack, parts: Sequence[np.ndarray], chosen: Config) -> bool:
+    if chosen.channels:
+        return chosen.channels == "joint"
+    return share_a_network(parts, is_colour=first.channels == 3 and first.image.axes.endswith("YXC"))
