@@ -51,7 +51,7 @@ def test_the_package_passes_bioimageio_test(settings, tmp_path):
 
 def test_an_export_that_disagrees_is_not_written(model, tmp_path, monkeypatch):
     need("onnx", "onnxruntime")
-    monkeypatch.setattr(Value, "__add__", Value.__sub__)
+    monkeypatch.setattr(Value, "__mul__", Value.__truediv__)
     with pytest.raises(n2v.ModelError, match="does not predict"):
         model.export(tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())

@@ -12,7 +12,7 @@ from n2v.methods.n2v import Noise2Void
 from n2v.model import preprocessing
 from n2v.training import callbacks
 
-IMAGE = noisy((64, 64))[0]
+IMAGE, TRUTH = noisy((64, 64))
 QUICK = {"steps": 40, "seed": 0, "config": n2v.Config(width=4, depth=1), "progress": False}
 
 
@@ -57,7 +57,7 @@ def test_a_new_preprocessing_step_reaches_training_the_file_and_both_exports(mon
     model = n2v.load(tmp_path / "m.n2v")
     assert model._model.preprocessing.normalisation.means == pytest.approx([IMAGE.max() - IMAGE.mean()])
     result = model.predict(IMAGE)
-    assert np.corrcoef(result.ravel(), IMAGE.ravel())[0, 1] > 0.8
+    assert np.corrcoef(result.ravel(), TRUTH.ravel())[0, 1] > 0.8
     assert result.mean() == pytest.approx(IMAGE.mean(), rel=0.01)
     model.export(tmp_path / "m.zip")  # which checks its Keras and ONNX weights against the prediction
     model.export(tmp_path / "m.onnx")

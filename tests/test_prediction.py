@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same, need, noisy, untrained
+from support import assert_same, ignoring, need, noisy, untrained
 
 import n2v
 from n2v.images.writing import convert
@@ -50,6 +50,7 @@ def whole(model, image, tta=False):
         ("n2v2", {"depth": 1}, (9, 231, 21), True),
     ],
 )
+@ignoring("smallest tiles need")  # the deep networks
 def test_tiled_equals_whole(method, settings, shape, tta):
     model, axes, events = untrained(method, len(shape), **settings), "ZYX"[-len(shape) :], []
     image = noisy(shape, axes)[0]
@@ -59,6 +60,7 @@ def test_tiled_equals_whole(method, settings, shape, tta):
 
 
 @pytest.mark.parametrize("shape", [(67, 93), (5, 7), (1, 1), (9, 33, 47), (2, 5, 3)])
+@ignoring("far from the training")
 def test_any_size(model, model3d, shape):
     result = (model if len(shape) == 2 else model3d).predict(np.full(shape, 150, "u1"), axes="ZYX"[-len(shape) :])
     assert (result.shape, result.dtype) == (shape, np.float32)
@@ -96,7 +98,8 @@ def test_tta_does_not_turn_line_noise():
 
 def test_alpha_passes_through_and_a_mismatch_names_both_counts(model_rgb):
     image = noisy((40, 40, 4), "YXC")[0].clip(0, 255).astype("u1")
-    result = model_rgb.predict(image, axes="YXC")
+    with pytest.warns(n2v.N2VWarning, match="transparency"):
+        result = model_rgb.predict(image, axes="YXC")
     assert np.array_equal(result[..., 3], image[..., 3])
     assert_same(result[..., :3], model_rgb.predict(image[..., :3], axes="YXC"))
     with pytest.raises(n2v.InputError, match=r"has 2 channel.*trained on 3"):
