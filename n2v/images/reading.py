@@ -7,42 +7,16 @@ from pathlib import Path
 from typing import TypedDict
 
 import numpy as np
-import numpy.typing as npt
 
 from n2v.errors import InputError
 from n2v.files import PathLike
 from n2v.images.axes import UNKNOWN, check_axes, fill_unknown
+from n2v.images.file_array import FileArray
 from n2v.images.formats.base import Series
 from n2v.images.image import Image, relabel, usable_scale
-from n2v.images.lazy import Key, indexed_shape
 from n2v.images.open_files import opened
 
 _MAX_LISTED_SERIES = 8  # in one message; `n2v inspect` lists them all
-
-
-class FileArray:
-    """One image of a file, read on demand. It holds no open file, so it can be sent to another process.
-
-    Users' pickles name this class, its module and its attributes.
-    """
-
-    def __init__(self, path: Path, index: int, shape: tuple[int, ...], dtype: npt.DTypeLike) -> None:
-        self.path = path.absolute()
-        self.index = index
-        self.shape = tuple(shape)
-        self.dtype = np.dtype(dtype)
-        self.ndim = len(shape)
-
-    def __getitem__(self, key: Key) -> np.ndarray:
-        indexed_shape(self.shape, key)  # raises here, since a wrong index is the caller's error and not the file's
-        with opened(self.path) as found:
-            data = found[self.index].data
-            if tuple(data.shape) != self.shape:
-                raise InputError(f"{self.path}: the file changed while it was in use")
-            return np.asarray(data[key])
-
-    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[...], dtype)
 
 
 class SeriesSummary(TypedDict):

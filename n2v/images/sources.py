@@ -104,7 +104,7 @@ class Assumption(NamedTuple):
 
 def assumptions(image: Image) -> list[Assumption]:
     """All that was assumed about an image."""
-    found = []
+    found = [Assumption(**notice) for notice in image.metadata.get("notices", ())]
     if image.metadata.get("axes_guessed"):
         found.append(Assumption("axes", _guessed_axes_message(image)))
     if image.metadata.get("palette"):

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from n2v.errors import InputError
 from n2v.images.image import Image
-from n2v.images.metadata import ResultRecord
+from n2v.images.metadata import ResultRecord, for_result
 from n2v.images.reading import read
 from n2v.images.stack import Region, release_pages
 from n2v.images.writing import Writer, check_writable, open_writer, output_dtype
@@ -35,7 +35,7 @@ class FileDestination:
 
     def open(self, block: Sequence[int], record: ResultRecord) -> AbstractContextManager[Writer]:
         """A writer for blocks of this size."""
-        like = replace(self.source, metadata={"n2v": record})
+        like = replace(self.source, metadata=for_result(self.source.metadata, record))
         return open_writer(self.path, like, self.dtype, block=block, resume=self.resume)
 
     def result(self) -> Image:
