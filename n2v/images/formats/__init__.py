@@ -26,7 +26,8 @@ _BY_SUFFIX = {suffix: known for known in FORMATS for suffix in known.suffixes}
 _SAVERS = [saver for known in FORMATS for saver in known.savers]
 _BY_ENDING = {ending: saver for saver in _SAVERS for ending in saver.endings}
 
-SUFFIXES = tuple(_BY_SUFFIX)
+SUFFIXES = tuple(suffix for suffix, known in _BY_SUFFIX.items() if not known.only_when_named)
+"""What a folder's listing picks up."""
 FILE_SET_SUFFIXES = tuple(suffix for known in FORMATS for suffix in known.file_set_suffixes)
 
 
@@ -52,7 +53,7 @@ def format_of(path: Path) -> Format:
         return found
     suffix = path.suffix.lower()
     if suffix not in _BY_SUFFIX:
-        raise InputError(f"{path}: not an image format that n2v reads ({', '.join(SUFFIXES)})")
+        raise InputError(f"{path}: not an image format that n2v reads ({', '.join(_BY_SUFFIX)})")
     return _BY_SUFFIX[suffix]
 
 

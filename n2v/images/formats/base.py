@@ -82,6 +82,8 @@ class Format:
     Any exception, from here or from indexing the pixels, reaches the user as a message that names the file.
     """
     savers: tuple[Saver, ...] = ()
+    only_when_named: bool = False
+    """For suffixes that hold all sorts of data: a folder's listing leaves such files out."""
     file_set_suffixes: tuple[str, ...] = ()
     """Files with these suffixes may be parts of one image, so they are opened when their folder is listed."""
     owns_folder: Callable[[Path], bool] | None = None
