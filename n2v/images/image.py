@@ -12,7 +12,7 @@ import numpy.typing as npt
 from n2v.errors import InputError
 from n2v.images.axes import check_axes
 from n2v.images.lazy import Key, PixelArray
-from n2v.images.metadata import Metadata
+from n2v.images.metadata import Metadata, for_new_axes, without_misfits
 
 # Round numbers far above what a microscope records. They stop a damaged header from starting an endless job.
 MAX_PIXELS = 10**13
@@ -46,8 +46,12 @@ class Image:
     alpha : bool, default False
         Whether the last channel is transparency, which denoising passes through.
     metadata : mapping, optional
-        What the reader learnt, and any entries of your own. The entry ``"n2v"`` records how a result was
-        made, and is the only one that is saved with it.
+        What the reader learnt, and any entries of your own. These entries are saved with the image, and a
+        result keeps them: ``"origin"`` (micrometres, by axis), ``"channels"`` (for each, a mapping with any of
+        ``"colour"``, ``"lut"``, ``"display_range"``, ``"excitation"``, ``"emission"`` and ``"exposure"``),
+        ``"times"`` (seconds, one for each time point), ``"labels"`` (one for each plane), ``"acquired"``,
+        ``"info"``, ``"calibration"`` and ``"min_is_white"``. A list of the wrong length is dropped.
+        The entry ``"n2v"`` records how a result was made, and is saved too.
 
     Raises
     ------
@@ -91,6 +95,7 @@ class Image:
         self._check_pixels()
         object.__setattr__(self, "scale", usable_scale(self.scale, self.axes))
         object.__setattr__(self, "channel_names", self._usable_channel_names())
+        object.__setattr__(self, "metadata", without_misfits(self.metadata or {}, self.sizes))
 
     def _check_pixels(self) -> None:
         if self.dtype.kind not in REAL_KINDS:
@@ -196,7 +201,7 @@ def usable_scale(scale: Mapping[str, float | None], axes: str) -> dict[str, floa
 
 
 def relabel(image: Image, axes: str) -> Image:
-    """Apply the user's axes. Calibration and names survive on the axes that keep their letter."""
+    """Apply the user's axes. Calibration, names and description survive on the axes that keep their letter."""
     axes = check_axes(axes, image.shape, image.name)
     kept = {new for new, old in zip(axes, image.axes, strict=True) if new == old}
     same_channels = axes.find("C") == image.axes.find("C")  # also where neither has a C axis
@@ -206,5 +211,5 @@ def relabel(image: Image, axes: str) -> Image:
         scale={axis: step for axis, step in image.scale.items() if axis in kept},
         channel_names=image.channel_names if same_channels else (),
         alpha=image.alpha and "C" in kept,
-        metadata={**image.metadata, "axes_guessed": False},
+        metadata={**for_new_axes(image.metadata, image.axes, axes), "axes_guessed": False},
     )

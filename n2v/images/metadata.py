@@ -2,7 +2,32 @@
 
 from __future__ import annotations
 
-from typing import TypedDict, cast
+import math
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cache
+from typing import Annotated, cast
+
+import numpy as np
+from pydantic import AfterValidator, Field, FiniteFloat, OnErrorOmit, TypeAdapter
+from typing_extensions import TypedDict  # before Python 3.12, pydantic cannot check that of typing
+
+LUT_LEVELS = 256
+
+
+def _check_date(text: str) -> str:
+    datetime.fromisoformat(text)
+    return text
+
+
+_Date = Annotated[str, AfterValidator(_check_date)]
+_Colour = Annotated[str, Field(pattern="^[0-9A-Fa-f]{6}$")]
+_Byte = Annotated[int, Field(ge=0, le=255)]
+_Levels = Annotated[list[_Byte], Field(min_length=LUT_LEVELS, max_length=LUT_LEVELS)]
+_Lut = Annotated[list[_Levels], Field(min_length=3, max_length=3)]
+_Range = Annotated[list[FiniteFloat], Field(min_length=2, max_length=2)]
+_Positive = Annotated[FiniteFloat, Field(gt=0)]
+_SpatialAxis = Annotated[str, Field(pattern="^[ZYX]$")]
 
 
 class ResultRecord(TypedDict, total=False):
@@ -27,16 +52,16 @@ class ResultRecord(TypedDict, total=False):
 class Channel(TypedDict, total=False):
     """How one channel was acquired, and how it is shown. Its name is in ``Image.channel_names``."""
 
-    colour: str
+    colour: OnErrorOmit[_Colour]
     """As RRGGBB."""
-    lut: list[list[int]]
+    lut: OnErrorOmit[_Lut]
     """Red, green and blue at each of 256 levels, as three lists. Only for a table that ``colour`` does not describe."""
-    display_range: list[float]
+    display_range: OnErrorOmit[_Range]
     """The pixel values that are shown darkest and brightest."""
-    excitation: float
-    emission: float
+    excitation: OnErrorOmit[_Positive]
+    emission: OnErrorOmit[_Positive]
     """Wavelengths, in nanometres."""
-    exposure: float
+    exposure: OnErrorOmit[_Positive]
     """In seconds."""
 
 
@@ -45,7 +70,7 @@ class Calibration(TypedDict):
 
     function: int
     """ImageJ's number for the curve. 0 is the line ``coefficients[0] + coefficients[1] * pixel``."""
-    coefficients: list[float]
+    coefficients: list[FiniteFloat]
     unit: str
 
 
@@ -59,20 +84,20 @@ class Notice(TypedDict):
 class Description(TypedDict, total=False):
     """What a file says about its image. A result is the input with new pixels, so it keeps all of this."""
 
-    origin: dict[str, float]
+    origin: OnErrorOmit[dict[OnErrorOmit[_SpatialAxis], OnErrorOmit[FiniteFloat]]]
     """Where the first pixel lies along Z, Y and X, in micrometres: the stage position."""
-    channels: list[Channel]
+    channels: OnErrorOmit[list[Channel]]
     """One for each index along C, or one for an image without that axis."""
-    times: list[float]
+    times: OnErrorOmit[list[FiniteFloat]]
     """For each index along T, the seconds since the acquisition began."""
-    acquired: str
+    acquired: OnErrorOmit[_Date]
     """When it began, in ISO 8601."""
-    labels: list[str]
+    labels: OnErrorOmit[list[str]]
     """One for each plane, in the order of the image's axes other than Y and X."""
-    info: str
+    info: OnErrorOmit[str]
     """Free text, such as ImageJ's Info."""
-    calibration: Calibration
-    min_is_white: bool
+    calibration: OnErrorOmit[Calibration]
+    min_is_white: OnErrorOmit[bool]
     """Whether low values are shown bright."""
 
 
@@ -101,3 +126,59 @@ def for_result(source: Metadata, record: ResultRecord) -> Metadata:
     """The metadata of a result: its source's description, and how it was made."""
     described = {key: value for key, value in source.items() if key in Description.__annotations__}
     return cast(Metadata, {**described, "n2v": record})
+
+
+@cache
+def _checker() -> TypeAdapter[Description]:
+    return TypeAdapter(Description)
+
+
+def description_of(metadata: Mapping[str, object]) -> Description:
+    """A copy of the entries that describe the image, as plain data, without any that are wrong or say nothing."""
+    description = _checker().validate_python(dict(metadata))
+    if not any(description.get("channels", ())):
+        description.pop("channels", None)
+    if not any(description.get("labels", ())):
+        description.pop("labels", None)
+    return cast(Description, {key: value for key, value in description.items() if value})
+
+
+def without_misfits(metadata: Metadata, sizes: Mapping[str, int]) -> Metadata:
+    """The metadata without the lists that are too long or too short for an image of these sizes."""
+    lengths = {
+        "channels": sizes.get("C", 1),
+        "times": sizes.get("T", 1),
+        "labels": math.prod(length for axis, length in sizes.items() if axis not in "YX"),
+    }
+    misfits = {
+        key
+        for key, value in metadata.items()
+        if key in lengths and isinstance(value, list) and len(value) != lengths[key]
+    }
+    if not misfits:
+        return metadata
+    return cast(Metadata, {key: value for key, value in metadata.items() if key not in misfits})
+
+
+def for_new_axes(metadata: Metadata, old: str, new: str) -> Metadata:
+    """The metadata that stays true when the axes ``old`` are called ``new``."""
+    kept = metadata.copy()
+    moved = {axis for axis in "TCZYX" if old.find(axis) != new.find(axis)}
+    if "C" in moved:
+        kept.pop("channels", None)
+    if "T" in moved:
+        kept.pop("times", None)
+    if {old.find("Y"), old.find("X")} != {new.find("Y"), new.find("X")}:
+        kept.pop("labels", None)
+    origin = kept.get("origin")
+    if isinstance(origin, dict):
+        kept["origin"] = {axis: place for axis, place in origin.items() if axis not in moved or axis not in old}
+    return kept
+
+
+def reorder_labels(labels: Sequence[str], sizes: Mapping[str, int], axes: str) -> list[str]:
+    """The labels of an image of these ``sizes``, for the same image with its axes in the order ``axes``."""
+    outer = [axis for axis, length in sizes.items() if axis not in "YX" and length > 1]
+    grid = np.array(labels, object).reshape([sizes[axis] for axis in outer])
+    order = [outer.index(axis) for axis in axes if axis in outer]
+    return list(grid.transpose(order).flat)

@@ -1,34 +1,100 @@
-"""The note that n2v leaves in the files it writes, for what their formats have no field for."""
+"""The note that n2v leaves in the files it writes, for what their formats have no field for.
+
+Other programs copy the note unread when they change an image. So a writer leaves out what it stored in the
+format's own fields, those fields go first on reading, and the note states the size that it is true for.
+"""
 
 from __future__ import annotations
 
 import json
-from contextlib import suppress
-from typing import NotRequired, TypedDict, cast
+from collections.abc import Collection, Mapping
+from itertools import zip_longest
+from typing import Literal, NotRequired, cast
+
+from pydantic import OnErrorOmit, TypeAdapter
+from typing_extensions import TypedDict
 
 from n2v.errors import InputError
+from n2v.images.axes import UNKNOWN
 from n2v.images.formats.base import Output, Series
 from n2v.images.image import Image
-from n2v.images.metadata import ResultRecord
+from n2v.images.metadata import (
+    Channel,
+    Description,
+    Metadata,
+    ResultRecord,
+    description_of,
+    reorder_labels,
+    without_misfits,
+)
+
+
+class Described(TypedDict):
+    """A description, and the image that it is true for."""
+
+    axes: str
+    shape: list[int]
+    entries: Description
 
 
 class Note(TypedDict):
-    """It is stored as JSON, and files of every release hold these keys."""
+    """It is stored as JSON, and files of every release hold the required keys."""
 
     n2v: ResultRecord
     channel_names: tuple[str, ...]
     samples_axis: NotRequired[str]
+    described: NotRequired[Described]
 
 
-def make_note(image: Image) -> Note:
-    """The note for a format that stores the axes as they are."""
-    return Note(n2v=image.metadata.get("n2v", {}), channel_names=image.channel_names)
+class _FoundDescription(TypedDict):
+    axes: str
+    shape: list[int]
+    entries: dict[str, object]
 
 
-def ome_axes_and_note(output: Output) -> tuple[str, Note]:
+class _FoundNote(TypedDict):
+    """A note as it is read. Only the key ``n2v`` must be right, since that tells it from other programs' JSON."""
+
+    n2v: dict[str, object]
+    channel_names: NotRequired[OnErrorOmit[tuple[str, ...]]]
+    samples_axis: NotRequired[OnErrorOmit[Literal["T", "Z"]]]
+    described: NotRequired[OnErrorOmit[_FoundDescription]]
+
+
+_NOTE_CHECKER = TypeAdapter(_FoundNote)
+
+
+def make_note(image: Image, *, omit: Collection[str] = ()) -> Note:
+    """The note for a format that has a letter for each axis, in whichever order it stores them.
+
+    ``omit`` names the entries of ``Description`` and of ``Channel`` that the format stores in its own fields.
+    """
+    note = Note(n2v=image.metadata.get("n2v", {}), channel_names=image.channel_names)
+    entries = description(image)
+    channels = [_without(channel, omit) for channel in entries.get("channels", ())]
+    left = description_of(_without({**entries, "channels": channels}, omit))
+    if left:
+        note["described"] = Described(axes=image.axes, shape=list(image.shape), entries=left)
+    return note
+
+
+def description(image: Image) -> Description:
+    """The entries that a writer can rely on: each has its type, and each list fits the image."""
+    return _fitting(image.metadata, image.sizes)
+
+
+def _fitting(entries: Mapping[str, object], sizes: Mapping[str, int]) -> Description:
+    return without_misfits(Metadata(**description_of(entries)), sizes)
+
+
+def _without(entries: Mapping[str, object], keys: Collection[str]) -> dict[str, object]:
+    return {key: value for key, value in entries.items() if key not in keys}
+
+
+def ome_axes_and_note(output: Output, *, omit: Collection[str] = ()) -> tuple[str, Note]:
     """The OME formats have no axis of independent samples, so S is stored as a free T or Z, and noted."""
     axes = output.image.axes
-    note = make_note(output.image)
+    note = make_note(output.image, omit=omit)
     if "S" not in axes:
         return axes, note
     free = [axis for axis in "TZ" if axis not in axes]
@@ -38,10 +104,70 @@ def ome_axes_and_note(output: Output) -> tuple[str, Note]:
     return axes.replace("S", free[0]), note
 
 
-def apply_note(series: Series, text: str | None) -> None:
-    """Add to ``series`` what the note in ``text`` says. Other programs' text is ignored."""
-    with suppress(ValueError, TypeError, KeyError):
-        note = json.loads(text or "")
-        series.metadata["n2v"] = cast(ResultRecord, dict(note["n2v"]))
-        series.metadata["samples_axis"] = note.get("samples_axis")
-        series.channel_names = series.channel_names or tuple(note.get("channel_names", ()))
+def _parse(stored: object) -> _FoundNote | None:
+    try:
+        return _NOTE_CHECKER.validate_python(json.loads(stored) if isinstance(stored, str) else stored)
+    except (ValueError, RecursionError):
+        return None
+
+
+def is_note(stored: object) -> bool:
+    """Whether this JSON, as text or parsed, is a note of n2v."""
+    return _parse(stored) is not None
+
+
+def apply_note(series: Series, stored: object) -> None:
+    """Add what a note says, as JSON text or parsed, to a series that has all that its format says.
+
+    Anything that is not a note is ignored.
+    """
+    note = _parse(stored)
+    if note is None:
+        return
+    series.metadata["n2v"] = cast(ResultRecord, note["n2v"])
+    series.metadata["samples_axis"] = note.get("samples_axis")
+    names = note.get("channel_names", ())
+    if "described" in note:
+        noted = _still_true(note["described"], _sizes(series))
+        rearranged = names != series.channel_names and sorted(names) == sorted(series.channel_names)
+        if rearranged:
+            noted.pop("channels", None)
+        _fill_gaps(series.metadata, noted)
+    series.channel_names = series.channel_names or names
+
+
+def _sizes(series: Series) -> dict[str, int]:
+    """The series' sizes, under the letters that the image had when it was written."""
+    stand_ins = (UNKNOWN, series.metadata.get("samples_axis"))
+    axes = ["S" if axis in stand_ins else axis for axis in series.axes]
+    return dict(zip(axes, series.data.shape, strict=True))
+
+
+def _still_true(described: _FoundDescription, sizes: dict[str, int]) -> Description:
+    """The entries for an image of these sizes, without those along an axis that was cropped or resampled since."""
+    noted_sizes = dict(zip(described["axes"], described["shape"], strict=False))
+    entries = _fitting(described["entries"], noted_sizes)
+    changed = {axis for axis in noted_sizes | sizes if noted_sizes.get(axis, 1) != sizes.get(axis, 1)}
+    if "C" in changed:
+        entries.pop("channels", None)
+    if "T" in changed:
+        entries.pop("times", None)
+    if changed - {"Y", "X"}:
+        entries.pop("labels", None)
+    if "labels" in entries:
+        entries["labels"] = reorder_labels(entries["labels"], noted_sizes, "".join(sizes))
+    origin = entries.pop("origin", {})
+    if origin.keys() - changed:
+        entries["origin"] = {axis: place for axis, place in origin.items() if axis not in changed}
+    return entries
+
+
+def _fill_gaps(metadata: Metadata, noted: Description) -> None:
+    """Enter what is noted wherever the format's own fields say nothing."""
+    merged = cast(Metadata, {**noted, **metadata})
+    if "origin" in noted:
+        merged["origin"] = noted["origin"] | metadata.get("origin", {})
+    if "channels" in noted:
+        pairs = zip_longest(noted["channels"], metadata.get("channels", ()), fillvalue=Channel())
+        merged["channels"] = [from_note | from_format for from_note, from_format in pairs]
+    metadata.update(merged)
