@@ -1,42 +1,57 @@
-"""Writing files so that they appear whole or not at all."""
+"""Writing files so that they appear whole or not at all, and from one run at a time."""
 
 from __future__ import annotations
 
 import os
+import secrets
 import shutil
-import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from n2v.errors import FileError, N2VError, OutputExistsError
+from n2v.zarr_folders import is_one_image, is_zarr
 
 PathLike = str | os.PathLike[str]
 
-_ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")  # of Zarr 3, and of a group and an array of Zarr 2
+_reserved_here: set[tuple[int, Path]] = set()
+"""The locks that this process holds, each with its thread."""
 
 
-def is_zarr(path: Path) -> bool:
-    """Whether ``path`` is the folder of a Zarr group or array, whatever its name."""
-    return any((path / name).is_file() for name in _ZARR_MARKERS)
-
-
-def _nearest_existing_parent(path: Path) -> Path:
-    return next(folder for folder in path.absolute().parents if folder.exists())
+def working_names(path: Path) -> tuple[Path, Path]:
+    """Where an output is built, and where the one that it replaces steps aside. Writing deletes what is there."""
+    return path.parent / f"{path.name}.partial", path.parent / f"{path.name}.replaced"
 
 
 def check_output(path: Path, *, overwrite: bool, size: int = 0) -> None:
     """Raise now whatever would stop ``size`` bytes from being written to ``path`` later."""
     with writing(path):
-        if path.is_dir() and not is_zarr(path):
-            raise OutputExistsError(f"{path}: this is a folder; give a file name")
+        _check_replaceable(path)
         if path.exists() and not overwrite:
             raise OutputExistsError(f"{path}: already exists. Choose another name, or pass --overwrite")
-        folder = _nearest_existing_parent(path)
-        tempfile.TemporaryFile(dir=folder).close()  # raises if the folder takes no new files
+        folder = next((parent for parent in path.absolute().parents if parent.exists()), None)
+        if folder is None:
+            raise FileError(f"{path}: cannot be written (there is no drive {path.anchor})")
+        # Not through tempfile, which on Windows retries for ever where it has no permission.
+        probe = folder / f".n2v-{secrets.token_hex(8)}"
+        probe.touch(exist_ok=False)
+        probe.unlink()
         free = shutil.disk_usage(folder).free
     if size > free:
         raise FileError(f"{path}: no space left on the disk ({size / 1e6:,.1f} MB needed, {free / 1e6:,.1f} MB free)")
+
+
+def _check_replaceable(path: Path) -> None:
+    if not path.is_dir():
+        return
+    if not is_zarr(path):
+        raise OutputExistsError(f"{path}: this is a folder; give a file name")
+    if not is_one_image(path):
+        raise OutputExistsError(
+            f"{path}: this Zarr group holds more than one image, or other data, which writing here would delete. "
+            "Choose another name"
+        )
 
 
 @contextmanager
@@ -59,14 +74,40 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
+def reserved(path: Path) -> Iterator[None]:
+    """Keep other runs and threads from writing ``path``. The system ends the lock with its process, however that dies."""
+    import filelock
+
+    lock_file = Path(os.path.realpath(path.parent), f".{path.name}.lock")
+    holder = (threading.get_ident(), lock_file)
+    if holder in _reserved_here:
+        yield
+        return
+    lock = filelock.FileLock(lock_file)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise FileError(f"{path}: another run is writing it. Wait for that run, or choose another name") from None
+    _reserved_here.add(holder)
+    try:
+        yield
+    finally:
+        _reserved_here.remove(holder)
+        with suppress(OSError):  # on Windows, releasing removes it
+            lock_file.unlink()  # while it is held, or it might be the next run's already
+        lock.release()
+
+
+@contextmanager
 def atomic(path: Path, *, resumable: bool = False) -> Iterator[Path]:
     """Yield a name to build a file or folder under, and move it to ``path`` on success.
 
     ``resumable`` keeps unfinished work, from before and after a failure.
     """
-    partial = path.with_name(path.name + ".partial")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    partial, _ = working_names(path)
+    with reserved(path), writing(path):
         if not resumable:
             remove(partial)
         try:
@@ -81,13 +122,14 @@ def atomic(path: Path, *, resumable: bool = False) -> Iterator[Path]:
 
 def _publish(partial: Path, path: Path) -> None:
     """Give finished work its name, in place of any earlier file or Zarr."""
+    _check_replaceable(path)  # again, since the work may have taken hours
     if partial.is_file():
         with partial.open("rb+") as file:
             os.fsync(file.fileno())  # or a power cut could leave the name without the content
     folder_replaces_file = partial.is_dir() and path.is_file()
     if is_zarr(path) or folder_replaces_file:
         # A rename replaces only a file with a file, so the old one steps aside first.
-        old = path.with_name(path.name + ".replaced")
+        _, old = working_names(path)
         remove(old)
         path.rename(old)
         partial.rename(path)
