@@ -1,5 +1,7 @@
 """Layers against Keras' own, and the graphs against the kernels of an Apple GPU."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -7,12 +9,14 @@ from support import DATA, assert_same, ignoring, noisy, objective_for, untrained
 
 import n2v
 from n2v.blindspot.masking import Batch
-from n2v.network import builder
+from n2v.network import builder, layers, size_limit
 from n2v.network.backend import keras, tf
 from n2v.network.builder import STOCK, Style
 from n2v.network.device import Device, cpu
 from n2v.network.forward import Network
 from n2v.network.learner import Learner
+from n2v.prediction.layout import plan_layout
+from n2v.prediction.suitability import fitting_stack
 
 METAL = Device("metal", "a pretend Apple GPU")
 KERNELS = {
@@ -71,6 +75,65 @@ def test_metal_has_a_kernel_for_every_operation(name):
     assert not learner.gradients._jit_compile
 
 
+def longest_axis(function, shape, *others):
+    """Of all tensors around convolutions, pools and their gradients, in the graph for inputs of these shapes."""
+    specs = [tf.TensorSpec(each) for each in (shape, *others)]
+    graph = tf.function(function.python_function, autograph=False).get_concrete_function(*specs).graph
+    sliding = [op for op in graph.get_operations() if op.type.startswith(("Conv", "MaxPool", "AvgPool"))]
+    if function.input_signature:  # that graph serves every shape, so it has no pieces
+        general = function.get_concrete_function().graph.get_operations()
+        assert sum(op.type == "Conv2D" for op in general) == sum(op.type == "Conv2D" for op in sliding)
+    return max(max(t.shape) for op in sliding for t in (*op.inputs, *op.outputs) if t.dtype.is_floating)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "memory"),
+    [
+        ("auto 3D", (1, 10, 1024, 1024), None),
+        ("auto 3D", (9000, 8, 8, 8), 64 * 10**9),
+        ("n2v2 3D", (1, 10, 1024, 1024), None),
+        ("0.3.x 3D", (1, 64, 2048, 2048), 64 * 10**9),
+        ("0.3.x 3D", (1, 70_000, 8, 8), None),
+        ("n2v2 2D", (1, 8, 65_535), None),
+        ("n2v 2D", (100_000, 8, 8), 64 * 10**9),
+    ],
+)
+def test_metal_predicts_real_layouts_within_its_size_limit(name, shape, memory):
+    model = MODELS[name]()._model
+    architecture = model.architecture
+    pixels = np.broadcast_to(np.float32(0), (*shape, architecture.channels))
+    stack = fitting_stack(model, n2v.Image(pixels, "SZYXC" if architecture.rank == 3 else "SYXC"))
+    tiling, batch_size = plan_layout(SimpleNamespace(model=model, gpu=True), stack, memory)
+    tiles = (batch_size, *(axis.length for axis in tiling.axes), architecture.inputs)
+    assert longest_axis(Network(architecture, model.weights, METAL).function_for(tiles), tiles) < 2**16
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"), [("auto 3D", (2, 8, 512, 512)), ("n2v2 3D", (8192, 8, 8, 8)), ("auto 2D", (2, 70_000, 8))]
+)
+def test_metal_trains_within_its_size_limit(name, shape):
+    model = MODELS[name]()._model
+    architecture = model.architecture
+    learner = Learner(architecture, model.weights, METAL, objective_for(model))
+    target = (*shape, architecture.channels)
+    assert longest_axis(learner.gradients, (*shape, architecture.inputs), target, target) < 2**16
+
+
+def test_metal_refuses_a_length_that_its_graph_could_not_cut():
+    layer = layers.Conv(1, (3, 3), "metal")
+    layer.build((None, None, None, 1))
+    general = tf.function(layer.call, input_signature=[tf.TensorSpec((None, None, None, 1))], autograph=False)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Apple GPU"):
+        general(tf.zeros((2, 1, 2**16, 1)))
+
+
+def test_metal_predicts_a_very_long_image():
+    model, image = untrained("n2v2", depth=1), noisy((2, 4, 70_000), "SYX")[0][..., None]
+    x = model._model.preprocessing.before(image)
+    found, expected = (Network(model._model.architecture, model._model.weights, on)(x) for on in (METAL, cpu()))
+    assert_same(found, expected)
+
+
 def outputs_and_gradients(network, x, weights):
     with tf.GradientTape() as tape:
         y = network(x, training=True)
@@ -89,13 +152,19 @@ def test_a_stock_3d_network_fails_that_check():
     [
         ("n2v 3D", "metal", (4, 32, 64, 64)),  # the batch on which n2v 0.3 stops
         ("n2v2 3D", "metal", (2, 8, 8, 12)),
+        ("n2v2 3D", "metal in pieces", (1, 24, 4, 28)),
+        ("auto 3D", "metal", (2, 5, 8, 12)),
+        ("n2v2 2D", "metal in pieces", (2, 24, 40)),
         ("n2v2 3D", "cuda", (2, 8, 8, 12)),
         ("average 3D", "cpu", (2, 4, 8, 12)),
         ("auto 3D", "cpu", (2, 5, 8, 12)),
         ("n2v2 2D", "cpu", (1, 16, 20)),
     ],
 )
-def test_layers_match_the_stock_ones(name, profile, shape):
+def test_layers_match_the_stock_ones(name, profile, shape, monkeypatch):
+    if profile == "metal in pieces":
+        profile = "metal"
+        monkeypatch.setattr(size_limit, "LONGEST_AXIS", 21)
     model = MODELS[name]()._model
     x, _, weights = batch(model.architecture, shape)
     results = []

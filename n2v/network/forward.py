@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from n2v.model.architecture import Architecture
 from n2v.model.graph import Weights
 from n2v.network import builder
-from n2v.network.backend import tf
+from n2v.network.backend import Tensor, tf
 from n2v.network.device import Device
+from n2v.network.layers import may_need_pieces
 
 
 class Network:
-    """One traced graph, for batches of any size."""
+    """One traced graph for batches of any size, and one for each shape that an Apple GPU must take in pieces."""
 
     def __init__(self, architecture: Architecture, weights: Weights, device: Device) -> None:
         self.architecture = architecture
@@ -20,8 +24,16 @@ class Network:
         with tf.device(device.names[0]):
             self.model = builder.build(architecture, builder.Style(device.profile))
         signature = [tf.TensorSpec(self.model.input_shape, tf.float32)]
-        self.forward = tf.function(lambda x: self.model(x, training=False), input_signature=signature, autograph=False)
+        self.forward = tf.function(self._forward, input_signature=signature, autograph=False)
+        self._forward_by_shape = tf.function(self._forward, autograph=False)
         self.load(weights)
+
+    def _forward(self, x: Tensor) -> Tensor:
+        return self.model(x, training=False)
+
+    def function_for(self, shape: Sequence[int]) -> Any:
+        """The TensorFlow function that runs a batch of this shape."""
+        return self._forward_by_shape if self.device.profile == "metal" and may_need_pieces(shape) else self.forward
 
     def load(self, weights: Weights) -> None:
         """Take other weights for the same architecture."""
@@ -33,4 +45,4 @@ class Network:
         if len(batch) == 1 and not self.device.gpu:  # oneDNN has a thousand times slower kernel for a batch of one
             return self(np.concatenate([batch, batch]))[:1]
         with tf.device(self.device.names[0]):
-            return np.asarray(self.forward(np.ascontiguousarray(batch, np.float32)))
+            return np.asarray(self.function_for(batch.shape)(np.ascontiguousarray(batch, np.float32)))

@@ -1,7 +1,7 @@
 """Layers for 2D and 3D whose arithmetic suits the device, with the weights of the stock layers.
 
 Apple's GPU plugin has no 3-D convolution or pooling, and on CPUs they are slow. So outside the cuda
-profile a volume is handled as a batch of planes for Y and X, and as one long image for Z.
+profile a volume is handled as a batch of planes for Y and X, and as images whose columns run along Z.
 """
 
 from __future__ import annotations
@@ -12,11 +12,13 @@ from typing import Any
 
 from n2v.model.graph import Op
 from n2v.network.backend import Tensor, keras, tf
+from n2v.network.size_limit import LONGEST_AXIS, Operation, Window, within_limit
 
 Shape = Sequence[int | None]
 
 STACKING_LIMIT = 8  # from this many channels on, stacking slices is slower than convolving with each kernel plane
 _VOLUME_NDIM = 5  # batch, Z, Y, X and channels
+_SWAP_Z_AND_Y = (0, 2, 1, 3, 4)
 
 Layer: Any = keras.layers.Layer
 BatchNormalization: Any = keras.layers.BatchNormalization
@@ -32,9 +34,13 @@ def _as_planes(x: Tensor) -> Tensor:
     return tf.reshape(x, [batch * depth, *rest])
 
 
-def _as_columns(x: Tensor) -> Tensor:
-    batch, depth, height, width, channels = _shape(x)
-    return tf.reshape(x, [batch, depth, height * width, channels])
+def may_need_pieces(shape: Sequence[int]) -> bool:
+    """Whether the metal profile may have to cut up a network's input, for which the graph must know its shape."""
+    lengths = list(shape)
+    if len(shape) == _VOLUME_NDIM:
+        batch, depth, height, *_ = shape
+        lengths += [batch * depth, batch * height]
+    return 2 * max(lengths) > LONGEST_AXIS  # the padding in a network at most doubles a side
 
 
 def _conv2d(x: Tensor, kernel: Tensor, bias: Tensor = None) -> Tensor:
@@ -64,6 +70,25 @@ class _Spatial(Layer):
         super().__init__(**options)
         self.size = tuple(size)
         self.is_native = len(size) == 2 or profile == "cuda"
+        self.is_limited = profile == "metal"
+
+    def _slide(
+        self, operation: Operation, images: Tensor, size: Sequence[int], stride: Sequence[int], *, same: bool
+    ) -> Tensor:
+        """Every 2-D convolution and pool goes through here."""
+        if not self.is_limited:
+            return operation(images)
+        windows = [Window(side, step, same) for side, step in zip(size, stride, strict=True)]
+        return within_limit(operation, images, [Window(), *windows])
+
+    def _along_z(self, operation: Operation, x: Tensor, new_depth: Tensor) -> Tensor:
+        """Apply a 2-D operation to images whose columns run along Z."""
+        batch, depth, height, width, channels = _shape(x)
+        if not self.is_limited:  # one very wide image for each volume needs no copy
+            y = operation(tf.reshape(x, [batch, depth, height * width, channels]))
+            return tf.reshape(y, [batch, new_depth, height, width, y.shape[-1]])
+        y = operation(tf.reshape(tf.transpose(x, _SWAP_Z_AND_Y), [batch * height, depth, width, channels]))
+        return tf.transpose(tf.reshape(y, [batch, height, new_depth, width, y.shape[-1]]), _SWAP_Z_AND_Y)
 
     def resized(self, axis: int, length: int) -> int:
         return length
@@ -95,14 +120,15 @@ class Conv(_Spatial):
         kernel = keras.ops.cast(self.kernel, x.dtype)
         bias = keras.ops.cast(self.bias, x.dtype)
         if len(self.size) == 2:
-            return self._activated(_conv2d(x, kernel, bias))
+            return self._activated(self._on_images(x, kernel, bias))
         if self.is_native:
             return self._activated(tf.nn.bias_add(tf.nn.conv3d(x, kernel, [1] * 5, "SAME"), bias))
         *sides, channels = _shape(x)
         depth, *plane = self.size
         if depth > 1 and plane == [1, 1]:
-            y = _conv2d(_as_columns(x), tf.reshape(kernel, [depth, 1, channels, self.filters]), bias)
-        elif depth == 1 or channels < STACKING_LIMIT:
+            column = tf.reshape(kernel, [depth, 1, channels, self.filters])
+            return self._along_z(lambda images: self._activated(self._on_images(images, column, bias)), x, sides[1])
+        if depth == 1 or channels < STACKING_LIMIT:
             y = self._on_stacked_slices(x, kernel, bias)
         else:
             y = self._plane_by_plane(x, kernel, bias)
@@ -111,6 +137,9 @@ class Conv(_Spatial):
     def _activated(self, y: Tensor) -> Tensor:
         return tf.nn.relu(y) if self.relu else y
 
+    def _on_images(self, images: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        return self._slide(lambda x: _conv2d(x, kernel, bias), images, kernel.shape[:2], (1, 1), same=True)
+
     def _on_stacked_slices(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
         """Each slice gets its neighbours in Z as further channels."""
         batch, *_, channels = _shape(x)
@@ -118,14 +147,16 @@ class Conv(_Spatial):
         stacked = tf.concat([_shifted(_as_planes(x), batch, z - depth // 2) for z in range(depth)], -1)
         if depth > 1:
             kernel = tf.transpose(kernel, (1, 2, 0, 3, 4))
-        return _conv2d(stacked, tf.reshape(kernel, [*plane, depth * channels, self.filters]), bias)
+        return self._on_images(stacked, tf.reshape(kernel, [*plane, depth * channels, self.filters]), bias)
 
     def _plane_by_plane(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
         """Convolve with each plane of the kernel, and add the shifted results."""
         batch = _shape(x)[0]
         middle = self.size[0] // 2
         kernels = [tf.reshape(plane, kernel.shape[1:]) for plane in tf.split(kernel, self.size[0])]
-        parts = [_conv2d(_as_planes(x), plane, bias if z == middle else None) for z, plane in enumerate(kernels)]
+        parts = [
+            self._on_images(_as_planes(x), plane, bias if z == middle else None) for z, plane in enumerate(kernels)
+        ]
         return tf.add_n([_shifted(part, batch, z - middle) for z, part in enumerate(parts)])
 
 
@@ -146,18 +177,26 @@ class Pool(_Spatial):
 
     def call(self, x: Tensor) -> Tensor:
         """Pool."""
-        pool = tf.nn.max_pool if self.op is Op.MAX else tf.nn.avg_pool
-        padding = "SAME" if self.same else "VALID"
+        if len(self.size) == 2:
+            return self._on_images(x, self.size, self.stride)
         if self.is_native:
-            return pool(x, self.size, self.stride, padding, "NHWC" if len(self.size) == 2 else "NDHWC")
+            return self._pooled(x, self.size, self.stride)
         batch, depth, *_ = _shape(x)
-        planes = pool(_as_planes(x), self.size[1:], self.stride[1:], padding)
+        planes = self._on_images(_as_planes(x), self.size[1:], self.stride[1:])
         plane = _shape(planes)[1:]
         x = tf.reshape(planes, [batch, depth, *plane])
         if self.size[0] == 1:
             return x
-        columns = pool(_as_columns(x), (self.size[0], 1), (self.stride[0], 1), padding)
-        return tf.reshape(columns, [batch, self.resized(0, depth), *plane])
+        size = (self.size[0], 1)
+        stride = (self.stride[0], 1)
+        return self._along_z(lambda images: self._on_images(images, size, stride), x, self.resized(0, depth))
+
+    def _on_images(self, images: Tensor, size: Sequence[int], stride: Sequence[int]) -> Tensor:
+        return self._slide(lambda x: self._pooled(x, size, stride), images, size, stride, same=self.same)
+
+    def _pooled(self, x: Tensor, size: Sequence[int], stride: Sequence[int]) -> Tensor:
+        pool = tf.nn.max_pool if self.op is Op.MAX else tf.nn.avg_pool
+        return pool(x, size, stride, "SAME" if self.same else "VALID", "NHWC" if len(size) == 2 else "NDHWC")
 
 
 class Upsample(_Spatial):
