@@ -75,7 +75,7 @@ def remove(path: Path) -> None:
 
 @contextmanager
 def reserved(path: Path) -> Iterator[None]:
-    """Keep other runs and threads from writing ``path``. The system ends the lock with its process, however that dies."""
+    """Keep other runs and threads from writing ``path``. The lock ends with its process, however that dies."""
     import filelock
 
     lock_file = Path(os.path.realpath(path.parent), f".{path.name}.lock")

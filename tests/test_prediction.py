@@ -144,6 +144,32 @@ def test_out_takes_a_memmap_but_never_the_input(model, tmp_path):
         model.predict(source, axes="SYX", out=source[:])
 
 
+@pytest.mark.parametrize("dtype", ["u4", "i8", "f8"])
+def test_an_offset_that_float32_cannot_hold_is_refused(model, dtype):
+    image = (noisy((64, 64))[0].astype("f8") + 1e9).astype(dtype)
+    for action in (model.predict, n2v.inspect, lambda x: n2v.train(x, steps=1), lambda x: n2v.check(x, x)):
+        with pytest.raises(n2v.InputError, match=r"steps of 64\. Subtract the offset"):
+            action(image)
+
+
+def test_large_values_are_fine_where_float32_holds_their_detail():
+    image, truth = (x.astype("f8") for x in noisy((64, 64)))
+    saturated = image.astype("u4")
+    saturated[3, 3] = 2**32 - 1
+    for pixels in ((image * 1e7).astype("u4"), image + 1e6, truth / 3, saturated):
+        assert n2v.inspect(pixels).shape == [64, 64]
+
+
+def test_signal_in_a_channel_that_was_constant_gets_a_warning():
+    image = np.stack([noisy((600, 600))[0], np.zeros((600, 600), "f4")])
+    model = n2v.train(image[:, :128, :128], axes="CYX", steps=1, config=n2v.Config(width=4), progress=False)
+    model.predict(image, axes="CYX")
+    image[1, 599, 599] = 50
+    with pytest.warns(n2v.N2VWarning, match="channel 1: it was constant") as caught:
+        assert np.array_equal(model.predict(image, axes="CYX")[1], image[1])
+    assert len(caught) == 1
+
+
 def test_cancelling_leaves_no_file(model, tmp_path):
     cancel = threading.Event()
     with pytest.raises(n2v.CancelledError):

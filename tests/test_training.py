@@ -90,6 +90,30 @@ def test_a_resumed_run_equals_an_unbroken_one(method, tmp_path):
     assert same_weights(train(**options, resume=True), train(steps=100, method=method))
 
 
+@pytest.mark.parametrize("stored_by", ["this release", "release 1"])
+def test_a_finished_checkpoint_stands_only_for_its_own_run(stored_by, tmp_path):
+    run = {"steps": 3, "checkpoint": tmp_path / "run.n2v", "resume": True}
+    finished = train(**run)
+    if stored_by == "release 1":  # which left a plain model
+        finished.save(tmp_path / "run.n2v")
+    assert same_weights(train(**run), finished)
+    changes = {"image": noisy((96, 96), seed=1)[0], "steps": 4, "seed": 1, "method": "n2v", "footprint": "1x3"}
+    for name, value in changes.items():
+        with pytest.raises(n2v.InputError, match="that run had"):
+            train(**{**run, name: value})
+
+
+def test_resuming_needs_the_same_pixels_and_the_same_model_to_start_from(tmp_path):
+    start, cancel = train(steps=2), threading.Event()
+    run = {"steps": 9, "checkpoint": tmp_path / "run.n2v"}
+    train(**run, model=start, cancel=cancel, progress=lambda event: event.step == 3 and cancel.set())
+    with pytest.raises(n2v.InputError, match="another model to start from"):
+        train(**run, resume=True)
+    with pytest.raises(n2v.InputError, match="other images"):
+        train(IMAGE[::-1], **run, model=start, resume=True)
+    assert train(**run, model=start, resume=True).history[-1]["step"] == 2 + 9
+
+
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send Ctrl-C to one process")
 def test_ctrl_c_returns_the_model_so_far():
     before = signal.getsignal(signal.SIGINT)

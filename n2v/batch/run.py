@@ -12,11 +12,10 @@ from n2v.batch.plan import Plan, Task
 from n2v.batch.result import FileResult
 from n2v.errors import CancelledError, DeviceError, N2VError, OutputExistsError
 from n2v.images.image import Image
-from n2v.images.reading import read
 from n2v.images.writing import output_dtype
 from n2v.model.model import Model
 from n2v.prediction.cluster import connected
-from n2v.prediction.record import is_same_result, result_record
+from n2v.prediction.record import is_result_of
 from n2v.prediction.suitability import fitting_stack
 from n2v.progress import Cancel, Progress, Reporting, listening
 
@@ -108,14 +107,9 @@ class BatchRun:
 
     def _is_finished(self, task: Task) -> bool:
         """Whether this model made the output, from this input, with these options."""
-        try:
-            found = read(task.output).metadata.get("n2v", {})
-        except N2VError:  # absent or damaged
-            return False
         image = fitting_stack(self.model, task.image).image
         dtype = output_dtype(self.plan.dtype, image, task.output)
-        wanted = result_record(self.model, image, tta=self.tta, dtype=dtype)
-        return is_same_result(found, wanted, self.model)
+        return is_result_of(task.output, self.model, image, tta=self.tta, dtype=dtype)
 
     def _reported(self, result: FileResult) -> FileResult:
         if self.on_result is not None:

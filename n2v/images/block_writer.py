@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +17,18 @@ from n2v.images.image import Image
 from n2v.images.stack import Region
 
 _LINE_END = " done"  # a line that a kill cut short lacks it, and is ignored
+_ENTRY = re.compile(rf"(?P<index>\d+) (?P<checksum>-?\d+) (?P<clipped>\d+){_LINE_END}")
+
+
+class Finished(NamedTuple):
+    """What a journal knows of a stored block."""
+
+    checksum: int
+    """Of the input pixels that it was made from."""
+    clipped: int
+
+
+_VOID = Finished(checksum=-1, clipped=0)  # no pixels have this checksum
 
 
 class Journal:
@@ -31,18 +46,17 @@ class Journal:
         """Begin the file, with no block finished."""
         self.path.write_text(self.job)
 
-    def add(self, index: int, clipped: int) -> None:
-        """Note that a block is stored, and how many of its pixels were clipped."""
+    def add(self, index: int, block: Finished) -> None:
+        """Note that a block is stored."""
         with self.path.open("a") as file:
-            file.write(f"\n{index} {clipped}{_LINE_END}")
+            file.write(f"\n{index} {block.checksum} {block.clipped}{_LINE_END}")
 
-    def finished(self) -> dict[int, int]:
-        """The number of clipped pixels in each finished block, by the block's index."""
+    def finished(self) -> dict[int, Finished]:
+        """The stored blocks, by their index. A later line overrules an earlier one."""
         blocks = {}
         for line in self.path.read_text().splitlines()[1:]:
-            if line.endswith(_LINE_END):
-                index, clipped = line.split()[:2]
-                blocks[int(index)] = int(clipped)
+            if entry := _ENTRY.fullmatch(line):
+                blocks[int(entry["index"])] = Finished(int(entry["checksum"]), int(entry["clipped"]))
         return blocks
 
 
@@ -63,20 +77,34 @@ class Writer:
         self.dtype = dtype
         self.order = order
         self.journal = journal
-        finished = {} if journal is None else journal.finished()
-        self.done = set(finished)  # the blocks that an interrupted run had finished
-        self.clipped = sum(finished.values())
+        self.clipped = 0
+        self._earlier = {} if journal is None else journal.finished()
+        self._checksums: dict[int, int] = {}
+
+    def needs(self, index: int, source: np.ndarray) -> bool:
+        """Whether block ``index`` must be made. It need not if an interrupted run made it from these very pixels."""
+        if self.journal is None:
+            return True
+        checksum = zlib.crc32(np.ascontiguousarray(source).data)
+        earlier = self._earlier.get(index)
+        if earlier is not None and earlier.checksum == checksum:
+            self.clipped += earlier.clipped
+            return False
+        if earlier is not None:
+            self.journal.add(index, _VOID)  # before it is overwritten, which a kill may cut short
+        self._checksums[index] = checksum
+        return True
 
     def put(self, key: Region, block: np.ndarray, index: int | None = None) -> None:
-        """Store ``block`` at ``key``. A block with an ``index`` is entered in the journal."""
+        """Store ``block`` at ``key``. One that ``needs`` was asked about is entered in the journal."""
         block, clipped = convert(block, self.dtype)
         self.clipped += clipped
         if self.order is not None:
             key = tuple(key[axis] for axis in self.order)
             block = block.transpose(self.order)
         self.store(key, block)
-        if self.journal is not None and index is not None:
-            self.journal.add(index, clipped)
+        if self.journal is not None and index in self._checksums:
+            self.journal.add(index, Finished(self._checksums.pop(index), clipped))
 
     def report(self, image: Image, name: object) -> None:
         """Warn if any pixels were clipped."""

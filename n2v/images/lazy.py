@@ -39,6 +39,16 @@ def indexed_shape(shape: tuple[int, ...], key: Key) -> tuple[int, ...]:
     return np.broadcast_to(0, shape)[key].shape
 
 
+def piece_shape(data: object) -> tuple[int, ...] | None:
+    """The size of the pieces that an array decodes whole, or None if any part of it can be read by itself."""
+    if hasattr(data, "piece_shape"):
+        return data.piece_shape()
+    chunks = getattr(data, "chunksize", None) or getattr(data, "chunks", None)  # Dask's name; Zarr's and HDF5's
+    if isinstance(chunks, tuple) and len(chunks) == len(getattr(data, "shape", ())):
+        return tuple(int(np.max(lengths)) for lengths in chunks)  # xarray lists each chunk's length
+    return None
+
+
 def _per_axis(key: Key, ndim: int) -> tuple[Key, ...]:
     """``key`` with one entry for each axis, and so without an ellipsis."""
     entries = key if isinstance(key, tuple) else (key,)
@@ -98,6 +108,10 @@ class PlaneArray:
         kept_counts = [indices.size for indices in chosen if indices.ndim > 0]
         return result.reshape((*kept_counts, *part_shape))
 
+    def piece_shape(self) -> tuple[int, ...]:
+        """One plane."""
+        return (1,) * self._outer_ndim + self._plane_shape
+
     def _plane(self, index: PlaneIndex) -> np.ndarray:
         if index not in self._cache:
             plane = np.asarray(self._read_plane(index)).reshape(self._plane_shape)
@@ -127,3 +141,8 @@ class SectionArray:
         entries = list(_per_axis(key, len(self.shape)))
         entries.insert(self._axis, self._index)
         return np.asarray(self._whole[tuple(entries)])
+
+    def piece_shape(self) -> tuple[int, ...] | None:
+        """That of the whole array, without the axis."""
+        whole = piece_shape(self._whole)
+        return whole and (*whole[: self._axis], *whole[self._axis + 1 :])

@@ -47,6 +47,8 @@ class ResultRecord(TypedDict, total=False):
     axes: str
     source: list[str | int | None] | None
     """The input file's name, size, time of last change and series."""
+    source_state: str | None
+    """A digest of the same for every file or chunk of the input. Release 1 did not record it."""
 
 
 class Channel(TypedDict, total=False):

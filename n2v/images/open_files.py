@@ -21,19 +21,31 @@ MAX_OPEN_FILES = 2  # an image and its result, which are read side by side
 _MAX_REASON_LENGTH = 200  # characters of a library's message that ours quotes
 
 
-class _Stamp(NamedTuple):
+class Stamp(NamedTuple):
     """What changes when a file is rewritten or replaced."""
 
     modified: int
     size: int
     inode: int
 
+    @classmethod
+    def of(cls, path: Path) -> Stamp:
+        """The file as it is now."""
+        status = path.stat()
+        return cls(status.st_mtime_ns, status.st_size, status.st_ino)
+
 
 @dataclass(frozen=True)
 class _OpenFile:
-    stamp: _Stamp
+    stamp: Stamp
     series: list[Series]
+    set_stamps: dict[str, Stamp]
+    """Of the other files that the series lie in."""
     closing: ExitStack
+
+    def set_has_changed(self, index: int) -> bool:
+        files = self.series[index].metadata.get("files", ())
+        return any(Stamp.of(Path(file)) != self.set_stamps[file] for file in files)
 
 
 _open_files: OrderedDict[Path, _OpenFile] = OrderedDict()  # the one that was used last comes last
@@ -41,9 +53,14 @@ _lock = threading.RLock()  # the formats' libraries are not thread-safe
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[list[Series]]:
-    """The images in a file, for use inside the ``with`` block only. Whatever fails there is reported as the file's."""
-    with _lock, _reporting_errors(path):
+def opened(path: Path, check_set_of: int | None = None) -> Iterator[list[Series]]:
+    """The images in a file, for use inside the ``with`` block only. Whatever fails there is reported as the file's.
+
+    A file that has changed is opened again. With the index of a series, so is one whose set has changed.
+    """
+    with _lock, reporting_errors(path):
+        if check_set_of is not None and _current(path).set_has_changed(check_set_of):
+            _open_files.pop(path.absolute()).closing.close()
         yield _current(path).series
 
 
@@ -61,7 +78,7 @@ def _close_oldest() -> None:
 
 
 @contextmanager
-def _reporting_errors(path: Path) -> Iterator[None]:
+def reporting_errors(path: Path) -> Iterator[None]:
     """Libraries meet damaged files with every kind of exception; users get one kind."""
     try:
         yield
@@ -78,8 +95,7 @@ def _reporting_errors(path: Path) -> Iterator[None]:
 
 def _current(path: Path) -> _OpenFile:
     """The file as it is now: the one that is open already, unless it has changed since."""
-    status = path.stat()
-    stamp = _Stamp(status.st_mtime_ns, status.st_size, status.st_ino)
+    stamp = Stamp.of(path)
     key = path.absolute()
     if key in _open_files and _open_files[key].stamp != stamp:
         _open_files.pop(key).closing.close()
@@ -91,7 +107,7 @@ def _current(path: Path) -> _OpenFile:
     return _open_files[key]
 
 
-def _open(path: Path, stamp: _Stamp) -> _OpenFile:
+def _open(path: Path, stamp: Stamp) -> _OpenFile:
     file_format = format_of(path)
     if path.is_file() and stamp.size == 0:
         raise InputError(f"{path}: the file is empty")
@@ -100,7 +116,8 @@ def _open(path: Path, stamp: _Stamp) -> _OpenFile:
         if not found:
             raise InputError(f"{path}: the file holds no image")
         singles = [single for series in found for single in _split_positions(series)]
-        return _OpenFile(stamp, singles, closing.pop_all())
+        files = {file for series in found for file in series.metadata.get("files", ())}
+        return _OpenFile(stamp, singles, {file: Stamp.of(Path(file)) for file in files}, closing.pop_all())
 
 
 def _split_positions(series: Series) -> Iterator[Series]:

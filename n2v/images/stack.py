@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import mmap
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from n2v.errors import InputError
 from n2v.images.context import SINGLE_FRAME, TimeContext
 from n2v.images.image import Image
+from n2v.images.pieces import PieceReader
 
 Region = tuple[slice, ...]
 
@@ -68,6 +71,17 @@ class Stack:
                 f"{image.axes} {image.shape}. Name the time axis with --axes"
             )
 
+    @cached_property
+    def _reader(self) -> PieceReader:
+        return PieceReader(self.image.data)
+
+    def without_context(self) -> Stack:
+        """The same frames, each by itself. What one of the two stacks has decoded, the other need not."""
+        frames = copy.copy(self)
+        frames.context = SINGLE_FRAME
+        frames._reader = self._reader
+        return frames
+
     @property
     def pixels(self) -> int:
         """How many pixels each channel has."""
@@ -89,7 +103,7 @@ class Stack:
 
     def stored(self, sample: int, region: Region, frame: int | None = None) -> np.ndarray:
         """A region with all its channels, alpha too, in the image's own type."""
-        block = self.image[self.key(sample, region, frame)]
+        block = self._reader[self.key(sample, region, frame)]
         if isinstance(self.image.data, np.memmap):
             block = block.copy()
             release_pages(self.image.data)
@@ -139,7 +153,7 @@ def scan(stacks: Sequence[Stack]) -> Iterator[np.ndarray]:
     """Every pixel once, in blocks without time context; of huge data, blocks from all over."""
     share = min(1, SCAN_LIMIT / sum(stack.pixels * stack.channels for stack in stacks))
     for stack in stacks:
-        frames = Stack(stack.image, stack.rank)
+        frames = stack.without_context()
         slices = max(1, _SCAN_PIXELS // math.prod(stack.shape[-2:]))
         block = (slices, _SCAN_SIDE, _SCAN_SIDE)[-stack.rank :]
         regions = stack.samples * math.prod(part_counts(stack.shape, block))

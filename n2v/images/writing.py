@@ -10,12 +10,16 @@ import numpy as np
 import numpy.typing as npt
 
 from n2v.files import PathLike, atomic, check_output
+from n2v.images import storage
 from n2v.images.block_writer import Writer
 from n2v.images.conversion import convert, resolve_dtype
+from n2v.images.file_array import FileArray
 from n2v.images.formats import saver_for
 from n2v.images.formats.base import Output
 from n2v.images.image import Image
 from n2v.images.open_files import close_files
+from n2v.images.protection import Protected
+from n2v.images.reading import list_series
 from n2v.images.sources import as_image
 from n2v.images.stack import Stack, grid
 
@@ -31,7 +35,7 @@ def write(path: PathLike, image: object, *, axes: str | None = None, dtype: npt.
     """Save an image with its axes, calibration and channel names.
 
     A lazy image is copied piece by piece. The file gets its name only once it is whole, and then replaces
-    any file of that name.
+    any file of that name. It replaces the image's own file only if no pixel is lost by that.
 
     Parameters
     ----------
@@ -83,12 +87,24 @@ def write(path: PathLike, image: object, *, axes: str | None = None, dtype: npt.
     100
     """
     source = as_image(image, axes)
+    stored_dtype = output_dtype(dtype, source)
+    inputs = storage.files_of(source)
+    if not _is_lossless_rewrite(source, inputs, stored_dtype):
+        Protected(inputs).check(Path(path))
     planes = Stack(source, 2)
-    with open_writer(Path(path), source, output_dtype(dtype, source)) as writer:
+    watched = storage.pixel_files_of(source)
+    with open_writer(Path(path), source, stored_dtype) as writer, storage.unchanged(watched, source.name):
         for sample in range(planes.samples):
             for region in grid(planes.shape, _COPY_BLOCK):
                 block = planes.in_image_order(planes.stored(sample, region))
                 writer.put(planes.key(sample, region), block)
+
+
+def _is_lossless_rewrite(source: Image, inputs: Sequence[Path], dtype: np.dtype) -> bool:
+    """Whether the image is all of one file, and keeps its values. Then it may replace that file, with new axes, say."""
+    data = source.data
+    is_whole_file = isinstance(data, FileArray) and len(inputs) == 1 and data.path.is_file()
+    return is_whole_file and len(list_series(inputs[0])) == 1 and np.can_cast(source.dtype, dtype)
 
 
 def output_dtype(dtype: npt.DTypeLike | None, image: Image, path: Path | None = None) -> np.dtype:

@@ -12,8 +12,8 @@ from n2v.model.model import HistoryEntry
 class RunIdentity:
     """What a run was given, beyond the settings that its model keeps. Resuming needs the same."""
 
-    shapes: str | None
-    """A hash of the images' shapes. None where it is not known."""
+    images: str | None
+    """A hash of the images' shapes and excerpts. None where it is not known."""
     intensities: tuple[tuple[float, float], ...]
     """The mean and the standard deviation of each channel's excerpts."""
     seconds: float | None
@@ -59,7 +59,7 @@ class ScheduleState:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Checkpoint:
-    """The state of a run between two steps."""
+    """The state of a run between two steps, or at its end."""
 
     identity: RunIdentity
     position: Position
@@ -68,4 +68,5 @@ class Checkpoint:
     history: tuple[HistoryEntry, ...]
     """The checks so far. The model's own history has one more entry, for the moment of the interruption."""
     arrays: dict[str, Weights] = field(repr=False)
-    """By owner: the raw weights, the optimizer's state, and what each callback keeps."""
+    """By owner: the raw weights, the optimizer's state, and what each callback keeps. Empty once it is finished."""
+    finished: bool = False

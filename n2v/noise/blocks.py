@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from n2v.images.precision import check_precision
 from n2v.images.stack import Stack
 
 SIDE = 16
@@ -40,11 +41,12 @@ def excerpts(stacks: Sequence[Stack], pixels: int = EXCERPT_PIXELS, side: int = 
     count = max(1, round(pixels / mean_size))
     chosen = [stacks[index] for index in evenly_spaced(len(stacks), count)]
     per_stack = max(1, count // len(chosen))
-    parts = [
-        stack.read(sample, region)[..., : stack.channels]
-        for stack in chosen
-        for sample, region in stack.spread(shape, per_stack)
-    ]
+    parts = []
+    for stack in chosen:
+        regions = stack.spread(shape, per_stack)
+        frames = stack.without_context()
+        check_precision(frames, regions)
+        parts += [frames.read(sample, region) for sample, region in regions]
     return parts if is_volume else [part[np.newaxis] for part in parts]
 
 

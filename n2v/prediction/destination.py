@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,30 +13,36 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from n2v.errors import InputError
+from n2v.images import storage
 from n2v.images.image import Image
 from n2v.images.metadata import ResultRecord, for_result
+from n2v.images.protection import Protected
 from n2v.images.reading import read
 from n2v.images.stack import Region, release_pages
 from n2v.images.writing import Writer, check_writable, open_writer, output_dtype
 
 
 class FileDestination:
-    """A file, which gets the source's metadata and the record of how it was made."""
+    """A file, which gets the source's description and the record of how it was made."""
 
     def __init__(self, path: Path, source: Image, dtype: DTypeLike | None, resume: bool) -> None:
         self.path = path
         self.source = source
         self.resume = resume
+        Protected(storage.files_of(source)).check(path)
+        self.inputs = storage.pixel_files_of(source)
         self.dtype = output_dtype(dtype, source, path)
         check_writable(path, source, self.dtype)
-        source_path = getattr(source.data, "path", None)
-        if source_path and path.exists() and source_path.samefile(path):
-            raise InputError(f"{path}: this is the input. The raw data is never replaced; choose another name")
 
-    def open(self, block: Sequence[int], record: ResultRecord) -> AbstractContextManager[Writer]:
+    @contextmanager
+    def open(self, block: Sequence[int], record: ResultRecord) -> Iterator[Writer]:
         """A writer for blocks of this size."""
         like = replace(self.source, metadata=for_result(self.source.metadata, record))
-        return open_writer(self.path, like, self.dtype, block=block, resume=self.resume)
+        with (
+            open_writer(self.path, like, self.dtype, block=block, resume=self.resume) as writer,
+            storage.unchanged(self.inputs, self.source.name),
+        ):
+            yield writer
 
     def result(self) -> Image:
         """The file, opened lazily."""
@@ -49,20 +55,22 @@ class ArrayDestination:
     def __init__(self, array: Any, source: Image) -> None:
         if tuple(getattr(array, "shape", ())) != source.shape:
             raise InputError(f"out must be a path, or an array of shape {source.shape}")
-        both_in_memory = isinstance(array, np.ndarray) and isinstance(source.data, np.ndarray)
-        if array is source.data or (both_in_memory and np.may_share_memory(array, source.data)):
-            raise InputError(
-                "out must not be the input: tiles overlap, so they would read pixels that are already denoised"
-            )
+        read_from = storage.places(source)
+        written_to = storage.places(array)
+        if array is source.data or any(place.overlaps(other) for place in written_to for other in read_from):
+            raise InputError("out must not be the input, or share its storage. The raw data is never replaced")
         self.array = array
         self.source = source
         self.dtype = output_dtype(array.dtype, source)
+        shared = storage.paths(written_to)  # such as an HDF5 file with both, which the writing changes
+        self.inputs = [path for path in storage.pixel_files_of(source) if not any(map(path.samefile, shared))]
 
     @contextmanager
     def open(self, block: Sequence[int], record: ResultRecord) -> Iterator[Writer]:
         """A writer. An array has no place for the record."""
         writer = Writer(self._assign, self.dtype)
-        yield writer
+        with storage.unchanged(self.inputs, self.source.name):
+            yield writer
         writer.report(self.source, self.source.name)
 
     def _assign(self, key: Region, block: np.ndarray) -> None:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 
 from n2v import __version__
+from n2v.errors import N2VError
 from n2v.footprint import footprint_name
+from n2v.images import storage
+from n2v.images.file_array import FileArray
 from n2v.images.image import Image
 from n2v.images.metadata import ResultRecord
+from n2v.images.reading import read
 from n2v.model.file import format_1
 from n2v.model.model import Model
 
@@ -21,6 +26,7 @@ _CURVE_KEYS = ("step", "loss", "validation_loss")
 
 def result_record(model: Model, image: Image, *, tta: bool, dtype: np.dtype) -> ResultRecord:
     """The record for denoising ``image`` with these options."""
+    inputs = storage.pixel_files_of(image)
     thinned = model.history[:: 1 + len(model.history) // CURVE_POINTS]
     return {
         "version": __version__,
@@ -37,18 +43,36 @@ def result_record(model: Model, image: Image, *, tta: bool, dtype: np.dtype) -> 
         "dtype": dtype.name,
         "axes": image.axes,
         "source": _source(image),
+        "source_state": storage.state(inputs) if inputs else None,
     }
 
 
 def _source(image: Image) -> list[str | int | None] | None:
-    path = getattr(image.data, "path", None)
-    if not path:
+    if not isinstance(image.data, FileArray):
         return None
+    path = image.data.path
     status = path.stat()
     return [path.name, status.st_size, status.st_mtime_ns, image.metadata.get("series")]
 
 
-def is_same_result(found: ResultRecord, wanted: ResultRecord, model: Model) -> bool:
-    """Whether a file with the record ``found`` holds the pixels that ``wanted`` describes."""
-    same_model = found.get("model") in (model.fingerprint, format_1.fingerprint(model))
-    return same_model and all(found.get(key) == wanted.get(key) for key in ("tta", "dtype", "axes", "source"))
+def is_result_of(output: Path, model: Model, image: Image, *, tta: bool, dtype: np.dtype) -> bool:
+    """Whether ``output`` holds what this model makes of the image as it is now, with these options."""
+    try:
+        found = read(output).metadata.get("n2v", {})
+    except N2VError:  # absent or damaged
+        return False
+    wanted = result_record(model, image, tta=tta, dtype=dtype)
+    if found.get("model") not in (model.fingerprint, format_1.fingerprint(model)):
+        return False
+    if any(found.get(key) != wanted.get(key) for key in ("tta", "dtype", "axes", "source")):
+        return False
+    if "source_state" in found:
+        return found["source_state"] == wanted["source_state"]
+    # Release 1 recorded one file, which ``source`` has vouched for. Chunks and further files must predate the result.
+    others = [path for path in storage.pixel_files_of(image) if path.is_dir() or path.name != _name(found)]
+    return storage.last_change(others) <= storage.last_change([output])
+
+
+def _name(record: ResultRecord) -> object:
+    source = record.get("source")
+    return source and source[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,9 +13,11 @@ import numpy as np
 from n2v.errors import CancelledError, DeviceError
 from n2v.images.stack import Stack
 from n2v.images.writing import Writer
+from n2v.model.model import Model
 from n2v.prediction.layout import Layout, plan_layout
 from n2v.prediction.predictor import Runner
-from n2v.prediction.tiles import Tile
+from n2v.prediction.suitability import ConstantChannels
+from n2v.prediction.tiles import Tile, Tiling
 from n2v.progress import Cancel, Listener, Progress
 
 
@@ -38,26 +41,27 @@ def stream(
 ) -> None:
     """Denoise every block that ``writer`` does not have yet."""
     total = stack.samples * len(layout.tiling)
-    had = len(writer.done)
     began = time.monotonic()
+    under_way: deque[list[_Block]] = deque()
 
     def batches() -> Iterator[np.ndarray]:
-        for group in _groups(layout, total, writer.done):
-            if cancel is not None and cancel.is_set():
-                raise CancelledError(f"{stack.image.name}: cancelled")
-            tiles = [block.tile.pad(stack.read(block.sample, block.tile.read)) for block in group]
+        needed = _needed_blocks(runner.model, stack, writer, layout.tiling, cancel)
+        while group := list(itertools.islice(needed, layout.batch_size)):
+            under_way.append([block for block, _ in group])
+            tiles = [pixels for _, pixels in group]
             if runner.gpu:  # batches of one shape keep its memory flat
                 tiles += [tiles[0]] * (layout.batch_size - len(tiles))
             yield np.stack(tiles)
 
     written = 0
-    for group, results in zip(_groups(layout, total, writer.done), runner.map(batches(), tta), strict=True):
-        for block, result in zip(group, results, strict=False):
+    for results in runner.map(batches(), tta):
+        blocks = under_way.popleft()
+        for block, result in zip(blocks, results, strict=False):
             _write(writer, stack, block, result)
-        written += len(group)
+        written += len(blocks)
         if listener is not None:
             elapsed = time.monotonic() - began
-            done = had + written
+            done = blocks[-1].number + 1
             event = Progress(
                 stage="predict",
                 fraction=done / total,
@@ -69,15 +73,20 @@ def stream(
             listener(event)
 
 
-def _groups(layout: Layout, total: int, done: set[int]) -> Iterator[list[_Block]]:
-    tiling = layout.tiling
-    todo = (
-        _Block(number, number // len(tiling), tiling[number % len(tiling)])
-        for number in range(total)
-        if number not in done
-    )
-    while group := list(itertools.islice(todo, layout.batch_size)):
-        yield group
+def _needed_blocks(
+    model: Model, stack: Stack, writer: Writer, tiling: Tiling, cancel: Cancel | None
+) -> Iterator[tuple[_Block, np.ndarray]]:
+    """Each block that is still to be made, with what the network is to see of it."""
+    constant = ConstantChannels(model, stack.image.name)
+    for number in range(stack.samples * len(tiling)):
+        if cancel is not None and cancel.is_set():
+            raise CancelledError(f"{stack.image.name}: cancelled")
+        sample, index = divmod(number, len(tiling))
+        tile = tiling[index]
+        pixels = stack.read(sample, tile.read)
+        constant.watch(pixels)
+        if writer.needs(number, pixels):
+            yield _Block(number, sample, tile), tile.pad(pixels)
 
 
 def _write(writer: Writer, stack: Stack, block: _Block, result: np.ndarray) -> None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from n2v.errors import InputError, warn
 from n2v.images.image import Image, relabel
 from n2v.images.stack import Stack
@@ -75,6 +77,23 @@ def warn_if_unlike(model: Model, name: str, noise: Sequence[Noise]) -> None:
             where = f"{name}, channel {channel}" if len(noise) > 1 else name
             warn(f"{where}: {reason}. The result may be wrong; train a model on images like this one")
             return
+
+
+class ConstantChannels:
+    """A channel that was constant in training has no denoiser. This sees every pixel, since signal may be sparse."""
+
+    def __init__(self, model: Model, name: str) -> None:
+        self.name = name
+        self.unseen = [channel for channel, std in enumerate(model.preprocessing.normalisation.stds) if std == 0]
+
+    def watch(self, pixels: np.ndarray) -> None:
+        """Warn, once for each, if such channels vary in these pixels."""
+        for channel in [channel for channel in self.unseen if np.ptp(pixels[..., channel]) > 0]:
+            self.unseen.remove(channel)
+            warn(
+                f"{self.name}, channel {channel}: it was constant in the training images, so it is not denoised and "
+                "comes back raw. Train a new model on images that have signal in it"
+            )
 
 
 def _assumed_noise(model: Model) -> list[Noise]:

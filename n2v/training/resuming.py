@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
-import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from n2v.errors import InputError
 from n2v.model.checkpoint import Checkpoint, RunIdentity
+from n2v.model.file.conversion import Stored
 from n2v.model.model import Model
+from n2v.noise.record import Noise
 from n2v.training.plan import Plan
 from n2v.training.request import Request
 from n2v.training.schedule import BudgetSchedule
@@ -21,40 +23,63 @@ SAME_INTENSITY = 1e-5  # relative: above what another machine's rounding changes
 
 def identify(request: Request, study: Study, seed: int) -> RunIdentity:
     """What this run was given."""
-    shapes = [stack.image.shape for stack in (*study.stacks, *study.validation)]
     return RunIdentity(
-        shapes=hashlib.sha256(repr(shapes).encode()).hexdigest(),
-        intensities=tuple((noise.mean, noise.std) for noise in study.noise),
+        images=study.digest,
+        intensities=_intensities(study.noise),
         seconds=request.budget.seconds,
         steps=request.budget.steps,
         seed=seed,
     )
 
 
-def check_same_run(request: Request, study: Study, model: Model, before: RunIdentity) -> None:
+def _intensities(noise: Sequence[Noise]) -> tuple[tuple[float, float], ...]:
+    return tuple((channel.mean, channel.std) for channel in noise)
+
+
+def check_same_run(request: Request, study: Study, saved: Stored) -> None:
     """Refuse to mix two runs. The budget and the seed need not be repeated, but must not be contradicted."""
+    model, checkpoint = saved
+    earlier_steps = _steps(study.start)
+    before = checkpoint.identity if checkpoint else _as_far_as_known(model, request, earlier_steps)
     now = identify(request, study, before.seed if request.seed is None else request.seed)
+    same_start = checkpoint is None or checkpoint.position.earlier_steps == earlier_steps
     agreement = {
-        "images": before.shapes in (None, now.shapes) and _same_intensities(before, now),
-        "settings": _same_settings(study, model),
-        "time": now.seconds in (None, before.seconds),
-        "steps": now.steps in (None, before.steps),
-        "seed": now.seed == before.seed,
+        "other images": before.images in (None, now.images) and _are_close(before.intensities, now.intensities),
+        "another model to start from (--model)": same_start and _are_close(_scales(study), _scales(model)),
+        "other settings": _same_settings(study, model),
+        "another time": now.seconds in (None, before.seconds),
+        "other steps": now.steps in (None, before.steps),
+        "another seed": now.seed == before.seed,
     }
     for what, agrees in agreement.items():
         if not agrees:
             raise InputError(
-                f"{request.checkpoint}: that run had other {what}. Repeat its command, or start anew without --resume"
+                f"{request.checkpoint}: that run had {what}. Repeat its command, or start anew without --resume"
             )
 
 
-def _same_intensities(before: RunIdentity, now: RunIdentity) -> bool:
-    if len(before.intensities) != len(now.intensities):
-        return False
-    return all(
-        math.isclose(then, found, rel_tol=SAME_INTENSITY)
-        for then, found in zip(np.ravel(before.intensities), np.ravel(now.intensities), strict=True)
+def _as_far_as_known(model: Model, request: Request, earlier_steps: int) -> RunIdentity:
+    """A finished checkpoint of release 1 is a plain model, which tells all of its run but the time that was asked."""
+    return RunIdentity(
+        images=None,
+        intensities=_intensities(model.noise),
+        seconds=request.budget.seconds,
+        steps=_steps(model) - earlier_steps,
+        seed=model.seed or 0,
     )
+
+
+def _steps(model: Model | None) -> int:
+    return model.history[-1].step if model and model.history else 0
+
+
+def _scales(owner: Study | Model) -> tuple[tuple[float, ...], ...]:
+    normalisation = owner.preprocessing.normalisation
+    return normalisation.means, normalisation.stds
+
+
+def _are_close(before: ArrayLike, now: ArrayLike) -> bool:
+    return np.shape(before) == np.shape(now) and np.allclose(before, now, rtol=SAME_INTENSITY, atol=0)
 
 
 def _same_settings(study: Study, model: Model) -> bool:

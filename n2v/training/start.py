@@ -5,7 +5,9 @@ from __future__ import annotations
 import secrets
 from typing import TYPE_CHECKING
 
-from n2v.files import check_output
+from n2v.files import check_output, reserved
+from n2v.images import storage
+from n2v.images.protection import Protected
 from n2v.model.checkpoint import RunIdentity
 from n2v.model.file.archive import read_model, reading
 from n2v.model.file.conversion import Stored
@@ -24,25 +26,27 @@ SEED_LIMIT = 2**31  # a seed that any program can read from a result's record
 
 def train_model(request: Request, observer: Observer) -> Model:
     """The whole of a run, as every front end starts it."""
-    saved = _saved_run(request)
+    if request.checkpoint is None:
+        return _start_or_resume(request, observer, None)
+    inputs = [path for image in (*request.images, *request.validation) for path in storage.files_of(image)]
+    Protected(inputs).check(request.checkpoint)
+    check_output(request.checkpoint, overwrite=True)
+    with reserved(request.checkpoint):
+        saved = read_model(request.checkpoint) if request.resume and request.checkpoint.exists() else None
+        return _start_or_resume(request, observer, saved)
+
+
+def _start_or_resume(request: Request, observer: Observer, saved: Stored | None) -> Model:
     study = study_images(request)
     if saved is None:
         seed = secrets.randbelow(SEED_LIMIT) if request.seed is None else int(request.seed)
         return _train(request, observer, study, identify(request, study, seed), None)
-    if saved.checkpoint is None:
+    check_same_run(request, study, saved)
+    if saved.checkpoint is None or saved.checkpoint.finished:
         message = f"The run in {request.checkpoint} is finished already."
         observer.listener(Progress(stage="train", fraction=1.0, message=message))
         return saved.model
-    identity = saved.checkpoint.identity
-    check_same_run(request, study, saved.model, identity)
-    return _train(request, observer, as_first_measured(study, saved.model), identity, saved)
-
-
-def _saved_run(request: Request) -> Stored | None:
-    if request.checkpoint is None:
-        return None
-    check_output(request.checkpoint, overwrite=True)
-    return read_model(request.checkpoint) if request.resume and request.checkpoint.exists() else None
+    return _train(request, observer, as_first_measured(study, saved.model), saved.checkpoint.identity, saved)
 
 
 def _train(request: Request, observer: Observer, study: Study, identity: RunIdentity, saved: Stored | None) -> Model:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -58,6 +59,8 @@ class Study:
     method: Method
     chosen: Config
     start: Model | None
+    digest: str
+    """A hash that tells these images from others."""
 
     def in_words(self) -> str:
         """The choices that users should know of."""
@@ -116,7 +119,15 @@ def study_images(request: Request) -> Study:
         method=method,
         chosen=chosen,
         start=start,
+        digest=_digest([*stacks, *validation], parts + (excerpts(validation) if validation else [])),
     )
+
+
+def _digest(stacks: Sequence[Stack], parts: Sequence[np.ndarray]) -> str:
+    digest = hashlib.sha256(repr([stack.image.shape for stack in stacks]).encode())
+    for part in parts:
+        digest.update(np.ascontiguousarray(part, "<f4").data)
+    return digest.hexdigest()
 
 
 def _method(request: Request) -> Method:

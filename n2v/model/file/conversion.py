@@ -122,6 +122,7 @@ def _checkpoint(state: schema.Checkpoint, arrays: Weights) -> Checkpoint:
         schedule=ScheduleState(**dict(state.schedule)),
         history=_history(state.history),
         arrays={owner: _under(f"{owner}/", arrays) for owner in owners},
+        finished=state.finished,
     )
 
 

@@ -62,7 +62,7 @@ def _checkpoint(old: dict[str, Any], noise: list[dict[str, Any]]) -> dict[str, A
         # Release 1 kept one hash of the images and of its own classes. What went into it is in the model too,
         # but for the images' shapes.
         "identity": {
-            "shapes": None,
+            "images": None,
             "intensities": [(channel["mean"], channel["std"]) for channel in noise],
             "seconds": old["identity"]["seconds"],
             "steps": old["identity"]["steps"],

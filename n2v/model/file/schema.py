@@ -123,7 +123,7 @@ class HistoryEntry(Record):
 class RunIdentity(Record):
     """What a run was given."""
 
-    shapes: str | None
+    images: str | None
     intensities: tuple[tuple[FiniteFloat, FiniteFloat], ...]
     seconds: FiniteFloat | None
     steps: PositiveInt | None
@@ -158,13 +158,14 @@ class Schedule(Record):
 
 
 class Checkpoint(Record):
-    """The state of an unfinished run. Its arrays are the zip's members ``checkpoint/OWNER/NAME.npy``."""
+    """The state of a run. Its arrays are the zip's members ``checkpoint/OWNER/NAME.npy``."""
 
     identity: RunIdentity
     position: Position
     elapsed: FiniteFloat
     schedule: Schedule
     history: tuple[HistoryEntry, ...]
+    finished: bool = False
 
 
 class Document(Record):

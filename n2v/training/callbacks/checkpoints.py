@@ -26,7 +26,7 @@ MAX_INTERVAL = 60
 
 
 class Checkpoints(Callback):
-    """The file is a usable model at all times. Once the run is finished, it is only that."""
+    """The file is a usable model at all times. Once the run is finished, it keeps only what says which run it was."""
 
     def __init__(self, path: Path, identity: RunIdentity) -> None:
         self.path = path
@@ -58,7 +58,7 @@ class Checkpoints(Callback):
         if self.has_failed:
             return
         try:
-            write_model(self.path, model, None if training.finished else self._state(training))
+            write_model(self.path, model, self._state(training))
         except FileError as error:
             warn(f"{error}. Training goes on without checkpoints")
             self.has_failed = True
@@ -73,5 +73,6 @@ class Checkpoints(Callback):
             elapsed=training.elapsed,
             schedule=schedule,
             history=tuple(training.history),
-            arrays=training.arrays(),
+            arrays={} if training.finished else training.arrays(),
+            finished=training.finished,
         )
