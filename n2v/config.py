@@ -5,7 +5,6 @@ import functools
 import inspect
 import math
 import os
-import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
@@ -161,7 +160,7 @@ def _validated(name: str, value: object) -> object:
         return _validator(name).validate_python(_built_in(value), strict=True)
     except ValidationError as error:
         problem = error.errors()[0]["msg"].replace("Input should", "it must")
-        raise InputError(f"{name} cannot be {value!r}: {problem}") from None
+        raise InputError(f"{name} cannot be {value!r}: {problem}. {_description(name).replace('``', '')}") from None
 
 
 def _built_in(value: object) -> object:
@@ -177,8 +176,18 @@ def _built_in(value: object) -> object:
 
 def _help() -> str:
     """The fields' descriptions as a numpydoc list."""
-    entries = (f"{name}\n{textwrap.indent(hint.__metadata__[0].description, '    ')}" for name, hint in _HINTS.items())
-    return "\n".join(entries)
+    return "\n".join(f"{name}\n    {_description(name)}{_bounds(name)}" for name in _HINTS)
+
+
+def _description(name: str) -> str:
+    return str(_HINTS[name].__metadata__[0].description)
+
+
+def _bounds(name: str) -> str:
+    words = {"ge": "at least", "gt": "above", "le": "at most"}
+    limits = _HINTS[name].__metadata__[0].metadata
+    found = [f"{word} {getattr(limit, key)}" for limit in limits for key, word in words.items() if hasattr(limit, key)]
+    return f" It must be {' and '.join(found)}." if found else ""
 
 
 Config.__doc__ = inspect.cleandoc(Config.__doc__ or "").format(settings=_help())

@@ -47,7 +47,7 @@ class Denoiser:
 
     Parameters
     ----------
-    model
+    model : object
         The model's contents, which are private.
 
     Examples

@@ -25,8 +25,8 @@ class Progress:
 
     Parameters
     ----------
-    stage : {"train", "predict"}
-        What the job is doing.
+    stage : str
+        What the job is doing: ``"train"`` or ``"predict"``.
     fraction : float
         How much of the stage is done, from 0 to 1.
     device : str
@@ -37,8 +37,10 @@ class Progress:
         Seconds since the stage began.
     remaining : float or None
         Seconds to go, once they can be estimated.
-    loss, validation_loss : float or None
-        The squared error at the blind spots, on the training patches and on the held-out pixels.
+    loss : float or None
+        The squared error at the blind spots of the latest training patches.
+    validation_loss : float or None
+        The same on the held-out pixels, at the last check.
     message : str
         A choice that was made, in words, such as the footprint. An event with a message carries no numbers.
     preview : numpy.ndarray or None

@@ -134,7 +134,7 @@ def test_large_data_is_read_a_block_at_a_time(monkeypatch):
 
 def test_normalisation_has_exact_statistics():
     images = [noisy((3, 40, 50, 2), "SYXC", seed=seed)[0] + 1e4 * seed for seed in (0, 1)]
-    found = Preprocessing.fit([Stack(n2v.Image(image, "SYXC")) for image in images]).normalisation
+    found = Preprocessing.fit([Stack(n2v.Image(image, "SYXC")) for image in images], n2v.Config()).normalisation
     pixels = np.concatenate(images).reshape(-1, 2).astype(float)
     assert found.means == pytest.approx(pixels.mean(axis=0))
     assert found.stds == pytest.approx(pixels.std(axis=0))

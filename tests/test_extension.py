@@ -1,6 +1,7 @@
 """A method, a preprocessing step and a callback can each be added as docs/code.md says."""
 
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,11 @@ from n2v.training import callbacks
 
 IMAGE, TRUTH = noisy((64, 64))
 QUICK = {"steps": 40, "seed": 0, "config": n2v.Config(width=4, depth=1), "progress": False}
+
+
+def test_the_plugin_offers_every_method():
+    panels = (Path(__file__).parents[1] / "napari_n2v/panels.py").read_text(encoding="utf-8")  # importing it needs Qt
+    assert [name for name in METHODS if f'"{name}"' not in panels] == []
 
 
 def test_a_new_method_trains_and_is_saved(monkeypatch, tmp_path):
@@ -33,7 +39,7 @@ class Inversion(preprocessing.PreprocessingStep):
     peaks: tuple
 
     @classmethod
-    def fit(cls, blocks):
+    def fit(cls, blocks, settings):
         return cls(tuple(np.max([block.max(axis=(0, 1)) for block in blocks], axis=0).tolist()))
 
     @classmethod
@@ -44,10 +50,10 @@ class Inversion(preprocessing.PreprocessingStep):
         return {"peaks": self.peaks}
 
     def before(self, x, context):
-        return x * np.float32([-1]) + np.float32(context.for_every_frame(self.peaks))
+        return x / np.float32(context.for_every_frame(self.peaks)) * np.float32([-1]) + np.float32([1])
 
     def after(self, y, x):
-        return y * np.float32([-1]) + np.float32(self.peaks)
+        return (y * np.float32([-1]) + np.float32([1])) * np.float32(self.peaks)
 
 
 def test_a_new_preprocessing_step_reaches_training_the_file_and_both_exports(monkeypatch, tmp_path):
@@ -55,7 +61,8 @@ def test_a_new_preprocessing_step_reaches_training_the_file_and_both_exports(mon
     monkeypatch.setattr(preprocessing, "STEPS", (Inversion, *preprocessing.STEPS))
     n2v.train(IMAGE, **QUICK).save(tmp_path / "m.n2v")
     model = n2v.load(tmp_path / "m.n2v")
-    assert model._model.preprocessing.normalisation.means == pytest.approx([IMAGE.max() - IMAGE.mean()])
+    assert model._model.preprocessing.steps[-1].means == pytest.approx([1 - IMAGE.mean() / IMAGE.max()], rel=1e-5)
+    assert model._model.preprocessing.normalisation.stds == pytest.approx([IMAGE.std()], rel=1e-5)
     result = model.predict(IMAGE)
     assert np.corrcoef(result.ravel(), TRUTH.ravel())[0, 1] > 0.8
     assert result.mean() == pytest.approx(IMAGE.mean(), rel=0.01)

@@ -55,8 +55,9 @@ def test_an_interrupted_run_ends_where_release_1_took_it(method, tmp_path):
     reference = np.load(RELEASE / f"checkpoints/{method}.npz")
     image = reference["input"]
     assert_same(n2v.load(checkpoint).predict(image[:40, :40]), reference["interrupted"])
-    with pytest.raises(n2v.InputError, match="other images"):
-        n2v.train(image + 1, method=method, checkpoint=checkpoint, resume=True, **RUN)
+    for others in (image + 1, [image, image]):
+        with pytest.raises(n2v.InputError, match="other images"):
+            n2v.train(others, method=method, checkpoint=checkpoint, resume=True, **RUN)
     model = n2v.train(image, method=method, checkpoint=checkpoint, resume=True, **RUN)
     assert model.history[-1]["step"] == 120
     # CPUs round differently, so the measure is how far the last 30 steps moved the prediction.

@@ -121,6 +121,8 @@ def test_outputs_beside_the_input_are_welcome(model, here):
         file["raw"] = MOVIE
         for source, out in (
             ("exp.zarr/raw", "exp.zarr/denoised.zarr"),
+            (group["raw"], "beside.tif"),
+            (group["raw"], None),
             (group["raw"], group.create_array("clean", shape=MOVIE.shape, dtype="f4")),
             (np.load("both.npy", mmap_mode="r")[0], halves[1]),
             (file["raw"], file.create_dataset("clean", MOVIE.shape, "f4")),

@@ -129,3 +129,8 @@ def test_damaged_models_give_only_our_errors(model, model_file, tmp_path_factory
     path.write_bytes(content[: changes[0][0]] if truncate else content)
     with suppress(n2v.N2VError):
         assert n2v.load(path)._model.fingerprint == model._model.fingerprint
+
+
+def test_a_models_fingerprint_stays_the_same():
+    """Results record it, and a resumed batch knows them by it."""
+    assert n2v.load(DATA / "release_1/models/wide_footprint.n2v")._model.fingerprint == "fbdef26614ad4580"

@@ -211,6 +211,21 @@ def test_lasting_divergence_stops_and_keeps_the_last_good_weights(monkeypatch):
     assert np.isfinite(caught.value.model.predict(IMAGE)).all()
 
 
+def test_a_diverged_run_names_its_checkpoint_only_if_that_was_written(monkeypatch, tmp_path):
+    def full(*_):
+        raise n2v.FileError("the disk is full")
+
+    poison(monkeypatch, lambda step: True)
+    with pytest.raises(n2v.TrainingError, match=r"were kept in .*run\.n2v$"):
+        train(steps=2, checkpoint=tmp_path / "run.n2v")
+    monkeypatch.setattr("n2v.training.callbacks.checkpoints.write_model", full)
+    with (
+        pytest.warns(n2v.N2VWarning, match="without checkpoints"),
+        pytest.raises(n2v.TrainingError, match=r"were kept$"),
+    ):
+        train(steps=2, checkpoint=tmp_path / "run.n2v")
+
+
 def test_channels_keep_their_content_and_are_independent():
     image, truth = (x + np.float32([0, 500, 2000]) for x in noisy((96, 96, 3), "YXC"))
     model = train(image, axes="YXC", steps=80, config=n2v.Config(depth=1))

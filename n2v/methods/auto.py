@@ -22,7 +22,7 @@ NARROWEST = 16
 WIDER = ((32, 6e8, 6e6), (24, 1.5e8, 3e6))  # filters, from so much work and so many pixels on
 MAX_WIDENING = 4  # of a deep level's filters over the first level's
 
-# Below these noise levels the network also sees amplified detail. Under a footprint it is needed later.
+# Below these noise levels the network also sees amplified detail. Under a footprint that pays only with far less noise.
 AMPLIFY_BELOW = 0.42
 AMPLIFY_BELOW_WITH_FOOTPRINT = 0.1
 GAIN_DIGITS = 2

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import asdict, dataclass, field
+import json
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 
 import numpy as np
@@ -60,8 +61,11 @@ class Model:
 
     @cached_property
     def fingerprint(self) -> str:
-        """The same for two models that predict the same."""
-        return self.digest(repr((self.architecture, self.preprocessing)))
+        """The same for two models that predict the same. Results record it, so a new field must leave it as it is."""
+        defaults = {option.name: option.default for option in fields(Architecture)}
+        network = {name: value for name, value in asdict(self.architecture).items() if value != defaults[name]}
+        steps = [[step.kind, dict(step.values())] for step in self.preprocessing.steps]
+        return self.digest(json.dumps([network, steps], sort_keys=True))
 
     def digest(self, description: str) -> str:
         """A short hash of a text and the weights."""

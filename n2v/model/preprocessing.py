@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
+from n2v.config import Config
 from n2v.images.context import SINGLE_FRAME, TimeContext
 from n2v.images.stack import Stack, scan
 
@@ -42,8 +43,8 @@ class PreprocessingStep(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, blocks: Iterable[np.ndarray]) -> Self:
-        """The step for these pixels, which have been through the steps before it."""
+    def fit(cls, blocks: Iterable[np.ndarray], settings: Config) -> Self | None:
+        """The step for these pixels, which have been through the steps before it. None if it is not wanted."""
 
     @classmethod
     @abstractmethod
@@ -78,7 +79,7 @@ class Normalisation(PreprocessingStep):
             raise ValueError("its normalisation is not valid")
 
     @classmethod
-    def fit(cls, blocks: Iterable[np.ndarray]) -> Self:
+    def fit(cls, blocks: Iterable[np.ndarray], settings: Config) -> Self:
         """Pool the blocks' means and variances (Chan et al. 1979), which stays exact far from zero."""
         count = 0
         mean = squares = np.zeros(1)
@@ -134,18 +135,28 @@ class Preprocessing:
     steps: tuple[PreprocessingStep, ...] = ()
 
     @classmethod
-    def fit(cls, stacks: Sequence[Stack]) -> Preprocessing:
+    def fit(cls, stacks: Sequence[Stack], settings: Config) -> Preprocessing:
         """Fit every step to the training images. Reading them also finds damage and NaN."""
         fitted = cls()
         for kind in STEPS:
-            step = kind.fit(map(fitted.before, scan(stacks)))
-            fitted = cls((*fitted.steps, step))
+            if step := kind.fit(map(fitted.before, scan(stacks)), settings):
+                fitted = cls((*fitted.steps, step))
         return fitted
 
     @property
     def normalisation(self) -> Normalisation:
-        """The step that says on what scale the network works."""
-        return next(step for step in self.steps if isinstance(step, Normalisation))
+        """What the network's 0 and its unit stand for, in raw intensities."""
+        earlier = []
+        for step in self.steps:
+            if isinstance(step, Normalisation):
+                break
+            earlier.append(step)
+        assert isinstance(step, Normalisation), "every model has one"
+        if not earlier:
+            return step
+        ends = np.array([step.means, np.add(step.means, step.stds)])
+        zero, one = Preprocessing(tuple(earlier)).around(lambda _: ends, ends, SINGLE_FRAME)
+        return Normalisation(tuple(zero.tolist()), tuple(np.abs(one - zero).tolist()))
 
     def before(self, x: np.ndarray, context: TimeContext = SINGLE_FRAME) -> np.ndarray:
         """The network's input, for training."""

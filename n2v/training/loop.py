@@ -50,7 +50,7 @@ class Training:
                 while not (self.finished or any(callback.interrupts() for callback in self.callbacks)):
                     self._advance()
         except TrainingError as error:
-            error.model = self._after_failure()
+            error.model = self._after_failure(error)
             raise
         return self._result()
 
@@ -124,10 +124,10 @@ class Training:
             model = callback.after_run(self, model)
         return model
 
-    def _after_failure(self) -> Model:
+    def _after_failure(self, error: TrainingError) -> Model:
         model = self.model
         for callback in self.callbacks:
-            model = callback.after_failure(self, model)
+            model = callback.after_failure(self, model, error)
         return model
 
     # What callbacks ask

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from n2v.errors import InputError
 from n2v.model.checkpoint import Checkpoint, RunIdentity
+from n2v.model.file import format_1
 from n2v.model.file.conversion import Stored
 from n2v.model.model import Model
 from n2v.noise.record import Noise
@@ -43,8 +44,10 @@ def check_same_run(request: Request, study: Study, saved: Stored) -> None:
     before = checkpoint.identity if checkpoint else _as_far_as_known(model, request, earlier_steps)
     now = identify(request, study, before.seed if request.seed is None else request.seed)
     same_start = checkpoint is None or checkpoint.position.earlier_steps == earlier_steps
+    shapes = [stack.image.shape for stack in (*study.stacks, *study.validation)]
+    same_digest = before.images in (None, now.images, format_1.images_digest(shapes, model))
     agreement = {
-        "other images": before.images in (None, now.images) and _are_close(before.intensities, now.intensities),
+        "other images": same_digest and _are_close(before.intensities, now.intensities),
         "another model to start from (--model)": same_start and _are_close(_scales(study), _scales(model)),
         "other settings": _same_settings(study, model),
         "another time": now.seconds in (None, before.seconds),

@@ -88,7 +88,7 @@ def study_images(request: Request) -> Study:
     first = stacks[0]
     given = None if is_auto(request.footprint) else parse_footprint(request.footprint, first.rank)
 
-    preprocessing = Preprocessing.fit(stacks)
+    preprocessing = Preprocessing.fit(stacks, chosen)
     if validation:
         check_pixels(validation)
     if not any(preprocessing.normalisation.stds):

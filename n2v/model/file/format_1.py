@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 from n2v.model.file.conversion import Contents
@@ -29,6 +31,12 @@ _NETWORK_FIELDS = {
     "reads_last_channel": "reads_last_channel",
 }
 """The network's fields in release 1, in their order, each with its name now."""
+
+_SETTINGS = (
+    "depth width kernel batch_norm pooling top_skip residual channels time_context patch batch_size learning_rate loss "
+    "mask_fraction replacement radius augment mixed_precision tensorboard"
+)
+"""The fields of ``Config`` in release 1, in their order."""
 
 _MOVED_ARRAYS = {"checkpoint/errors": "checkpoint/best_errors/validation"}
 
@@ -59,10 +67,8 @@ def to_format_2(contents: Contents) -> Contents:
 def _checkpoint(old: dict[str, Any], noise: list[dict[str, Any]]) -> dict[str, Any]:
     mse, mae, steps = old["position"]["sums"]
     return {
-        # Release 1 kept one hash of the images and of its own classes. What went into it is in the model too,
-        # but for the images' shapes.
         "identity": {
-            "images": None,
+            "images": old["identity"]["data"],
             "intensities": [(channel["mean"], channel["std"]) for channel in noise],
             "seconds": old["identity"]["seconds"],
             "steps": old["identity"]["steps"],
@@ -83,8 +89,19 @@ def _checkpoint(old: dict[str, Any], noise: list[dict[str, Any]]) -> dict[str, A
     }
 
 
+def images_digest(shapes: Sequence[tuple[int, ...]], model: Model) -> str:
+    """The hash by which a checkpoint of release 1 names its images. All else that went into it is in its model."""
+    levels = [f"{noise.mean:.5g} {noise.std:.5g}" for noise in model.noise]
+    settings = ", ".join(f"{name}={getattr(model.chosen, name)!r}" for name in _SETTINGS.split())
+    footprints = [footprint.tolist() for footprint in model.footprints]
+    text = f"({list(shapes)}, {levels}, ({model.method!r}, Config({settings}), {footprints}))"
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 def fingerprint(model: Model) -> str:
     """The fingerprint by which the results of release 1 name this model."""
+    if len(model.preprocessing.steps) > 1:  # release 1 had no such model
+        return model.fingerprint
     network = ", ".join(f"{then}={getattr(model.architecture, now)!r}" for then, now in _NETWORK_FIELDS.items())
     normalisation = model.preprocessing.normalisation
     scales = f"means={normalisation.means!r}, stds={normalisation.stds!r}"

@@ -21,7 +21,7 @@ from n2v.training.study import Study
 def standard_callbacks(
     request: Request, observer: Observer, study: Study, plan: Plan, identity: RunIdentity
 ) -> list[Callback]:
-    """The callbacks of ``n2v.train``. They are called in this order, so those that change the model come first."""
+    """The callbacks of ``n2v.train``. At each moment they are called in this order."""
     architecture = plan.model.architecture
     preview = Preview(observer.preview) if observer.preview else Preview.of_centre(study.stacks[0])
     callbacks: list[Callback] = [Interruption(observer.cancel)]
@@ -30,9 +30,10 @@ def standard_callbacks(
     callbacks.append(BestWeights())
     if plan.objective.loss == "mse" and not architecture.last_relu:  # the absolute error keeps the median instead
         callbacks.append(MeanCorrection())
+    # Whatever changes the model goes above this line, so that the checkpoint holds the result.
     if request.checkpoint:
         callbacks.append(Checkpoints(request.checkpoint, identity))
-    callbacks.append(Divergence(kept_in=request.checkpoint))
+    callbacks.append(Divergence())
     if request.config.tensorboard is not None:
         callbacks.append(TensorBoard(request.config.tensorboard, preview))
     callbacks.append(Reports(observer.listener, preview if observer.wants_previews else None))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from n2v.errors import TrainingError
 from n2v.model.graph import Weights
 from n2v.model.model import Model
 from n2v.training.callbacks.callback import Callback, Checked
@@ -63,7 +64,7 @@ class BestWeights(Callback):
         is_within_chance = excess.mean() <= STANDARD_ERRORS * excess.std() / np.sqrt(len(excess))
         return model if is_within_chance else replace(model, weights=self.best.weights)
 
-    def after_failure(self, training: Training, model: Model) -> Model:
+    def after_failure(self, training: Training, model: Model, error: TrainingError) -> Model:
         """The best weights, if there was a check."""
         return replace(model, weights=self.best.weights) if self.best else model
 

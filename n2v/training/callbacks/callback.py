@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, NamedTuple
 
+from n2v.errors import TrainingError
 from n2v.model.graph import Weights
 from n2v.model.model import HistoryEntry, Model
 from n2v.network.objective import Errors
@@ -51,7 +52,7 @@ class Callback:
         """The run is finished or interrupted. Returns the model to go on with."""
         return model
 
-    def after_failure(self, training: Training, model: Model) -> Model:
+    def after_failure(self, training: Training, model: Model, error: TrainingError) -> Model:
         """The run has diverged. Returns the model to rescue."""
         return model
 

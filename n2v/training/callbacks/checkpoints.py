@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from n2v.errors import FileError, warn
-from n2v.model.checkpoint import Checkpoint, RunIdentity
+from n2v.errors import FileError, TrainingError, warn
+from n2v.model.checkpoint import Checkpoint, RunIdentity, ScheduleState
 from n2v.model.file.archive import write_model
 from n2v.model.graph import Weights
 from n2v.model.model import Model
 from n2v.training.callbacks.callback import Callback
-from n2v.training.schedule import BudgetSchedule
 
 if TYPE_CHECKING:
     from n2v.training.loop import Training
@@ -49,9 +48,11 @@ class Checkpoints(Callback):
         self._save(training, model)
         return model
 
-    def after_failure(self, training: Training, model: Model) -> Model:
-        """Save the rescued model."""
+    def after_failure(self, training: Training, model: Model, error: TrainingError) -> Model:
+        """Save the rescued model, and end the error's message with where it is."""
         self._save(training, model)
+        if not self.has_failed:
+            error.args = (f"{error} in {self.path}",)
         return model
 
     def _save(self, training: Training, model: Model) -> None:
@@ -66,7 +67,7 @@ class Checkpoints(Callback):
 
     def _state(self, training: Training) -> Checkpoint:
         schedule = training.plan.schedule
-        assert isinstance(schedule, BudgetSchedule), "no other schedule can be stored"
+        assert isinstance(schedule, ScheduleState), "a schedule that is to be stored keeps its state in these fields"
         return Checkpoint(
             identity=self.identity,
             position=training.position,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from n2v.errors import TrainingError, warn
@@ -19,8 +18,7 @@ MAX_SKIPPED_IN_A_ROW = 20  # one odd batch may overflow, but so many mean that t
 class Divergence(Callback):
     """A step with a non-finite gradient changes nothing. This counts them, and tells the user."""
 
-    def __init__(self, kept_in: Path | None = None) -> None:
-        self.kept_in = kept_in
+    def __init__(self) -> None:
         self.in_a_row = 0
 
     def after_update(self, training: Training, errors: Errors | None) -> None:
@@ -28,10 +26,9 @@ class Divergence(Callback):
         self.in_a_row = self.in_a_row + 1 if errors is None else 0
         learnt_nothing = training.finished and training.position.skipped == training.position.step
         if self.in_a_row >= MAX_SKIPPED_IN_A_ROW or learnt_nothing:
-            where = f" in {self.kept_in}" if self.kept_in else ""
             raise TrainingError(
                 f"training diverged: {self.in_a_row} steps in a row had a non-finite gradient. Lower the learning "
-                f"rate, and look for extreme values in the images. The last good weights were kept{where}"
+                "rate, and look for extreme values in the images. The last good weights were kept"
             )
 
     def after_run(self, training: Training, model: Model) -> Model:
