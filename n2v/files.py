@@ -30,7 +30,7 @@ def check_output(path: Path, *, overwrite: bool, size: int = 0) -> None:
         _check_replaceable(path)
         if path.exists() and not overwrite:
             raise OutputExistsError(f"{path}: already exists. Choose another name, or pass --overwrite")
-        folder = next((parent for parent in path.absolute().parents if parent.exists()), None)
+        folder = next((parent for parent in path.absolute().parents if os.path.lexists(parent)), None)
         if folder is None:
             raise FileError(f"{path}: cannot be written (there is no drive {path.anchor})")
         # Not through tempfile, which on Windows retries for ever where it has no permission.

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
 from numbers import Real
+from typing import NamedTuple
 
-from n2v.errors import InputError
+from n2v.errors import InputError, warn
 
 _SECONDS = {
-    **dict.fromkeys(("", "s", "sec", "second", "seconds"), 1),
-    **dict.fromkeys(("m", "min", "minute", "minutes"), 60),
-    **dict.fromkeys(("h", "hour", "hours"), 3600),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
 }
+_NEXT_SMALLER = 60  # minutes in an hour, and seconds in a minute
 _POWERS = {"k": 1, "m": 2, "g": 3, "t": 4}
 _BYTES = {
     "": 1,
@@ -22,26 +23,56 @@ _BYTES = {
     **{f"{prefix}b": 1000**power for prefix, power in _POWERS.items()},
     **{f"{prefix}ib": 1024**power for prefix, power in _POWERS.items()},
 }
-_AMOUNT = re.compile(r"\s*(?P<number>\d+\.?\d*|\.\d+)\s*(?P<unit>[a-z]*)\s*")
+_LEAST_MEANT_AS_BYTES = 10**6  # no tile fits in less, so a smaller bare number has lost its unit
+_AMOUNT = re.compile(r"\s*(?P<number>(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(?P<unit>[a-z]*)\s*")
+
+
+class _Amount(NamedTuple):
+    number: float
+    unit: str
 
 
 def seconds(time: float | str) -> float:
-    """Read a duration such as 90, "90s" or "5min"."""
-    return _quantity("time", time, _SECONDS, examples="90, '90s' or '5min'")
+    """Read a duration such as 90, "90s", "5min" or "1h30"."""
+    return _positive("time", time, _duration(_amounts(time)), examples="90, '90s', '5min' or '1h30'")
 
 
 def byte_count(memory: int | str) -> int:
     """Read an amount of memory such as "500MB"."""
-    return int(_quantity("memory", memory, _BYTES, examples="'500MB' or '2GB'"))
+    amounts = _amounts(memory)
+    count = amounts[0].number * _BYTES.get(amounts[0].unit, math.nan) if len(amounts) == 1 else math.nan
+    _positive("memory", memory, count, examples="'500MB' or '2GB'")
+    if isinstance(memory, str) and not amounts[0].unit and count < _LEAST_MEANT_AS_BYTES:
+        warn(f"memory {memory} has no unit, so it means {count:g} bytes. Add MB or GB, as in 500MB or 4GB")
+    return math.ceil(count)
 
 
-def _quantity(name: str, value: object, units: Mapping[str, float], examples: str) -> float:
-    amount = math.nan
-    if isinstance(value, str):
-        if match := _AMOUNT.fullmatch(value.lower()):
-            amount = float(match["number"]) * units.get(match["unit"], math.nan)
-    elif isinstance(value, Real) and not isinstance(value, bool):
-        amount = float(value)
+def _amounts(value: object) -> list[_Amount]:
+    """The numbers in a text, each with the letters that follow it. Empty if there is anything else."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return [_Amount(float(value), "")]
+    if not isinstance(value, str) or _AMOUNT.sub("", value.lower()):
+        return []
+    return [_Amount(float(number), unit) for number, unit in _AMOUNT.findall(value.lower())]
+
+
+def _duration(amounts: list[_Amount]) -> float:
+    """The sum in seconds, or NaN unless the units fall. A last number without one takes the next: 1h30, 2m30."""
+    if len(amounts) == 1 and not amounts[0].unit:
+        return amounts[0].number
+    total = 0.0
+    previous = math.inf
+    for index, (number, unit) in enumerate(amounts):
+        is_bare_end = not unit and index == len(amounts) - 1
+        size = previous / _NEXT_SMALLER if is_bare_end else _SECONDS.get(unit, math.nan)
+        if not 1 <= size < previous:
+            return math.nan
+        total += number * size
+        previous = size
+    return total
+
+
+def _positive(name: str, value: object, amount: float, examples: str) -> float:
     if not 0 < amount < math.inf:
         raise InputError(f"{name} must be a positive amount such as {examples}, got {value!r}")
     return amount

@@ -17,7 +17,7 @@ def resolve_dtype(requested: npt.DTypeLike, source: np.dtype) -> np.dtype:
     same = isinstance(requested, str) and requested == "same"
     try:
         dtype = source if same else np.dtype(requested)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):  # NumPy parses text with commas as Python
         raise InputError(problem) from None
     if dtype.kind not in REAL_KINDS:
         raise InputError(problem)
