@@ -52,18 +52,21 @@ def _start_or_resume(request: Request, observer: Observer, saved: Stored | None)
 def _train(request: Request, observer: Observer, study: Study, identity: RunIdentity, saved: Stored | None) -> Model:
     # TensorFlow is loaded only now, when the input is known to be sound.
     from n2v.training.callbacks import standard_callbacks
+    from n2v.training.callbacks.termination import Termination
     from n2v.training.loop import Training
 
     device, plan = _plan_on_sound_device(request, study, identity, saved)
     observer.listener(Progress(stage="train", device=device.label, message=study.in_words()))
-    training = Training(plan, device, standard_callbacks(request, observer, study, plan, identity))
+    termination = Termination()
+    training = Training(plan, device, [termination, *standard_callbacks(request, observer, study, plan, identity)])
     message = f"Training on {device.label} ({device.reason}) for {plan.schedule.in_words()}."
     if saved and saved.checkpoint and request.checkpoint:
         with reading(request.checkpoint):
             training.resume(saved.checkpoint)
         message += f" Resuming from step {training.position.step}."
     observer.listener(Progress(stage="train", device=device.label, message=message))
-    return training.run()
+    with termination.postponed():
+        return training.run()
 
 
 def _plan_on_sound_device(
