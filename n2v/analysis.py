@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from n2v.files import PathLike, check_output, write_bytes
+from n2v.images.folders import is_folder
 from n2v.images.image import Image
 from n2v.images.reading import SeriesSummary, list_series
 from n2v.images.sources import as_image
@@ -242,7 +243,7 @@ def inspect(image: Any, *, axes: str | None = None, series: int | None = None) -
     Parameters
     ----------
     image : array, str, path or Image
-        The noisy image.
+        The noisy image. A folder of numbered files is one image if ``axes`` has one more letter than each file.
     axes : str, optional
         One letter from STCZYX for each axis. By default they are the file's, or are guessed from the shape.
     series : int, optional
@@ -268,8 +269,8 @@ def inspect(image: Any, *, axes: str | None = None, series: int | None = None) -
     >>> n2v.inspect(n2v.sample("line_noise")).footprint
     [1, 5]
     """
-    listing = list_series(image) if isinstance(image, str | os.PathLike) else None
     source = as_image(image, axes, series or 0)
+    listing = list_series(image) if _is_file(image) else None
     noises, warnings = inspect_image(source)
     footprints = [noise.footprint for noise in noises]
     itself: SeriesSummary = {
@@ -303,7 +304,8 @@ def check(noisy: Any, denoised: Any, *, axes: str | None = None, series: int | N
     Parameters
     ----------
     noisy : array, str, path or Image
-        The image before denoising.
+        The image before denoising. A folder of numbered files is one image if ``axes`` has one more letter than
+        each file.
     denoised : array, str, path or Image
         The result, with the same shape and units.
     axes : str, optional
@@ -337,9 +339,15 @@ def check(noisy: Any, denoised: Any, *, axes: str | None = None, series: int | N
     'bad'
     """
     before = as_image(noisy, axes, series)
-    after = _arranged_like(before, as_image(denoised))
+    is_plane_folder = isinstance(denoised, str | os.PathLike) and is_folder(Path(denoised))
+    after = _arranged_like(before, as_image(denoised, before.axes if is_plane_folder else None))
     found = judge(before, after)
     return Check(verdict=found.verdict, reasons=found.reasons, measures=found.measures, images=(before, after))
+
+
+def _is_file(image: object) -> bool:
+    """Whether an image is given as a path, and not that of a folder of planes."""
+    return isinstance(image, str | os.PathLike) and not is_folder(Path(image))
 
 
 def _write_page(path: PathLike, text: str) -> None:

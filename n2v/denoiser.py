@@ -154,7 +154,8 @@ class Denoiser:
         Parameters
         ----------
         image : array, path or Image
-            The noisy image, of any size. Files and lazy arrays are read a tile at a time.
+            The noisy image, of any size. Files and lazy arrays are read a tile at a time. An ``xarray.DataArray``
+            gives its axes, scale and channel names. For a folder of slices or frames, see ``read``.
         axes : str, optional
             Letters from ``STCZYX``. By default, what the file or the ``Image`` says.
         series : int, optional
@@ -227,6 +228,7 @@ class Denoiser:
         *,
         axes: str | None = None,
         series: int | str | None = None,
+        recursive: bool = False,
         overwrite: bool = False,
         resume: bool = False,
         check: bool = True,
@@ -247,21 +249,27 @@ class Denoiser:
         Parameters
         ----------
         inputs : path or list of paths
-            Image files, and folders of them. Subfolders are not searched.
+            Image files, and folders of them. A folder of numbered files is one image, named after the folder, if
+            ``axes`` has one more letter than each file. What an earlier run of the same batch wrote into an input
+            folder is left out.
         out : path
             The folder for the results, which is made if need be. Each result takes its input's name, and ends in
             ``.tif`` if the input's format cannot hold it. For one image, ``out`` may be the file to write.
+            If two inputs have the same name, the results keep their folders: ``p1/a.tif`` and ``p2/a.tif``.
         axes : str, optional
             Letters from ``STCZYX``, for every image. By default, what each file says.
         series : int or "all", optional
             Which image to take from a file that holds several, counted from 0.
+        recursive : bool, default False
+            Also search subfolders, and mirror them in ``out``. Hidden folders and ``out`` itself are not searched.
         overwrite : bool, default False
             Replace outputs that exist. Otherwise they are left alone, and their records hold a ``FileExistsError``.
         resume : bool, default False
             Skip the outputs that this model has made from the same inputs with the same options, and keep the
             finished blocks of an interrupted Zarr output.
         check : bool, default True
-            Give each output a verdict, as ``n2v.check`` does. That takes about a second for a large image.
+            Measure each input's noise and give its output a verdict, as ``n2v.inspect`` and ``n2v.check`` do. That
+            takes a few seconds for a large image.
         dtype : str or numpy.dtype, optional
             The results' pixel type, float32 by default. ``"same"`` or an integer type rounds and clips.
         memory : int or str, optional
@@ -311,7 +319,7 @@ class Denoiser:
         """
         budget = None if memory is None else byte_count(memory)
         return BatchRun(
-            plan=plan_batch(inputs, out, axes=axes, series=series, dtype=dtype),
+            plan=plan_batch(inputs, out, axes=axes, series=series, dtype=dtype, recursive=recursive),
             model=self._model,
             predict=self.predict,
             overwrite=overwrite,
@@ -370,6 +378,7 @@ def train(
     *,
     axes: str | None = None,
     series: int | str | None = None,
+    recursive: bool = False,
     time: float | str | None = None,
     steps: int | None = None,
     seed: int | None = None,
@@ -390,11 +399,14 @@ def train(
     Parameters
     ----------
     images : array, path, Image, or a list of them
-        Images from one microscope with the same settings. A path may be a folder.
+        Images from one microscope with the same settings. A path may be a folder. Its numbered files are one
+        image if `axes` has one more letter than each file.
     axes : str, optional
         Letters from ``STCZYX``, for every image. Z gives a 3D network. By default, what each file says.
     series : int or "all", optional
         Which image to take from a file that holds several, counted from 0.
+    recursive : bool, default False
+        Also search the subfolders of the folders in `images` and `validation`, except hidden ones.
     time : float or str, optional
         How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about a minute.
     steps : int, optional
@@ -447,8 +459,8 @@ def train(
     if model is not None and not isinstance(model, Denoiser):
         raise InputError(f"model must be a Denoiser, from n2v.train or n2v.load; got {model!r}")
     request = Request(
-        images=as_images(images, axes, series),
-        validation=[] if validation is None else as_images(validation, axes, series),
+        images=as_images(images, axes, series, recursive=recursive),
+        validation=[] if validation is None else as_images(validation, axes, series, recursive=recursive),
         budget=Budget.parse(time, steps),
         seed=seed,
         method=method,

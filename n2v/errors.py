@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import importlib
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import ModuleType
+
+_noted: ContextVar[list[str] | None] = ContextVar("noted", default=None)
 
 
 class N2VError(Exception):
@@ -65,7 +70,20 @@ class N2VWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Tell the user of something that may affect the result."""
+    if (noted := _noted.get()) is not None:
+        noted.append(message)
     warnings.warn(message, N2VWarning, stacklevel=3)
+
+
+@contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """Yield a list that gets a copy of each of this thread's warnings, whether or not a filter hides it."""
+    noted: list[str] = []
+    token = _noted.set(noted)
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
 
 
 def require(module: str, purpose: str, package: str | None = None) -> ModuleType:

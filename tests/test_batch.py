@@ -36,8 +36,14 @@ def test_each_image_gets_a_record_and_bad_ones_stop_nothing(model):
 
     assert sorted(contents("out")) == ["a.tif", "e.tif"]
     found = n2v.check("in/a.tif", "out/a.tif")
+    inspection = n2v.inspect("in/a.tif")
     assert good == n2v.FileResult(
-        input=Path("in/a.tif"), output=Path("out/a.tif"), verdict=found.verdict, reasons=found.reasons
+        input=Path("in/a.tif"),
+        output=Path("out/a.tif"),
+        verdict=found.verdict,
+        reasons=found.reasons,
+        noise=[inspection.noise[0].sigma],
+        warnings=[warning["message"] for warning in inspection.warnings],
     )
     assert_same(np.asarray(n2v.read(last.output)), model.predict(IMAGE))
     for result, words in ((damaged, "damaged"), (unsuited, "2 channel(s)"), (with_nan, "NaN")):
@@ -78,10 +84,11 @@ def test_an_existing_output_is_replaced_only_on_request(model):
 
 
 def test_an_output_never_replaces_an_input_or_another_output(model):
-    write_inputs("a.tif", "p1/b.tif", "p2/b.tif")
+    write_inputs("a.tif", "p1/b.tif", "p2/b_tif.tif")
+    n2v.write("in/p1/b.png", IMAGE, dtype="u1")  # so the result of b.tif is b_tif.tif
     before = Path("in/a.tif").read_bytes()
     inputs = ["in/a.tif", "in/p1", "in/p2"]
-    onto_input, first, second = model.predict_files(inputs, "in", overwrite=True, progress=False)
+    onto_input, _, first, second = model.predict_files(inputs, "in", overwrite=True, progress=False)
     assert "also an input" in str(onto_input.error)
     assert first.error is None
     assert "also another output" in str(second.error)

@@ -78,6 +78,14 @@ def test_demo(cli):
         (["good.tif", "--memory", "lots"], "memory must be"),
         (["good.tif", "--dtype", "text"], "dtype must be"),
         (["good.tif", "--set", "dept=2"], "did you mean 'depth'"),
+        (["good.tif", "--set", "cls=1"], "there is no setting 'cls'"),
+        (["good.tif", "--set", "patch=64x"], "patch cannot be"),
+        (["good.tif", "--dtype", ","], "dtype must be"),
+        (["good.tif", "--time", "30s1h"], "time must be"),
+        (["good.tif", "-o", "."], "good.tif: this is also an input"),
+        (["good.tif", "--save-model", "."], "holds another output"),
+        (["good.tif", "--summary", "good.tif", "--overwrite"], "good.tif: this is also an input"),
+        (["good.tif", "--validation", "nan.tif", "--report", "nan.tif", "--overwrite"], "this is also an input"),
     ],
 )
 def test_bad_input_gets_one_message_before_training(cli, monkeypatch, arguments, words):

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import os
-import traceback
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from numpy.typing import DTypeLike
 
-from n2v.batch.outputs import IMAGE_SUFFIXES, TakenPaths, output_names
-from n2v.batch.result import FileResult
-from n2v.errors import InputError, N2VError, OutputExistsError
+from n2v.batch.outputs import TakenPaths, output_paths
+from n2v.batch.result import FileResult, failed
+from n2v.batch.source import open_sources, protected_paths
+from n2v.batch.tree import find_inputs
+from n2v.errors import FileError, InputError, N2VError, OutputExistsError
 from n2v.files import PathLike, check_output
+from n2v.images.folders import is_folder, real_path
+from n2v.images.formats import saver_for
 from n2v.images.image import Image
-from n2v.images.sources import SeriesChoice, find_files, is_folder, read_all
+from n2v.images.sources import SeriesChoice
 from n2v.images.writing import check_writable, output_dtype
 
 
@@ -33,8 +36,7 @@ class Task:
 
     def failure(self, error: N2VError) -> FileResult:
         """The record of this image, failed."""
-        traceback.clear_frames(error.__traceback__)  # or each failure would keep its pixels in memory
-        return replace(self.result(), error=error)
+        return failed(self.result(), error)
 
 
 @dataclass
@@ -42,12 +44,21 @@ class Plan:
     """The images of a batch. Each check moves those that fail it from ``tasks`` to ``refused``."""
 
     files: list[Path]
-    """The input files, in order."""
+    """The input files, in order. A folder whose files are one image stands in their place."""
     protected: list[Path]
-    """The same, and the other parts of images that span several files."""
+    """All files that hold those images."""
     tasks: list[Task]
     refused: list[FileResult]
     dtype: DTypeLike | None
+
+    def in_order(self, results: Iterable[FileResult]) -> list[FileResult]:
+        """Records in the order of the inputs."""
+        place = {file: index for index, file in enumerate(self.files)}
+        return sorted(results, key=lambda result: (place[result.input], result.series or 0))
+
+    def records(self) -> list[FileResult]:
+        """What is known of each image before any work."""
+        return self.in_order([*self.refused, *(task.result() for task in self.tasks)])
 
     def require(self, check: Callable[[Task], object], refusal: type[N2VError] = N2VError) -> None:
         """Refuse the tasks for which ``check`` raises a ``refusal``. Any other error ends the batch."""
@@ -65,11 +76,21 @@ class Plan:
         """Refuse the tasks whose output is taken or cannot hold the result. Raise if the folder is not writable."""
         taken = TakenPaths(self.protected)
         self.require(lambda task: taken.claim(task.output))
+        stacks = {real_path(file) for file in self.files if is_folder(file)}
+        self.require(lambda task: _check_not_among_planes(task.output, stacks))
         self.require(lambda task: check_output(task.output, overwrite=overwrite), OutputExistsError)
         self.require(self._check_format)
 
     def _check_format(self, task: Task) -> None:
         check_writable(task.output, task.image, output_dtype(self.dtype, task.image, task.output))
+
+
+def _check_not_among_planes(output: Path, stacks: set[Path]) -> None:
+    if real_path(output.parent) in stacks:
+        raise OutputExistsError(
+            f"{output}: the files of this folder are one input image, and the result would become a part of it. "
+            "Choose another folder"
+        )
 
 
 def plan_batch(
@@ -79,30 +100,26 @@ def plan_batch(
     axes: str | None,
     series: SeriesChoice,
     dtype: DTypeLike | None,
+    recursive: bool = False,
 ) -> Plan:
     """Open the inputs, without loading their pixels, and give each image an output."""
     paths = _as_paths(inputs)
-    files = _distinct_files(paths)
-    sources: list[tuple[Path, Image]] = []
-    refused = []
-    for file in files:
-        try:
-            sources += [(file, image) for image in read_all(file, axes=axes, series=series)]
-        except N2VError as error:
-            refused.append(FileResult(input=file, error=error))
+    found = find_inputs(paths, Path(out), axes=axes, recursive=recursive)
+    files = [entry.path for entry in found]
+    sources, refused = open_sources(found, axes=axes, series=series)
 
-    several = len(paths) > 1 or is_folder(paths[0]) or len(sources) > 1
+    several = len(paths) > 1 or files != paths or len(sources) > 1
     if several:
         _check_can_be_folder(Path(out))
-    if several or _is_meant_as_folder(out, for_list=not isinstance(inputs, str | os.PathLike)):
+    could_be_several = not isinstance(inputs, str | os.PathLike) or is_folder(paths[0])
+    if several or _is_meant_as_folder(out, could_be_several=could_be_several):
         same_dtype = isinstance(dtype, str) and dtype == "same"
-        outputs = [Path(out, name) for name in output_names(sources, same_dtype=same_dtype)]
+        outputs = output_paths(sources, Path(out), same_dtype=same_dtype)
     else:
         outputs = [Path(out) for _ in sources]
 
-    tasks = [Task(file, image, output) for (file, image), output in zip(sources, outputs, strict=True)]
-    parts = [Path(part) for task in tasks for part in task.image.metadata.get("files", ())]
-    return Plan(files=files, protected=[*files, *parts], tasks=tasks, refused=refused, dtype=dtype)
+    tasks = [Task(source.path, source.image, output) for source, output in zip(sources, outputs, strict=True)]
+    return Plan(files=files, protected=protected_paths(found, sources), tasks=tasks, refused=refused, dtype=dtype)
 
 
 def _as_paths(inputs: PathLike | Iterable[PathLike]) -> list[Path]:
@@ -117,26 +134,28 @@ def _as_paths(inputs: PathLike | Iterable[PathLike]) -> list[Path]:
     return paths
 
 
-def _distinct_files(paths: list[Path]) -> list[Path]:
-    """The files that the paths name or hold. One that is reached twice counts once."""
-    by_real_path = {file.resolve(): file for path in paths for file in find_files(path)}
-    return list(by_real_path.values())
-
-
 def _is_image_name(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
+    """Whether a format is written under such a name."""
+    try:
+        saver_for(path)
+    except InputError:
+        return False
+    return True
 
 
 def _check_can_be_folder(out: Path) -> None:
     if out.is_file() or (_is_image_name(out) and not out.exists()):
         raise InputError(f"{out}: there are several images to write, so the output must be a folder")
+    for parent in out.parents:
+        if parent.is_file():
+            raise FileError(f"{out}: cannot be written ({parent} is a file)")
 
 
-def _is_meant_as_folder(out: PathLike, *, for_list: bool) -> bool:
+def _is_meant_as_folder(out: PathLike, *, could_be_several: bool) -> bool:
     """Whether the output for a single image is a folder to put it in, and not the file itself."""
     path = Path(out)
     if is_folder(path):
         return True
-    if for_list and not _is_image_name(path):  # a script's list may happen to hold just one file
+    if could_be_several and not _is_image_name(path):  # a list or a folder may happen to be just one image
         return True
     return os.fspath(out).endswith(("/", os.sep)) and path.suffix != ".zarr"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import traceback
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from n2v.errors import N2VError
@@ -15,7 +16,7 @@ class FileResult:
     Parameters
     ----------
     input : pathlib.Path
-        The file that holds the noisy image.
+        The file that holds the noisy image, or the folder whose files are that image.
     series : int or None
         Which image of that file it is, if the file holds several.
     output : pathlib.Path or None
@@ -25,6 +26,11 @@ class FileResult:
         ``check=False``.
     reasons : list of str
         Why the verdict is what it is.
+    noise : list of float
+        For each channel, the standard deviation of the input's noise, in its units, as ``n2v.inspect`` gives it.
+        Empty after an error, and with ``check=False``.
+    warnings : list of str
+        What was warned of while the image was denoised. With ``check=True``, also what ``n2v.inspect`` warns of.
     error : N2VError or None
         Why the image failed. None if it did not.
     skipped : bool
@@ -46,5 +52,13 @@ class FileResult:
     output: Path | None = None
     verdict: str | None = None
     reasons: list[str] = field(default_factory=list)
+    noise: list[float] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     error: N2VError | None = None
     skipped: bool = False
+
+
+def failed(result: FileResult, error: N2VError) -> FileResult:
+    """The record with an error."""
+    traceback.clear_frames(error.__traceback__)  # or each failure would keep its pixels in memory
+    return replace(result, error=error)

@@ -7,10 +7,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from n2v import analysis
 from n2v.batch.plan import Plan, Task
 from n2v.batch.result import FileResult
-from n2v.errors import CancelledError, DeviceError, N2VError, OutputExistsError
+from n2v.batch.survey import examine
+from n2v.errors import CancelledError, DeviceError, FileError, N2VError, OutputExistsError, noting_warnings
+from n2v.files import reserved
 from n2v.images.image import Image
 from n2v.images.writing import output_dtype
 from n2v.model.model import Model
@@ -57,25 +58,33 @@ class BatchRun:
             for task in plan.tasks:
                 results.append(self._reported(self._outcome(task, client=client)))
 
-        place = {file: index for index, file in enumerate(plan.files)}
-        return sorted(results, key=lambda result: (place[result.input], result.series or 0))
+        return plan.in_order(results)
 
     def _outcome(self, task: Task, *, skipped: bool = False, client: Any = None) -> FileResult:
         """Denoise one image, unless it is skipped, and judge its output."""
         if self.cancel is not None and self.cancel.is_set():
             raise CancelledError(f"{task.image.name}: cancelled")
-        result = replace(task.result(), skipped=skipped)
         try:
-            if not skipped:
-                self._denoise(task, client)
-            if self.check:
-                found = analysis.check(task.image, task.output)
-                result = replace(result, verdict=found.verdict, reasons=found.reasons)
+            with noting_warnings() as noted:
+                if not skipped:
+                    skipped = not self._write(task, client)
+            warnings = [message.removeprefix(f"{task.image.name}: ") for message in noted]
+            result = replace(task.result(), skipped=skipped, warnings=warnings)
+            return examine(task.image, result).result if self.check else result
         except (CancelledError, DeviceError):  # these are not the fault of one file
             raise
         except N2VError as error:
             return task.failure(error)
-        return result
+
+    def _write(self, task: Task, client: Any) -> bool:
+        """Whether the output was written. Another run may have been at it since the plan was checked."""
+        with reserved(task.output):
+            if self.resume and self._is_finished(task):
+                return False
+            if task.output.exists() and not self.overwrite:
+                raise FileError(f"{task.output}: another run has written it meanwhile, so it is left as it is")
+            self._denoise(task, client)
+        return True
 
     def _denoise(self, task: Task, client: Any) -> None:
         self.predict(

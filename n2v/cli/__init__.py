@@ -9,6 +9,7 @@ import errno
 from collections.abc import Sequence
 
 from n2v.cli.console import Status, escape_unprintable, say, warnings_said_once
+from n2v.cli.termination import termination
 from n2v.errors import N2VError
 
 
@@ -25,7 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     Returns
     -------
     int
-        The exit status: 0 on success, 1 if part of a batch failed, 2 on bad input, and 130 after Ctrl-C.
+        The exit status: 0 on success, 1 if part of a batch failed, 2 on bad input, 130 after Ctrl-C, and 143 after
+        SIGTERM.
 
     Examples
     --------
@@ -37,20 +39,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
     >>> n2v.read("denoised.tif").axes
     'YX'
     """
+    escape_unprintable()
+    try:
+        with termination.handled(), warnings_said_once():
+            status = _run(arguments)
+    except KeyboardInterrupt:  # one that came before or after the command itself
+        status = Status.INTERRUPTED
+    return Status.TERMINATED if termination.is_set() else status
+
+
+def _run(arguments: Sequence[str] | None) -> int:
     from n2v.cli.commands import app
 
-    escape_unprintable()
-    with warnings_said_once():
-        try:
-            app(arguments, prog_name="n2v")
-        except SystemExit as ending:
-            return int(ending.code or Status.SUCCESS)
-        except (N2VError, OSError) as error:
-            reader_has_left = isinstance(error, OSError) and error.errno == errno.EPIPE
-            if not reader_has_left:
-                say(f"error: {error}")
-            return Status.BAD_INPUT
-        except MemoryError:
-            say("error: out of memory. Close other programs, or pass a smaller --memory")
-            return Status.BAD_INPUT
+    try:
+        app(arguments, prog_name="n2v")
+    except SystemExit as ending:
+        return int(ending.code or Status.SUCCESS)
+    except (N2VError, OSError) as error:
+        reader_has_left = isinstance(error, OSError) and error.errno == errno.EPIPE
+        if not reader_has_left:
+            say(f"error: {error}")
+        return Status.BAD_INPUT
+    except MemoryError:
+        say("error: out of memory. Close other programs, or pass a smaller --memory")
+        return Status.BAD_INPUT
     return Status.SUCCESS

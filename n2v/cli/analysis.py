@@ -2,27 +2,45 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import n2v
 from n2v.cli import options
 from n2v.cli.console import say
-from n2v.cli.outputs import check_new_files
+from n2v.cli.outputs import check_new_files, image_files, model_files, say_result, sum_up
+from n2v.cli.summary import summarising
+
+if TYPE_CHECKING:
+    from n2v.batch.survey import Finding, Survey
 
 
 def inspect(
-    image: Annotated[Path, Argument(metavar="INPUT", show_default=False)],
+    inputs: options.Inputs,
     axes: options.Axes = None,
-    series: options.OneSeries = None,
+    series: options.Series = None,
+    recursive: options.Recursive = False,
     as_json: options.Json = False,
     report: options.Report = None,
+    summary: options.Summary = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Say what a file holds and what its noise is like, without training."""
-    check_new_files([report], [image], overwrite=overwrite)
-    found = n2v.inspect(image, axes=axes, series=series)
+    """Say what files hold and what their noise is like, without training."""
+    from n2v.batch.survey import plan_survey, with_inspection
+    from n2v.images.sources import series_index
+
+    if not _is_one_image(inputs, axes, series, recursive=recursive):
+        survey = plan_survey(inputs, None, axes=axes, series=series, recursive=recursive)
+        check_new_files([summary], survey.protected, overwrite=overwrite)
+        raise Exit(_go_through(survey, report, summary, as_json=as_json))
+
+    index = series_index(series)
+    check_new_files([report, summary], image_files(inputs), overwrite=overwrite)
+    record = n2v.FileResult(input=inputs[0], series=index)
+    with summarising(summary, [record]) as note:
+        found = n2v.inspect(inputs[0], axes=axes, series=index)
+        note(with_inspection(record, found))
     if report:
         found.save_report(report)
         say(f"Wrote {report}")
@@ -30,18 +48,37 @@ def inspect(
 
 
 def check(
-    noisy: Annotated[Path, Argument(show_default=False)],
-    denoised: Annotated[Path, Argument(show_default=False)],
+    noisy: Annotated[Path, Argument(help="An image file, or a folder.", show_default=False)],
+    denoised: Annotated[Path, Argument(help="Its result, or the folder of the results.", show_default=False)],
     axes: options.Axes = None,
-    series: options.OneSeries = None,
+    series: options.Series = None,
+    recursive: options.Recursive = False,
     model: Annotated[Path | None, Option(help="The model that made the result, for the report.")] = None,
     as_json: options.Json = False,
     report: options.Report = None,
+    summary: options.Summary = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Judge a denoised image: good, doubtful or bad, and why."""
-    check_new_files([report], [noisy, denoised, model], overwrite=overwrite)
-    found = n2v.check(noisy, denoised, axes=axes, series=series)
+    """Judge denoised images: good, doubtful or bad, and why."""
+    from dataclasses import replace
+
+    from n2v.batch.survey import plan_survey, with_inspection
+    from n2v.images.folders import is_one_image
+    from n2v.images.sources import series_index
+
+    if not (_is_one_image([noisy], axes, series, recursive=recursive) and is_one_image(denoised, axes)):
+        survey = plan_survey([noisy], denoised, axes=axes, series=series, recursive=recursive)
+        check_new_files([summary], [*survey.protected, *model_files(model)], overwrite=overwrite)
+        raise Exit(_go_through(survey, report, summary, as_json=as_json))
+
+    index = series_index(series)
+    check_new_files([report, summary], [*image_files([noisy, denoised]), *model_files(model)], overwrite=overwrite)
+    record = n2v.FileResult(input=noisy, series=index, output=denoised)
+    with summarising(summary, [record]) as note:
+        found = n2v.check(noisy, denoised, axes=axes, series=index)
+        if summary:
+            record = with_inspection(record, n2v.inspect(noisy, axes=axes, series=index))
+        note(replace(record, verdict=found.verdict, reasons=found.reasons))
     denoiser = n2v.load(model) if model else None
     if report:
         found.save_report(report, model=denoiser)
@@ -49,5 +86,44 @@ def check(
     _print(found, as_json=as_json)
 
 
+def _is_one_image(paths: list[Path], axes: str | None, series: str | None, *, recursive: bool) -> bool:
+    from n2v.images.folders import find_files
+    from n2v.images.sources import is_all
+
+    return len(paths) == 1 and not is_all(series) and find_files(paths[0], axes=axes, recursive=recursive) == paths
+
+
 def _print(found: "n2v.Inspection | n2v.Check", *, as_json: bool) -> None:
     print(json.dumps(found.to_dict(), indent=2) if as_json else found)
+
+
+def _go_through(survey: "Survey", report: Path | None, summary: Path | None, *, as_json: bool) -> int:
+    """Print what is found in each image, and return the exit status."""
+    if report:
+        raise n2v.InputError("--report shows one image. Name one file, or use --summary for a table of all")
+    findings = []
+    with summarising(summary, survey.records) as note:
+        for finding in survey.findings():
+            note(finding.result)
+            findings.append(finding)
+            if finding.details is None:
+                say_result(finding.result)
+            elif not as_json:
+                print(_in_words(finding), flush=True)
+    if as_json:
+        print(json.dumps([_as_dict(finding) for finding in findings], indent=2))
+    return sum_up([finding.result for finding in findings])
+
+
+def _in_words(finding: "Finding") -> str:
+    output = finding.result.output
+    return str(finding.details) if output is None else f"{output}: {finding.details}"
+
+
+def _as_dict(finding: "Finding") -> dict[str, Any]:
+    """The fields that one image gets, after those that say which image it is."""
+    result = finding.result
+    entry = {"input": str(result.input), "error": None if result.error is None else str(result.error)}
+    if result.output is not None:
+        entry["output"] = str(result.output)
+    return entry if finding.details is None else entry | finding.details.to_dict()

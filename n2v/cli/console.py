@@ -17,6 +17,7 @@ class Status:
     PARTLY_FAILED = 1
     BAD_INPUT = 2
     INTERRUPTED = 130  # the shells' convention: 128 plus the number of SIGINT
+    TERMINATED = 143  # and of SIGTERM
 
 
 def say(message: str) -> None:

@@ -1,5 +1,7 @@
 """``n2v denoise``."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +10,10 @@ from typer import Exit, Option
 import n2v
 from n2v.cli import options
 from n2v.cli.console import say
-from n2v.cli.outputs import batch_inputs, check_new_files, image_files, say_result, sum_up
+from n2v.cli.outputs import batch_inputs, check_log_folder, check_new_files, image_files, say_result, sum_up
+from n2v.cli.summary import summarising
+from n2v.cli.termination import termination
+from n2v.cli.watch import preview_for, watching
 
 if TYPE_CHECKING:
     from n2v.batch.plan import Plan
@@ -21,8 +26,10 @@ def denoise(
     output: options.Output,
     axes: options.Axes = None,
     series: options.Series = None,
+    recursive: options.Recursive = False,
     save_model: Annotated[Path | None, Option(help="Keep the model in this .n2v file.")] = None,
     report: options.Report = None,
+    summary: options.Summary = None,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
     time: options.Time = None,
@@ -40,62 +47,65 @@ def denoise(
 ) -> None:
     """Train on the images, denoise them, and judge the result. Ctrl-C ends the training early."""
     from n2v.batch.plan import plan_batch
-    from n2v.images.sources import is_folder
+    from n2v.images.sources import as_images
     from n2v.quantities import byte_count
 
     config = options.to_config(settings, time_context, tensorboard)
     budget = byte_count(memory) if memory else None
-    plan = plan_batch(batch_inputs(inputs), output, axes=axes, series=series, dtype=dtype)
-    _check_before_training(plan, [save_model, report], validation or [], overwrite=overwrite)
-    if not plan.tasks:
-        raise Exit(sum_up(plan.refused))
-
-    try:
-        model = n2v.train(
-            [task.image for task in plan.tasks],
-            validation=_read_validation(validation, axes, series),
-            time=time,
-            steps=steps,
-            seed=seed,
-            method=method,
-            footprint=footprint,
-            device=device,
-            config=config,
-        )
-    except n2v.TrainingError as error:
-        if save_model and isinstance(error.model, n2v.Denoiser):
-            error.model.save(save_model)
-            say(f"Saved the last good weights as {save_model}")
-        raise
-    if save_model:
-        model.save(save_model)
-        say(f"Wrote {save_model}")
-
+    plan = plan_batch(batch_inputs(inputs), output, axes=axes, series=series, dtype=dtype, recursive=recursive)
+    validation_files = image_files(validation or [], recursive=recursive)
+    check_log_folder(config.tensorboard, [*plan.protected, *validation_files])
+    _check_before_training(plan, [save_model, report, summary], validation_files, overwrite=overwrite)
     said_to_fail = {(result.input, result.series) for result in plan.refused}
 
-    def say_news(result: n2v.FileResult) -> None:
-        if result.error is None or (result.input, result.series) not in said_to_fail:
-            say_result(result)
+    with summarising(summary, plan.records()) as note:
+        if not plan.tasks:
+            raise Exit(sum_up(plan.refused))
+        with _keeping_last_good_weights(save_model), watching() as watch:
+            model = n2v.train(
+                [task.image for task in plan.tasks],
+                validation=as_images(validation, axes, series, recursive=recursive) if validation else None,
+                time=time,
+                steps=steps,
+                seed=seed,
+                method=method,
+                footprint=footprint,
+                device=device,
+                config=config,
+                progress=watch,
+                preview=preview_for(config),
+            )
+        if save_model:
+            model.save(save_model)
+            say(f"Wrote {save_model}")
+        termination.release()
 
-    results = model.predict_files(
-        batch_inputs(inputs),
-        output,
-        axes=axes,
-        series=series,
-        overwrite=overwrite,
-        dtype=dtype,
-        memory=budget,
-        tta=tta,
-        device=device,
-        on_result=say_news,
-    )
+        def hear(result: n2v.FileResult) -> None:
+            note(result)
+            if result.error is None or (result.input, result.series) not in said_to_fail:
+                say_result(result)
+
+        results = model.predict_files(
+            batch_inputs(inputs),
+            output,
+            axes=axes,
+            series=series,
+            recursive=recursive,
+            overwrite=overwrite,
+            dtype=dtype,
+            memory=budget,
+            tta=tta,
+            device=device,
+            on_result=hear,
+            cancel=termination,
+        )
     judged = [result for result in results if result.verdict is not None]
     if report and judged:
         worst = min(judged, key=lambda result: WORST_FIRST.index(result.verdict))
         n2v.check(worst.input, worst.output, axes=axes, series=worst.series).save_report(report, model=model)
         say(f"Wrote {report}")
     for result in judged:
-        _say_verdict(result, with_name=len(results) > 1 or is_folder(inputs[0]))
+        _say_verdict(result, with_name=len(results) > 1 or plan.files != inputs)
     raise Exit(sum_up(results))
 
 
@@ -106,7 +116,7 @@ def _check_before_training(
     from n2v.images.stack import Stack, check_pixels
 
     outputs = [task.output for task in plan.tasks]
-    check_new_files([*outputs, *side_outputs], [*plan.protected, *image_files(validation)], overwrite=overwrite)
+    check_new_files([*outputs, *side_outputs], [*plan.protected, *validation], overwrite=overwrite)
     plan.check_outputs(overwrite=overwrite)
     if len(plan.files) > 1:  # training reads the pixels too, but would stop at the first damaged file
         plan.require(lambda task: check_pixels([Stack(task.image)]))
@@ -114,10 +124,15 @@ def _check_before_training(
         say_result(result)
 
 
-def _read_validation(paths: list[Path] | None, axes: str | None, series: str | None) -> "list[n2v.Image] | None":
-    from n2v.images.sources import as_images
-
-    return as_images(paths, axes, series) if paths else None
+@contextmanager
+def _keeping_last_good_weights(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except n2v.TrainingError as error:
+        if path and isinstance(error.model, n2v.Denoiser):
+            error.model.save(path)
+            say(f"Saved the last good weights as {path}")
+        raise
 
 
 def _say_verdict(result: "n2v.FileResult", *, with_name: bool) -> None:

@@ -8,7 +8,7 @@ from typer import Option
 import n2v
 from n2v.cli import options
 from n2v.cli.console import say
-from n2v.cli.outputs import check_new_files
+from n2v.cli.outputs import check_new_files, model_files
 
 
 def export(
@@ -17,7 +17,7 @@ def export(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Export a model as ONNX or BioImage.IO, or convert one of 0.3.x to .n2v."""
-    check_new_files([output], [model], overwrite=overwrite)
+    check_new_files([output], model_files(model), overwrite=overwrite)
     denoiser = n2v.load(model)
     if output.suffix.lower() == ".n2v":
         denoiser.save(output)

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
-import json
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,22 +16,31 @@ if TYPE_CHECKING:
 TRAINING = "Training"
 PREDICTION = "Prediction"
 
+_WORDS = {"true": True, "false": False, "null": None, "none": None}  # in the value of a --set
+
 Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Image files or folders.", show_default=False)]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .n2v file, or a model of n2v 0.3.x.", show_default=False)]
 Output = Annotated[
     str,
     Option("--output", "-o", help="A file (.tif, .ome.tif, .ome.zarr, .png) for one input; a folder for several."),
 ]
-Axes = Annotated[str | None, Option(help="Letters from STCZYX, such as ZYX. By default, what the file says.")]
+Axes = Annotated[
+    str | None,
+    Option(
+        help="Letters from STCZYX, such as ZYX. By default, what the file says. "
+        "With one more letter than its files have, a folder is one image."
+    ),
+]
 Series = Annotated[str | None, Option(help="Which image of a file that holds several: a number from 0, or 'all'.")]
-OneSeries = Annotated[int | None, Option(help="Which image of a file that holds several, from 0.")]
+Recursive = Annotated[bool, Option("--recursive", help="Also search subfolders. The results mirror the tree.")]
+Summary = Annotated[Path | None, Option(help="Write a CSV table with one row for each image to this file.")]
 Device = Annotated[str | None, Option(help="auto, cpu, gpu, cuda, cuda:N or metal.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace outputs that exist.")]
 Json = Annotated[bool, Option("--json", help="Print the findings as JSON.")]
 Report = Annotated[Path | None, Option(help="Write a self-contained HTML report to this file.")]
 
 Time = Annotated[
-    str | None, Option(help="How long to train: 90s, 5min. By default about a minute.", rich_help_panel=TRAINING)
+    str | None, Option(help="How long to train: 90s, 5min, 1h30. By default about a minute.", rich_help_panel=TRAINING)
 ]
 Steps = Annotated[int | None, Option(help="Train for this many steps instead.", rich_help_panel=TRAINING)]
 Seed = Annotated[int | None, Option(help="With --steps, makes the result repeatable.", rich_help_panel=TRAINING)]
@@ -75,14 +85,21 @@ def to_config(settings: list[str] | None, time_context: int, tensorboard: Path |
         name, equals, text = setting.partition("=")
         if not equals:
             raise InputError(f"--set takes NAME=VALUE, got {setting!r}")
-        values[name.replace("-", "_")] = _parse_value(name, text)
+        name = name.strip().replace("-", "_")
+        values[name] = _parse_value(name, text.strip())
     return Config(**values)
 
 
 def _parse_value(name: str, text: str) -> object:
-    """A number, true or false, sizes such as 8x64x64, or else the text itself."""
-    as_json = f"[{text.replace('x', ',')}]" if name == "patch" else text.lower()
-    try:
-        return json.loads(as_json)
-    except ValueError:
-        return text
+    """Sizes such as 8x64x64, a folder's name, or one plain value."""
+    if name == "patch":
+        return [_parse_plain(size) for size in re.split(r"[xX\N{MULTIPLICATION SIGN},]", text.strip("()[]"))]
+    return text if name == "tensorboard" else _parse_plain(text)
+
+
+def _parse_plain(text: str) -> object:
+    """A number, true or false, or else the text itself."""
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return _WORDS.get(text.lower(), text)

@@ -24,11 +24,28 @@ def check_new_files(outputs: Iterable[Path | None], inputs: Iterable[Path | None
         check_output(path, overwrite=overwrite)
 
 
-def image_files(paths: Iterable[Path]) -> list[Path]:
-    """The files that these files and folders stand for."""
-    from n2v.images.sources import find_files
+def image_files(paths: Iterable[Path], *, recursive: bool = False) -> list[Path]:
+    """All files that hold the images in these files and folders."""
+    from n2v.images.folders import files_of, find_files
 
-    return [file for path in paths for file in find_files(path)]
+    return [file for path in paths for image in find_files(path, recursive=recursive) for file in files_of(image)]
+
+
+def model_files(model: Path | None) -> list[Path]:
+    """The files that hold a model. One of 0.3.x is a folder, or weights with a ``config.json`` beside them."""
+    if model is None:
+        return []
+    if model.is_dir():
+        return [model / "config.json", *model.glob("*.h5")]
+    return [model, model.with_name("config.json")] if model.suffix == ".h5" else [model]
+
+
+def check_log_folder(folder: str | None, inputs: Iterable[Path]) -> None:
+    """Raise if TensorBoard's logs would be written into an input."""
+    from n2v.images.protection import Protected
+
+    if folder is not None:
+        Protected(inputs).check(Path(folder))
 
 
 def batch_inputs(inputs: list[Path]) -> Path | list[Path]:

@@ -1,13 +1,14 @@
 """``n2v predict``."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
 import n2v
 from n2v.cli import options
-from n2v.cli.outputs import batch_inputs, say_result_or_stop, sum_up
+from n2v.cli.outputs import batch_inputs, check_new_files, model_files, say_result_or_stop, sum_up
+from n2v.cli.summary import summarising
+from n2v.cli.termination import termination
 
 Resume = Annotated[bool, Option("--resume", help="Skip the files and Zarr blocks that this model has finished.")]
 
@@ -18,6 +19,8 @@ def predict(
     output: options.Output,
     axes: options.Axes = None,
     series: options.Series = None,
+    recursive: options.Recursive = False,
+    summary: options.Summary = None,
     resume: Resume = False,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
@@ -29,25 +32,37 @@ def predict(
     """Denoise images with a trained model."""
     from n2v.batch.outputs import check_distinct
     from n2v.batch.plan import plan_batch
+    from n2v.batch.summary import is_summary
 
     denoiser = n2v.load(model)
-    could_replace_model = Path(output).resolve() in (model.resolve(), model.resolve().parent)
-    if could_replace_model:
-        plan = plan_batch(batch_inputs(inputs), output, axes=axes, series=series, dtype=dtype)
-        check_distinct([task.output for task in plan.tasks], [model])
-    results = denoiser.predict_files(
-        batch_inputs(inputs),
-        output,
-        axes=axes,
-        series=series,
-        overwrite=overwrite,
-        resume=resume,
-        check=False,
-        dtype=dtype,
-        memory=memory or None,
-        tta=tta,
-        device=device,
-        scheduler=scheduler,
-        on_result=say_result_or_stop,
-    )
+    plan = plan_batch(batch_inputs(inputs), output, axes=axes, series=series, dtype=dtype, recursive=recursive)
+    outputs = [task.output for task in plan.tasks]
+    check_distinct([*outputs, summary] if summary else outputs, model_files(model))
+    if summary:
+        is_of_earlier_run = resume and is_summary(summary)
+        check_new_files([summary], plan.protected, overwrite=overwrite or is_of_earlier_run)
+
+    with summarising(summary, plan.records()) as note:
+
+        def hear(result: n2v.FileResult) -> None:
+            note(result)
+            say_result_or_stop(result)
+
+        results = denoiser.predict_files(
+            batch_inputs(inputs),
+            output,
+            axes=axes,
+            series=series,
+            recursive=recursive,
+            overwrite=overwrite,
+            resume=resume,
+            check=summary is not None,
+            dtype=dtype,
+            memory=memory or None,
+            tta=tta,
+            device=device,
+            scheduler=scheduler,
+            on_result=hear,
+            cancel=termination,
+        )
     raise Exit(sum_up(results))

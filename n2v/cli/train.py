@@ -8,7 +8,8 @@ from typer import Exit, Option
 import n2v
 from n2v.cli import options
 from n2v.cli.console import Status, say
-from n2v.cli.outputs import image_files
+from n2v.cli.outputs import check_log_folder, image_files, model_files
+from n2v.cli.watch import preview_for, watching
 from n2v.files import check_output
 
 
@@ -17,6 +18,7 @@ def train(
     output: Annotated[Path, Option("--output", "-o", help="The .n2v file to write.")],
     axes: options.Axes = None,
     series: options.Series = None,
+    recursive: options.Recursive = False,
     model: Annotated[Path | None, Option(help="Train this model further.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False,
     device: options.Device = None,
@@ -33,11 +35,15 @@ def train(
 ) -> None:
     """Train a model. Ctrl-C keeps it as it is, and --resume goes on from there."""
     from n2v.batch.outputs import check_distinct
-    from n2v.progress import listening
+    from n2v.images.folders import real_path
 
     config = options.to_config(settings, time_context, tensorboard)
+    check_output(output, overwrite=True)
     checkpoint = output.with_name(output.name + ".checkpoint")
-    check_distinct([output], image_files([*inputs, *(validation or [])]))
+    images = image_files([*inputs, *(validation or [])], recursive=recursive)
+    in_place = model is not None and real_path(model) == real_path(output)  # with --overwrite, that is meant
+    check_distinct([output, checkpoint], images if in_place else [*images, *model_files(model)])
+    check_log_folder(config.tensorboard, images)
     if resume and not checkpoint.exists():
         if output.exists() and not overwrite:
             say(f"{output} is finished, so there is nothing to resume. To train it further, use --model")
@@ -49,18 +55,12 @@ def train(
         )
     check_output(output, overwrite=overwrite or resume)
 
-    fraction_done = 0.0
-    with listening(True) as bar:
-
-        def follow(event: n2v.Progress) -> None:
-            nonlocal fraction_done
-            fraction_done = max(fraction_done, event.fraction)
-            bar(event)
-
+    with watching() as watch:
         trained = n2v.train(
             inputs,
             axes=axes,
             series=series,
+            recursive=recursive,
             validation=validation,
             model=n2v.load(model) if model else None,
             time=time,
@@ -72,16 +72,12 @@ def train(
             config=config,
             checkpoint=checkpoint,
             resume=resume,
-            progress=follow,
-            preview=None if config.tensorboard else _no_preview,
+            progress=watch,
+            preview=preview_for(config),
         )
     trained.save(output)
     say(f"Wrote {output}")
-    if fraction_done < 1:
+    if not watch.is_finished:
         say("Training was interrupted. The model is usable; add --resume to the same command to finish it.")
         raise Exit(Status.INTERRUPTED)
     checkpoint.unlink(missing_ok=True)
-
-
-def _no_preview() -> None:
-    """Previews cost time, and a terminal cannot show them."""

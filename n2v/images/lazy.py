@@ -49,7 +49,7 @@ def piece_shape(data: object) -> tuple[int, ...] | None:
     return None
 
 
-def _per_axis(key: Key, ndim: int) -> tuple[Key, ...]:
+def per_axis(key: Key, ndim: int) -> tuple[Key, ...]:
     """``key`` with one entry for each axis, and so without an ellipsis."""
     entries = key if isinstance(key, tuple) else (key,)
     gap = next((place for place, entry in enumerate(entries) if entry is Ellipsis), len(entries))
@@ -95,7 +95,7 @@ class PlaneArray:
         self._cache: OrderedDict[PlaneIndex, np.ndarray] = OrderedDict()
 
     def __getitem__(self, key: Key) -> np.ndarray:
-        key = _per_axis(key, len(self.shape))
+        key = per_axis(key, len(self.shape))
         plane_key = key[self._outer_ndim :]
         part_shape = indexed_shape(self._plane_shape, plane_key)
         # For each outer axis, the indices that are asked for: an array, or one number if the key has one.
@@ -138,7 +138,7 @@ class SectionArray:
         self._index = index
 
     def __getitem__(self, key: Key) -> np.ndarray:
-        entries = list(_per_axis(key, len(self.shape)))
+        entries = list(per_axis(key, len(self.shape)))
         entries.insert(self._axis, self._index)
         return np.asarray(self._whole[tuple(entries)])
 

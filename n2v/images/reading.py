@@ -12,9 +12,12 @@ from n2v.errors import InputError
 from n2v.files import PathLike
 from n2v.images.axes import UNKNOWN, check_axes, fill_unknown
 from n2v.images.file_array import FileArray
+from n2v.images.folders import find_files, image_files, is_folder
 from n2v.images.formats.base import Series
 from n2v.images.image import Image, relabel, usable_scale
+from n2v.images.numbering import in_natural_order
 from n2v.images.open_files import opened
+from n2v.images.plane_folder import stacked
 
 _MAX_LISTED_SERIES = 8  # in one message; `n2v inspect` lists them all
 
@@ -30,8 +33,8 @@ class SeriesSummary(TypedDict):
 
 
 def list_series(path: PathLike) -> list[SeriesSummary]:
-    """A summary of each image in a file."""
-    with opened(Path(path)) as found:
+    """A summary of each image in a file. Of a folder that is one image, the first file stands for all."""
+    with opened(find_files(Path(path))[0]) as found:
         return [
             SeriesSummary(
                 index=index,
@@ -45,7 +48,7 @@ def list_series(path: PathLike) -> list[SeriesSummary]:
 
 
 def read(path: PathLike, *, axes: str | None = None, series: int | None = None) -> Image:
-    """Open an image file without loading its pixels.
+    """Open an image file, or a folder of numbered files, without loading its pixels.
 
     Axes, pixel size, frame interval and channel names come from the file. Intensities are never rescaled,
     and a palette image keeps its indices. Of a pyramid, the full resolution is read.
@@ -55,6 +58,8 @@ def read(path: PathLike, *, axes: str | None = None, series: int | None = None) 
     path : str or path-like
         A TIFF (plain, ImageJ, OME, LSM or Micro-Manager), PNG, JPEG, OME-Zarr, CZI, ND2, LIF or MRC file.
         The last five need the ``formats`` extra.
+        Or a folder with one such file for each slice or frame, if ``axes`` has one more letter than each file.
+        The files are taken in the order of their numbers (t2 before t10), and a gap or a repeat gets a notice.
     axes : str, optional
         One letter for each axis, such as ``"ZYX"``, in place of what the file says. An axis whose letter
         changes loses its calibration. By default, the planes along an unnamed axis are taken as independent.
@@ -71,7 +76,8 @@ def read(path: PathLike, *, axes: str | None = None, series: int | None = None) 
     ------
     InputError
         If the file is damaged or of another format, or if ``axes`` or ``series`` does not fit it. Damage
-        within compressed pixels is found only when they are read.
+        within compressed pixels is found only when they are read. Also if a folder's files differ in shape or
+        type, or their names give no single order.
     FileError
         If the file is absent, or reading it is not permitted.
     MissingPackageError
@@ -93,8 +99,30 @@ def read(path: PathLike, *, axes: str | None = None, series: int | None = None) 
     (64, 48)
     >>> n2v.read("stack.tif", axes="TYX").axes
     'TYX'
+    >>> for z in (1, 2, 10):
+    ...     n2v.write(f"slices/z{z}.tif", np.full((64, 48), z, "uint16"))
+    >>> n2v.read("slices", axes="ZYX")[:, 0, 0].tolist()
+    [1, 2, 10]
     """
     path = Path(path)
+    return _read_folder(path, axes, series) if is_folder(path) else _read_file(path, axes, series)
+
+
+def _read_folder(folder: Path, axes: str | None, series: int | None) -> Image:
+    files = image_files(folder)
+    if not files:
+        raise InputError(f"{folder}: this is a folder, and it holds no images")
+    if axes is None:
+        raise InputError(
+            f"{folder}: this is a folder; give one image file. "
+            "To take numbered files as one image, name its axes, as in --axes ZYX"
+        )
+    numbered = in_natural_order(folder, files)
+    planes = [_read_file(file, None, series) for file in numbered.files]
+    return stacked(folder, planes, axes, numbered.notices)
+
+
+def _read_file(path: Path, axes: str | None, series: int | None) -> Image:
     with opened(path) as found:
         index = _choose_series(path, found, series)
         source = found[index]

@@ -3,57 +3,39 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
-from n2v.errors import InputError, N2VError, warn
+from n2v.errors import InputError, warn
 from n2v.images.axes import bare_axes, fill_unknown
-from n2v.images.formats import FILE_SET_SUFFIXES, SUFFIXES, is_folder
+from n2v.images.folders import find_files
 from n2v.images.image import Image, relabel
+from n2v.images.labelled import is_labelled, labelled_image
 from n2v.images.lazy import PixelArray
 from n2v.images.reading import list_series, read
 
 SeriesChoice = int | str | None  # an index, also as text, or "all"
 
 
-def find_files(path: Path) -> list[Path]:
-    """``path`` itself, or the images in it if it is a folder. A multi-file set is listed once."""
-    if not is_folder(path):
-        return [path]
-    files: list[Path] = []
-    in_listed_sets: set[Path] = set()
-    for file in sorted(path.iterdir()):
-        hidden = file.name.startswith(".")
-        if hidden or file.suffix.lower() not in SUFFIXES or file.resolve() in in_listed_sets:
-            continue
-        files.append(file)
-        in_listed_sets |= _files_of_set(file)
-    if not files:
-        raise InputError(f"{path}: the folder holds no images ({', '.join(SUFFIXES)}); subfolders are not searched")
-    return files
-
-
-def _files_of_set(file: Path) -> set[Path]:
-    """All files of the multi-file set that ``file`` belongs to, if any."""
-    parts: set[Path] = set()
-    if file.suffix.lower() in FILE_SET_SUFFIXES:
-        with suppress(N2VError):  # a bad file is reported when it is used
-            for image in read_all(file, series="all"):
-                parts.update(Path(part).resolve() for part in image.metadata.get("files", ()))
-    return parts
+def is_all(series: SeriesChoice) -> bool:
+    """Whether every image of a file is asked for."""
+    return isinstance(series, str) and series.lower() == "all"
 
 
 def read_all(path: Path, *, axes: str | None = None, series: SeriesChoice = None) -> list[Image]:
     """The chosen image of a file, or all of them."""
-    if isinstance(series, str) and series.lower() == "all":
+    if is_all(series):
         return [read(path, axes=axes, series=summary["index"]) for summary in list_series(path)]
+    return [read(path, axes=axes, series=series_index(series))]
+
+
+def series_index(series: SeriesChoice) -> int | None:
+    """The one series that was chosen, if any."""
     if isinstance(series, str) and not series.isdecimal():
         raise InputError(f"series must be a number or 'all', got {series!r}")
-    index = None if series is None else int(series)
-    return [read(path, axes=axes, series=index)]
+    return None if series is None else int(series)
 
 
 def as_image(source: object, axes: str | None = None, series: int | None = None) -> Image:
@@ -62,6 +44,8 @@ def as_image(source: object, axes: str | None = None, series: int | None = None)
         return source if axes is None else relabel(source, axes)
     if isinstance(source, str | os.PathLike):
         return read(source, axes=axes, series=series)
+    if is_labelled(source):
+        return labelled_image(source, axes)
     data = _as_array(source)
     if axes is not None:
         return Image(data, axes)
@@ -83,14 +67,16 @@ def _as_array(source: object) -> PixelArray:
         raise InputError(f"expected one image, as an array or a path ({error})") from error
 
 
-def as_images(sources: object, axes: str | None = None, series: SeriesChoice = None) -> list[Image]:
+def as_images(
+    sources: object, axes: str | None = None, series: SeriesChoice = None, *, recursive: bool = False
+) -> list[Image]:
     """The images in an ``Image``, an array, a file, a folder, or a list of those."""
     if isinstance(sources, list | tuple):
         if not sources:
             raise InputError("no images were given")
-        return [image for source in sources for image in as_images(source, axes, series)]
+        return [image for source in sources for image in as_images(source, axes, series, recursive=recursive)]
     if isinstance(sources, str | os.PathLike):
-        files = find_files(Path(sources))
+        files = find_files(Path(sources), axes=axes, recursive=recursive)
         return [image for file in files for image in read_all(file, axes=axes, series=series)]
     return [as_image(sources, axes)]
 

@@ -14,6 +14,7 @@ from n2v.images import storage
 from n2v.images.file_array import FileArray
 from n2v.images.image import Image
 from n2v.images.metadata import ResultRecord
+from n2v.images.plane_folder import FolderArray
 from n2v.images.reading import read
 from n2v.model.file import format_1
 from n2v.model.model import Model
@@ -48,6 +49,8 @@ def result_record(model: Model, image: Image, *, tta: bool, dtype: np.dtype) -> 
 
 
 def _source(image: Image) -> list[str | int | None] | None:
+    if isinstance(image.data, FolderArray):  # ``source_state`` has the sizes and times of its files
+        return [image.data.folder.name, None, None, image.metadata.get("series")]
     if not isinstance(image.data, FileArray):
         return None
     path = image.data.path

@@ -1,0 +1,56 @@
+"""The images of a batch, opened without loading their pixels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from n2v.batch.result import FileResult, failed
+from n2v.batch.tree import Input
+from n2v.errors import N2VError
+from n2v.images.folders import files_of, is_folder
+from n2v.images.image import Image
+from n2v.images.sources import SeriesChoice, read_all
+
+
+@dataclass(frozen=True)
+class Source:
+    """One image of an input."""
+
+    path: Path
+    subfolder: Path
+    image: Image
+
+    @property
+    def series(self) -> int | None:
+        """Which image of its file this is, if that holds several."""
+        return self.image.metadata.get("series")
+
+    def result(self) -> FileResult:
+        """The record of this image, before anything is known of its outcome."""
+        return FileResult(input=self.path, series=self.series)
+
+
+def open_sources(
+    inputs: Sequence[Input], *, axes: str | None, series: SeriesChoice
+) -> tuple[list[Source], list[FileResult]]:
+    """The images of the inputs that open, and a record for each input that does not."""
+    sources = []
+    refused = []
+    for entry in inputs:
+        try:
+            images = read_all(entry.path, axes=axes, series=series)
+        except N2VError as error:
+            refused.append(failed(FileResult(input=entry.path), error))
+        else:
+            sources += [Source(entry.path, entry.subfolder, image) for image in images]
+    return sources, refused
+
+
+def protected_paths(inputs: Sequence[Input], sources: Sequence[Source]) -> list[Path]:
+    """The files that no output may touch: the inputs, and all parts of images that span several files."""
+    parts = [Path(part) for source in sources for part in source.image.metadata.get("files", ())]
+    opened = {source.path for source in sources}
+    unopened = [file for entry in inputs if entry.path not in opened for file in files_of(entry.path)]
+    return [*(path for path in opened if not is_folder(path)), *parts, *unopened]

@@ -1,0 +1,116 @@
+"""Arrays that name their own axes, as those of xarray do. xarray itself is never imported."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from n2v.images.axes import MAX_COLOURS, UNKNOWN, bare_axes, check_axes, fill_unknown
+from n2v.images.image import Image, relabel
+from n2v.images.metadata import Metadata
+from n2v.images.units import convert_position
+
+_NAMES = {
+    "X": ("x", "col", "cols", "column", "columns", "width"),
+    "Y": ("y", "row", "rows", "height"),
+    "Z": ("z", "depth", "plane", "planes", "slice", "slices"),
+    "T": ("t", "time", "times", "timepoint", "timepoints", "frame", "frames"),
+    "C": ("c", "ch", "channel", "channels", "band", "bands", "color", "colour", "rgb", "wavelength"),
+    "S": ("s", "sample", "samples", "p", "position", "positions", "scene", "well", "field", "fov", "batch"),
+}
+_LETTERS = {name: letter for letter, names in _NAMES.items() for name in names}
+
+_EVEN_SPACING = 0.01  # of a step. Chosen to let rounded coordinates pass, and no missing plane
+
+
+def is_labelled(source: object) -> bool:
+    """Whether ``source`` is an ``xarray.DataArray``, or behaves as one."""
+    return all(hasattr(type(source), name) for name in ("dims", "coords", "shape", "dtype"))
+
+
+def labelled_image(array: Any, axes: str | None) -> Image:
+    """The array with the axes, scale and channel names of its labels. Its pixels are not read."""
+    named = _named_axes(array)
+    if axes is not None and named.count(UNKNOWN) > 1:
+        letters = check_axes(axes, array.shape, "image")
+    else:
+        letters = fill_unknown(named, array.shape, "image")
+    is_guess = any(letter == UNKNOWN and length > 1 for letter, length in zip(named, array.shape, strict=True))
+    has_channel_name = any(_LETTERS.get(str(dim).lower()) in ("C", "S") for dim in array.dims)
+    is_guess = is_guess or ("C" in named and not has_channel_name)
+    coordinates = {
+        letter: array.coords[dim]
+        for letter, wanted, dim in zip(named, letters, array.dims, strict=True)
+        if letter == wanted and dim in array.coords
+    }
+
+    scale = {}
+    origin = {}
+    for letter in set(coordinates) & set("TZYX"):
+        positions = _positions(letter, coordinates[letter])
+        step = _even_step(positions)
+        if step is not None:
+            scale[letter] = abs(step)
+            if letter != "T" and step > 0:
+                origin[letter] = float(positions[0])
+    metadata = Metadata(axes_guessed=is_guess)
+    if any(origin.values()):
+        metadata["origin"] = origin
+    names = _channel_names(coordinates["C"]) if "C" in coordinates else ()
+    image = Image(array, letters, scale=scale, channel_names=names, metadata=metadata)
+    return image if axes is None else relabel(image, axes)
+
+
+def _named_axes(array: Any) -> str:
+    """A letter for each name that is known. Without names for Y and X, the others are taken as a bare array's."""
+    letters: list[str] = []
+    for dim in array.dims:
+        letter = _LETTERS.get(str(dim).lower(), UNKNOWN)
+        letters.append(UNKNOWN if letter in letters else letter)
+    if "Y" not in letters and "X" not in letters:
+        unnamed = [index for index, letter in enumerate(letters) if letter == UNKNOWN]
+        guesses = bare_axes([array.shape[index] for index in unnamed])
+        if "C" in letters:
+            guesses = "YX".rjust(len(unnamed), UNKNOWN)
+        for index, guess in zip(unnamed, guesses, strict=False):
+            letters[index] = guess
+    axes = "".join(letters)
+    if "Y" not in axes or "X" not in axes:
+        return bare_axes(array.shape)
+    if axes.endswith("YXS") and array.shape[-1] <= MAX_COLOURS:  # bioio, tifffile and nd2 call colour "samples"
+        return axes[:-1].replace("C", "S") + "C"
+    return axes
+
+
+def _is_index(values: np.ndarray) -> bool:
+    """Whether coordinates only count, and so say nothing."""
+    return values.dtype.kind in "iu" and bool(np.all(np.diff(values) == 1))
+
+
+def _positions(letter: str, coordinate: Any) -> np.ndarray:
+    """Coordinates in micrometres or seconds, which they are taken to be if they have no unit. Empty if unknown."""
+    values = np.asarray(coordinate)
+    unknown = np.empty(0)
+    if values.dtype.kind in "mM":  # dates and durations
+        return (values - values[:1]) / np.timedelta64(1, "s") if letter == "T" else unknown
+    if values.dtype.kind not in "iuf":
+        return unknown
+    unit = coordinate.attrs.get("units", coordinate.attrs.get("unit"))
+    if unit is None:
+        return unknown if _is_index(values) else values.astype(float)
+    size = convert_position(letter, 1, unit)
+    return unknown if size is None else values.astype(float) * size
+
+
+def _even_step(positions: np.ndarray) -> float | None:
+    steps = np.diff(positions)
+    if not steps.size:
+        return None
+    step = float(steps.mean())
+    return step if np.allclose(steps, step, rtol=_EVEN_SPACING, atol=0) else None
+
+
+def _channel_names(coordinate: Any) -> tuple[str, ...]:
+    values = np.asarray(coordinate)
+    return () if _is_index(values) else tuple(values.astype(str).tolist())
