@@ -12,7 +12,7 @@ import numpy as np
 from n2v.files import PathLike, check_output, write_bytes
 from n2v.images.folders import is_folder
 from n2v.images.image import Image
-from n2v.images.reading import SeriesSummary, list_series
+from n2v.images.reading import SeriesSummary, list_series, needs_series
 from n2v.images.sources import as_image
 from n2v.images.stack import spatial_rank
 from n2v.noise.inspection import ImageWarning, inspect_image, noise_in_words
@@ -269,7 +269,8 @@ def inspect(image: Any, *, axes: str | None = None, series: int | None = None) -
     >>> n2v.inspect(n2v.sample("line_noise")).footprint
     [1, 5]
     """
-    source = as_image(image, axes, series or 0)
+    is_one_image = _is_file(image) and not needs_series(image)
+    source = as_image(image, axes, series if is_one_image else series or 0)
     listing = list_series(image) if _is_file(image) else None
     noises, warnings = inspect_image(source)
     footprints = [noise.footprint for noise in noises]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from n2v.errors import warn
+from n2v.images.calibration import Line
 from n2v.images.conversion import convert
 from n2v.images.image import Image
 from n2v.images.stack import Region
@@ -77,6 +78,7 @@ class Writer:
         self.dtype = dtype
         self.order = order
         self.journal = journal
+        self.line: Line | None = None  # turns pixels into the calibrated values, if the file is to hold those
         self.clipped = 0
         self._earlier = {} if journal is None else journal.finished()
         self._checksums: dict[int, int] = {}
@@ -97,6 +99,8 @@ class Writer:
 
     def put(self, key: Region, block: np.ndarray, index: int | None = None) -> None:
         """Store ``block`` at ``key``. One that ``needs`` was asked about is entered in the journal."""
+        if self.line is not None:
+            block = self.line(block)
         block, clipped = convert(block, self.dtype)
         self.clipped += clipped
         if self.order is not None:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache
-from typing import Annotated, cast
+from typing import Annotated, NotRequired, cast
 
 import numpy as np
 from pydantic import AfterValidator, Field, FiniteFloat, OnErrorOmit, TypeAdapter
@@ -68,12 +68,14 @@ class Channel(TypedDict, total=False):
 
 
 class Calibration(TypedDict):
-    """What pixel values stand for, as ImageJ states it. The pixels themselves are never converted."""
+    """What pixel values stand for, as ImageJ states it. An ``Image`` has the pixels before that conversion."""
 
     function: int
     """ImageJ's number for the curve. 0 is the line ``coefficients[0] + coefficients[1] * pixel``."""
     coefficients: list[FiniteFloat]
     unit: str
+    applied: NotRequired[bool]
+    """Only in a file's note: its pixels are the values already."""
 
 
 class Notice(TypedDict):
@@ -143,6 +145,12 @@ def description_of(metadata: Mapping[str, object]) -> Description:
     if not any(description.get("labels", ())):
         description.pop("labels", None)
     return cast(Description, {key: value for key, value in description.items() if value})
+
+
+def without_faults(metadata: Metadata) -> Metadata:
+    """The metadata without the entries of the description that are wrong or say nothing."""
+    others = {key: value for key, value in metadata.items() if key not in Description.__annotations__}
+    return cast(Metadata, {**others, **description_of(metadata)})
 
 
 def without_misfits(metadata: Metadata, sizes: Mapping[str, int]) -> Metadata:

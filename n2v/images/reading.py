@@ -43,8 +43,18 @@ def list_series(path: PathLike) -> list[SeriesSummary]:
                 shape=[int(length) for length in series.data.shape],
                 dtype=np.dtype(series.data.dtype).name,
             )
-            for index, series in enumerate(found)
+            for index, series in enumerate(_numbered(found))
         ]
+
+
+def needs_series(path: PathLike) -> bool:
+    """Whether a file can only be read with a choice among its images."""
+    with opened(Path(path)) as found:
+        return len(found) > 1 and not found[-1].joins_others
+
+
+def _numbered(found: list[Series]) -> list[Series]:
+    return [series for series in found if not series.joins_others]
 
 
 def read(path: PathLike, *, axes: str | None = None, series: int | None = None) -> Image:
@@ -65,7 +75,7 @@ def read(path: PathLike, *, axes: str | None = None, series: int | None = None) 
         changes loses its calibration. By default, the planes along an unnamed axis are taken as independent.
     series : int, optional
         Which image to open, counted from 0. It is needed if the file holds several: series, scenes or
-        stage positions.
+        stage positions. Equal TIFF pages that were written one by one are one stack, unless one is chosen.
 
     Returns
     -------
@@ -126,7 +136,7 @@ def _read_file(path: Path, axes: str | None, series: int | None) -> Image:
     with opened(path) as found:
         index = _choose_series(path, found, series)
         source = found[index]
-        several = len(found) > 1
+        several = len(found) > 1 and not source.joins_others
         name = f"{path} (series {index})" if several else str(path)
         letters = _image_axes(source, axes, name)
         image = Image(
@@ -147,13 +157,14 @@ def _read_file(path: Path, axes: str | None, series: int | None) -> Image:
 
 def _choose_series(path: Path, found: list[Series], choice: int | None) -> int:
     if choice is None:
-        if len(found) == 1:
-            return 0
+        if len(found) == 1 or found[-1].joins_others:
+            return len(found) - 1
         listed = enumerate(found[:_MAX_LISTED_SERIES])
         listing = "; ".join(f"{index}: {series.name} {tuple(series.data.shape)}" for index, series in listed)
         raise InputError(f"{path}: holds {len(found)} images ({listing}). Choose with --series N or --series all")
-    if not isinstance(choice, Integral) or not 0 <= choice < len(found):
-        raise InputError(f"{path}: there is no series {choice!r}; choose from 0 to {len(found) - 1}")
+    count = len(found) - 1 if found[-1].joins_others else len(found)
+    if not isinstance(choice, Integral) or not 0 <= choice < count:
+        raise InputError(f"{path}: there is no series {choice!r}; choose from 0 to {count - 1}")
     return choice
 
 

@@ -12,6 +12,7 @@ import numpy.typing as npt
 from n2v.files import PathLike, atomic, check_output
 from n2v.images import storage
 from n2v.images.block_writer import Writer
+from n2v.images.calibration import as_shown, warn_of_hidden_calibration
 from n2v.images.conversion import convert, resolve_dtype
 from n2v.images.file_array import FileArray
 from n2v.images.formats import saver_for
@@ -135,9 +136,13 @@ def open_writer(
     """
     check_writable(path, image, dtype)
     saver = saver_for(path)
-    output = Output(path, image, dtype, block, resume)
+    shown, line = as_shown(image, dtype)
+    output = Output(path, shown, dtype, block, resume)
+    if line is None and not (saver.shows_calibration and saver.shows_calibration(output)):
+        warn_of_hidden_calibration(path, image)
     with atomic(path, resumable=saver.resumes and block is not None) as partial:
         with saver.create(partial, output) as writer:
+            writer.line = line
             yield writer
         close_files()  # Windows cannot replace a file that is open
     writer.report(image, path)

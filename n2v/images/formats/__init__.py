@@ -13,6 +13,7 @@ from n2v.images.formats.base import Format, Saver
 
 FORMATS = (
     tiff.FORMAT,
+    tiff.COMPANION_FORMAT,
     ome_zarr.FORMAT,
     png.FORMAT,
     jpeg.FORMAT,

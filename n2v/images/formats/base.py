@@ -32,6 +32,8 @@ class Series:
     channel_names: tuple[str, ...] = ()
     alpha: bool = False
     metadata: Metadata = field(default_factory=Metadata)
+    joins_others: bool = False
+    """Whether this is the file's other images as one stack. It comes last, has no number, and is read by default."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class Saver:
     """Builds the output under the given temporary name. It is complete when the context ends."""
     check: Callable[[Output], None] | None = None
     """Raises, before any work is done, if the format cannot hold the output."""
+    shows_calibration: Callable[[Output], bool] | None = None
+    """Whether viewers of the output will apply the curve in its ``calibration`` entry."""
     holds_floats: bool = True
     compresses: bool = False
     resumes: bool = False

@@ -7,6 +7,7 @@ format's own fields, those fields go first on reading, and the note states the s
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Collection, Mapping
 from itertools import zip_longest
 from typing import Literal, NotRequired, cast
@@ -16,6 +17,7 @@ from typing_extensions import TypedDict
 
 from n2v.errors import InputError
 from n2v.images.axes import UNKNOWN
+from n2v.images.calibration import as_measured
 from n2v.images.formats.base import Output, Series
 from n2v.images.image import Image
 from n2v.images.metadata import (
@@ -25,6 +27,7 @@ from n2v.images.metadata import (
     ResultRecord,
     description_of,
     reorder_labels,
+    without_faults,
     without_misfits,
 )
 
@@ -62,6 +65,12 @@ class _FoundNote(TypedDict):
 
 
 _NOTE_CHECKER = TypeAdapter(_FoundNote)
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """``text`` as one line that XML can hold, with spaces in place of control characters."""
+    return _UNPRINTABLE.sub(" ", text)
 
 
 def make_note(image: Image, *, omit: Collection[str] = ()) -> Note:
@@ -127,12 +136,16 @@ def apply_note(series: Series, stored: object) -> None:
     series.metadata["n2v"] = cast(ResultRecord, note["n2v"])
     series.metadata["samples_axis"] = note.get("samples_axis")
     names = note.get("channel_names", ())
+    if series.channel_names == tuple(map(printable, names)):
+        series.channel_names = names
     if "described" in note:
+        series.metadata = without_faults(series.metadata)
         noted = _still_true(note["described"], _sizes(series))
         rearranged = names != series.channel_names and sorted(names) == sorted(series.channel_names)
         if rearranged:
             noted.pop("channels", None)
         _fill_gaps(series.metadata, noted)
+        series.data, series.metadata = as_measured(series.data, series.metadata)
     series.channel_names = series.channel_names or names
 
 

@@ -8,6 +8,8 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from n2v.images.formats.base import Output, Series
+from n2v.images.formats.tiff.pages import PageSet
+from n2v.images.units import convert_position, convert_step
 
 # A classic TIFF has 32-bit offsets, and 64 MiB of its 4 GiB are left for tags and metadata.
 CLASSIC_TIFF_BYTES = 2**32 - 2**26
@@ -15,12 +17,11 @@ CLASSIC_TIFF_BYTES = 2**32 - 2**26
 
 @dataclass(frozen=True)
 class Source:
-    """One image of an open TIFF, in tifffile's objects."""
+    """One image of an open TIFF."""
 
     file: Any
     """The ``TiffFile``."""
-    series: Any
-    """The ``TiffPageSeries``. Its ``keyframe`` is the page whose tags stand for all."""
+    pages: PageSet
     ome_image: Element | None
     """Its element in the OME-XML, if that is how tifffile found it."""
 
@@ -31,7 +32,10 @@ class Dialect:
 
     matches: Callable[[Source], bool]
     describe: Callable[[Source, Series], None]
-    """Enters the metadata in a series that already has what the standard tags say."""
+    """Enters the metadata in a series that already has what the standard tags say.
+
+    Entries of the description that are wrong or empty are dropped afterwards.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +50,20 @@ class Layout:
     """Further arguments of ``TiffWriter.write``."""
     imagej: bool = False
     ome: bool = False
+
+
+def set_step(series: Series, axis: str, step: float | str | None, unit: str | None) -> None:
+    """Enter the step along an axis, if it and its unit are known."""
+    converted = convert_step(axis, step or None, unit)
+    if converted:
+        series.scale[axis] = converted
+
+
+def set_origin(series: Series, axis: str, position: float | str | None, unit: str | None) -> None:
+    """Enter the position along an axis, if it and its unit are known."""
+    converted = convert_position(axis, position, unit)
+    if converted is not None:
+        series.metadata.setdefault("origin", {})[axis] = converted
 
 
 def needs_bigtiff(output: Output) -> bool:

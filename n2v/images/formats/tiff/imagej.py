@@ -1,71 +1,123 @@
-"""ImageJ's hyperstacks."""
+"""Reading ImageJ's hyperstacks."""
 
 from __future__ import annotations
 
-import json
 import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count, takewhile
+from pathlib import Path
 from typing import Any
 
-from n2v.images.formats.base import Output, Series
-from n2v.images.formats.note import apply_note, make_note
-from n2v.images.formats.tiff.dialect import Dialect, Layout, Source, needs_bigtiff
-from n2v.images.formats.tiff.tags import unitless_steps
-from n2v.images.units import convert_step
+import numpy as np
 
-_AXES = "TZCYX"  # the only order that ImageJ knows
-_TYPES = ("uint8", "uint16", "int16", "float32")
+from n2v.images.formats.base import Series
+from n2v.images.formats.note import apply_note, is_note
+from n2v.images.formats.tiff import luts
+from n2v.images.formats.tiff.dialect import Dialect, Source, set_origin, set_step
+from n2v.images.formats.tiff.pages import PageSet, light_pages, missing_planes, stack_of, stopped_notice
+from n2v.images.formats.tiff.tags import unitless_steps
+from n2v.images.metadata import LUT_LEVELS, Calibration, Channel
+
+NOTE_PROPERTY = "n2v"  # among the image's properties, which ImageJ keeps when it saves
+
+
+def arrange_stopped(path: Path, file: Any) -> list[PageSet]:
+    """The whole time points or slices, if the header claims more pages than the file has. Otherwise none."""
+    if not file.is_imagej or file.is_ome or file.is_mmstack or file.is_shaped or not file.pages.is_multipage:
+        return []
+    info = file.imagej_metadata or {}
+    first = file.pages.first
+    sizes = {"T": info.get("frames", 1), "Z": info.get("slices", 1), "C": info.get("channels", 1)}
+    if info.get("order", "czt") != "czt" or (first.samplesperpixel > 1 and sizes["C"] > 1):
+        return []
+    if math.prod(sizes.values()) == 1:
+        sizes = {"I": info.get("images", 1)}
+    planned = math.prod(sizes.values())
+    # ImageJ stores all pixels before the tags of the second page. Then there is no need to count the pages.
+    if first.is_final and first.dataoffsets[0] + planned * first.nbytes <= file.pages[1].offset:
+        return []
+    if len(file.pages) >= planned:
+        return []
+    axis = next(axis for axis, length in sizes.items() if length > 1)
+    pages_per_step = planned // sizes[axis]
+    whole = len(file.pages) // pages_per_step
+    if whole == 0 or axis == "C":
+        raise missing_planes(path)
+    found = stack_of(light_pages(file)[: whole * pages_per_step], sizes | {axis: whole}, "imagej")
+    return [replace(found, notices=(stopped_notice(whole, sizes[axis], axis),))]
 
 
 def _describe(source: Source, series: Series) -> None:
     info = source.file.imagej_metadata or {}
-    steps = {**unitless_steps(source.series.keyframe), "Z": info.get("spacing")}
-    for axis, unitless in steps.items():
+    text = info.get("Info")
+    from_release_1 = is_note(text)  # which left its note there, and no spacing where it knew none
+    if not from_release_1:
+        series.metadata["info"] = text
+    default_spacing = None if from_release_1 else 1  # ImageJ does not write a spacing of 1
+    _describe_space(source, series, info, default_spacing)
+    _describe_labels(source, series, info)
+    if "S" not in source.pages.axes:  # ImageJ has neither tables nor curves for colour pictures
+        _describe_channels(source, series, info)
+        _describe_calibration(series, info)
+    apply_note(series, text if from_release_1 else info.get("Properties", {}).get(NOTE_PROPERTY))
+
+
+def _describe_space(source: Source, series: Series, info: dict[str, Any], default_spacing: float | None) -> None:
+    steps = {**unitless_steps(source.pages.keyframe), "Z": info.get("spacing", default_spacing)}
+    for axis, step in steps.items():
         unit = info.get(f"{axis.lower()}unit", info.get("unit"))
-        step = convert_step(axis, unitless, unit)
-        if step:
-            series.scale[axis] = step
-    series.scale["T"] = convert_step("T", info.get("finterval"), info.get("tunit", "s"))
-    series.channel_names = _channel_names(info)
-    apply_note(series, info.get("Info"))
+        set_step(series, axis, step, unit)
+        zero_at = info.get(f"{axis.lower()}origin")  # in pixels
+        counts_upwards = axis == "Y" and info.get("inverty")
+        if step and zero_at is not None and not counts_upwards:
+            set_origin(series, axis, -float(zero_at) * step, unit)
+    set_step(series, "T", info.get("finterval"), info.get("tunit", "s"))
 
 
-def _channel_names(info: dict[str, Any]) -> tuple[str, ...]:
+def names_in_labels(labels: Sequence[str], channels: int) -> tuple[str, ...]:
     """ImageJ labels planes, not channels. Labels that repeat with the channels are their names."""
-    labels = info.get("Labels", [])
-    channels = info.get("channels", 1)
-    if not isinstance(labels, list) or channels <= 1:
-        return ()
-    names = labels[:channels]
+    names = list(labels[:channels])
     repeats = len(labels) // channels
-    return tuple(names) if labels == names * repeats else ()
+    return tuple(names) if channels > 1 and list(labels) == names * repeats else ()
+
+
+def _describe_labels(source: Source, series: Series, info: dict[str, Any]) -> None:
+    labels = info.get("Labels", [])
+    if isinstance(labels, str):
+        labels = [labels]
+    series.channel_names = names_in_labels(labels, info.get("channels", 1))
+    if labels and not series.channel_names:
+        planes = math.prod(source.pages.outer_shape)
+        unlabelled = [""] * (planes - len(labels))  # ImageJ stops at the last plane that has a label
+        series.metadata["labels"] = labels[:planes] + unlabelled
+
+
+def _describe_channels(source: Source, series: Series, info: dict[str, Any]) -> None:
+    channels = [Channel() for _ in range(dict(zip(series.axes, series.data.shape, strict=True)).get("C", 1))]
+    tables = np.reshape(info.get("LUTs", ()), (-1, 3, LUT_LEVELS))
+    ranges = np.reshape(info.get("Ranges", ()), (-1, 2)).tolist()
+    if len(channels) == 1:
+        colour_map = source.pages.keyframe.colormap
+        if np.shape(colour_map) == (3, LUT_LEVELS):
+            tables = np.array([colour_map // luts.COLOUR_MAP_FACTOR])
+        if "min" in info and "max" in info:
+            ranges = [[info["min"], info["max"]]]
+    for channel, table in zip(channels, tables, strict=False):
+        channel.update(luts.from_table(table))
+    for channel, limits in zip(channels, ranges, strict=False):
+        channel["display_range"] = limits
+    series.metadata["channels"] = channels
+
+
+def _describe_calibration(series: Series, info: dict[str, Any]) -> None:
+    if "cf" not in info or series.data.dtype.kind == "f":  # ImageJ ignores the curve of a 32-bit image
+        return
+    keys = takewhile(info.__contains__, (f"c{number}" for number in count()))
+    coefficients = [info[key] for key in keys]
+    series.metadata["calibration"] = Calibration(
+        function=info["cf"], coefficients=coefficients, unit=str(info.get("vunit", ""))
+    )
 
 
 DIALECT = Dialect(matches=lambda source: source.file.is_imagej, describe=_describe)
-
-
-def can_hold(output: Output) -> bool:
-    """Whether ImageJ knows the output's axis order and type, and a file of its size."""
-    axes = output.image.axes
-    in_order = axes == "".join(axis for axis in _AXES if axis in axes)
-    return in_order and output.dtype.name in _TYPES and not needs_bigtiff(output)
-
-
-def layout(output: Output) -> Layout:
-    """A hyperstack, with the note as its Info."""
-    image = output.image
-    scale = image.scale
-    metadata: dict[str, object] = {
-        "axes": image.axes,
-        "Info": json.dumps(make_note(image)),
-        "spacing": scale.get("Z"),
-        "finterval": scale.get("T"),
-    }
-    if any(axis in scale for axis in "ZYX"):
-        metadata["unit"] = "um"
-    if "C" in image.axes:
-        metadata["mode"] = "composite"
-        if image.channel_names:
-            planes = math.prod(image.shape[:-2])
-            metadata["Labels"] = list(image.channel_names) * (planes // image.sizes["C"])
-    pixels_per_unit = tuple(1 / scale.get(axis, 1) for axis in "XY")
-    return Layout(order=list(range(image.ndim)), metadata=metadata, tags={"resolution": pixels_per_unit}, imagej=True)

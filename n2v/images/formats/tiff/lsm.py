@@ -5,6 +5,7 @@ from __future__ import annotations
 from n2v.images.axes import POSITION, UNKNOWN
 from n2v.images.formats.base import Series
 from n2v.images.formats.tiff.dialect import Dialect, Source
+from n2v.images.metadata import Channel
 from n2v.images.units import convert_step
 
 
@@ -15,6 +16,9 @@ def _describe(source: Source, series: Series) -> None:
     series.scale["T"] = info.get("TimeIntervall")  # spelled so in the format
     colours = info.get("ChannelColors") or {}
     series.channel_names = tuple(colours.get("ColorNames", ()))
+    series.metadata["channels"] = [Channel(colour=bytes(rgba[:3]).hex().upper()) for rgba in colours.get("Colors", ())]
+    stamps = info.get("TimeStamps", ())
+    series.metadata["times"] = [stamp - stamps[0] for stamp in stamps]
 
 
 DIALECT = Dialect(matches=lambda source: source.file.is_lsm, describe=_describe)

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import tifffile
+import numpy as np
 
-from n2v.images.axes import from_foreign
+from n2v.images.axes import POSITION, from_foreign
 from n2v.images.formats.base import Series
-from n2v.images.formats.tiff import imagej, lsm, micromanager, ome, shaped, tags
+from n2v.images.formats.tiff import imagej, lsm, micromanager, ome, plain, scanimage, shaped, tags, vendors
 from n2v.images.formats.tiff.damage import refusing_damage
-from n2v.images.formats.tiff.dialect import Source
+from n2v.images.formats.tiff.dialect import Dialect, Source
+from n2v.images.formats.tiff.ome_sets import Root, open_root
+from n2v.images.formats.tiff.pages import PageSet, from_series, open_handle, without_unwritten
 from n2v.images.formats.tiff.pixels import lazy_pixels
+from n2v.images.metadata import without_faults
 
-# A file may match several dialects, and the first of them describes it.
+# A file may match several dialects, and the first of them describes it. That goes before the vendors' tags.
 DIALECTS = (
     ome.DIALECT,
     lsm.DIALECT,
     imagej.DIALECT,
     shaped.DIALECT,
+    scanimage.DIALECT,
 )
 # Programs that store their own metadata beside a dialect above. Each that matches is applied afterwards.
 SUPPLEMENTS = (micromanager.DIALECT,)
@@ -30,16 +35,30 @@ _POSITION_AXES = "RM"  # tifffile's letters for regions and for the tiles of a m
 
 def open_tiff(path: Path, closing: ExitStack) -> list[Series]:
     """The images in a TIFF, or in the set of files that it is a part of."""
-    with refusing_damage(path):
-        file = closing.enter_context(tifffile.TiffFile(path))
-        master = ome.master_file(path, file)
-        if master is not None:
-            path = master
-            file = closing.enter_context(tifffile.TiffFile(path))
-        found = _full_resolution_series(file)
-        ome_images = ome.image_elements(file) if found and found[0].kind == "ome" else {}
-        sources = [Source(file, series, ome_images.get(index)) for index, series in enumerate(found)]
-        return [_read_series(path, source) for source in sources]
+    with refusing_damage(path), np.errstate(all="ignore"):  # tifffile divides the fractions in tags, also 0 by 0
+        root = open_root(path, closing)
+        file = root.file
+        singles = plain.pages_written_singly(file)
+        found = singles or _find_images(path, file)
+        elements = ome.image_elements(file, found)
+        images = [
+            _read_series(path, root, Source(file, without_unwritten(path, pages), element))
+            for pages, element in zip(found, elements, strict=True)
+        ]
+        stack = plain.joined(singles)
+        if stack is not None and POSITION not in images[0].axes:
+            images.append(replace(_read_series(path, root, Source(file, stack, None)), joins_others=True))
+        return images
+
+
+def _find_images(path: Path, file: Any) -> list[PageSet]:
+    """The images that tifffile finds, except in the files that it would misread or be slow on."""
+    return (
+        scanimage.arrange(path, file)
+        or imagej.arrange_stopped(path, file)
+        or plain.mixed_pages(file)
+        or [from_series(series) for series in _full_resolution_series(file)]
+    )
 
 
 def _full_resolution_series(file: Any) -> list[Any]:
@@ -53,22 +72,37 @@ def _full_resolution_series(file: Any) -> list[Any]:
     return found
 
 
-def _read_series(path: Path, source: Source) -> Series:
-    series = Series(
-        lazy_pixels(path, source.series),
-        from_foreign(source.series.axes, positions=_POSITION_AXES),
-        name=source.series.name or "",
-        scale=tags.pixel_size(source.series.keyframe),
-        alpha=tags.has_alpha(source),
-        metadata={"jpeg": tags.is_jpeg(source), "palette": tags.is_palette(source)},
-    )
-    if source.series.is_multifile:
-        series.metadata["files"] = sorted({page.parent.filehandle.path for page in source.series.pages})
-    for dialect in DIALECTS:
-        if dialect.matches(source):
-            dialect.describe(source, series)
-            break
-    for supplement in SUPPLEMENTS:
-        if supplement.matches(source):
-            supplement.describe(source, series)
+def _read_series(path: Path, root: Root, source: Source) -> Series:
+    found = source.pages
+    series = Series(lazy_pixels(path, found), from_foreign(found.axes, positions=_POSITION_AXES), name=found.name)
+    files = _files(root, found)
+    if len(files) > 1:
+        series.metadata["files"] = files
+    if root.notices or found.notices:
+        series.metadata["notices"] = [*root.notices, *found.notices]
+    with open_handle(found.keyframe):
+        tags.describe(source, series)
+        for dialect in _dialects_of(source):
+            # Programs and their versions differ in what they store. An odd entry must not cost the user the pixels.
+            with suppress(LookupError, TypeError, ValueError, AttributeError):
+                dialect.describe(source, series)
+    series.metadata = without_faults(series.metadata)
     return series
+
+
+def _dialects_of(source: Source) -> list[Dialect]:
+    """Those that describe the image, in the order in which they are applied."""
+    first = [dialect for dialect in vendors.DIALECTS if dialect.matches(source)]
+    main = [dialect for dialect in DIALECTS if dialect.matches(source)]
+    last = [dialect for dialect in SUPPLEMENTS if dialect.matches(source)]
+    return first + main[:1] + last
+
+
+def _files(root: Root, found: PageSet) -> list[str]:
+    """Every file that the image depends on."""
+    pages = found.pages if found.offset is None else [found.keyframe]
+    holders = {page.parent.filehandle.path for page in pages}
+    names = {Path(path).resolve() for path in (*root.paths, *holders)}
+    if found.kind == "ndtiff":
+        names.add(micromanager.index_path(root.file))
+    return sorted(map(str, names))

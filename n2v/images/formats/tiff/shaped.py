@@ -7,22 +7,20 @@ import json
 from tifffile import EXTRASAMPLE
 
 from n2v.images.formats.base import Output, Series
-from n2v.images.formats.note import apply_note, make_note
+from n2v.images.formats.note import apply_note, is_note, make_note
 from n2v.images.formats.tiff.dialect import Dialect, Layout, Source
 from n2v.images.formats.tiff.tags import is_interleaved, is_rgb, standard_tags
 
 
 def _describe(source: Source, series: Series) -> None:
     """The dialect has no calibration of its own, so only a file that n2v wrote has anything to add."""
-    for entries in source.file.shaped_metadata or ():
-        if "n2v" in entries:
-            series.scale.update(entries.get("scale", {}))
-            series.channel_names = tuple(entries.get("channel_names", ()))
-            apply_note(series, json.dumps(entries))
-            return
+    entries = json.loads(source.pages.keyframe.shaped_description)
+    if is_note(entries):
+        apply_note(series, entries)
+        series.scale.update({axis: float(step) for axis, step in entries.get("scale", {}).items()})
 
 
-DIALECT = Dialect(matches=lambda source: source.series.kind == "shaped", describe=_describe)
+DIALECT = Dialect(matches=lambda source: source.pages.kind == "shaped", describe=_describe)
 
 
 def layout(output: Output) -> Layout:
@@ -36,5 +34,5 @@ def layout(output: Output) -> Layout:
         extra_kind = EXTRASAMPLE.UNASSALPHA if image.alpha else EXTRASAMPLE.UNSPECIFIED
         tags["planarconfig"] = "contig"
         tags["extrasamples"] = [extra_kind] * (image.sizes["C"] - colours)
-    metadata = {"axes": letters, "scale": dict(image.scale), **make_note(image)}
+    metadata = {"axes": letters, "scale": dict(image.scale), **make_note(image, omit=["min_is_white"])}
     return Layout(order=list(range(image.ndim)), metadata=metadata, tags=tags)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
-from n2v.images.formats.base import Steps
+from n2v.images.formats.base import Series, Steps
 from n2v.images.formats.tiff.dialect import Source
 from n2v.images.image import Image
 from n2v.images.units import MICROMETRES_PER_CENTIMETRE, convert_step
@@ -30,7 +30,18 @@ def unitless_steps(page: Any) -> dict[str, float]:
     return steps
 
 
-def pixel_size(page: Any) -> Steps:
+def describe(source: Source, series: Series) -> None:
+    """Enter what the standard tags say."""
+    keyframe = source.pages.keyframe
+    series.scale = _pixel_size(keyframe)
+    series.alpha = _has_alpha(source)
+    series.metadata["jpeg"] = keyframe.compression in _JPEG_CODECS
+    series.metadata["palette"] = _is_palette(source)
+    if keyframe.tags.valueof("PhotometricInterpretation") == PHOTOMETRIC.MINISWHITE:
+        series.metadata["min_is_white"] = True
+
+
+def _pixel_size(page: Any) -> Steps:
     """The pixel size along Y and X, if the tags hold a calibration."""
     unit = _UNITS.get(page.tags.valueof("ResolutionUnit"))
     steps: Steps = {}
@@ -41,25 +52,20 @@ def pixel_size(page: Any) -> Steps:
     return steps
 
 
-def has_alpha(source: Source) -> bool:
+def _has_alpha(source: Source) -> bool:
     """Whether the last channel is transparency.
 
     tifffile marks the fourth of any four channels so when it writes, so only 8-bit pictures are believed.
     """
-    series = source.series
-    extra_samples = tuple(series.keyframe.extrasamples)
+    found = source.pages
+    extra_samples = tuple(found.keyframe.extrasamples)
     marked = extra_samples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
-    return marked and series.axes.endswith("S") and series.dtype == np.uint8
+    return marked and found.axes.endswith("S") and found.dtype == np.uint8
 
 
-def is_jpeg(source: Source) -> bool:
-    """Whether the pixels are compressed as JPEG."""
-    return source.series.keyframe.compression in _JPEG_CODECS
-
-
-def is_palette(source: Source) -> bool:
+def _is_palette(source: Source) -> bool:
     """Whether the pixels are indices of colours. In ImageJ's files they are intensities, and the table is a LUT."""
-    return source.series.keyframe.photometric == PHOTOMETRIC.PALETTE and not source.file.is_imagej
+    return source.pages.keyframe.photometric == PHOTOMETRIC.PALETTE and not source.file.is_imagej
 
 
 def is_interleaved(image: Image) -> bool:
@@ -73,9 +79,16 @@ def is_rgb(image: Image) -> bool:
     return is_interleaved(image) and image.sizes["C"] == channels
 
 
+def photometric(image: Image) -> str:
+    """How the values are to be shown, in tifffile's words."""
+    if is_rgb(image):
+        return "rgb"
+    return "miniswhite" if image.metadata.get("min_is_white") is True else "minisblack"
+
+
 def standard_tags(image: Image) -> dict[str, object]:
     """The arguments of ``TiffWriter.write`` for colour and pixel size."""
-    tags: dict[str, object] = {"photometric": "rgb" if is_rgb(image) else "minisblack"}
+    tags: dict[str, object] = {"photometric": photometric(image)}
     if "X" in image.scale and "Y" in image.scale:
         tags["resolution"] = tuple(MICROMETRES_PER_CENTIMETRE / image.scale[axis] for axis in "XY")
         tags["resolutionunit"] = "centimeter"

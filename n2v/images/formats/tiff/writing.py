@@ -13,9 +13,12 @@ import numpy as np
 import tifffile
 
 from n2v.images.block_writer import Writer
+from n2v.images.calibration import shows_curve
 from n2v.images.formats.base import Output
-from n2v.images.formats.tiff import imagej, ome, shaped
+from n2v.images.formats.tiff import imagej_writing, ome_writing, shaped
 from n2v.images.formats.tiff.dialect import Layout, needs_bigtiff
+from n2v.images.formats.tiff.tags import is_rgb
+from n2v.images.image import Image
 from n2v.images.stack import Region
 
 
@@ -26,17 +29,28 @@ def create_tiff(path: Path, output: Output) -> AbstractContextManager[Writer]:
 
 def create_ome_tiff(path: Path, output: Output) -> AbstractContextManager[Writer]:
     """An OME-TIFF, in which the axes may change their order."""
-    return _create(path, output, ome.layout(output))
+    return _create(path, output, ome_writing.layout(output))
+
+
+def shows_calibration(output: Output) -> bool:
+    """Whether ``create_tiff`` writes a file in which ImageJ applies a curve to the pixels."""
+    return _axes_survive(output.image) and imagej_writing.can_hold(output) and shows_curve(output.dtype)
+
+
+def _axes_survive(image: Image) -> bool:
+    """ImageJ's and OME's dialects end in planes, have no S, and lose axes of length 1 when they are read."""
+    return image.axes.endswith("YX") and "S" not in image.axes and 1 not in image.shape
 
 
 def _best_layout(output: Output) -> Layout:
     image = output.image
-    # ImageJ's and OME's dialects end in planes, have no S, and lose axes of length 1 when they are read.
-    axes_survive = image.axes.endswith("YX") and "S" not in image.axes and 1 not in image.shape
-    if axes_survive and imagej.can_hold(output):
-        return imagej.layout(output)
-    if axes_survive and ome.has_type(output.dtype):
-        return ome.layout(output)
+    axes_survive = _axes_survive(image)
+    if axes_survive and imagej_writing.can_hold(output):
+        return imagej_writing.layout(output)
+    # OME also keeps the colours of a picture last, and a stack of pictures under a free T or Z.
+    colours_survive = is_rgb(image) and not set("STZ") <= set(image.axes) and 1 not in image.shape
+    if (axes_survive or colours_survive) and ome_writing.has_type(output.dtype):
+        return ome_writing.layout(output)
     return shaped.layout(output)
 
 

@@ -1,0 +1,77 @@
+"""Files of many pages that no dialect joins. tifffile sorts these in a time that grows with the square of the pages."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from n2v.images.formats.tiff.pages import PageSet, stack_of
+
+# Up to here tifffile's sorting takes no time to speak of, and it knows the pyramids of slide scanners. A choice.
+_FEW_PAGES = 256
+
+# The formats, by tifffile's names, that have many pages and their own way to arrange them.
+_ARRANGED = ("shaped", "lsm", "micromanager", "ome", "imagej", "fluoview", "stk", "sis", "eer", "scanimage", "nih")
+
+
+def pages_written_singly(file: Any) -> list[PageSet]:
+    """One image for each page, if tifffile wrote each with a call of its own. Otherwise none."""
+    if not file.is_shaped or not file.pages.is_multipage:
+        return []
+    found = []
+    for page in file.pages:
+        single = _single_page(page)
+        if single is None:
+            return []
+        found.append(single)
+    return found
+
+
+def _single_page(page: Any) -> PageSet | None:
+    description = page.shaped_description or ""
+    if not description.startswith("{") or page.subifds or page.is_reduced:
+        return None
+    entries = json.loads(description)
+    shape = tuple(entries["shape"])
+    axes = entries.get("axes") or _unnamed_axes(page, shape)
+    if math.prod(shape) != page.size or len(axes) != len(shape):
+        return None
+    return replace(
+        stack_of([page], {}, "shaped"),
+        shape=shape,
+        axes=axes,
+        name=entries.get("name", ""),
+        offset=page.dataoffsets[0] if page.is_final else None,
+        whole=page,
+    )
+
+
+def _unnamed_axes(page: Any, shape: tuple[int, ...]) -> str:
+    """The letters for an array that is the page, perhaps with more axes of length 1 in front. Otherwise none."""
+    if shape[-page.ndim :] != page.shape:
+        return ""
+    return page.axes.rjust(len(shape), "Q")
+
+
+def joined(singles: list[PageSet]) -> PageSet | None:
+    """Pages that were written singly as one stack, if nothing tells them apart."""
+    looks = {(single.shape, single.axes, single.name, single.keyframe.hash) for single in singles}
+    if len(looks) != 1:
+        return None
+    return stack_of([single.keyframe for single in singles], {"I": len(singles)}, "shaped")
+
+
+def mixed_pages(file: Any) -> list[PageSet]:
+    """One stack for each kind of page, if the file has many pages of several kinds and no dialect. Otherwise none."""
+    if any(getattr(file, f"is_{name}") for name in _ARRANGED):
+        return []
+    if len(file.pages) <= _FEW_PAGES or file.is_uniform:
+        return []
+    kinds = defaultdict(list)
+    for page in file.pages:
+        if page.size and not page.is_reduced:
+            kinds[page.hash].append(page)
+    return [stack_of(pages, {"I": len(pages)}) for pages in kinds.values()]
