@@ -1,13 +1,17 @@
 """Choosing a device, and what happens when it fails. The faults are injected into a pretend GPU."""
 
+import subprocess
 import warnings
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import assert_same, noisy, python, untrained
+from support import assert_same, noisy, objective_for, python, untrained
 
 import n2v
-from n2v.network import device, environment, faults, layers, selftest
+from n2v.cli import doctor
+from n2v.network import cuda, device, environment, faults, layers, selftest
 from n2v.network.backend import tf
 from n2v.network.forward import Network
 from n2v.network.learner import Learner
@@ -22,6 +26,39 @@ def gpu(monkeypatch):
     monkeypatch.setattr(device, "gpus", lambda: (pretend,))
     monkeypatch.setattr(faults, "_given_up", {})
     monkeypatch.setattr(selftest, "_passed", set())
+
+
+@pytest.fixture
+def nvidia(gpu, monkeypatch):
+    """One pretend NVIDIA GPU. Gives the device of each gradient, and fails where ``broken`` says so of it."""
+    pretend = device.Device("cuda", "the test GPU", names=("/CPU:1",), gpu=True, bfloat16=True)
+    monkeypatch.setattr(device, "gpus", lambda: (pretend,))
+    build = Learner.__init__
+    state = SimpleNamespace(device=pretend, used=[], broken=lambda on: False, factor=None)
+
+    def pretending(self, architecture, weights, on, objective):
+        build(self, architecture, weights, on.without(device.Speedup.XLA), objective)  # compiling would take seconds
+        self.device, gradients = on, self.gradients
+
+        def faulty(*batch):
+            state.used.append(on)
+            summary, gradient = gradients(*batch)
+            if not (on.gpu and state.broken(on)):
+                return summary, gradient
+            if state.factor is None:
+                raise tf.errors.InternalError(None, None, "libdevice not found at ./libdevice.10.bc")
+            return summary, state.factor * gradient
+
+        self.gradients = faulty
+
+    monkeypatch.setattr(Learner, "__init__", pretending)
+    return state
+
+
+OUT_OF_MEMORY = [
+    tf.errors.ResourceExhaustedError(None, None, "OOM"),
+    tf.errors.InternalError(None, None, "Failed copying input tensor to GPU:0: Dst tensor is not initialized."),
+]
 
 
 def train(steps=3):
@@ -78,12 +115,13 @@ def test_a_gpu_that_fails_midway_gives_way_to_the_cpu(gpu, monkeypatch):
     assert calls == [True, True, True, False, False]
 
 
-def test_training_shrinks_the_batch_when_memory_runs_out(gpu, monkeypatch):
+@pytest.mark.parametrize("error", OUT_OF_MEMORY)
+def test_training_shrinks_the_batch_when_memory_runs_out(gpu, monkeypatch, error):
     step = Learner.step
 
     def tight(self, batch, rate):
         if len(batch[0]) > 4:
-            raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+            raise error
         return step(self, batch, rate)
 
     monkeypatch.setattr(Learner, "step", tight)
@@ -92,13 +130,14 @@ def test_training_shrinks_the_batch_when_memory_runs_out(gpu, monkeypatch):
     assert "batches of 4" in said[-1]
 
 
-def test_prediction_shrinks_the_tiles_when_memory_runs_out(gpu, monkeypatch):
+@pytest.mark.parametrize("error", OUT_OF_MEMORY)
+def test_prediction_shrinks_the_tiles_when_memory_runs_out(gpu, monkeypatch, error):
     model, image, call = untrained(), noisy((200, 210))[0], Network.__call__
     expected = model.predict(image, device="cpu")
 
     def tight(self, batch):
         if self.device.gpu and batch.size > 12000:
-            raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+            raise error
         return call(self, batch)
 
     monkeypatch.setattr(Network, "__call__", tight)
@@ -106,6 +145,95 @@ def test_prediction_shrinks_the_tiles_when_memory_runs_out(gpu, monkeypatch):
     with pytest.warns(n2v.N2VWarning, match="smaller tiles"):
         assert_same(model.predict(image, progress=events.append), expected)
     assert events[-1].device == "the test GPU"
+
+
+@pytest.mark.parametrize(
+    ("message", "is_memory"),
+    [
+        ("failed to create cublas handle: CUBLAS_STATUS_ALLOC_FAILED", True),
+        ("CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", True),
+        ("No algorithm worked! Error messages: RESOURCE_EXHAUSTED: Allocating 4294967296 bytes", True),
+        ("CUDA_ERROR_OUT_OF_MEMORY", True),
+        ("CUDA_ERROR_ILLEGAL_ADDRESS: an illegal memory access was encountered", False),
+        ("node zoom: DNN library initialization failed", False),
+    ],
+)
+def test_which_errors_mean_a_lack_of_memory(message, is_memory):
+    assert faults.is_out_of_memory(tf.errors.InternalError(None, None, message)) == is_memory
+
+
+def test_a_gpu_that_is_wrong_only_on_large_planes_is_noticed(gpu, monkeypatch):
+    call = Network.__call__
+
+    def wrapping(self, batch):
+        result = call(self, batch).copy()
+        if self.device.gpu:
+            result.reshape(len(batch), -1)[:, 2**16 :] = 0
+        return result
+
+    monkeypatch.setattr(Network, "__call__", wrapping)
+    with pytest.warns(n2v.N2VWarning, match="large planes"):
+        assert not selftest.verified(device.choose(), untrained(depth=1)._model.architecture).gpu
+
+
+@pytest.mark.parametrize(
+    ("speedup", "factor", "left"),
+    [("XLA", None, ["bfloat16"]), ("bfloat16", 2, ["XLA"]), ("several GPUs together", None, ["XLA", "bfloat16"])],
+)
+def test_a_speedup_that_fails_the_self_test_is_dropped_and_the_gpu_kept(nvidia, speedup, factor, left):
+    model, wanted = untrained(depth=1)._model, nvidia.device
+    if speedup == device.Speedup.SEVERAL:
+        wanted = replace(wanted, names=("/CPU:1", "/CPU:0"))
+    nvidia.broken, nvidia.factor = lambda on: speedup in on.speedups(True), factor
+    with pytest.warns(n2v.N2VWarning, match=f"cannot train with {speedup}") as said:
+        found = selftest.verified(wanted, model.architecture, objective_for(model))
+    assert (found.gpu, found.speedups(True), len(said)) == (True, left, 1)
+    assert faults.usable(wanted) == found
+
+
+def test_xla_that_fails_midway_is_dropped_and_the_gpu_kept(nvidia):
+    nvidia.broken = lambda on: on.xla and len(nvidia.used) > 3  # the self-test takes two gradients
+    used, said = train()
+    assert used == "the test GPU"
+    assert len(said) == 1
+    assert "XLA" in said[0]
+    assert nvidia.used[-1].speedups(True) == ["bfloat16"]
+
+
+def test_doctor_tests_and_names_the_speedups(nvidia, cli, monkeypatch):
+    monkeypatch.setattr(doctor, "SAMPLES", ("2d",))
+    monkeypatch.setattr(doctor, "_steps_per_second", lambda *_: 1)
+    nvidia.broken = lambda on: on.xla
+    status, out, _ = cli("doctor")
+    assert status == 1
+    assert "the test GPU: passed, with bfloat16" in out
+    assert "Device in use: the test GPU" in out
+    assert "Problem: the test GPU cannot train with XLA" in out
+
+
+def test_cudas_load_errors_reach_the_user(cli, monkeypatch):
+    log = (
+        "I0000 00:00:1.2 7 port.cc:153] oneDNN custom operations are on.\n"
+        "I0000 00:00:1.3 7 dso_loader.cc:73] Could not load dynamic library 'libcudnn.so.9'; dlerror: no such file\n"
+    )
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(device, "gpus", tuple)
+    monkeypatch.setattr(device.platform, "system", lambda: "Linux")
+    monkeypatch.setattr(device, "_warn_once", device.warn)
+    monkeypatch.setattr(cuda, "has_driver", lambda: True)
+    monkeypatch.setattr(cuda, "has_libraries", lambda: True)
+    monkeypatch.setattr(cuda, "load_errors", cuda.load_errors.__wrapped__)
+    answer = subprocess.CompletedProcess([], 0, "", log)
+    monkeypatch.setattr(cuda, "subprocess", SimpleNamespace(run=lambda *_, **__: answer))
+    monkeypatch.setattr(doctor, "_examine_device", lambda on: (on, []))
+    with pytest.warns(n2v.N2VWarning, match="libcudnn.so.9"):
+        assert "libcudnn.so.9" in device.choose().reason
+    with pytest.raises(n2v.DeviceError, match=r"libcudnn\.so\.9"):
+        device.choose("cuda")
+    status, out, _ = cli("doctor")
+    assert status == 1
+    assert "Problem: CUDA: Could not load dynamic library 'libcudnn.so.9'" in out
+    assert "oneDNN custom" not in out
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda", "metal", "cuda:3", "tpu"])

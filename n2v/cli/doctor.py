@@ -6,7 +6,6 @@ import os
 import platform
 import time
 import warnings
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from typer import Exit
@@ -16,10 +15,12 @@ from n2v.cli.console import Status
 
 if TYPE_CHECKING:
     from n2v.network.device import Device
+    from n2v.training.plan import Plan
 
 PACKAGES = (
     "tensorflow",
     "tensorflow-metal",
+    "nvidia-cudnn-cu12",
     "keras",
     "numpy",
     "scipy",
@@ -71,57 +72,78 @@ def _examine_devices() -> list[str]:
     try:
         from n2v.network.device import choose, cpu, gpus
 
-        chosen = choose()
+        with warnings.catch_warnings(action="ignore", category=n2v.N2VWarning):  # the reason is printed below
+            chosen = choose()
     except n2v.DeviceError as error:
         return [str(error)]
     print("Environment: " + ", ".join(f"{name}={os.environ[name]}" for name in VARIABLES if name in os.environ))
 
-    problems = []
-    in_use = f"{chosen.label} (profile {chosen.profile}), because {chosen.reason}"
+    problems = [] if gpus() else _cuda_problems()
+    in_use = chosen
     devices = {device.label: device for device in (cpu(), *gpus(), chosen)}
     for label, device in devices.items():
-        if problem := _examine_device(device):
-            problems.append(problem)
-            if label == chosen.label:
-                in_use = f"the CPU, because {problem}"
-    print(f"Device in use: {in_use}")
+        working, found = _examine_device(device)
+        problems += found
+        if label == chosen.label:
+            in_use = working
+    print(f"Device in use: {in_use.label} (profile {in_use.profile}), because {in_use.reason}")
     return problems
 
 
-def _examine_device(device: Device) -> str | None:
-    """Print the device's speed, or return why it fails the self-test."""
+def _cuda_problems() -> list[str]:
+    """CUDA's errors. They count as problems only on a machine with NVIDIA's driver."""
+    from n2v.network import cuda
+
+    if cuda.has_driver():
+        return [f"CUDA: {error}" for error in cuda.load_errors()]
+    if cuda.has_libraries():
+        for error in cuda.load_errors():
+            print(f"CUDA: {error}")
+    return []
+
+
+def _examine_device(device: Device) -> tuple[Device, list[str]]:
+    """Print the device's speed. Return what a job would be left with, and the problems."""
+    from n2v.network.device import cpu
+    from n2v.network.faults import failure
+    from n2v.network.selftest import examine
+
+    problems: list[str] = []
     rates = []
     for sample in SAMPLES:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            complaint, rate = _measure(device, sample)
-        if complaint:
-            return f"self-test on {device.label} failed: {complaint}"
-        rates.append(f"{sample.upper()} {rate:.0f}")
-    print(f"Self-test on {device.label}: passed. Training steps per second: {', '.join(rates)}")
-    return None
+        with warnings.catch_warnings(action="ignore"):
+            plan = _plan(device, sample)
+        for problem, speedup in examine(device, plan.model.architecture, plan.objective):
+            if speedup is None:
+                complaint = f"self-test on {device.label} failed: {problem}"
+                return cpu(complaint), [*problems, complaint]
+            problems.append(failure(device, problem, speedup))
+            device = device.without(speedup)
+        rates.append(f"{sample.upper()} {_steps_per_second(device, plan):.0f}")
+    speedups = device.speedups(plan.objective.mixed_precision)
+    passed = f"passed, with {' and '.join(speedups)}" if speedups else "passed"
+    print(f"Self-test on {device.label}: {passed}. Training steps per second: {', '.join(rates)}")
+    return device, problems
 
 
-def _measure(device: Device, sample: str) -> tuple[str | None, float]:
-    """The self-test's complaint, and the training steps per second on a sample."""
-    from n2v.network.learner import Learner
-    from n2v.network.selftest import self_test
+def _plan(device: Device, sample: str) -> Plan:
     from n2v.training.plan import plan_run
     from n2v.training.request import Budget, Request
     from n2v.training.study import study_images
 
     study = study_images(Request(images=[n2v.sample(sample)], footprint="none"))
     # Every device gets a CPU's batches, so that their rates can be compared.
-    plan = plan_run(study, Budget(seconds=TIMED_SECONDS), seed=0, hardware="cpu", devices=len(device.names))
-    if problem := self_test(device, plan.model.architecture, plan.objective):
-        return problem, 0.0
-    learner = Learner(
-        plan.model.architecture, plan.model.weights, device, replace(plan.objective, mixed_precision=False)
-    )
+    return plan_run(study, Budget(seconds=TIMED_SECONDS), seed=0, hardware="cpu", devices=len(device.names))
+
+
+def _steps_per_second(device: Device, plan: Plan) -> float:
+    from n2v.network.learner import Learner
+
+    learner = Learner(plan.model.architecture, plan.model.weights, device, plan.objective)
     learner.step(plan.batches(0), SMALL_RATE)  # builds the graphs
     began = time.perf_counter()
     steps = 0
     while time.perf_counter() - began < TIMED_SECONDS:
         steps += 1
         learner.step(plan.batches(steps), SMALL_RATE)
-    return None, steps / (time.perf_counter() - began)
+    return steps / (time.perf_counter() - began)

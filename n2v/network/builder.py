@@ -105,7 +105,7 @@ def _layer(step: Step, rank: int, style: Style, *, with_relu: bool) -> Callable[
             pool = stock("MaxPooling" if step.op is Op.MAX else "AveragePooling")
             return pool(step.size, step.stride, "same" if step.same else "valid", **options)
         case Op.MAX | Op.AVERAGE:
-            return layers.Pool(step.op, step.size, step.stride, style.profile, same=step.same, **options)
+            return layers.Pool(step.op.value, step.size, step.stride, style.profile, same=step.same, **options)
         case Op.PAD:
             return stock("ZeroPadding")(tuple((0, count) for count in step.size), **options)
         case Op.UP if is_stock:

@@ -8,14 +8,24 @@ import platform
 import re
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from typing import Any, get_args
 
-from n2v.errors import DeviceError
+from n2v.errors import DeviceError, warn
+from n2v.network import cuda
 from n2v.network.backend import tf
 from n2v.network.environment import Profile, installed
 
 _AMPERE = (8, 0)  # the first compute capability with bfloat16
 _REQUEST = re.compile(r"(?P<kind>auto|cpu|gpu|cuda|metal)(:(?P<index>\d+))?")
+
+
+class Speedup(StrEnum):
+    """What training on a GPU can do without."""
+
+    SEVERAL = "several GPUs together"
+    XLA = "XLA"
+    BFLOAT16 = "bfloat16"
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,7 @@ class Device:
     """TensorFlow's names. Training is spread over all of them."""
     gpu: bool = False
     bfloat16: bool = False
+    may_compile: bool = True
 
     @property
     def hardware(self) -> Profile:
@@ -44,7 +55,27 @@ class Device:
     @property
     def xla(self) -> bool:
         """Whether training is compiled."""
-        return self.hardware == "cuda" and len(self.names) == 1
+        return self.hardware == "cuda" and len(self.names) == 1 and self.may_compile
+
+    def speedups(self, mixed_precision: bool) -> list[Speedup]:
+        """Those that training uses."""
+        in_use = {
+            Speedup.SEVERAL: len(self.names) > 1,
+            Speedup.XLA: self.xla,
+            Speedup.BFLOAT16: mixed_precision and self.mixes_precision,
+        }
+        return [speedup for speedup in Speedup if in_use[speedup]]
+
+    def without(self, *speedups: Speedup) -> Device:
+        """The same hardware, with these turned off."""
+        device = self
+        if Speedup.SEVERAL in speedups:
+            device = replace(device, names=self.names[:1], label=self.label.removeprefix(f"{len(self.names)} x "))
+        if Speedup.XLA in speedups:
+            device = replace(device, may_compile=False)
+        if Speedup.BFLOAT16 in speedups:
+            device = replace(device, bfloat16=False)
+        return device
 
     @functools.cached_property
     def strategy(self) -> Any:
@@ -103,7 +134,7 @@ def _find(request: str, forced: Profile | None) -> Device:
     if found:
         return _together(found, reason="a GPU was found" if kind == "auto" else "it was asked for")
     if kind in ("auto", forced):
-        return cpu(_why_no_gpu())
+        return _cpu_for_lack_of_a_gpu()
     others = ", ".join(f"{gpu.profile}:{index}" for index, gpu in enumerate(gpus()))
     why = f"there is {others}" if others else _why_no_gpu()
     raise DeviceError(f"device {request!r} is not available: {why}")
@@ -120,12 +151,34 @@ def _together(devices: list[Device], reason: str) -> Device:
     )
 
 
+def _cpu_for_lack_of_a_gpu() -> Device:
+    if _cuda_fails_to_load():
+        _warn_once(f"{_why_no_gpu()}. Going on with the CPU")
+    return cpu(_why_no_gpu())
+
+
+_warn_once = functools.cache(warn)
+
+
+def _gpus_are_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
+def _cuda_fails_to_load() -> bool:
+    """Whether TensorFlow complains, although all that an NVIDIA GPU needs seems to be there."""
+    return cuda.has_driver() and cuda.has_libraries() and not _gpus_are_hidden() and bool(cuda.load_errors())
+
+
 def _why_no_gpu() -> str:
     if (platform.system(), platform.machine()) == ("Darwin", "arm64") and not installed("tensorflow-metal"):
         return "tensorflow-metal is not installed; it needs Python 3.12 or older"
     if platform.system() == "Windows":
         return "TensorFlow has no GPU support on Windows, outside WSL2"
-    if os.path.exists("/proc/driver/nvidia") and not installed("nvidia-cudnn-cu12"):
+    if _gpus_are_hidden():
+        return "CUDA_VISIBLE_DEVICES hides every GPU"
+    if _cuda_fails_to_load():
+        return f"the NVIDIA GPU cannot be used, since CUDA does not load ({'; '.join(cuda.load_errors())})"
+    if cuda.has_driver() and not cuda.has_libraries():
         return "an NVIDIA driver is there, but not CUDA's libraries: pip install 'tensorflow[and-cuda]'"
     return "no GPU was found"
 

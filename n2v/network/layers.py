@@ -164,10 +164,10 @@ class Pool(_Spatial):
     """Max or average pooling. With ``same``, and a stride of one, the size is kept."""
 
     def __init__(
-        self, op: Op, size: Sequence[int], stride: Sequence[int], profile: str, *, same: bool = False, **options: Any
+        self, op: str, size: Sequence[int], stride: Sequence[int], profile: str, *, same: bool = False, **options: Any
     ) -> None:
         super().__init__(size, profile, **options)
-        self.op = op
+        self.op = Op(op)  # given as text, which a Keras file can hold
         self.stride = tuple(stride)
         self.same = same
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import functools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,67 +11,115 @@ from n2v.blindspot.masking import Batch
 from n2v.model.architecture import Architecture
 from n2v.model.graph import Weights
 from n2v.network.backend import tf
-from n2v.network.device import Device, cpu
-from n2v.network.faults import DEVICE_FAULT, explain, fall_back, usable
+from n2v.network.device import Device, Speedup, cpu
+from n2v.network.faults import DEVICE_FAULT, explain, fall_back, is_out_of_memory, usable
 from n2v.network.forward import Network
 from n2v.network.learner import Learner
 from n2v.network.objective import Objective
+from n2v.quantities import round_up
 
 # How far a device may differ from the CPU, relative to the norm. Rounding alone gives about 1e-6, but a ReLU that it
 # tips the other way moves a gradient much more than it moves an output.
 TOLERANCES = {"outputs": 1e-3, "gradients": 3e-2, "updates": 3e-2}
+BFLOAT16_GRADIENT_TOLERANCE = 0.2  # its 8 bits moved the gradients of six networks by 0.3% to 5% on a CPU
 
 # The probe is as small as can still run every operation.
 _SIDE = 8
 _BLIND_SHARE = 0.3
 _BIAS = np.float32(0.01)  # added to all weights, so that a device that drops biases is noticed
 _RATE = 0.01
+_WIDE_SIDE = 264  # for Apple GPUs, a second probe whose planes have more pixels than a 16-bit index reaches
+_WIDE = "outputs for large planes"
 
 _passed: set[tuple[Device, Architecture, Objective | None]] = set()
 
 
+class Finding(NamedTuple):
+    """What does not work, and why."""
+
+    problem: str
+    speedup: Speedup | None = None
+    """None if it is the device itself."""
+
+
 def verified(device: Device, architecture: Architecture, objective: Objective | None = None) -> Device:
-    """``device`` if it runs this network correctly, else the CPU. With an ``objective``, training is tested too."""
+    """As much of ``device`` as runs this network correctly, or the CPU. An ``objective`` has training tested too."""
     device = usable(device)
-    job = (device, architecture, objective)
-    if not device.gpu or job in _passed:
+    if not device.gpu or (device, architecture, objective) in _passed:
         return device
-    if problem := self_test(*job):
-        return fall_back(device, problem)
-    _passed.add(job)
+    for finding in examine(device, architecture, objective):
+        device = fall_back(device, finding.problem, finding.speedup)
+    _passed.add((device, architecture, objective))
     return device
+
+
+def examine(device: Device, architecture: Architecture, objective: Objective | None = None) -> list[Finding]:
+    """Test the device as the job would use it. If that fails, test it plain, and add the speed-ups one by one."""
+    problem_of = functools.cache(lambda candidate: self_test(candidate, architecture, objective))
+    problem = problem_of(device)
+    if problem is None:
+        return []
+    if objective is not None and device.speedups(objective.mixed_precision):
+        problem = problem_of(device.without(*Speedup))
+    if problem is not None:
+        return [Finding(problem)]
+    failed: dict[Speedup, str] = {}
+    untried = list(Speedup)
+    while untried:
+        speedup = untried.pop(0)
+        if problem := problem_of(device.without(*failed, *untried)):
+            failed[speedup] = problem
+    return [Finding(problem, speedup) for speedup, problem in failed.items()]
 
 
 def self_test(device: Device, architecture: Architecture, objective: Objective | None = None) -> str | None:
     """What is wrong with running this network on this device, or None."""
+    examples = 2 * len(device.names)  # a pair of twins for each GPU
     try:
-        found = _probe(device, architecture, objective)
+        found = _probe(device, architecture, objective, examples, wide=device.hardware == "metal")
     except DEVICE_FAULT as error:
         return explain(error)
-    for name, expected in _probe(cpu(), architecture, objective).items():
+    tolerances = {**TOLERANCES, _WIDE: TOLERANCES["outputs"]}
+    if objective is not None and Speedup.BFLOAT16 in device.speedups(objective.mixed_precision):
+        tolerances["gradients"] = BFLOAT16_GRADIENT_TOLERANCE
+    for name, expected in _probe(cpu(), architecture, objective, examples, wide=_WIDE in found).items():
         difference = np.linalg.norm(found[name] - expected) / np.linalg.norm(expected)
-        if not difference < TOLERANCES[name]:
+        if not difference < tolerances[name]:
             return f"its {name} differ from the CPU's by {difference:.1%}"
     return None
 
 
-def _probe(device: Device, architecture: Architecture, objective: Objective | None) -> dict[str, np.ndarray]:
+def _probe(
+    device: Device, architecture: Architecture, objective: Objective | None, examples: int, *, wide: bool = False
+) -> dict[str, np.ndarray]:
     """The results for a fixed batch, through the graphs that a job would use."""
     rng = np.random.default_rng(0)
     weights = {name: array + _BIAS for name, array in architecture.initial_weights(rng).items()}
-    shape = (2, *(max(multiple, _SIDE) for multiple in architecture.multiple))
+    shape = (examples, *(max(multiple, _SIDE) for multiple in architecture.multiple))
     target = rng.standard_normal((*shape, architecture.channels), np.float32)
     batch = Batch(
         inputs=rng.standard_normal((*shape, architecture.inputs), np.float32),
         target=target,
         weights=(rng.random(target.shape) < _BLIND_SHARE) / np.float32(_BLIND_SHARE * target.size),
     )
-    found = {"outputs": Network(architecture, weights, device)(batch.inputs)}
+    network = Network(architecture, weights, device)
+    found = {"outputs": network(batch.inputs)}
     if objective is not None:
-        first_device = replace(device, names=device.names[:1])
-        learner = Learner(architecture, weights, first_device, replace(objective, mixed_precision=False))
-        found |= _probe_training(learner, batch, rng)
+        found |= _probe_training(Learner(architecture, weights, device, objective), batch, rng)
+    if wide:
+        found |= _probe_wide_planes(network, rng)
     return found
+
+
+def _probe_wide_planes(network: Network, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    *depth, height, width = network.architecture.multiple
+    shape = (2, *depth, round_up(_WIDE_SIDE, height), round_up(_WIDE_SIDE, width), network.architecture.inputs)
+    try:
+        return {_WIDE: network(rng.standard_normal(shape, np.float32))}
+    except DEVICE_FAULT as error:
+        if is_out_of_memory(error):  # then the job's tiles will be smaller too
+            return {}
+        raise
 
 
 def _probe_training(learner: Learner, batch: Batch, rng: np.random.Generator) -> Weights:

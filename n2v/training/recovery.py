@@ -11,7 +11,7 @@ from n2v.training.plan import Plan
 
 
 class RecoveringLearner:
-    """When its device fails, it goes on with smaller batches, or on the CPU."""
+    """When its device fails, it goes on with smaller batches, without a speed-up, or on the CPU."""
 
     def __init__(self, plan: Plan, device: Device) -> None:
         self.batches = plan.batches
@@ -34,9 +34,15 @@ class RecoveringLearner:
             warn(f"{failed.device.label} ran out of memory; going on with batches of {half}")
         elif failed.device.gpu:
             weights = failed.weights()
-            self.current = Learner(
-                failed.architecture, weights, fall_back(failed.device, explain(error)), failed.objective
-            )
+            self.current = Learner(failed.architecture, weights, _lesser_device(failed, error), failed.objective)
             self.current.load(weights, failed.optimizer_state())
         else:
             raise DeviceError(f"training cannot run on the CPU: {explain(error)}") from error
+
+
+def _lesser_device(failed: Learner, error: Exception) -> Device:
+    """An error does not tell which part is at fault, so the speed-ups go one by one, and the GPU last."""
+    speedups = failed.device.speedups(failed.objective.mixed_precision)
+    if speedups and not is_out_of_memory(error):
+        return fall_back(failed.device, explain(error), speedups[0])
+    return fall_back(failed.device, explain(error))
