@@ -2,9 +2,11 @@ import os
 
 import numpy as np
 import psutil
+import pytest
 from support import assert_same, need, noisy
 
 import n2v
+from n2v.prediction.cluster import connected
 
 STACK = noisy((40, 200, 200), "SYX")[0]
 
@@ -41,3 +43,21 @@ def test_scheduler_local(cli, model, model_file):
     n2v.write("a.tif", STACK[:4], axes="TYX")
     assert cli("predict", model_file, "a.tif", "-o", "b.tif", "--scheduler", "local")[0] == 0
     assert_same(np.asarray(n2v.read("b.tif")), model.predict(STACK[:4], axes="TYX"))
+
+
+@pytest.mark.parametrize(("allowed", "slurm", "workers", "threads"), [(16, "", 4, 4), (128, "8", 2, 4), (1, "", 1, 1)])
+def test_scheduler_local_keeps_to_the_cores_that_it_was_given(allowed, slurm, workers, threads, monkeypatch):
+    distributed = need("distributed")
+
+    def refusing(n_workers, env, **_):
+        raise LookupError(n_workers, int(env["TF_NUM_INTRAOP_THREADS"]))
+
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr("dask.system.cpu_count", lambda: allowed)
+    monkeypatch.setattr(distributed, "LocalCluster", refusing)
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", slurm)
+    for name in ("SLURM_CPUS_ON_NODE", "TF_NUM_INTRAOP_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(LookupError) as asked, connected("local"):
+        pass
+    assert asked.value.args == (workers, threads)

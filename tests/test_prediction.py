@@ -1,6 +1,7 @@
 import threading
 import warnings
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from support import assert_same, ignoring, need, noisy, untrained
 
 import n2v
 from n2v.images.writing import convert
+from n2v.prediction.layout import plan_layout
 from n2v.prediction.predictor import Predictor
+from n2v.prediction.suitability import fitting_stack
 from n2v.prediction.tiles import Axis, padding
 
 
@@ -195,3 +198,12 @@ def test_dask_in_gives_lazy_dask_out(settings, shape, axes):
     assert isinstance(result, da.Array)
     assert not reads
     assert_same(result.compute(), model.predict(image, axes=axes))
+
+
+def test_an_absurd_memory_gets_the_usual_tiles_and_a_small_one_is_kept():
+    model = untrained()._model
+    runner, stack = SimpleNamespace(model=model, gpu=False), fitting_stack(model, n2v.Image(np.zeros((900, 900)), "YX"))
+    usual = plan_layout(runner, stack)
+    with pytest.warns(n2v.N2VWarning, match="4 bytes.*'4GB'"):
+        assert plan_layout(runner, stack, 4) == usual
+    assert plan_layout(runner, stack, 4 * 10**6).tiling.pixels < usual.tiling.pixels / 4

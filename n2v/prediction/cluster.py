@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 BATCHES_PER_THREAD = 3  # under way at once: one being sent, one computed, one coming back
 CORES_PER_LOCAL_WORKER = 4  # TensorFlow uses a few cores well by itself
 MIN_LOCAL_WORKERS = 2
+SLURM_CORES = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE")  # not every cluster binds a job to its cores
 CONNECT_SECONDS = 15
 _MESSAGE_LENGTH = 300
 
@@ -75,6 +76,14 @@ class Cluster:
             )
 
 
+def allowed_cores() -> int:
+    """How many cores this process may use, by its affinity, its cgroup and its SLURM job."""
+    from dask.system import cpu_count
+
+    granted = [int(os.environ[name]) for name in SLURM_CORES if os.environ.get(name, "").isdecimal()]
+    return max(1, min([cpu_count(), *granted]))
+
+
 @contextmanager
 def connected(scheduler: object) -> Iterator[Client]:
     """A client for an address, a cluster object or ``local``. A client is used as it is, and left open."""
@@ -84,9 +93,14 @@ def connected(scheduler: object) -> Iterator[Client]:
         return
     with ExitStack() as closing:
         if scheduler == "local":
+            cores = allowed_cores()
+            workers = min(cores, max(MIN_LOCAL_WORKERS, cores // CORES_PER_LOCAL_WORKER))
+            # Left alone, TensorFlow would start a thread for every core of the machine, in each worker.
+            threads = os.environ.get("TF_NUM_INTRAOP_THREADS", str(cores // workers))
             cluster = distributed.LocalCluster(
-                n_workers=max(MIN_LOCAL_WORKERS, (os.cpu_count() or 1) // CORES_PER_LOCAL_WORKER),
+                n_workers=workers,
                 threads_per_worker=1,
+                env={"TF_NUM_INTRAOP_THREADS": threads},
                 host="127.0.0.1",
                 dashboard_address=None,
                 memory_limit=0,

@@ -15,6 +15,7 @@ from n2v.prediction.tiles import Tiling, plan_tiles
 
 CPU_MEMORY = 500 * 10**6  # defaults that fit a laptop, and a small GPU
 GPU_MEMORY = 2 * 10**9
+LEAST_MEMORY = 10**6  # less than this holds no useful tile, and is most likely a number that lacks its unit
 CPU_BATCH = 2  # oneDNN is a thousand times slower on a batch of one
 CACHE_PIXELS = 2**17  # a CPU is fastest on planes that fit its cache,
 MIN_HALOS_ACROSS = 12  # as long as they are this wide, so that under a third of a tile is overlap
@@ -43,7 +44,14 @@ def plan_layout(runner: Runner, stack: Stack, memory: int | None = None, parts: 
     """The layout for an image. ``parts`` asks for at least so many tiles along each axis."""
     architecture = runner.model.architecture
     cost = _bytes_per_pixel(architecture)
-    room = (memory or (GPU_MEMORY if runner.gpu else CPU_MEMORY)) // cost
+    usual_memory = GPU_MEMORY if runner.gpu else CPU_MEMORY
+    if memory is not None and memory < LEAST_MEMORY:
+        warn(
+            f"a memory of {memory} bytes holds no tile, so the usual {usual_memory / 1e6:.0f} MB are used, which is "
+            "more than asked. Give the amount with its unit, such as '200MB' or '4GB'"
+        )
+        memory = None
+    room = (memory or usual_memory) // cost
     smallest_batch = 1 if runner.gpu else CPU_BATCH
 
     tile_pixels = room // smallest_batch
