@@ -29,6 +29,7 @@ def test_onnx_takes_any_size_and_raw_intensities(make, tmp_path):
     onnx, runtime, model = need("onnx"), need("onnxruntime"), make()
     model.export(tmp_path / "m.onnx")
     assert onnx.load(tmp_path / "m.onnx").opset_import[0].version <= 18
+    assert "Pad" not in {node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node}  # 1.20 fuses it wrongly
     session, axes = runtime.InferenceSession(str(tmp_path / "m.onnx")), f"S{model.axes}C"
     for shape in ((8, 32, 48), (5, 21, 3)):
         image = noisy((2, *shape[-len(model.axes) :], model.channels), axes)[0]
@@ -88,6 +89,10 @@ def test_a_package_keeps_the_users_text_and_refuses_an_unknown_licence(tmp_path)
         described = YAML(typ="safe").load(archive.read("rdf.yaml"))
         assert described["weights"]["onnx"]["sha256"] == hashlib.sha256(archive.read("weights.onnx")).hexdigest()
     assert [author["name"] for author in described["authors"]] == authors
+    # What deepImageJ's loader needs.
+    assert described["config"]["bioimageio"]["nickname"] == "plain_2d"
+    assert described["format_version"] == "0.5.9"
+    assert (described["documentation"], described["covers"]) == ("README.md", ["cover.png"])
     with pytest.raises(n2v.ModelError, match=r"nothing was written.*license"):
         model.export_TF(license="mine", fname=tmp_path / "m.zip")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [written]

@@ -5,13 +5,16 @@ This module needs the optional package bioimageio.spec.
 
 from __future__ import annotations
 
+import io
 import tempfile
 import warnings
+import zipfile
 from collections.abc import Sequence
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
-from bioimageio.spec import save_bioimageio_package_to_stream
+from bioimageio.spec.utils import write_yaml
 from pydantic import ValidationError
 
 from n2v.errors import ModelError
@@ -19,7 +22,7 @@ from n2v.export.bioimageio_description import (
     About,
     Files,
     SpatialAxis,
-    offline,
+    as_written,
     package_description,
     readme,
     spatial_axes,
@@ -33,6 +36,7 @@ from n2v.model.model import Model
 from n2v.network.backend import keras, tf
 from n2v.trust import pictures
 
+DESCRIPTION_FILE = "rdf.yaml"  # of the names that the format allows, the one that deepImageJ looks for
 LONGEST_REASON = 400  # characters; the format's message for an unknown licence lists every known one
 
 
@@ -56,7 +60,7 @@ def write_package(
     expected = predicted(model, batch)
     with tempfile.TemporaryDirectory() as folder:
         files = _write_files(Path(folder), model, about, batch, expected)
-        # bioimageio.spec leaves the files that it hashes and packs for Python to close.
+        # bioimageio.spec leaves the files that it hashes for Python to close.
         with warnings.catch_warnings(action="ignore", category=ResourceWarning):
             _pack(path, model, about, files, output_range=float(np.ptp(expected)))
 
@@ -68,8 +72,12 @@ def _pack(path: Path, model: Model, about: About, files: Files, output_range: fl
         raise ModelError(
             f"{path}: the description is not valid BioImage.IO, so nothing was written ({_reason(error)})"
         ) from error
-    with offline(), atomic(path) as partial, partial.open("wb") as stream:
-        save_bioimageio_package_to_stream(described, output_stream=stream, local_files_only=True)
+    text = io.StringIO()
+    write_yaml(as_written(described, files), text)
+    with atomic(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(DESCRIPTION_FILE, text.getvalue())
+        for file in astuple(files):
+            archive.write(file, file.name)
 
 
 def _fitted(batch: np.ndarray, axes: Sequence[SpatialAxis]) -> np.ndarray:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bioimageio.spec import ValidationContext
 from bioimageio.spec.model import v0_5 as spec
@@ -17,6 +17,10 @@ from n2v.citations import citations
 from n2v.export.onnx_graph import OPSET
 from n2v.model.model import Model
 from n2v.network.backend import keras, tf
+
+# From 0.5.11 on, the documentation and the covers are no longer plain file names, which deepImageJ's loader (JDLL) and
+# older releases of bioimageio.spec require.
+FORMAT_VERSION = "0.5.9"
 
 # The format's limits, in characters
 SHORTEST_NAME = 5
@@ -106,6 +110,11 @@ def package_description(model: Model, about: About, files: Files, output_range: 
         tolerance = spec.ReproducibilityTolerance(
             absolute_tolerance=TOLERANCE * output_range, relative_tolerance=TOLERANCE
         )
+        # JDLL needs a nickname or an id, and ids are for the model zoo to give.
+        nickname = _allowed_name(about.name).lower().replace(" ", "-")
+        settings = spec.BioimageioConfig.model_validate(
+            {"nickname": nickname, "reproducibility_tolerance": [tolerance]}
+        )
         return spec.ModelDescr(
             name=_allowed_name(about.name),
             description=about.description[:LONGEST_DESCRIPTION],
@@ -119,8 +128,21 @@ def package_description(model: Model, about: About, files: Files, output_range: 
             inputs=[_input(model, files.test_input)],
             outputs=[_output(model, files.test_output)],
             weights=_weights(files),
-            config=spec.Config(bioimageio=spec.BioimageioConfig(reproducibility_tolerance=[tolerance])),
+            config=spec.Config(bioimageio=settings),
         )
+
+
+def as_written(described: spec.ModelDescr, files: Files) -> dict[str, Any]:
+    """The description's content in ``FORMAT_VERSION``. The library itself writes only its newest version."""
+    with offline():
+        packaged = described.get_package_content(local_files_only=True)
+    content = next(entry for entry in packaged.values() if isinstance(entry, dict))
+    return {
+        **content,
+        "format_version": FORMAT_VERSION,
+        "documentation": files.readme.name,
+        "covers": [files.cover.name],
+    }
 
 
 def _allowed_name(name: str) -> str:

@@ -69,6 +69,16 @@ def _reflected(x: Value, axis: int, multiple: int) -> tuple[Value, Value]:
     return padded, node("Range", before, before + size, 1)
 
 
+def _with_zeros_at_the_end(x: Value, counts: list[int]) -> Value:
+    """Not by Pad, which onnxruntime 1.20 fuses with the next AveragePool, whose means then leave the zeros out."""
+    node = x.graph.node
+    for axis, count in enumerate(counts, _FIRST_SPATIAL_AXIS):
+        if count:
+            border = node("Gather", x, [0] * count, axis=axis)
+            x = node("Concat", x, node("ConstantOfShape", node("Shape", border)), axis=axis)
+    return x
+
+
 def _layer(step: Step, inputs: list[Value], weights: Weights, rank: int) -> Value:
     x = inputs[0]
     node = x.graph.node
@@ -93,9 +103,7 @@ def _layer(step: Step, inputs: list[Value], weights: Weights, rank: int) -> Valu
             pads = same_padding if step.same else [0] * (2 * rank)
             return node(op, x, kernel_shape=size, strides=list(step.stride), pads=pads)
         case Op.PAD:
-            at_the_start = [0] * (_FIRST_SPATIAL_AXIS + rank)
-            at_the_end = [0] * _FIRST_SPATIAL_AXIS + size
-            return node("Pad", x, at_the_start + at_the_end)
+            return _with_zeros_at_the_end(x, size)
         case Op.UP:
             factors = np.array([1, 1, *size], float)
             nearest = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
