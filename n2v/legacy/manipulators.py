@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from n2v.legacy.neighbourhoods import get_subpatch, mask_center, random_neighbor
+from n2v.legacy.neighbourhoods import get_subpatch, mask_center, other_position
 
 Manipulator = Callable[..., list[Any]]
 """``(patch, coords, dims, structN2Vmask=None)`` gives one new value per coordinate."""
@@ -47,7 +47,7 @@ def pm_normal_withoutCP(local_sub_patch_radius: int) -> Manipulator:
     """
 
     def value_at(patch: np.ndarray, point: Point) -> Any:
-        return patch[tuple(random_neighbor(patch.shape, point))]
+        return patch[tuple(other_position(patch.shape, point))]
 
     return _pointwise(value_at)
 

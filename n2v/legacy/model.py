@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from n2v.errors import InputError, MissingFileError, TrainingError, warn
+from n2v.errors import InputError, MissingFileError, ModelError, TrainingError, warn
 from n2v.export import export_model
 from n2v.files import PathLike, write_bytes
 from n2v.images.image import Image
-from n2v.legacy.callbacks import KerasCallbacks, WeightFiles
+from n2v.legacy.callbacks import WeightFiles
 from n2v.legacy.config import N2VConfig
 from n2v.legacy.epochs import EpochSchedule, patch_stack, plan_epochs
+from n2v.legacy.keras_callbacks import KerasCallbacks
+from n2v.legacy.keras_files import is_keras_3_file, use_old_files
 from n2v.legacy.masking import seeded_generator
 from n2v.legacy.networks import configured_model, new_model
 from n2v.legacy.prediction import DEFAULT_RESIZER, predict_views, tile_counts
@@ -62,7 +64,8 @@ class N2V:
     ----------
     config : N2VConfig
     keras_model : keras.Model
-        The network, on normalised pixels. Changes to its weights are used.
+        The network, on normalised pixels. Changes to its weights and to its optimizer's learning rate are used.
+        It reads and writes .h5 files in the layout of 0.3.x.
     logdir : pathlib.Path or None
         The model's folder.
     callbacks : list
@@ -86,6 +89,9 @@ class N2V:
         self.logdir = None if self.basedir is None else self.basedir / self.name
         self.callbacks: list[Any] = []
         self._optimizer: Any = None
+        """The script's own."""
+        self._default_optimizer: tuple[float, Any] | None = None
+        """The configured rate, and the optimizer that was made for it."""
         self._predictors: dict[Device, Predictor] = {}
         self._build(self._load() if config is None else self._create(config))
 
@@ -118,6 +124,21 @@ class N2V:
         self._predictors = {}
         self.keras_model = builder.build(model.architecture, builder.Style(choose(_device_request()).profile))
         builder.set_weights(self.keras_model, model.architecture, model.weights)
+        use_old_files(self.keras_model, self._model, self._load_same_network)
+
+    def _load_same_network(self, path: Path) -> None:
+        model = read_legacy(path, vars(self.config)).model
+        wiring = self._architecture.reads_last_channel
+        if replace(model.architecture, reads_last_channel=wiring) != self._architecture:
+            raise ModelError(f"{path}: these weights are of another network. N2V.load_weights can take them")
+        self._adopt(model)
+
+    def _attach_optimizer(self) -> None:
+        """Scripts and callbacks set the rate there. It lasts from one run to the next, unless the config changes."""
+        rate = self.config.train_learning_rate
+        if self._default_optimizer is None or self._default_optimizer[0] != rate:
+            self._default_optimizer = (rate, keras.optimizers.Adam(float(rate)))
+        self.keras_model.optimizer = self._optimizer or self._default_optimizer[1]
 
     def _adopt(self, model: Model) -> None:
         """Keep the same ``keras_model`` where it fits, since a script may hold on to it."""
@@ -160,7 +181,11 @@ class N2V:
         Epoch 1/1 - loss: ...
         >>> model.load_weights("weights_last.h5")
         """
-        self._adopt(read_legacy((self.logdir or Path()) / name, vars(self.config)).model)
+        path = (self.logdir or Path()) / name
+        if is_keras_3_file(path):  # as from a ModelCheckpoint
+            self.keras_model.load_weights(path)
+        else:
+            self._adopt(read_legacy(path, vars(self.config)).model)
 
     def prepare_for_training(self, optimizer: Any = None, **kwargs: Any) -> None:
         """Choose the optimizer, and empty ``callbacks``. Keras callbacks can be added to them afterwards.
@@ -184,6 +209,8 @@ class N2V:
         if optimizer is not None and not isinstance(optimizer, keras.optimizers.Optimizer):
             raise InputError(f"optimizer must be a Keras optimizer, got {optimizer!r}")
         self._optimizer = optimizer
+        self._default_optimizer = None
+        self._attach_optimizer()
         self.callbacks = []
 
     def train(
@@ -216,15 +243,17 @@ class N2V:
         """
         config = self.config
         start = replace(self._model(), architecture=replace(self._architecture, reads_last_channel=False))
+        self._adopt(start)
+        self._attach_optimizer()
+        rate = np.float32(self.keras_model.optimizer.learning_rate)
         schedule = EpochSchedule(
             epochs=epochs or config.train_epochs,
             steps_per_epoch=steps_per_epoch or config.train_steps_per_epoch,
-            current_rate=float(self._optimizer.learning_rate if self._optimizer else config.train_learning_rate),
+            current_rate=float(str(rate)),  # 0.0004, and not 0.00039999999
             plateau=config.train_reduce_lr,
         )
         device = verified(choose(_device_request()), start.architecture, Objective(loss=config.train_loss))
         plan = plan_epochs(start, config, X, validation_X, schedule, self._optimizer, len(device.names))
-        self._adopt(start)
         callbacks: list[Callback] = [Interruption(), Divergence(), WeightFiles(self._save, config.train_checkpoint)]
         if self.logdir and config.train_tensorboard:
             first_patch = patch_stack(start, X[:1], "X").image

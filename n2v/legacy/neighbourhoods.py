@@ -144,7 +144,7 @@ def sample_coords(shape: Sequence[int], coord: Sequence[int], sigma: float = 4) 
 
 
 def random_neighbor(shape: Sequence[int], coord: Sequence[int]) -> list[int]:
-    """Draw a position near a pixel, other than the pixel itself.
+    """Draw a position near a pixel, which differs from it along every axis.
 
     The offset along each axis is normally distributed, with a standard deviation of 4 pixels.
 
@@ -158,7 +158,7 @@ def random_neighbor(shape: Sequence[int], coord: Sequence[int]) -> list[int]:
     Returns
     -------
     list of int
-        One index per axis. It equals `coord` only if the image has a single pixel.
+        One index per axis. It equals that of `coord` only along an axis of length one.
 
     Examples
     --------
@@ -166,6 +166,11 @@ def random_neighbor(shape: Sequence[int], coord: Sequence[int]) -> list[int]:
     >>> random_neighbor((1, 2), (0, 0))
     [0, 1]
     """
+    return [other_position([size], [centre])[0] for centre, size in zip(coord, shape, strict=False)]
+
+
+def other_position(shape: Sequence[int], coord: Sequence[int]) -> list[int]:
+    """A position near a pixel that differs from it along at least one axis, unless there is only one pixel."""
     has_neighbours = max(shape) > 1
     position = sample_coords(shape, coord)
     while has_neighbours and position == list(coord):

@@ -13,7 +13,7 @@ import numpy as np
 
 from n2v.files import atomic
 from n2v.legacy.networks import BLUR_KERNEL, StoredWeights, stored_steps
-from n2v.model.file.archive import MAX_BYTES, MAX_COMPRESSION
+from n2v.model.file.archive import MAX_BYTES, MAX_COMPRESSION, reading
 from n2v.model.graph import Role
 from n2v.model.model import Model
 
@@ -39,6 +39,14 @@ def read_h5(file: Path | IO[bytes]) -> StoredWeights:
             raise ValueError("its weights claim an absurd size")
         loaded = [[np.asarray(array, np.float32) for array in layer] for layer in layers if layer]
         return StoredWeights(loaded, reads_own_channel=_OWN_CHANNEL in h5.attrs)
+
+
+def has_keras_3_layout(path: Path) -> bool:
+    """Whether this is a file of weights as Keras 3 writes them."""
+    if not h5py.is_hdf5(path):
+        return False
+    with reading(path), h5py.File(path, "r") as h5:
+        return "layers" in h5 and "layer_names" not in h5.attrs
 
 
 def write_h5(path: Path, model: Model) -> None:

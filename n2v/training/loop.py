@@ -57,6 +57,8 @@ class Training:
     def _advance(self) -> None:
         schedule = self.plan.schedule
         position = self.position
+        for callback in self.callbacks:
+            callback.before_step(self)
         errors = self._learner.step(position.step, schedule.rate(position.step, self.elapsed))
         self._count(errors)
         if not self.stopwatch.running:  # the first step builds the graphs, which is start-up and not training
@@ -150,6 +152,11 @@ class Training:
     def weights(self) -> Weights:
         """A copy of the weights that the optimizer moves."""
         return self._learner.current.weights()
+
+    def set_weights(self, weights: Weights) -> None:
+        """Replace the weights that the optimizer moves."""
+        learner = self._learner.current
+        learner.load(weights, learner.optimizer_state())
 
     def predictor(self, model: Model) -> Predictor:
         """The run's one predictor, with these weights."""

@@ -39,6 +39,9 @@ class Callback:
         """Before each step: whether to stop there, with the run unfinished."""
         return False
 
+    def before_step(self, training: Training) -> None:
+        """A step follows. Its learning rate is not yet chosen."""
+
     def after_update(self, training: Training, errors: Errors | None) -> None:
         """The weights have moved. ``errors`` is None if the step was skipped."""
 
