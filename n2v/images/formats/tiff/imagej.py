@@ -50,7 +50,7 @@ def arrange_stopped(path: Path, file: Any) -> list[PageSet]:
 
 def _describe(source: Source, series: Series) -> None:
     info = source.file.imagej_metadata or {}
-    text = info.get("Info")
+    text = info.get("Info", "")
     from_release_1 = is_note(text)  # which left its note there, and no spacing where it knew none
     if not from_release_1:
         series.metadata["info"] = text

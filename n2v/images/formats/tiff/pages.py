@@ -134,7 +134,7 @@ def without_unwritten(path: Path, found: PageSet) -> PageSet:
     kept = np.arange(present.size).reshape(outer_shape).take(range(whole), axis)
     return replace(
         found,
-        pages=[found.pages[number] for number in kept.flat],
+        pages=[found.pages[number] for number in kept.ravel().tolist()],
         shape=kept.shape + found.shape[kept.ndim :],
         whole=None,
         notices=(*found.notices, stopped_notice(whole, outer_shape[axis], outer_axes[axis])),
