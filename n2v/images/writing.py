@@ -47,7 +47,9 @@ def write(path: PathLike, image: object, *, axes: str | None = None, dtype: npt.
           The axes keep their order.
         - ``.ome.tif``: OME-TIFF.
         - ``.zarr`` or ``.ome.zarr``: OME-Zarr 0.4, which needs the ``formats`` extra.
-        - ``.png``: one plane of 8 or 16 bits, without metadata.
+        - ``.png``: one plane of 8 or 16 bits, without a pixel size.
+        - ``.mrc``, ``.rec``, ``.map``, ``.mrcs``, ``.st`` or ``.ali``: MRC2014, for one channel. It needs the
+          ``formats`` extra.
     image : Image, array, str or path-like
         The image, or a file to convert.
     axes : str, optional

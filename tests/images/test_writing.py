@@ -8,7 +8,7 @@ from image_support import NAMES, SCALE, calibrated
 from support import need
 
 import n2v
-from n2v.images.block_writer import Journal
+from n2v.images.block_writer import Finished, Journal
 
 
 @pytest.mark.parametrize("suffix", [".tif", ".ome.tif", ".ome.zarr"])
@@ -67,7 +67,7 @@ def test_a_large_result_becomes_bigtiff(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "axes", "dtype", "message"),
     [
-        ("a.jpg", "YX", "u1", r"End the name in \.tif, \.ome\.tif, \.ome\.zarr or \.png"),
+        ("a.jpg", "YX", "u1", r"End the name in \.tif, \.ome\.tif, \.ome\.zarr, \.png or \.mrc"),
         ("a.png", "ZYX", "u1", "PNG cannot hold"),
         ("a.png", "YX", "f4", "PNG cannot hold float32"),
         ("a.ome.tif", "YX", "f2", "OME-TIFF cannot hold float16"),
@@ -85,10 +85,19 @@ def test_a_journal_ignores_a_cut_line_and_another_job(tmp_path):
     journal = Journal(tmp_path / "journal", "this job")
     assert not journal.is_started()
     journal.start()
-    journal.add(4, clipped=7)
-    journal.add(15, clipped=20)
+    journal.add(4, Finished(9, 7))
+    journal.add(15, Finished(9, 20))
     journal.path.write_bytes(journal.path.read_bytes()[:-6])
-    journal.add(2, clipped=0)
+    journal.add(2, Finished(9, 0))
     assert journal.is_started()
-    assert journal.finished() == {4: 7, 2: 0}
+    assert journal.finished() == {4: Finished(9, 7), 2: Finished(9, 0)}
     assert not Journal(journal.path, "another job").is_started()
+
+
+def test_a_png_keeps_the_note_as_text(tmp_path):
+    metadata = {"n2v": {"model": "abc", "source": ["acTL IDAT é.png", 1, 2, None]}, "info": "long " * 2000}
+    n2v.write(tmp_path / "a.png", n2v.Image(calibrated("YX").data, "YX", metadata=metadata))
+    assert n2v.read(tmp_path / "a.png").metadata.items() >= metadata.items()
+    assert np.array_equal(n2v.read(tmp_path / "a.png"), calibrated("YX"))
+    with PIL.Image.open(tmp_path / "a.png") as independent:
+        assert list(independent.text) == ["n2v"]

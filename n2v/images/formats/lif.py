@@ -11,19 +11,33 @@ import numpy as np
 from n2v.errors import InputError, require
 from n2v.images.axes import UNKNOWN, from_foreign
 from n2v.images.formats.base import Format, Series, Steps
-from n2v.images.lazy import PlaneArray, PlaneIndex
-from n2v.images.units import convert_step
+from n2v.images.formats.describing import Entries, describe
+from n2v.images.lazy import PlaneArray, PlaneIndex, SectionArray
+from n2v.images.metadata import Metadata
+from n2v.images.units import convert_position, convert_step
 
 _UNITS = {"T": "s", "Z": "m", "Y": "m", "X": "m"}  # of liffile's coordinates
+_TILES = "M"  # the axis that counts the tiles of a mosaic
+_COLOURS = {
+    "red": "FF0000",
+    "green": "00FF00",
+    "blue": "0000FF",
+    "cyan": "00FFFF",
+    "magenta": "FF00FF",
+    "yellow": "FFFF00",
+    "gray": "FFFFFF",
+}
 
 
 def _open(path: Path, closing: ExitStack) -> list[Series]:
     liffile = require("liffile", f"{path}: reading LIF")
     file = closing.enter_context(liffile.LifFile(path))
-    return [_series(path, image) for image in file.images if not image.is_flim and image.ndim >= 2]
+    images = [image for image in file.images if not image.is_flim and image.ndim >= 2]
+    return [series for image in images for series in _series(path, image)]
 
 
-def _series(path: Path, image: Any) -> Series:
+def _series(path: Path, image: Any) -> list[Series]:
+    """The image, or each of its tiles."""
     if image.nbytes > path.stat().st_size:
         raise InputError(f"{path}: truncated or damaged: the file is too small for an image of size {image.shape}")
     dims = list(image.dims)
@@ -39,13 +53,78 @@ def _series(path: Path, image: Any) -> Series:
         place = dict(zip(dims[:-plane_ndim], index, strict=True))
         return image.frame(**place)
 
-    return Series(
-        PlaneArray(image.shape, image.dtype, plane_ndim, read_plane),
-        from_foreign(letters, positions="M"),  # M counts the tiles of a mosaic
-        name=image.name,
-        scale=steps,
-        channel_names=tuple(str(name) for name in image.coords.get("C", ())),
+    data = PlaneArray(image.shape, image.dtype, plane_ndim, read_plane)
+    return [
+        Series(
+            SectionArray(data, dims.index(_TILES), tile) if _TILES in dims else data,
+            from_foreign(letters.replace(_TILES, "")),
+            name=f"{image.name} position {tile}" if _TILES in dims else image.name,
+            scale=steps,
+            channel_names=tuple(str(name) for name in image.coords.get("C", ())),
+            metadata=_describe(image, tile, steps),
+        )
+        for tile in range(image.sizes.get(_TILES, 1))
+    ]
+
+
+def _describe(image: Any, tile: int, steps: Steps) -> Metadata:
+    return describe(
+        lambda: {"channels": _channels(image)},
+        lambda: {"origin": _origin(image, tile, steps)},
+        lambda: {"acquired": f"{image.timestamps[0]}Z"},
+        lambda: {"times": _times(image, tile)},
     )
+
+
+def _channels(image: Any) -> list[Entries]:
+    if "S" in image.dims:
+        return []
+    channels = image.xml_element.findall("./Data/Image/ImageDescription/Channels/ChannelDescription")
+    scalings = image.xml_element.findall("./Data/Image/Attachment/ChannelScalingInfo")
+    if len(scalings) != len(channels):
+        scalings = [None] * len(channels)
+    described = sorted(zip(channels, scalings, strict=True), key=lambda pair: int(pair[0].get("BytesInc")))
+    return [
+        {"colour": _COLOURS.get(channel.get("LUTName", "").lower()), "display_range": _shown(image, channel, scaling)}
+        for channel, scaling in described
+    ]
+
+
+def _shown(image: Any, channel: Any, scaling: Any) -> list[float] | None:
+    """The display range is stored as shares of what the channel's bits can hold."""
+    if scaling is None or image.dtype.kind == "f":
+        return None
+    top = 2 ** int(channel.get("Resolution")) - 1
+    return [float(scaling.get(end)) * top for end in ("BlackValue", "WhiteValue")]
+
+
+def _origin(image: Any, tile: int, steps: Steps) -> Entries:
+    """The stage position is that of the frame's centre."""
+    if not {"Y", "X"} <= set(image.dims):
+        return {}
+    tiles = image.xml_element.findall("./Data/Image/Attachment/Tile")
+    if tiles or _TILES in image.dims:
+        centre = {axis: tiles[tile].get(f"Pos{axis}") for axis in "YX"}
+    else:
+        setting = image.xml_element.find("./Data/Image/Attachment//*[@StagePosX]")
+        centre = {axis: setting.get(f"StagePos{axis}") for axis in "YX"}
+    origin = {}
+    for axis, metres in centre.items():
+        place = convert_position(axis, metres, "m")
+        if place is not None:
+            origin[axis] = place - image.sizes[axis] / 2 * (steps.get(axis) or 0)
+    return origin
+
+
+def _times(image: Any, tile: int) -> list[float]:
+    """Each plane has a time stamp, in the order of the planes."""
+    if "T" not in image.dims:
+        return []
+    outer = image.dims[: image.dims.index("X") - 1]
+    stamps = image.timestamps.reshape(image.shape[: len(outer)])
+    first_planes = {"T": slice(None), _TILES: tile}
+    firsts = stamps[tuple(first_planes.get(dim, 0) for dim in outer)]
+    return list((firsts - stamps.min()) / np.timedelta64(1, "s"))
 
 
 def _steps(image: Any) -> Steps:

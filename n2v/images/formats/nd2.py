@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +14,20 @@ import numpy as np
 from n2v.errors import require
 from n2v.images.axes import from_foreign
 from n2v.images.formats.base import Format, Series, Steps
+from n2v.images.formats.describing import Entries, describe, hex_colour
 from n2v.images.formats.limits import DEFLATE_RATIO, check_claim
-from n2v.images.lazy import PlaneArray, PlaneIndex, plane_number
-from n2v.images.units import MILLISECONDS_PER_SECOND
+from n2v.images.lazy import PlaneArray, PlaneIndex, SectionArray, plane_number
+from n2v.images.metadata import Metadata
+from n2v.images.units import MILLISECONDS_PER_SECOND, convert_step
 
 _FRAME_AXES = "CYXS"  # a frame holds all channels and colours
 
 # The library maps the file, and the pages that were read count as memory in use until it is reopened.
 _FRAMES_PER_OPENING = 16  # roughly; chosen, not tuned
+
+_UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNIX_EPOCH_AS_JULIAN_DAY = 2440587.5
+_EXPOSURE = re.compile(r"^\s*Exposure: ([\d.,]+) (\w+)", re.MULTILINE)  # in the text about a camera's settings
 
 
 def _open(path: Path, closing: ExitStack) -> list[Series]:
@@ -39,13 +47,72 @@ def _open(path: Path, closing: ExitStack) -> list[Series]:
         return frame
 
     channels = getattr(file.metadata, "channels", None) or []
-    series = Series(
-        PlaneArray(file.shape, file.dtype, frame_ndim, read_frame),
-        from_foreign(letters, positions="P"),
-        scale=_voxel_size(file, channels) | _frame_interval(file),
-        channel_names=tuple(entry.channel.name for entry in channels),
+    data = PlaneArray(file.shape, file.dtype, frame_ndim, read_frame)
+    axes = from_foreign(letters.replace("P", ""))
+    steps = _voxel_size(file, channels) | _frame_interval(file)
+    names = tuple(entry.channel.name for entry in channels)
+    outer_sizes = dict(zip(letters, outer_shape, strict=False))
+    return [
+        Series(
+            SectionArray(data, letters.index("P"), position) if "P" in letters else data,
+            axes,
+            name=f"position {position}" if "P" in letters else "",
+            scale=steps,
+            channel_names=names,
+            metadata=_describe(file, channels, outer_sizes, position, steps),
+        )
+        for position in range(outer_sizes.get("P", 1))
+    ]
+
+
+def _describe(file: Any, channels: list[Any], outer_sizes: dict[str, int], position: int, steps: Steps) -> Metadata:
+    def first_frame(time: int) -> Any:
+        """What is recorded with the first frame of a time point at this stage position."""
+        place = {"P": position, "T": time}
+        index = tuple(place.get(axis, 0) for axis in outer_sizes)
+        return file.frame_metadata(plane_number(index, tuple(outer_sizes.values()))).channels[0]
+
+    def times() -> list[float]:
+        stamps = (first_frame(time).time for time in range(outer_sizes.get("T", 0)))
+        return [stamp.relativeTimeMs / MILLISECONDS_PER_SECOND for stamp in stamps]
+
+    return describe(
+        lambda: {"channels": [] if file.is_rgb else _channels(file, channels)},
+        lambda: {"origin": _origin(first_frame(0).position.stagePositionUm, file.sizes, steps)},
+        lambda: {"acquired": _start(first_frame(0).time)},
+        lambda: {"times": times()},
     )
-    return [series]
+
+
+def _channels(file: Any, channels: list[Any]) -> list[Entries]:
+    stated = _EXPOSURE.findall(file.text_info.get("capturing", ""))
+    exposures = [convert_step("T", number.replace(",", "."), unit) for number, unit in stated]
+    if len(exposures) != len(channels):
+        exposures = [None] * len(channels)
+    return [
+        {
+            "colour": hex_colour((entry.channel.color.r, entry.channel.color.g, entry.channel.color.b)),
+            "excitation": entry.channel.excitationLambdaNm,
+            "emission": entry.channel.emissionLambdaNm,
+            "exposure": exposure,
+        }
+        for entry, exposure in zip(channels, exposures, strict=True)
+    ]
+
+
+def _origin(stage: Any, sizes: dict[str, int], steps: Steps) -> Entries:
+    """The stage position is that of the frame's centre."""
+    origin = {"Z": stage.z}
+    for axis, centre in {"Y": stage.y, "X": stage.x}.items():
+        origin[axis] = centre - sizes[axis] / 2 * (steps.get(axis) or 0)
+    return origin if any(stage) else {}
+
+
+def _start(stamp: Any) -> str | None:
+    days = stamp.absoluteJulianDayNumber - _UNIX_EPOCH_AS_JULIAN_DAY
+    if days <= 0:  # not recorded
+        return None
+    return (_UNIX_EPOCH + timedelta(days=days, milliseconds=-stamp.relativeTimeMs)).isoformat(timespec="seconds")
 
 
 def _voxel_size(file: Any, channels: list[Any]) -> Steps:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,12 @@ from n2v.files import is_zarr, remove
 from n2v.images.axes import UNKNOWN, axis_order, bare_axes
 from n2v.images.block_writer import Journal, Writer
 from n2v.images.formats.base import Format, Output, Saver, Series, Steps
+from n2v.images.formats.describing import Entries, describe
 from n2v.images.formats.limits import check_decodable
-from n2v.images.formats.note import ome_axes_and_note
+from n2v.images.formats.note import apply_note, description, is_note, ome_axes_and_note
 from n2v.images.image import Image
-from n2v.images.metadata import Metadata
-from n2v.images.units import convert_step
+from n2v.images.metadata import Channel
+from n2v.images.units import convert_position, convert_step
 
 _Json = dict[str, Any]
 
@@ -30,6 +31,16 @@ _MAX_NESTING = 3  # a plate holds rows, a row wells, and a well images
 _LEVEL = "0"  # the name of the one resolution that is written
 _CHUNK_SIDE = 1024  # a convention, which makes chunks of a few megabytes
 _JOURNAL_NAME = "n2v-blocks"
+_NO_COLOUR = "FFFFFF"
+
+
+class _Axis(NamedTuple):
+    """An axis at full resolution, in its own unit."""
+
+    letter: str
+    unit: str | None
+    step: float
+    start: float
 
 
 def _owns_folder(path: Path) -> bool:
@@ -59,16 +70,7 @@ def _images_in(path: Path, group: Any, depth: int) -> Iterator[Series]:
     ome = attributes.get("ome", attributes)  # 0.5 has its entries under "ome"
     if "multiscales" in ome:
         for pyramid in ome["multiscales"]:
-            full_resolution = group[pyramid["datasets"][0]["path"]]
-            axes, steps = _read_axes(pyramid)
-            yield Series(
-                _decodable(path, full_resolution),
-                axes,
-                name=group.path or pyramid.get("name", ""),
-                scale=steps,
-                channel_names=_read_channel_names(ome),
-                metadata=_read_note(attributes),
-            )
+            yield _series(path, group, pyramid, ome, attributes)
     elif depth > 0:
         children = dict(group.groups())
         children.pop("labels", None)
@@ -76,19 +78,43 @@ def _images_in(path: Path, group: Any, depth: int) -> Iterator[Series]:
             yield from _images_in(path, children[name], depth - 1)
 
 
-def _read_axes(pyramid: _Json) -> tuple[str, Steps]:
-    """The axes and their steps at full resolution."""
+def _series(path: Path, group: Any, pyramid: _Json, ome: _Json, attributes: _Json) -> Series:
+    full_resolution = group[str(pyramid["datasets"][0]["path"])]  # some programs write a number
+    axes = _read_axes(pyramid)
+    steps: Steps = {axis.letter: convert_step(axis.letter, axis.step, axis.unit) for axis in axes}
+    channels = (ome.get("omero") or {}).get("channels") or ()
+    names = tuple(channel.get("label") or "" for channel in channels)
+    ours = is_note(attributes)
+    series = Series(
+        _decodable(path, full_resolution),
+        "".join(axis.letter for axis in axes),
+        name=group.path or pyramid.get("name", ""),
+        scale=steps,
+        channel_names=names if any(names) else (),
+        metadata=describe(
+            lambda: {"origin": _read_origin(axes, ours=ours)},
+            lambda: {"channels": [_read_channel(channel, ours=ours) for channel in channels]},
+        ),
+    )
+    apply_note(series, attributes)
+    return series
+
+
+def _read_axes(pyramid: _Json) -> list[_Axis]:
     # Before 0.4 an axis was only a name, and before 0.3 all five were implied.
     listed = pyramid.get("axes", list(_AXES))
     axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in listed]
-    letters = "".join(_read_letter(axis) for axis in axes)
-    factors = [1.0] * len(axes)
+    steps = np.ones(len(axes))
+    starts = np.zeros(len(axes))
     for owner in (pyramid["datasets"][0], pyramid):
-        for transform in owner.get("coordinateTransformations", ()):
+        for transform in owner.get("coordinateTransformations") or ():
             if transform["type"] == "scale":
-                factors = [old * new for old, new in zip(factors, transform["scale"], strict=True)]
-    described = zip(letters, factors, axes, strict=True)
-    return letters, {letter: convert_step(letter, factor, axis.get("unit")) for letter, factor, axis in described}
+                steps *= transform["scale"]
+                starts *= transform["scale"]
+            elif transform["type"] == "translation" and len(transform.get("translation", ())) == len(axes):
+                starts += transform["translation"]
+    described = zip(axes, steps.tolist(), starts.tolist(), strict=True)
+    return [_Axis(_read_letter(axis), axis.get("unit"), step, start) for axis, step, start in described]
 
 
 def _read_letter(axis: _Json) -> str:
@@ -99,18 +125,24 @@ def _read_letter(axis: _Json) -> str:
     return name if name in set(_AXES) else UNKNOWN
 
 
-def _read_channel_names(ome: _Json) -> tuple[str, ...]:
-    channels = ome.get("omero", {}).get("channels", ())
-    return tuple(channel.get("label", "") for channel in channels)
+def _read_origin(axes: list[_Axis], *, ours: bool) -> Entries:
+    """In a file of ours a 0 may stand for an unknown position, and the note has the true ones."""
+    if not any(axis.start for axis in axes):
+        return {}
+    known = [axis for axis in axes if axis.start or not ours]
+    return {axis.letter: convert_position(axis.letter, axis.start, axis.unit) for axis in known}
 
 
-def _read_note(attributes: _Json) -> Metadata:
-    metadata = Metadata()
-    if "n2v" in attributes:
-        metadata["n2v"] = attributes["n2v"]
-    if "samples_axis" in attributes:
-        metadata["samples_axis"] = attributes["samples_axis"]
-    return metadata
+def _read_channel(channel: _Json, *, ours: bool) -> Entries:
+    """In a file of ours white and the full range may stand for unknown ones, and the note has the true ones."""
+    colour = str(channel.get("color")).removeprefix("#")
+    window = channel.get("window") or {}
+    shown = [window.get("start"), window.get("end")]
+    full = [window.get("min"), window.get("max")]
+    return {
+        "colour": None if ours and colour == _NO_COLOUR else colour,
+        "display_range": None if ours and shown == full else shown,
+    }
 
 
 def _check(output: Output) -> None:
@@ -127,9 +159,11 @@ def _create(path: Path, output: Output) -> Iterator[Writer]:
     order = axis_order(axes, _AXES)
     stored_axes = "".join(axes[axis] for axis in order)
     chunks = [_chunk_shape(output)[axis] for axis in order]
-    attributes: _Json = {"multiscales": [_pyramid_entry(stored_axes, image.scale)], **note}
-    if image.channel_names:
-        attributes["omero"] = _omero_entry(image)
+    described = description(image)
+    pyramid = _pyramid_entry(stored_axes, image.scale, described.get("origin", {}))
+    attributes: _Json = {"multiscales": [pyramid], **note}
+    if image.channel_names or "channels" in described:
+        attributes["omero"] = _omero_entry(image, described.get("channels"))
     job = json.dumps([attributes, image.shape, chunks, output.dtype.name])
     journal = Journal(path / _JOURNAL_NAME, job)
     if not (output.resume and journal.is_started()):
@@ -156,12 +190,16 @@ def _chunk_shape(output: Output) -> list[int]:
     return [1 if axis == "C" else length for axis, length in zip(sizes, output.block, strict=True)]
 
 
-def _pyramid_entry(axes: str, scale: Mapping[str, float]) -> _Json:
-    steps = [scale.get(axis, 1.0) for axis in axes]
+def _pyramid_entry(axes: str, scale: Mapping[str, float], origin: Mapping[str, float]) -> _Json:
+    transforms = [{"type": "scale", "scale": [scale.get(axis, 1.0) for axis in axes]}]
+    # A translation is in its axis' unit, which only a calibrated axis has.
+    starts = [origin.get(axis, 0.0) if axis in scale else 0.0 for axis in axes]
+    if any(starts):
+        transforms.append({"type": "translation", "translation": starts})
     return {
         "version": "0.4",
         "axes": [_axis_entry(axis, calibrated=axis in scale) for axis in axes],
-        "datasets": [{"path": _LEVEL, "coordinateTransformations": [{"type": "scale", "scale": steps}]}],
+        "datasets": [{"path": _LEVEL, "coordinateTransformations": transforms}],
     }
 
 
@@ -172,11 +210,20 @@ def _axis_entry(axis: str, *, calibrated: bool) -> _Json:
     return entry
 
 
-def _omero_entry(image: Image) -> _Json:
-    """The channels' names. The specification wants a colour and a display range with each."""
-    top = float(np.iinfo(image.dtype).max) if image.dtype.kind in "iu" else 1.0
-    window = {"min": 0.0, "start": 0.0, "end": top, "max": top}
-    return {"channels": [{"label": name, "color": "FFFFFF", "window": window} for name in image.channel_names]}
+def _omero_entry(image: Image, channels: list[Channel] | None) -> _Json:
+    count = image.sizes.get("C", 1)
+    entries = [_channel_entry(channel, image.dtype) for channel in channels or [Channel()] * count]
+    for entry, name in zip(entries, image.channel_names, strict=False):
+        entry["label"] = name
+    return {"channels": entries}
+
+
+def _channel_entry(channel: Channel, dtype: np.dtype) -> _Json:
+    """The specification wants a colour and a display range, known or not."""
+    top = float(np.iinfo(dtype).max) if dtype.kind in "iu" else 1.0
+    start, end = channel.get("display_range", (0.0, top))
+    window = {"min": min(0.0, start), "start": start, "end": end, "max": max(top, end)}
+    return {"color": channel.get("colour", _NO_COLOUR), "window": window, "active": True}
 
 
 FORMAT = Format(

@@ -1,8 +1,13 @@
-"""PNG, read at its stored values and written with 8 or 16 bits."""
+"""PNG, read at its stored values and written with 8 or 16 bits.
+
+Its field for a pixel size is not used: most programs put a screen's resolution there, and lay out pages by it.
+"""
 
 from __future__ import annotations
 
+import json
 import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from enum import IntEnum
@@ -16,11 +21,15 @@ from n2v.images.axes import MAX_COLOURS, axis_order
 from n2v.images.block_writer import Writer
 from n2v.images.formats.base import Format, Output, Saver, Series
 from n2v.images.formats.limits import DEFLATE_RATIO, check_claim, check_decodable
+from n2v.images.formats.note import apply_note, make_note
 from n2v.images.lazy import PlaneArray
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_SIZE_FIELDS = slice(16, 26)  # width, height, bit depth and colour type, at the start of the first chunk
-_HEAD_BYTES = 4096  # how far to look for the chunk that announces an animation
+_CHUNK_HEAD = struct.Struct(">I4s")  # the content's length, and the chunk's type
+_CHECKSUM = struct.Struct(">I")
+_SIZE_FIELDS = struct.Struct(">IIBB")  # width, height, bit depth and colour type, at the start of the first chunk
+_FIRST_CHUNK_END = 33
+_NOTE_KEYWORD = b"n2v\0"
 
 
 class _ColourType(IntEnum):
@@ -54,7 +63,7 @@ class _Header(NamedTuple):
 
 
 def _open(path: Path, closing: ExitStack) -> list[Series]:
-    header = _read_header(path)
+    header, note = _read_head(path)
     dtype = np.dtype(np.uint16 if header.bits == 16 else np.uint8)
     values = header.width * header.height * header.channels
     check_claim(path, values * header.bits // 8, stored=path.stat().st_size, ratio=DEFLATE_RATIO)
@@ -68,18 +77,35 @@ def _open(path: Path, closing: ExitStack) -> list[Series]:
         alpha=header.colour_type in (_ColourType.GREY_ALPHA, _ColourType.RGB_ALPHA),
         metadata={"palette": header.colour_type == _ColourType.PALETTE},
     )
+    apply_note(series, note)
     return [series]
 
 
-def _read_header(path: Path) -> _Header:
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    if not head.startswith(_SIGNATURE):
-        raise InputError(f"{path}: not a PNG file")
-    before_pixels = head.partition(b"IDAT")[0]
-    if b"acTL" in before_pixels:
+def _read_head(path: Path) -> tuple[_Header, str | None]:
+    """The header and our note, if there is one."""
+    chunks = list(_chunks_before_pixels(path))
+    if any(kind == b"acTL" for kind, _ in chunks):
         raise InputError(f"{path}: an animated PNG holds several images. Save them as a TIFF stack")
-    return _Header(*struct.unpack(">IIBB", head[_SIZE_FIELDS]))
+    _, first = chunks[0]
+    notes = (content for kind, content in chunks if kind == b"tEXt" and content.startswith(_NOTE_KEYWORD))
+    note = next((content.removeprefix(_NOTE_KEYWORD).decode("latin-1") for content in notes), None)
+    return _Header(*_SIZE_FIELDS.unpack_from(first)), note
+
+
+def _chunks_before_pixels(path: Path) -> Iterator[tuple[bytes, bytes]]:
+    """The type and content of each."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        if file.read(len(_SIGNATURE)) != _SIGNATURE:
+            raise InputError(f"{path}: not a PNG file")
+        while True:
+            length, kind = _CHUNK_HEAD.unpack(file.read(_CHUNK_HEAD.size))
+            if kind == b"IDAT":
+                return
+            if length > size or not kind.isalpha():
+                raise InputError(f"{path}: truncated or damaged before its pixels begin")
+            yield kind, file.read(length)
+            file.read(_CHECKSUM.size)
 
 
 def _decode(path: Path, header: _Header) -> np.ndarray:
@@ -122,7 +148,15 @@ def _create(path: Path, output: Output) -> Iterator[Writer]:
     plane = pixels.reshape(image.sizes["Y"], image.sizes["X"], -1)
     if plane.shape[-1] == 1:
         plane = plane[..., 0]
-    path.write_bytes(imagecodecs.png_encode(plane))
+    encoded = bytes(imagecodecs.png_encode(plane))
+    note = make_note(image)
+    text = _text_chunk(json.dumps(note)) if any(note.values()) else b""
+    path.write_bytes(encoded[:_FIRST_CHUNK_END] + text + encoded[_FIRST_CHUNK_END:])
+
+
+def _text_chunk(note: str) -> bytes:
+    content = _NOTE_KEYWORD + note.encode("ascii")
+    return _CHUNK_HEAD.pack(len(content), b"tEXt") + content + _CHECKSUM.pack(zlib.crc32(b"tEXt" + content))
 
 
 FORMAT = Format(

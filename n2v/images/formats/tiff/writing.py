@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
-import numpy as np
 import tifffile
 
 from n2v.images.block_writer import Writer
@@ -18,8 +15,8 @@ from n2v.images.formats.base import Output
 from n2v.images.formats.tiff import imagej_writing, ome_writing, shaped
 from n2v.images.formats.tiff.dialect import Layout, needs_bigtiff
 from n2v.images.formats.tiff.tags import is_rgb
+from n2v.images.formats.uncompressed import write_block
 from n2v.images.image import Image
-from n2v.images.stack import Region
 
 
 def create_tiff(path: Path, output: Output) -> AbstractContextManager[Writer]:
@@ -61,20 +58,4 @@ def _create(path: Path, output: Output, layout: Layout) -> Iterator[Writer]:
     with tifffile.TiffWriter(path, bigtiff=needs_bigtiff(output), imagej=layout.imagej, ome=layout.ome) as tiff:
         offset, _ = tiff.write(shape=shape, dtype=output.dtype, metadata=metadata, returnoffset=True, **layout.tags)
     with path.open("rb+") as file:
-        yield Writer(partial(_write_block, file, offset, shape), output.dtype, layout.order)
-
-
-def _write_block(file: BinaryIO, offset: int, shape: Sequence[int], key: Region, block: np.ndarray) -> None:
-    """Assign ``block`` at ``key`` in the array that starts at ``offset``.
-
-    These are plain writes, because a full disk kills a process that writes through a memmap.
-    """
-    block = np.ascontiguousarray(block)
-    strides = [block.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    corner = offset + sum(part.start * stride for part, stride in zip(key, strides, strict=True))
-    # From the last axis that the block does not span, its bytes form one run in the file.
-    cut_axes = [axis for axis, length in enumerate(shape) if block.shape[axis] != length]
-    run_axis = max(cut_axes, default=0)
-    for index in np.ndindex(block.shape[:run_axis]):
-        file.seek(corner + sum(i * stride for i, stride in zip(index, strides[:run_axis], strict=True)))
-        file.write(block[index].data)
+        yield Writer(partial(write_block, file, offset, shape), output.dtype, layout.order)
