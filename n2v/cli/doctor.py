@@ -38,6 +38,10 @@ PACKAGES = (
     "nd2",
     "liffile",
     "mrcfile",
+    "mrc",
+    "ncempy",
+    "hdf5plugin",
+    "bioio",
 )
 VARIABLES = ("N2V_DEVICE_PROFILE", "TF_ENABLE_ONEDNN_OPTS", "CUDA_VISIBLE_DEVICES", "KERAS_BACKEND")
 SAMPLES = ("2d", "3d")

@@ -66,8 +66,9 @@ def read(path: PathLike, *, axes: str | None = None, series: int | None = None) 
     Parameters
     ----------
     path : str or path-like
-        A TIFF (plain, ImageJ, OME, LSM or Micro-Manager), PNG, JPEG, OME-Zarr, CZI, ND2, LIF or MRC file.
-        The last five need the ``formats`` extra.
+        A TIFF (plain, ImageJ, OME, LSM or Micro-Manager), PNG, JPEG, Imaris, HDF5 or ``.npy`` file.
+        The ``formats`` extra adds OME-Zarr, CZI, ND2, LIF, MRC, Gatan DM3 and DM4, and DeltaVision. Any other
+        suffix goes to bioio, if that is installed with a plugin for it.
         Or a folder with one such file for each slice or frame, if ``axes`` has one more letter than each file.
         The files are taken in the order of their numbers (t2 before t10), and a gap or a repeat gets a notice.
     axes : str, optional

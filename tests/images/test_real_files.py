@@ -50,3 +50,29 @@ def test_every_real_file_reads_and_writes_back(shared, tmp_path):
             back = n2v.read(tmp_path / "a.tif")
             assert (back.axes, back.scale) == (image.axes, pytest.approx(image.scale, rel=1e-4)), image.name
             assert np.array_equal(back, image, equal_nan=True), image.name
+
+
+def test_a_real_gatan_file(shared):
+    dm = need("ncempy.io.dm")
+    image = n2v.read(shared / "more_formats/gatan.dm3")
+    assert image.scale == pytest.approx({"Y": 2.48538e-4, "X": 2.48538e-4})
+    assert np.array_equal(image, dm.dmReader(shared / "more_formats/gatan.dm3")["data"])
+
+
+@pytest.mark.parametrize(
+    ("name", "channel", "centre_x", "second_time"),
+    [
+        ("czi/tiles_z.czi", {"colour": "00FF00", "emission": 571}, -13951, None),
+        ("czi/s_1_t_1_c_1_z_1.czi", {"exposure": 0.01}, None, None),
+        ("nd2/cluster.nd2", {"colour": "78E90F", "excitation": 488, "emission": 525}, -26056.951, 11.086),
+        ("lif/xz-example.lif", {"colour": "00FF00"}, None, 0.53),
+    ],
+)
+def test_the_description_of_real_files(name, channel, centre_x, second_time, shared):
+    need("nd2", "liffile", "pylibCZIrw")
+    image = n2v.read(shared / "formats" / name, series=0)
+    assert image.metadata["channels"][0].items() >= channel.items()
+    if centre_x is not None:
+        assert image.metadata["origin"]["X"] + image.sizes["X"] / 2 * image.scale["X"] == pytest.approx(centre_x)
+    if second_time is not None:
+        assert image.metadata["times"][1] == pytest.approx(second_time, abs=1e-3)

@@ -8,7 +8,22 @@ from __future__ import annotations
 from pathlib import Path
 
 from n2v.errors import InputError
-from n2v.images.formats import czi, jpeg, lif, mrc, nd2, ome_zarr, png, tiff
+from n2v.images.formats import (
+    bioio,
+    czi,
+    deltavision,
+    gatan,
+    hdf5,
+    imaris,
+    jpeg,
+    lif,
+    mrc,
+    nd2,
+    npy,
+    ome_zarr,
+    png,
+    tiff,
+)
 from n2v.images.formats.base import Format, Saver
 
 FORMATS = (
@@ -21,6 +36,11 @@ FORMATS = (
     nd2.FORMAT,
     lif.FORMAT,
     mrc.FORMAT,
+    gatan.FORMAT,
+    deltavision.FORMAT,
+    imaris.FORMAT,
+    hdf5.FORMAT,
+    npy.FORMAT,
 )
 
 _BY_SUFFIX = {suffix: known for known in FORMATS for suffix in known.suffixes}
@@ -53,9 +73,11 @@ def format_of(path: Path) -> Format:
             raise InputError(f"{path}: this is a folder; give one image file")
         return found
     suffix = path.suffix.lower()
-    if suffix not in _BY_SUFFIX:
-        raise InputError(f"{path}: not an image format that n2v reads ({', '.join(_BY_SUFFIX)})")
-    return _BY_SUFFIX[suffix]
+    if suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[suffix]
+    if bioio.has_plugin_for(path):
+        return bioio.FORMAT
+    raise InputError(f"{path}: not an image format that n2v reads ({', '.join(_BY_SUFFIX)}). {bioio.advice(suffix)}")
 
 
 def saver_for(path: Path) -> Saver:

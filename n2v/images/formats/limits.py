@@ -28,5 +28,10 @@ def check_decodable(path: Path, claimed: int) -> None:
 def check_claim(path: Path, claimed: int, *, stored: int, ratio: int) -> None:
     """Refuse a piece that is too large to decode, or that ``stored`` bytes cannot hold at this compression."""
     check_decodable(path, claimed)
+    check_stored(path, claimed, stored=stored, ratio=ratio)
+
+
+def check_stored(path: Path, claimed: int, *, stored: int, ratio: int) -> None:
+    """Refuse pixels that ``stored`` bytes cannot hold at this compression."""
     if claimed > max(stored * ratio, _HARMLESS_BYTES):
         raise InputError(f"{path}: damaged: the header claims {claimed:,} bytes of pixels, but {stored:,} are stored")

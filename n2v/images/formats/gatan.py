@@ -1,0 +1,86 @@
+"""Gatan's DM3 and DM4. The ncempy package reads the tags, and the pixels are mapped."""
+
+from __future__ import annotations
+
+import math
+import re
+import warnings
+from contextlib import ExitStack
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from n2v.errors import InputError, require
+from n2v.images.axes import UNKNOWN
+from n2v.images.formats.base import Format, Series, Steps
+from n2v.images.formats.describing import describe
+from n2v.images.lazy import MappedArray
+from n2v.images.units import convert_position, convert_step
+
+_Tags = dict[str, Any]  # by their paths, in which lists count from 1
+
+_DTYPES = {1: "<i2", 2: "<f4", 6: "u1", 7: "<i4", 9: "i1", 10: "<u2", 11: "<u4", 12: "<f8", 14: "u1"}
+_IMAGE = re.compile(r"\.ImageList\.(-?\d+)\.ImageData\.DataType")
+_THUMBNAIL = re.compile(r"\.Thumbnails\.\d+\.ImageIndex")
+
+
+def _open(path: Path, closing: ExitStack) -> list[Series]:
+    dm = require("ncempy.io.dm", f"{path}: reading DM3 and DM4", "ncempy")
+    # The library's counters overflow, with a warning, in lists of more than 127 tags.
+    # Given a name, it maps the file, and cannot close the mapping after an error.
+    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        tags = dm.fileDM(file).allTags
+    thumbnails = {int(value) + 1 for name, value in tags.items() if _THUMBNAIL.fullmatch(name)}
+    numbers = [int(match[1]) for match in map(_IMAGE.fullmatch, tags) if match]
+    images = [_below(tags, f".ImageList.{number}.") for number in numbers if number not in thumbnails]
+    return [_series(path, image) for image in images if "ImageData.Dimensions.2" in image]  # not the spectra
+
+
+def _below(tags: _Tags, prefix: str) -> _Tags:
+    return {name.removeprefix(prefix): value for name, value in tags.items() if name.startswith(prefix)}
+
+
+def _series(path: Path, tags: _Tags) -> Series:
+    type_code = int(tags["ImageData.DataType"])
+    if type_code not in _DTYPES:
+        raise InputError(f"{path}: the pixels are complex numbers or colours (type {type_code}), and not intensities")
+    dtype = np.dtype(_DTYPES[type_code])
+    # The file lists X first.
+    numbers = list(takewhile(lambda number: f"ImageData.Dimensions.{number}" in tags, count(1)))[::-1]
+    shape = tuple(int(tags[f"ImageData.Dimensions.{number}"]) for number in numbers)
+    if math.prod(shape) * dtype.itemsize != int(tags["ImageData.Data.arraySize"]):
+        raise InputError(f"{path}: damaged: the stored pixels are not those of an image of size {shape}")
+    calibrations = [_below(tags, f"ImageData.Calibrations.Dimension.{number}.") for number in numbers]
+    axes = _outer_axes(calibrations[:-2]) + "YX"
+    steps: Steps = {}
+    origin = {}
+    for axis, calibration in zip(axes, calibrations, strict=True):
+        step = float(calibration.get("Scale", 0))
+        steps[axis] = convert_step(axis, step, calibration.get("Units"))
+        zero_index = float(calibration.get("Origin", 0))  # the pixel at which the coordinate is 0
+        origin[axis] = convert_position(axis, -zero_index * step, calibration.get("Units"))
+    exposure = tags.get("ImageTags.DataBar.Exposure Time (s)")
+    return Series(
+        MappedArray(path, int(tags["ImageData.Data.arrayOffset"]), shape, dtype),
+        axes,
+        name=str(tags.get("Name", "")),
+        scale=steps,
+        metadata=describe(
+            lambda: {"origin": origin if any(origin.values()) else {}},
+            lambda: {"channels": [{"exposure": exposure}]},
+        ),
+    )
+
+
+def _outer_axes(calibrations: list[_Tags]) -> str:
+    """Only its unit tells what a third axis is. With four, the outer two are usually the positions of a scan."""
+    if len(calibrations) == 1:
+        for axis in "ZT":
+            if convert_step(axis, 1, calibrations[0].get("Units")) is not None:
+                return axis
+    return UNKNOWN * len(calibrations)
+
+
+FORMAT = Format(suffixes=(".dm3", ".dm4"), open=_open)

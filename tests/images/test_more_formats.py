@@ -1,0 +1,195 @@
+"""Gatan, DeltaVision, Imaris, HDF5, .npy, and what bioio reads."""
+
+import json
+from contextlib import suppress
+
+import h5py
+import numpy as np
+import PIL.Image
+import pytest
+from image_support import pixels
+from made_files import save_dm, save_dv, save_ims
+from support import need
+
+import n2v
+from n2v.images.reading import list_series
+from n2v.images.sources import find_files
+
+MOVIE = pixels(3, 2, 5, 20, 22)
+NANOMETRES = [(0.5, "nm")] * 2
+
+
+def save_h5(path, data, **attributes):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("raw", data=data, compression="gzip").attrs.update(attributes)
+    return path
+
+
+@pytest.mark.parametrize("suffix", [".dm3", ".dm4"])
+@pytest.mark.parametrize(("unit", "axis", "step"), [("µm", "Z", {"Z": 2}), ("s", "T", {"T": 2}), ("eV", "S", {})])
+def test_gatan(suffix, unit, axis, step, tmp_path):
+    need("ncempy")
+    image = n2v.read(save_dm(tmp_path / f"a{suffix}", pixels(3, 8, 9), [(2.0, unit), *NANOMETRES]))
+    assert np.array_equal(image, pixels(3, 8, 9))
+    assert (image.axes, image.scale) == (axis + "YX", pytest.approx({"Y": 5e-4, "X": 5e-4, **step}))
+
+
+def test_a_gatan_diffraction_pattern_has_no_pixel_size_and_a_transform_is_refused(tmp_path):
+    need("ncempy")
+    assert n2v.read(save_dm(tmp_path / "a.dm4", pixels(8, 9), [(0.5, "1/nm")] * 2)).scale == {}
+    with pytest.raises(n2v.InputError, match="complex"):
+        n2v.read(save_dm(tmp_path / "b.dm4", pixels(8, 9, dtype="c8"), NANOMETRES))
+
+
+@pytest.mark.parametrize(("order", "byte_order"), [("TCZ", "<"), ("CTZ", "<"), ("TZC", "<"), ("TCZ", ">")])
+def test_deltavision(order, byte_order, tmp_path):
+    need("mrc")
+    image = n2v.read(save_dv(tmp_path / "a.dv", MOVIE, order, byte_order))
+    assert image.axes == order + "YX"
+    assert np.array_equal(np.asarray(image).transpose([image.axes.index(axis) for axis in "TCZYX"]), MOVIE)
+    assert [image.scale[axis] for axis in "ZYX"] == pytest.approx([0.25, 0.08, 0.08])
+    assert image.channel_names == ("525 nm", "526 nm")
+
+
+def test_deltavisions_records_of_planes(tmp_path):
+    need("mrc")
+    image = n2v.read(save_dv(tmp_path / "a.r3d", MOVIE, "CTZ"))
+    assert (image.scale["T"], image.metadata["times"]) == (2, [0, 2, 4])
+    assert image.metadata["origin"] == {"Z": 5, "Y": 200, "X": 100}
+    assert image.metadata["channels"][1] == pytest.approx({"excitation": 489, "emission": 526, "exposure": 0.1})
+
+
+def test_imaris_is_read_without_its_padding(tmp_path):
+    image = n2v.read(save_ims(tmp_path / "a.ims", MOVIE, compression="gzip"))
+    for key in np.s_[..., 1, (-1, slice(None), slice(3, 99)), (..., slice(None, None, -3)), (0, 1, 4, 19, 21), :0]:
+        assert np.array_equal(image[key], MOVIE[key])
+    assert (image.axes, image.scale) == ("TCZYX", {"T": 3, "Z": 2, "Y": 0.5, "X": 0.5})
+    assert image.channel_names == ("dye é0", "dye é1")
+    assert image.metadata["origin"] == {"Z": 4, "Y": 0, "X": -10}
+    assert image.metadata["channels"][1] == {"colour": "FFFF00", "display_range": [10, 200], "emission": 520}
+
+
+def test_a_stopped_imaris_file_with_lz4(tmp_path):
+    image = n2v.read(save_ims(tmp_path / "a.ims", MOVIE[:1, :1], planned=3, **need("hdf5plugin").LZ4()))
+    assert image.axes == "ZYX"
+    assert np.array_equal(image, MOVIE[0, 0])
+    assert "first 1 of 3" in image.metadata["notices"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "axes", "scale"),
+    [
+        ({}, "SYX", {}),
+        ({"element_size_um": [2, 0.5, 0.25]}, "ZYX", {"Z": 2, "Y": 0.5, "X": 0.25}),
+        ({"axistags": json.dumps({"axes": [{"key": key} for key in "xyc"]})}, "XYC", {}),
+        ({"DIMENSION_LABELS": ["time", "y", "x"], "element_size_um": [1, 2, 2]}, "TYX", {"Y": 2, "X": 2}),
+        ({"axes": np.bytes_(b"yxz")}, "YXZ", {}),
+        ({"axistags": "{", "axes": "yyx", "element_size_um": "small"}, "SYX", {}),
+    ],
+)
+def test_hdf5_axes_and_calibration(attributes, axes, scale, tmp_path):
+    image = n2v.read(save_h5(tmp_path / "a.h5", pixels(6, 8, 9, dtype=">u2"), **attributes))
+    assert (image.axes, image.scale) == (axes, scale)
+    assert np.array_equal(image, pixels(6, 8, 9))
+
+
+def test_hdf5_datasets_are_series_and_the_file_stays_writable(tmp_path):
+    path = save_h5(tmp_path / "a.h5", pixels(8, 8))
+    assert n2v.read(path).shape == (8, 8)
+    with h5py.File(path, "w") as file:
+        file.update({"t10/a": pixels(9, 9), "t2/a": pixels(8, 8), "points": pixels(50, 3), "note": "text"})
+    assert [series["name"] for series in list_series(path)] == ["t2/a", "t10/a"]
+
+
+def test_big_data_viewers_pixels_are_unsigned(tmp_path):
+    bright = pixels(5, 8, 8) * 256
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["t00000/s00/0/cells"] = bright.view("i2")
+    assert np.array_equal(n2v.read(tmp_path / "a.h5"), bright)
+
+
+def test_hdf5_that_does_not_hold_pixels_is_never_read_as_zeros(tmp_path):
+    layout = h5py.VirtualLayout((8, 8), "u2")
+    layout[:] = h5py.VirtualSource("absent.h5", "raw", (8, 8))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_virtual_dataset("elsewhere", layout)
+        file.create_dataset("never written", (50_000, 50_000), "u2", chunks=(64, 64))
+    for series, message in enumerate(["in other files", "the header claims"]):
+        with pytest.raises(n2v.InputError, match=message):
+            n2v.read(tmp_path / "a.h5", series=series)[0]
+
+
+@pytest.mark.parametrize("keras", [2, 3])
+def test_keras_weights_are_not_an_image(keras, tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["layers/dense/vars/0"] = pixels(8, 8, dtype="f4")
+        if keras == 2:
+            file.attrs["layer_names"] = ["layers"]
+        else:
+            file.create_group("vars")
+    with pytest.raises(n2v.InputError, match="Keras model"):
+        n2v.read(tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("data", [pixels(6, 8, 9), pixels(9, 8, 6).T, pixels(6, 8, 9, dtype=">f4")])
+def test_npy(data, tmp_path):
+    np.save(tmp_path / "a.npy", data)
+    assert np.array_equal(n2v.read(tmp_path / "a.npy")[1:3, 2], data[1:3, 2])
+
+
+def test_npy_with_pickles_is_refused(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([[{}]]))
+    with pytest.raises(n2v.InputError, match="not an array of numbers"):
+        n2v.read(tmp_path / "a.npy")
+
+
+def test_general_purpose_files_are_read_only_when_named(tmp_path):
+    for name in ("a.h5", "a.hdf5", "a.npy", "a.bmp", "a.dv", "a.ims"):
+        (tmp_path / name).touch()
+    assert [file.name for file in find_files(tmp_path)] == ["a.dv", "a.ims"]
+
+
+def test_other_suffixes_go_to_bioio(tmp_path):
+    need("bioio", "bioio_imageio")
+    data = pixels(8, 9, 3, dtype="u1")
+    PIL.Image.fromarray(data).save(tmp_path / "a.bmp")
+    image = n2v.read(tmp_path / "a.bmp")
+    assert (image.axes, image.scale) == ("YXC", {})
+    assert np.array_equal(image[2:5], data[2:5])
+
+
+@pytest.mark.parametrize(("name", "package"), [("a.bmp", "bioio-imageio"), ("a.OIR", "bioformats"), ("a.x", "bioio")])
+def test_without_bioio_the_package_is_named(name, package, tmp_path, monkeypatch):
+    monkeypatch.setattr("n2v.images.formats.bioio.find_spec", lambda _: None)
+    (tmp_path / name).write_bytes(b"pixels")
+    with pytest.raises(n2v.InputError, match=package):
+        n2v.read(tmp_path / name)
+
+
+MAKERS = {
+    "a.dm3": lambda path: save_dm(path, pixels(40, 40), NANOMETRES),
+    "a.dm4": lambda path: save_dm(path, pixels(40, 40), NANOMETRES),
+    "a.dv": lambda path: save_dv(path, MOVIE),
+    "a.ims": lambda path: save_ims(path, MOVIE[:1]),
+    "a.h5": lambda path: save_h5(path, MOVIE[0, 0]),
+    "a.npy": lambda path: np.save(path, MOVIE[0, 0]),
+    "a.mrc": lambda path: n2v.write(path, MOVIE[0, 0]),
+}
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_damaged_files_give_only_our_errors(name, tmp_path):
+    need("ncempy", "mrc", "mrcfile")
+    MAKERS[name](tmp_path / name)
+    intact = np.fromfile(tmp_path / name, "u1")
+    for share in (0.01, 0.3, 0.9):
+        intact[: int(share * len(intact))].tofile(tmp_path / f"{share}{name}")
+        with pytest.raises(n2v.InputError, match=name):
+            np.asarray(n2v.read(tmp_path / f"{share}{name}"))
+    rng = np.random.default_rng(0)
+    for trial in range(20):
+        damaged = intact.copy()
+        damaged[rng.integers(0, 300, 3)] = rng.integers(0, 256, 3)
+        damaged.tofile(tmp_path / f"{trial}{name}")
+        with suppress(n2v.N2VError):
+            assert np.asarray(n2v.read(tmp_path / f"{trial}{name}")).size
