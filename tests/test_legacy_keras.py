@@ -84,7 +84,7 @@ def test_keras_own_callbacks(rates, tmp_path):
 
 
 def test_weights_that_a_callback_sets_are_trained_on_and_nan_ends_the_run(rates):
-    def spoil(batch, logs):
+    def spoil(batch, _):
         if batch == 1:
             model.keras_model.set_weights([np.full_like(array, np.nan) for array in model.keras_model.get_weights()])
 

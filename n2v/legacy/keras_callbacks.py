@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from n2v.errors import TrainingError
 from n2v.legacy.epochs import EpochSchedule, keras_logs
 from n2v.model.graph import Weights
 from n2v.model.model import Model
@@ -66,7 +67,7 @@ class KerasCallbacks(Callback):
         if batch == 0:
             self.callbacks.on_epoch_begin(epoch)
         if self.watches_batches:
-            self.callbacks.on_train_batch_begin(batch)
+            self._send("on_train_batch_begin", batch, {})
         self._take_changes(training)
 
     def after_update(self, training: Training, errors: Errors | None) -> None:
@@ -80,7 +81,7 @@ class KerasCallbacks(Callback):
             mae = position.mae_since_check / position.steps_since_check
         logs = {"loss": mse if training.plan.objective.loss == "mse" else mae, "n2v_mse": mse, "n2v_abs": mae}
         self._show(training, training.weights())
-        self.callbacks.on_train_batch_end((position.step - 1) % self.schedule.steps_per_epoch, logs)
+        self._send("on_train_batch_end", (position.step - 1) % self.schedule.steps_per_epoch, logs)
         self._take_changes(training)
         self._stop_if_asked(training)
 
@@ -102,7 +103,7 @@ class KerasCallbacks(Callback):
         self.callbacks.on_train_end({name: values[-1] for name, values in self.history.history.items()})
         return model
 
-    def after_failure(self, training: Training, model: Model) -> Model:
+    def after_failure(self, training: Training, model: Model, error: TrainingError) -> Model:
         """End the training, so that the callbacks close their files."""
         self.callbacks.on_train_end()
         return model
@@ -112,9 +113,14 @@ class KerasCallbacks(Callback):
         logs = {name.removeprefix("val_"): value for name, value in epoch_logs.items() if name.startswith("val_")}
         self.callbacks.on_test_begin()
         for batch in range(batches):
-            self.callbacks.on_test_batch_begin(batch)
-            self.callbacks.on_test_batch_end(batch, logs)
+            self._send("on_test_batch_begin", batch, {})
+            self._send("on_test_batch_end", batch, logs)
         self.callbacks.on_test_end(logs)
+
+    def _send(self, event: str, batch: int, logs: dict[str, float]) -> None:
+        """By position, as Keras 2 did. Keras 3 passes ``logs`` by a name that a script's function may not have."""
+        for callback in self.callbacks.callbacks:
+            getattr(callback, event)(batch, logs)
 
     def _show(self, training: Training, weights: Weights) -> None:
         builder.set_weights(self.keras_model, training.plan.model.architecture, weights)
