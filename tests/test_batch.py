@@ -105,7 +105,7 @@ def test_resume_skips_what_is_finished_and_still_judges_it(model):
     assert (finished.skipped, finished.verdict) == (True, first[0].verdict)
     assert Path("out/a.tif").stat().st_ino == inode
     assert missing == first[1]
-    assert "not made from this input" in str(foreign.error)
+    assert "holds no record of how it was made" in str(foreign.error)
     results = model.predict_files("in", "out", resume=True, overwrite=True, progress=False)
     assert [result.skipped for result in results] == [True, True, False]
     assert results[2] == first[2]

@@ -80,6 +80,7 @@ def test_demo(cli):
         (["good.tif", "--set", "dept=2"], "did you mean 'depth'"),
         (["good.tif", "--set", "cls=1"], "there is no setting 'cls'"),
         (["good.tif", "--set", "patch=64x"], "patch cannot be"),
+        (["good.tif", "--steps", 10**400], "steps must be at most"),
         (["good.tif", "--dtype", ","], "dtype must be"),
         (["good.tif", "--time", "30s1h"], "time must be"),
         (["good.tif", "-o", "."], "good.tif: this is also an input"),

@@ -141,6 +141,14 @@ def test_a_batch_does_not_denoise_its_own_results(cli, model_file):
     assert len(tree("other")) == 5
 
 
+def test_png_results_are_resumed(model):
+    write("in/a.png")
+    options = {"dtype": "same", "resume": True, "check": False, "progress": False}
+    for skipped in (False, True):
+        (result,) = model.predict_files("in", "out", **options)
+        assert (result.output, result.skipped, result.error) == (Path("out/a.png"), skipped, None)
+
+
 def test_an_output_that_another_run_holds_or_has_written_fails_alone(model):
     write("in/a.tif", "in/b.tif", "in/c.tif")
     results = []

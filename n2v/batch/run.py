@@ -16,7 +16,7 @@ from n2v.images.image import Image
 from n2v.images.writing import output_dtype
 from n2v.model.model import Model
 from n2v.prediction.cluster import connected
-from n2v.prediction.record import is_result_of
+from n2v.prediction.record import is_result_of, record_in
 from n2v.prediction.suitability import fitting_stack
 from n2v.progress import Cancel, Progress, Reporting, listening
 
@@ -133,8 +133,10 @@ class BatchRun:
 
 
 def _refuse_foreign_output(task: Task) -> None:
-    if task.output.exists():
-        raise OutputExistsError(
-            f"{task.output}: exists, but was not made from this input by this model with these options. "
-            "Choose another name, or pass --overwrite"
-        )
+    if not task.output.exists():
+        return
+    if record_in(task.output):
+        cause = "was not made from this input by this model with these options"
+    else:
+        cause = "holds no record of how it was made, so it cannot be taken as finished"
+    raise OutputExistsError(f"{task.output}: exists, but {cause}. Choose another name, or pass --overwrite")

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from n2v.errors import N2VError
 from n2v.images.folders import find_files, is_folder, real_path
-from n2v.images.reading import read
+from n2v.prediction.record import record_in
 
 
 @dataclass(frozen=True)
@@ -84,8 +83,5 @@ def _earlier_results(mirrored: dict[Path, Path], out: Path, *, recursive: bool) 
 
 def _made_from(file: Path) -> str:
     """The name of the input that n2v made this file from. Empty for any other file."""
-    try:
-        source = read(file).metadata.get("n2v", {}).get("source")
-    except N2VError:
-        return ""
+    source = record_in(file).get("source")
     return str(source[0]) if source else ""

@@ -58,12 +58,17 @@ def _source(image: Image) -> list[str | int | None] | None:
     return [path.name, status.st_size, status.st_mtime_ns, image.metadata.get("series")]
 
 
+def record_in(path: Path) -> ResultRecord:
+    """The record that a file holds. Empty if it has none, or is absent or damaged."""
+    try:
+        return read(path).metadata.get("n2v", {})
+    except N2VError:
+        return {}
+
+
 def is_result_of(output: Path, model: Model, image: Image, *, tta: bool, dtype: np.dtype) -> bool:
     """Whether ``output`` holds what this model makes of the image as it is now, with these options."""
-    try:
-        found = read(output).metadata.get("n2v", {})
-    except N2VError:  # absent or damaged
-        return False
+    found = record_in(output)
     wanted = result_record(model, image, tta=tta, dtype=dtype)
     if found.get("model") not in (model.fingerprint, format_1.fingerprint(model)):
         return False

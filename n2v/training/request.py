@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +34,8 @@ class Budget:
             return cls()
         if not is_integer(steps, 1):
             raise InputError(f"steps must be a whole number of at least 1, got {steps!r}")
+        if steps > sys.maxsize:
+            raise InputError(f"steps must be at most {sys.maxsize}")
         return cls(steps=int(steps))
 
 
