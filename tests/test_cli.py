@@ -209,7 +209,7 @@ def test_interrupted_training_resumes(cli, name):
         assert (status, names()) == (130, ["a.tif", "m.n2v", "m.n2v.checkpoint"])
         assert n2v.load("m.n2v").history[-1]["step"] == 5
     else:
-        assert (status, names()) == (-signal.SIGKILL, ["a.tif", "m.n2v.checkpoint"])
+        assert (status, names()) == (-signal.SIGKILL, [".m.n2v.checkpoint.lock", "a.tif", "m.n2v.checkpoint"])
     assert np.isfinite(n2v.load("m.n2v.checkpoint").predict(IMAGE)).all()
     assert cli(*arguments)[0] == 2
     status, _, err = cli(*arguments, "--resume")
