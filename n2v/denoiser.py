@@ -254,7 +254,8 @@ class Denoiser:
             folder is left out.
         out : path
             The folder for the results, which is made if need be. Each result takes its input's name, and ends in
-            ``.tif`` if the input's format cannot hold it. For one image, ``out`` may be the file to write.
+            ``.tif`` unless the input is a TIFF, a Zarr, or a PNG with ``dtype="same"``. For one image, ``out`` may
+            be the file to write.
             If two inputs have the same name, the results keep their folders: ``p1/a.tif`` and ``p2/a.tif``.
         axes : str, optional
             Letters from ``STCZYX``, for every image. By default, what each file says.

@@ -7,7 +7,7 @@ import re
 from numbers import Real
 from typing import NamedTuple
 
-from n2v.errors import InputError, warn
+from n2v.errors import InputError
 
 _SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -23,7 +23,6 @@ _BYTES = {
     **{f"{prefix}b": 1000**power for prefix, power in _POWERS.items()},
     **{f"{prefix}ib": 1024**power for prefix, power in _POWERS.items()},
 }
-_LEAST_MEANT_AS_BYTES = 10**6  # no tile fits in less, so a smaller bare number has lost its unit
 _AMOUNT = re.compile(r"\s*(?P<number>(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(?P<unit>[a-z]*)\s*")
 
 
@@ -41,10 +40,7 @@ def byte_count(memory: int | str) -> int:
     """Read an amount of memory such as "500MB"."""
     amounts = _amounts(memory)
     count = amounts[0].number * _BYTES.get(amounts[0].unit, math.nan) if len(amounts) == 1 else math.nan
-    _positive("memory", memory, count, examples="'500MB' or '2GB'")
-    if isinstance(memory, str) and not amounts[0].unit and count < _LEAST_MEANT_AS_BYTES:
-        warn(f"memory {memory} has no unit, so it means {count:g} bytes. Add MB or GB, as in 500MB or 4GB")
-    return math.ceil(count)
+    return math.ceil(_positive("memory", memory, count, examples="'500MB' or '2GB'"))
 
 
 def _amounts(value: object) -> list[_Amount]:

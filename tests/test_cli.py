@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import tifffile
 from support import assert_same, need, noisy, python
 
 import n2v
+from n2v.files import reserved
 from n2v.network.learner import Learner
 
 IMAGE = noisy((64, 64))[0]
@@ -209,7 +211,10 @@ def test_interrupted_training_resumes(cli, name):
         assert (status, names()) == (130, ["a.tif", "m.n2v", "m.n2v.checkpoint"])
         assert n2v.load("m.n2v").history[-1]["step"] == 5
     else:
-        assert (status, names()) == (-signal.SIGKILL, [".m.n2v.checkpoint.lock", "a.tif", "m.n2v.checkpoint"])
+        assert (status, names()) == (
+            -signal.SIGKILL,
+            [".m.n2v.checkpoint.lock", ".m.n2v.lock", "a.tif", "m.n2v.checkpoint"],
+        )
     assert np.isfinite(n2v.load("m.n2v.checkpoint").predict(IMAGE)).all()
     assert cli(*arguments)[0] == 2
     status, _, err = cli(*arguments, "--resume")
@@ -261,3 +266,25 @@ def test_a_disk_that_fills_up_leaves_no_half_file(cli, model_file):
     assert (status, names("out")) == (1, ["small.tif"])
     assert "large.tif: cannot be written" in err
     assert cli("predict", model_file, "in", "-o", "out", "--resume")[0] == 0
+
+
+def test_resuming_a_finished_training_with_other_images_or_steps_is_an_error(cli):
+    n2v.write("a.tif", IMAGE)
+    n2v.write("b.tif", noisy((64, 64), seed=1)[0])
+    assert cli("train", "a.tif", "-o", "m.n2v", *QUICK)[0] == 0
+    stored = Path("m.n2v").read_bytes()
+    status, _, err = cli("train", "a.tif", "-o", "m.n2v", *QUICK, "--resume")
+    assert (status, "nothing to resume" in err) == (0, True)
+    for changed in (["b.tif", *QUICK], ["a.tif", *QUICK, "--steps", 3]):
+        status, _, err = cli("train", *changed, "-o", "m.n2v", "--resume")
+        assert (status, "that run had other" in err) == (2, True)
+    assert (Path("m.n2v").read_bytes(), names()) == (stored, ["a.tif", "b.tif", "m.n2v"])
+
+
+@pytest.mark.parametrize(("command", "output"), [("denoise", "b.tif"), ("train", "m.n2v")])
+def test_a_second_run_is_refused_before_it_trains(cli, monkeypatch, command, output):
+    n2v.write("a.tif", IMAGE)
+    monkeypatch.delattr("n2v.network.learner.Learner.step")
+    with reserved(Path(output)), ThreadPoolExecutor() as second:
+        status, _, err = second.submit(cli, command, "a.tif", "-o", output, *QUICK).result()
+    assert (status, "another run is writing it" in err) == (2, True)

@@ -31,9 +31,8 @@ def test_what_is_no_duration(text):
         seconds(text)
 
 
-def test_a_small_bare_amount_of_memory_gets_a_warning():
-    with pytest.warns(n2v.N2VWarning, match="means 4 bytes. Add MB or GB"):
-        assert byte_count("4") == 4
+def test_a_bare_amount_of_memory_is_bytes():
+    assert byte_count("4") == 4
     assert byte_count("4000000000") == byte_count("4 GB") == 4 * 10**9
 
 

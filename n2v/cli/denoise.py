@@ -10,7 +10,7 @@ from typer import Exit, Option
 import n2v
 from n2v.cli import options
 from n2v.cli.console import say
-from n2v.cli.outputs import batch_inputs, check_log_folder, check_new_files, image_files, say_result, sum_up
+from n2v.cli.outputs import batch_inputs, check_log_folder, check_new_files, image_files, reserving, say_result, sum_up
 from n2v.cli.summary import summarising
 from n2v.cli.termination import termination
 from n2v.cli.watch import preview_for, watching
@@ -58,7 +58,9 @@ def denoise(
     _check_before_training(plan, [save_model, report, summary], validation_files, overwrite=overwrite)
     said_to_fail = {(result.input, result.series) for result in plan.refused}
 
-    with summarising(summary, plan.records()) as note:
+    # One result stands for the batch, so that a second run is refused now, and not after its training.
+    first_result = [task.output for task in plan.tasks[:1]]
+    with reserving([*first_result, save_model, report]), summarising(summary, plan.records()) as note:
         if not plan.tasks:
             raise Exit(sum_up(plan.refused))
         with _keeping_last_good_weights(save_model), watching() as watch:

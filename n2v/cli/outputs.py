@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from n2v.cli.console import Status, say
 from n2v.errors import OutputExistsError
-from n2v.files import check_output
+from n2v.files import check_output, reserved
 
 if TYPE_CHECKING:
     from n2v import FileResult
@@ -22,6 +23,15 @@ def check_new_files(outputs: Iterable[Path | None], inputs: Iterable[Path | None
     check_distinct(wanted, [path for path in inputs if path is not None])
     for path in wanted:
         check_output(path, overwrite=overwrite)
+
+
+@contextmanager
+def reserving(outputs: Iterable[Path | None]) -> Iterator[None]:
+    """Keep other runs from these outputs. None is an option that was not given."""
+    with ExitStack() as locks:
+        for path in filter(None, outputs):
+            locks.enter_context(reserved(path))
+        yield
 
 
 def image_files(paths: Iterable[Path], *, recursive: bool = False) -> list[Path]:

@@ -10,7 +10,7 @@ from n2v.cli import options
 from n2v.cli.console import Status, say
 from n2v.cli.outputs import check_log_folder, image_files, model_files
 from n2v.cli.watch import preview_for, watching
-from n2v.files import check_output
+from n2v.files import check_output, reserved
 
 
 def train(
@@ -44,10 +44,8 @@ def train(
     in_place = model is not None and real_path(model) == real_path(output)  # with --overwrite, that is meant
     check_distinct([output, checkpoint], images if in_place else [*images, *model_files(model)])
     check_log_folder(config.tensorboard, images)
-    if resume and not checkpoint.exists():
-        if output.exists() and not overwrite:
-            say(f"{output} is finished, so there is nothing to resume. To train it further, use --model")
-            return
+    is_finished = resume and not overwrite and output.exists() and not checkpoint.exists()
+    if resume and not (is_finished or checkpoint.exists()):
         say(f"There is no {checkpoint}, so training starts from the beginning.")
     elif checkpoint.exists() and not (resume or overwrite):
         raise n2v.FileError(
@@ -55,7 +53,7 @@ def train(
         )
     check_output(output, overwrite=overwrite or resume)
 
-    with watching() as watch:
+    with reserved(output), watching() as watch:
         trained = n2v.train(
             inputs,
             axes=axes,
@@ -70,12 +68,15 @@ def train(
             footprint=footprint,
             device=device,
             config=config,
-            checkpoint=checkpoint,
+            checkpoint=output if is_finished else checkpoint,  # a finished model is only compared with this run
             resume=resume,
             progress=watch,
             preview=preview_for(config),
         )
-    trained.save(output)
+        if is_finished:
+            say(f"{output} is finished, so there is nothing to resume. To train it further, use --model")
+            return
+        trained.save(output)
     say(f"Wrote {output}")
     if not watch.is_finished:
         say("Training was interrupted. The model is usable; add --resume to the same command to finish it.")
