@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from n2v.errors import InputError
 from n2v.files import PathLike, check_output, write_bytes
 from n2v.images.folders import is_folder
+from n2v.images.formats import SUFFIXES
 from n2v.images.image import Image
 from n2v.images.reading import SeriesSummary, list_series, needs_series
 from n2v.images.sources import as_image
@@ -352,6 +354,8 @@ def _is_file(image: object) -> bool:
 
 
 def _write_page(path: PathLike, text: str) -> None:
+    if Path(path).exists() and Path(path).suffix.lower() in SUFFIXES:
+        raise InputError(f"{path}: this is an image, which a report never replaces. End the name in .html")
     check_output(Path(path), overwrite=True)
     write_bytes(Path(path), text.encode(errors="replace"))  # a file's name need not be valid Unicode
 

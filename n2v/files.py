@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
 import shutil
@@ -9,11 +10,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from n2v.errors import FileError, N2VError, OutputExistsError
-from n2v.zarr_folders import is_one_image, is_zarr
+from n2v.zarr_folders import holds_one_image, is_zarr
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 PathLike = str | os.PathLike[str]
+
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)  # as some network disks answer
 
 _reserved_here: set[tuple[int, Path]] = set()
 """The locks that this process holds, each with its thread."""
@@ -47,7 +54,7 @@ def _check_replaceable(path: Path) -> None:
         return
     if not is_zarr(path):
         raise OutputExistsError(f"{path}: this is a folder; give a file name")
-    if not is_one_image(path):
+    if not holds_one_image(path):
         raise OutputExistsError(
             f"{path}: this Zarr group holds more than one image, or other data, which writing here would delete. "
             "Choose another name"
@@ -76,20 +83,16 @@ def remove(path: Path) -> None:
 @contextmanager
 def reserved(path: Path) -> Iterator[None]:
     """Keep other runs and threads from writing ``path``. The lock ends with its process, however that dies."""
-    import filelock
-
     lock_file = Path(os.path.realpath(path.parent), f".{path.name}.lock")
     holder = (threading.get_ident(), lock_file)
     if holder in _reserved_here:
         yield
         return
-    lock = filelock.FileLock(lock_file)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise FileError(f"{path}: another run is writing it. Wait for that run, or choose another name") from None
+        lock = _acquired(lock_file)
+    if lock is None:
+        raise FileError(f"{path}: another run is writing it. Wait for that run, or choose another name")
     _reserved_here.add(holder)
     try:
         yield
@@ -98,6 +101,23 @@ def reserved(path: Path) -> Iterator[None]:
         with suppress(OSError):  # on Windows, releasing removes it
             lock_file.unlink()  # while it is held, or it might be the next run's already
         lock.release()
+
+
+def _acquired(lock_file: Path) -> BaseFileLock | None:
+    """The lock, or None if another has it."""
+    import filelock
+
+    lock: BaseFileLock = filelock.FileLock(lock_file)
+    with suppress(filelock.Timeout):
+        try:
+            lock.acquire(blocking=False)
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            lock = filelock.SoftFileLock(lock_file.with_suffix(".pid"))  # a file that names its process
+            lock.acquire(blocking=False)
+        return lock
+    return None
 
 
 @contextmanager

@@ -17,7 +17,7 @@ def is_zarr(path: Path) -> bool:
     return any((path / name).is_file() for name in (_VERSION_3, _GROUP, _ARRAY))
 
 
-def is_one_image(path: Path) -> bool:
+def holds_one_image(path: Path) -> bool:
     """Whether a Zarr folder holds at most one array or one pyramid, and nothing else: no labels, tables or wells."""
     try:
         node = _document(path / _VERSION_3)
@@ -25,14 +25,26 @@ def is_one_image(path: Path) -> bool:
             return True
         attributes = node.get("attributes") or _document(path / _ATTRIBUTES)
         pyramids = attributes.get("ome", attributes).get("multiscales", [])
-        levels = {Path(str(level["path"])).parts[0] for pyramid in pyramids for level in pyramid["datasets"]}
+        levels = {path / str(level["path"]) for pyramid in pyramids for level in pyramid["datasets"]}
     except (ValueError, LookupError, TypeError, AttributeError):  # what cannot be understood is not ours to delete
         return False
-    members = [member for member in path.iterdir() if member.name != _VERSION_3 and not member.name.startswith(".")]
-    others = [member for member in members if member.name not in levels]
     if pyramids:
-        return len(pyramids) == 1 and not others
-    return len(others) <= 1 and all(is_zarr(other) and is_one_image(other) for other in others)
+        return len(pyramids) == 1 and _holds_only(path, levels)
+    members = _members(path)
+    return len(members) <= 1 and all(is_zarr(member) and holds_one_image(member) for member in members)
+
+
+def _holds_only(group: Path, levels: set[Path]) -> bool:
+    """Whether every member of a group is one of these levels, or a group on the way to one."""
+    for member in _members(group):
+        leads_to_level = any(member in level.parents for level in levels)
+        if member not in levels and not (leads_to_level and _holds_only(member, levels)):
+            return False
+    return True
+
+
+def _members(group: Path) -> list[Path]:
+    return [member for member in group.iterdir() if member.name != _VERSION_3 and not member.name.startswith(".")]
 
 
 def _document(file: Path) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """Raw data is never lost, and no result is a mixture."""
 
+import errno
 import json
 import os
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -59,7 +61,7 @@ INSIDE = {"a.tif": "", "b.ome.zarr": "/0", "exp.zarr": "/raw", "only.zarr": "/ra
 """Each container, and the way to its array."""
 
 
-def opened(path, form, mode):
+def opened(path, form, mode, closing=None):
     """The pixels at ``path``, in one of the ways that a script holds them."""
     zarr, da = need("zarr"), need("dask.array")
     if form in ("path", "Image"):
@@ -67,6 +69,12 @@ def opened(path, form, mode):
     if form == "lazy Image":
         return da.from_array(n2v.read(path, axes="TYX").data, chunks=(1, -1, -1))
     array = tifffile.memmap(path, mode=mode) if path.endswith(".tif") else zarr.open_array(path, mode=mode)
+    if form in ("store", "sequence", "method") and path.endswith(".tif"):
+        if form == "method":
+            tif = closing.enter_context(tifffile.TiffFile(path))
+            return da.from_delayed(need("dask").delayed(tif.asarray)(), MOVIE.shape, "f4")
+        store = closing.enter_context(tifffile.imread(path if form == "store" else [path, path], aszarr=True))
+        return zarr.open(store, mode="r") if form == "store" else da.from_zarr(store)[0]
     if form == "view":
         return np.asarray(array)[::-1] if path.endswith(".tif") else da.from_zarr(array)[::-1] * 1
     if form == "delayed":
@@ -80,7 +88,9 @@ def opened(path, form, mode):
 @given(
     container=st.sampled_from(list(INSIDE)),
     routes=st.tuples(st.sampled_from(ROUTES), st.sampled_from(ROUTES)),
-    form=st.sampled_from(["path", "Image", "lazy Image", "open array", "view", "delayed"]),
+    form=st.sampled_from(
+        ["path", "Image", "lazy Image", "open array", "view", "delayed", "store", "sequence", "method"]
+    ),
     output=st.sampled_from(["container", "child", "open array", "hard link"]),
     call=st.sampled_from(["predict", "write", "predict_files", "command"]),
 )
@@ -102,11 +112,11 @@ def test_no_way_of_naming_an_output_changes_the_input(model, tmp_path_factory, c
         with suppress(n2v.N2VError):
             assert model.predict_files(source, target, axes="TYX", overwrite=True, progress=False)[0].error
     else:
-        with pytest.raises(n2v.N2VError):
+        with pytest.raises(n2v.N2VError, match=r"input|more than one image"), ExitStack() as closing:
             if call == "predict":
-                model.predict(opened(source, form, "r"), axes="TYX", out=target)
+                model.predict(opened(source, form, "r", closing), axes="TYX", out=target)
             else:
-                n2v.write(target, opened(source, form, "r"), axes="TYX", dtype="uint8")
+                n2v.write(target, opened(source, form, "r", closing), axes="TYX", dtype="uint8")
     assert contents(folder) == before
 
 
@@ -149,6 +159,66 @@ def test_a_checkpoint_never_replaces_an_image(here):
     n2v.write("a.tif", MOVIE, axes="TYX")
     with pytest.raises(n2v.InputError, match="also an input"):
         n2v.train("a.tif", steps=1, checkpoint="a.tif")
+
+
+@pytest.mark.parametrize("form", ["store", "sequence", "method"])
+def test_a_tiff_that_is_open_through_zarr_or_dask_is_safe(model, here, form):
+    n2v.write("a.tif", MOVIE, axes="TYX")
+    with ExitStack() as closing, pytest.raises(n2v.InputError, match="also an input"):
+        model.predict(opened("a.tif", form, "r", closing), axes="TYX", out="a.tif")
+
+
+def test_a_report_never_replaces_an_image(here):
+    n2v.write("a.tif", MOVIE, axes="TYX")
+    with pytest.raises(n2v.InputError, match="this is an image"):
+        n2v.inspect("a.tif").save_report("a.tif")
+
+
+def test_a_result_does_not_join_the_folder_of_its_frames(model, here):
+    for index, frame in enumerate(MOVIE):
+        n2v.write(f"frames/t{index}.tif", frame)
+    with pytest.raises(n2v.InputError, match="would become a part of it"):
+        model.predict("frames", axes="TYX", out="frames/t9.tif")
+
+
+def test_a_search_neither_replaces_a_raw_well_nor_takes_results_for_raw_data(model, here):
+    for name in ("plate/f.tif", "plate/A01/f.tif", "plate/A02/f.tif"):
+        n2v.write(name, MOVIE[0])
+    options = {"recursive": True, "overwrite": True, "check": False, "progress": False}
+    with pytest.raises(n2v.InputError, match=r"f\.tif, which is no result"):
+        model.predict_files("plate", "plate/A01", **options)
+    assert len(model.predict_files("plate", "plate/first", **options)) == 3
+    with pytest.warns(n2v.N2VWarning, match="3 earlier result"):
+        assert len(model.predict_files("plate", "plate/second", **options)) == 3
+    assert len(model.predict_files("plate/first", "again", **options)) == 3
+
+
+def test_a_stopped_acquisition_is_not_rewritten_without_its_last_planes(here):
+    tifffile.imwrite("a.tif", MOVIE[:5], description="ImageJ=1.54\nimages=24\nchannels=2\nframes=12\n", metadata=None)
+    with pytest.raises(n2v.InputError, match="also an input"):
+        n2v.write("a.tif", n2v.read("a.tif"))
+
+
+def test_data_beside_a_pyramids_nested_levels_is_safe(here):
+    pyramid = {"multiscales": [{"datasets": [{"path": "image/s0"}]}]}
+    group = need("zarr").open_group("a.zarr", mode="w", attributes=pyramid)
+    group.create_array("image/s0", data=MOVIE)
+    files.check_output(Path("a.zarr"), overwrite=True)
+    group.create_array("image/mask", data=MOVIE > 150)
+    with pytest.raises(FileExistsError, match="more than one image"):
+        n2v.write("a.zarr", MOVIE)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no flock")
+def test_a_disk_without_locks_is_written_by_one_run_at_a_time(here, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    with files.reserved(Path("a.tif")), ThreadPoolExecutor() as second:
+        assert "another run" in str(second.submit(n2v.write, "a.tif", MOVIE).exception())
+        n2v.write("a.tif", MOVIE)
+    assert os.listdir() == ["a.tif"]
 
 
 def test_a_file_may_be_rewritten_without_loss(here):

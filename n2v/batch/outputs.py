@@ -48,8 +48,8 @@ def _name(source: Source, *, same_dtype: bool, tell_apart: bool) -> str:
 class TakenPaths:
     """Keeps outputs off the inputs and off each other, whatever ``overwrite`` says."""
 
-    def __init__(self, inputs: Iterable[Path]) -> None:
-        self._protected = Protected(inputs)
+    def __init__(self, inputs: Iterable[Path], plane_folders: Iterable[Path] = ()) -> None:
+        self._protected = Protected(inputs, plane_folders)
         self._outputs: set[Path] = set()
         self._folders: set[Path] = set()
         """Those above the outputs."""

@@ -15,11 +15,12 @@ from n2v.batch.source import open_sources, protected_paths
 from n2v.batch.tree import find_inputs
 from n2v.errors import FileError, InputError, N2VError, OutputExistsError
 from n2v.files import PathLike, check_output
-from n2v.images.folders import is_folder, real_path
+from n2v.images.folders import images_under, is_folder, real_path
 from n2v.images.formats import saver_for
 from n2v.images.image import Image
 from n2v.images.sources import SeriesChoice
 from n2v.images.writing import check_writable, output_dtype
+from n2v.prediction.record import record_in
 
 
 @dataclass(frozen=True)
@@ -74,23 +75,13 @@ class Plan:
 
     def check_outputs(self, *, overwrite: bool) -> None:
         """Refuse the tasks whose output is taken or cannot hold the result. Raise if the folder is not writable."""
-        taken = TakenPaths(self.protected)
+        taken = TakenPaths(self.protected, plane_folders=filter(is_folder, self.files))
         self.require(lambda task: taken.claim(task.output))
-        stacks = {real_path(file) for file in self.files if is_folder(file)}
-        self.require(lambda task: _check_not_among_planes(task.output, stacks))
         self.require(lambda task: check_output(task.output, overwrite=overwrite), OutputExistsError)
         self.require(self._check_format)
 
     def _check_format(self, task: Task) -> None:
         check_writable(task.output, task.image, output_dtype(self.dtype, task.image, task.output))
-
-
-def _check_not_among_planes(output: Path, stacks: set[Path]) -> None:
-    if real_path(output.parent) in stacks:
-        raise OutputExistsError(
-            f"{output}: the files of this folder are one input image, and the result would become a part of it. "
-            "Choose another folder"
-        )
 
 
 def plan_batch(
@@ -104,6 +95,8 @@ def plan_batch(
 ) -> Plan:
     """Open the inputs, without loading their pixels, and give each image an output."""
     paths = _as_paths(inputs)
+    if recursive:
+        _check_holds_only_results(Path(out), paths)
     found = find_inputs(paths, Path(out), axes=axes, recursive=recursive)
     files = [entry.path for entry in found]
     sources, refused = open_sources(found, axes=axes, series=series)
@@ -120,6 +113,17 @@ def plan_batch(
 
     tasks = [Task(source.path, source.image, output) for source, output in zip(sources, outputs, strict=True)]
     return Plan(files=files, protected=protected_paths(found, sources), tasks=tasks, refused=refused, dtype=dtype)
+
+
+def _check_holds_only_results(out: Path, searched: list[Path]) -> None:
+    """A search leaves the output folder out, so raw images in it would be missed, and might be replaced."""
+    if not is_folder(out) or not any(real_path(top) in real_path(out).parents for top in searched):
+        return
+    for file in images_under(out):
+        if not record_in(file):
+            raise InputError(
+                f"{out}: it lies among the inputs, and holds {file}, which is no result. Choose another folder"
+            )
 
 
 def _as_paths(inputs: PathLike | Iterable[PathLike]) -> list[Path]:

@@ -35,7 +35,7 @@ def find_inputs(paths: Sequence[Path], out: Path | None, *, axes: str | None, re
     if out is not None and is_folder(out):
         earlier = _earlier_results(mirrored, out, recursive=recursive) - set(paths)
         files = [file for file in files if file not in earlier]
-    names_clash = len({name_of(file) for file in files}) < len(files)
+    names_clash = len({name_of(file).lower() for file in files}) < len(files)  # many file systems ignore case
     return [Input(file, mirrored[file] if recursive or names_clash else Path()) for file in files]
 
 

@@ -49,8 +49,10 @@ def denoise(
     from n2v.batch.plan import plan_batch
     from n2v.images.sources import as_images
     from n2v.quantities import byte_count
+    from n2v.training.request import Budget
 
     config = options.to_config(settings, time_context, tensorboard)
+    Budget.parse(time, steps)  # a mistake here must not leave a summary
     budget = byte_count(memory) if memory else None
     plan = plan_batch(batch_inputs(inputs), output, axes=axes, series=series, dtype=dtype, recursive=recursive)
     validation_files = image_files(validation or [], recursive=recursive)

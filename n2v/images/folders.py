@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from n2v.errors import FileError, InputError, N2VError
+from n2v.errors import FileError, InputError, N2VError, warn
 from n2v.images import formats
 from n2v.images.formats import FILE_SET_SUFFIXES, SUFFIXES
 from n2v.images.numbering import are_named_alike
@@ -41,7 +41,7 @@ def find_files(
     if not is_folder(path):
         return [path]
     if recursive:
-        found = _TreeSearch(path, axes, leaving_out).images_under(path)
+        found = _without_results(path, _TreeSearch(path, axes, leaving_out).images_under(path))
     else:
         files = image_files(path)
         found = [path] if _are_one_image(files, axes) else files
@@ -49,6 +49,28 @@ def find_files(
         hint = "nor do its subfolders" if recursive else "subfolders are searched only with --recursive"
         raise InputError(f"{path}: the folder holds no images ({', '.join(SUFFIXES)}); {hint}")
     return found
+
+
+def images_under(folder: Path) -> list[Path]:
+    """Every image file in a tree."""
+    return _TreeSearch(folder, None, None).images_under(folder)
+
+
+def _without_results(top: Path, found: list[Path]) -> list[Path]:
+    """Leave out what n2v made from raw images in the same tree. It must be neither denoised again nor trained on."""
+    made_from = {path: _source_name(path) for path in found}
+    raw_names = {path.name for path, source in made_from.items() if source is None}
+    results = [path for path in found if made_from[path] in raw_names]
+    if results:
+        warn(f"{top}: {len(results)} earlier result(s) in it are left out, such as {results[0]}")
+    return [path for path in found if made_from[path] not in raw_names]
+
+
+def _source_name(path: Path) -> str | None:
+    """The name of the input that n2v made this file from, if it did."""
+    with suppress(N2VError, LookupError, TypeError), opened(path) as found:
+        return str((found[0].metadata["n2v"]["source"] or [])[0])
+    return None
 
 
 def is_one_image(path: Path, axes: str | None) -> bool:

@@ -112,6 +112,8 @@ class Metadata(Description, total=False):
     """How this result was made."""
     notices: list[Notice]
     """What the reader had to assume or leave out, such as the last frames of an acquisition that was stopped."""
+    leaves_out: bool
+    """Whether the file may hold planes that are no part of the image, such as a scanner's flyback."""
     axes_guessed: bool
     """Whether the axes were assumed, because neither the file nor the user named them."""
     series: int | None

@@ -65,7 +65,7 @@ class PieceCache:
     def put(self, name: Hashable, piece: np.ndarray) -> None:
         """Keep a piece, and make room for it."""
         with self._lock:
-            if name in self._in_memory:
+            if name in self._in_memory or name in self._in_file:  # another thread decoded it too
                 return
             self._in_memory[name] = piece
             self._memory_used += piece.nbytes

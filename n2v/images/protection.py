@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 
 from n2v.errors import InputError
 from n2v.files import working_names
 from n2v.images.formats import is_folder
+from n2v.images.image import Image
+from n2v.images.plane_folder import FolderArray
+from n2v.images.storage import sources_of
 
 
 class Protected:
     """Files, and folders that are one image, which no output may harm. An ordinary folder may still get outputs."""
 
-    def __init__(self, inputs: Iterable[Path]) -> None:
+    def __init__(self, inputs: Iterable[Path], plane_folders: Iterable[Path] = ()) -> None:
+        self._plane_folders = set(map(_identity, plane_folders))
+        """Folders whose files are one input image."""
         self._inputs: dict[Hashable, Path] = {}
-        self._holders: dict[Hashable, Path] = {}
-        """The folders above the inputs, each with an input that it holds."""
         folders: dict[Path, Path] = {}
         for path in inputs:
             for name in _names(path):
@@ -25,9 +28,21 @@ class Protected:
                     self._inputs[_identity(name)] = path
                 folders.update(dict.fromkeys((name, *name.parents) if name.is_dir() else name.parents, path))
         self._holders = {_identity(folder): path for folder, path in folders.items()}
+        """The folders above the inputs, each with an input that it holds."""
+
+    @classmethod
+    def of(cls, images: Sequence[Image]) -> Protected:
+        """Everything that these images lie in."""
+        folders = [image.data.folder for image in images if isinstance(image.data, FolderArray)]
+        return cls([path for image in images for path in sources_of(image)], folders)
 
     def check(self, output: Path) -> None:
         """Raise an ``InputError`` if writing ``output`` would change an input."""
+        if _identity(output.parent) in self._plane_folders:
+            raise InputError(
+                f"{output}: the files of this folder are one input image, and the result would become a part of it. "
+                "Choose another folder"
+            )
         if relation := self._relation(output):
             raise InputError(f"{output}: this {relation}. The raw data is never replaced; choose another name")
 

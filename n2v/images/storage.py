@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from n2v.zarr_folders import is_zarr
 
 # An array of these libraries is a recipe that refers to other arrays, or to files by their names.
 _WRAPPERS = ("dask", "xarray", "n2v")
-_CONTAINERS = (dict, list, tuple, set, frozenset, functools.partial)
+_CONTAINERS = (dict, list, tuple, set, frozenset, functools.partial, MethodType)
 _DIGEST_DIGITS = 16  # 64 bits
 
 
@@ -66,7 +67,7 @@ def paths(found: Iterable[Place]) -> list[Path]:
     return sorted({place.home for place in found if isinstance(place.home, Path)})
 
 
-def files_of(image: Image) -> list[Path]:
+def sources_of(image: Image) -> list[Path]:
     """The files and Zarr folders that an image lies in, which no output may harm."""
     return paths(places(image))
 
@@ -77,7 +78,7 @@ def pixel_files_of(image: Image) -> list[Path]:
     if isinstance(data, FileArray) and data.path.is_dir():
         with opened(data.path) as found:
             return paths(places(found[data.index].data)) or [data.path]
-    return files_of(image)
+    return sources_of(image)
 
 
 def _sources(array: object) -> Iterator[object]:
@@ -108,6 +109,8 @@ def _places_of(source: Any) -> list[Place]:
         return _named(source.file.filename, source.name)
     if _is_instance(source, "zarr", "Array"):
         return _zarr_places(source)
+    if any(_is_instance(source, "tifffile", name) for name in ("TiffFile", "TiffPageSeries", "TiffPage", "TiffFrame")):
+        return _tiff_places(source)
     return []
 
 
@@ -135,19 +138,22 @@ def _mapped(array: np.ndarray) -> list[Place]:
 
 def _zarr_places(array: Any) -> list[Place]:
     store = array.store
-    while hasattr(store, "_store"):  # one that logs or caches
+    while _is_instance(getattr(store, "_store", None), "zarr.abc.store", "Store"):  # one that logs or caches
         store = store._store
     if hasattr(store, "_store_dict"):
         return [Place(id(store._store_dict), array.path)]
-    if hasattr(store, "_filecache"):  # tifffile's view of a TIFF
-        return [place for page in _tiff_pages(store) for place in _named(page.parent.filehandle.path)]
+    if type(store).__module__.startswith("tifffile"):  # its view of a TIFF's series, or of a sequence of files
+        return list(places([getattr(store, "_data", None), getattr(store, "_lookup", None)]))
     root = getattr(store, "root", None) or getattr(store, "path", "")
     in_a_zip = _named(root, array.path) if os.path.isfile(root) else []
     return in_a_zip or _named(Path(root, array.path)) or [Place(hash(repr(store)), array.path)]
 
 
-def _tiff_pages(store: Any) -> list[Any]:
-    return [page for series in store._data for page in series.pages if page is not None]
+def _tiff_places(source: Any) -> list[Place]:
+    """Of an open TIFF, or of one of its series or pages."""
+    pages = source.pages if _is_instance(source, "tifffile", "TiffPageSeries") else [source]
+    files = {getattr(page, "parent", page).filehandle.path for page in pages if page is not None}
+    return [place for file in files for place in _named(file)]
 
 
 def _statuses(sources: Iterable[Path]) -> Iterator[tuple[str, os.stat_result]]:

@@ -91,9 +91,9 @@ def write(path: PathLike, image: object, *, axes: str | None = None, dtype: npt.
     """
     source = as_image(image, axes)
     stored_dtype = output_dtype(dtype, source)
-    inputs = storage.files_of(source)
+    inputs = storage.sources_of(source)
     if not _is_lossless_rewrite(source, inputs, stored_dtype):
-        Protected(inputs).check(Path(path))
+        Protected.of([source]).check(Path(path))
     planes = Stack(source, 2)
     watched = storage.pixel_files_of(source)
     with open_writer(Path(path), source, stored_dtype) as writer, storage.unchanged(watched, source.name):
@@ -107,7 +107,10 @@ def _is_lossless_rewrite(source: Image, inputs: Sequence[Path], dtype: np.dtype)
     """Whether the image is all of one file, and keeps its values. Then it may replace that file, with new axes, say."""
     data = source.data
     is_whole_file = isinstance(data, FileArray) and len(inputs) == 1 and data.path.is_file()
-    return is_whole_file and len(list_series(inputs[0])) == 1 and np.can_cast(source.dtype, dtype)
+    left_planes_out = source.metadata.get("leaves_out") or source.metadata.get("notices")
+    return (
+        is_whole_file and not left_planes_out and len(list_series(inputs[0])) == 1 and np.can_cast(source.dtype, dtype)
+    )
 
 
 def output_dtype(dtype: npt.DTypeLike | None, image: Image, path: Path | None = None) -> np.dtype:

@@ -29,7 +29,7 @@ class FileDestination:
         self.path = path
         self.source = source
         self.resume = resume
-        Protected(storage.files_of(source)).check(path)
+        Protected.of([source]).check(path)
         self.inputs = storage.pixel_files_of(source)
         self.dtype = output_dtype(dtype, source, path)
         check_writable(path, source, self.dtype)

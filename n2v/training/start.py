@@ -28,7 +28,7 @@ def train_model(request: Request, observer: Observer) -> Model:
     """The whole of a run, as every front end starts it."""
     if request.checkpoint is None:
         return _start_or_resume(request, observer, None)
-    inputs = [path for image in (*request.images, *request.validation) for path in storage.files_of(image)]
+    inputs = [path for image in (*request.images, *request.validation) for path in storage.sources_of(image)]
     Protected(inputs).check(request.checkpoint)
     check_output(request.checkpoint, overwrite=True)
     with reserved(request.checkpoint):

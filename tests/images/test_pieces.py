@@ -99,3 +99,12 @@ def test_a_full_disk_only_costs_time(little_memory, monkeypatch):
     reader = PieceReader(Chunked(pixels, (1, 6)))
     for _ in range(2):
         assert np.array_equal(reader[slice(0, 4), slice(1, 3)], pixels[:, 1:3])
+
+
+def test_a_piece_that_two_threads_decoded_does_not_confuse_the_file(monkeypatch):
+    monkeypatch.setattr(piece_cache, "MEMORY_BYTES", 100)
+    monkeypatch.setattr(piece_cache, "FILE_BYTES", 400)
+    cache = piece_cache.PieceCache()
+    for name in (0, 1, 0, 2, 3, 4, 5):
+        cache.put(name, np.full(100, name, "u1"))
+    assert [cache.get(name, 0) for name in range(6)] == [None, 1, 2, 3, 4, 5]

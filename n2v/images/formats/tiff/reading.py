@@ -78,6 +78,8 @@ def _read_series(path: Path, root: Root, source: Source) -> Series:
     files = _files(root, found)
     if len(files) > 1:
         series.metadata["files"] = files
+    if source.file.is_scanimage:
+        series.metadata["leaves_out"] = True
     if root.notices or found.notices:
         series.metadata["notices"] = [*root.notices, *found.notices]
     with open_handle(found.keyframe):
