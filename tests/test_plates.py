@@ -82,7 +82,8 @@ def test_each_leaf_folder_is_one_movie_and_its_result_is_no_input(model):
     write("in/A/1/t1.tif", "in/A/1/t2.tif", "in/B/t1.tif", "in/B/t2.tif", "in/B/t3.tif")
     options = {"axes": "TYX", "recursive": True, "resume": True, "check": False, "progress": False}
     for skipped in (False, True):
-        results = model.predict_files("in", "in", **options)
+    with pytest.warns(n2v.N2VWarning, match="2 earlier result"):
+            results = model.predict_files("in", "in", **options)
         assert [(result.output.as_posix(), result.skipped) for result in results] == [
             ("in/A/1.tif", skipped),
             ("in/B.tif", skipped),

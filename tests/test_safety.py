@@ -21,8 +21,9 @@ import n2v
 from n2v import files
 from n2v.cli import main
 
-MOVIE = noisy((6, 32, 32), "TYX")[0]
-OTHER = noisy((6, 32, 32), "TYX", seed=1)[0]
+MOVIE = noisy((6, 56, 56), "TYX")[0]
+OTHER = noisy((6, 56, 56), "TYX", seed=1)[0]
+TWO_FRAMES = "1MB"  # the memory in which a batch has two frames
 pytestmark = ignoring("far from the training")
 
 
@@ -286,7 +287,12 @@ def interrupted(model, source, out):
     cancel = threading.Event()
     with pytest.raises(n2v.CancelledError):
         model.predict(
-            source, axes="TYX", out=out, memory="300kB", cancel=cancel, progress=lambda e: e.step >= 4 and cancel.set()
+            source,
+            axes="TYX",
+            out=out,
+            memory=TWO_FRAMES,
+            cancel=cancel,
+            progress=lambda e: e.step >= 4 and cancel.set(),
         )
 
 
@@ -300,11 +306,11 @@ def rewrite_chunks(array):
 
 @pytest.mark.parametrize("form", ["array", "path", "open array"])
 def test_resuming_keeps_only_blocks_that_were_made_from_these_pixels(model, here, form):
-    array = need("zarr").create_array("a.zarr", data=MOVIE, chunks=(1, 32, 32))
+    array = need("zarr").create_array("a.zarr", data=MOVIE, chunks=(1, 56, 56))
     source = {"array": lambda: array[:], "path": lambda: "a.zarr", "open array": lambda: array}[form]
     interrupted(model, source(), "out.zarr")
     rewrite_chunks(array)
-    result = model.predict(source(), axes="TYX", out="out.zarr", memory="300kB", resume=True)
+    result = model.predict(source(), axes="TYX", out="out.zarr", memory=TWO_FRAMES, resume=True)
     assert_same(np.asarray(result), model.predict(array[:], axes="TYX"))
 
 
@@ -312,14 +318,14 @@ def test_resuming_does_not_repeat_finished_blocks(model, here):
     need("zarr")
     interrupted(model, MOVIE, "out.zarr")
     events = []
-    result = model.predict(MOVIE, axes="TYX", out="out.zarr", memory="300kB", resume=True, progress=events.append)
+    result = model.predict(MOVIE, axes="TYX", out="out.zarr", memory=TWO_FRAMES, resume=True, progress=events.append)
     assert [event.step for event in events] == [6]
     assert_same(np.asarray(result), model.predict(MOVIE, axes="TYX"))
 
 
 @pytest.mark.parametrize("stored_by", ["this release", "release 1"])
 def test_a_resumed_batch_notices_rewritten_chunks(model, here, stored_by):
-    array = need("zarr").create_array("a.zarr", data=MOVIE, chunks=(1, 32, 32))
+    array = need("zarr").create_array("a.zarr", data=MOVIE, chunks=(1, 56, 56))
     options = {"axes": "TYX", "resume": True, "check": False, "progress": False}
     model.predict_files("a.zarr", "out.zarr", **options)
     if stored_by == "release 1":
@@ -340,7 +346,7 @@ def test_an_input_that_is_rewritten_midway_gives_no_result(model, here, form):
 
     def store(pixels):
         if form == "a.zarr":
-            zarr.open_array(path, mode="a", shape=pixels.shape, chunks=(1, 32, 32), dtype="f4")[:] = pixels
+            zarr.open_array(path, mode="a", shape=pixels.shape, chunks=(1, 56, 56), dtype="f4")[:] = pixels
         elif form == "memmap" and Path(path).exists():
             tifffile.memmap(path)[:] = pixels
         else:
@@ -352,7 +358,7 @@ def test_an_input_that_is_rewritten_midway_gives_no_result(model, here, form):
     source = tifffile.memmap(path, mode="r") if form == "memmap" else path
     with pytest.raises(n2v.InputError, match="changed while"):
         model.predict(
-            source, axes="TYX", out="out.tif", memory="300kB", progress=lambda e: e.step == 2 and store(OTHER)
+            source, axes="TYX", out="out.tif", memory=TWO_FRAMES, progress=lambda e: e.step == 2 and store(OTHER)
         )
     assert os.listdir() == [path]
 

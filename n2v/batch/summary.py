@@ -65,7 +65,9 @@ def _status(result: FileResult) -> str:
 
 
 def _noise_cell(sigmas: list[float]) -> str | float:
-    """A number for one channel, and a list for several."""
+    """A number for one channel, and a list for several. Empty where no noise could be measured."""
+    if not any(sigmas):
+        return ""
     rounded = [f"{sigma:.{_NOISE_DIGITS}g}" for sigma in sigmas]
     return float(rounded[0]) if len(rounded) == 1 else "; ".join(rounded)
 

@@ -151,7 +151,7 @@ def _zarr_places(array: Any) -> list[Place]:
 
 def _tiff_places(source: Any) -> list[Place]:
     """Of an open TIFF, or of one of its series or pages."""
-    pages = source.pages if _is_instance(source, "tifffile", "TiffPageSeries") else [source]
+    pages = source.pages if getattr(source, "is_multifile", False) else [source]
     files = {getattr(page, "parent", page).filehandle.path for page in pages if page is not None}
     return [place for file in files for place in _named(file)]
 
