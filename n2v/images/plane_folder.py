@@ -14,9 +14,10 @@ import numpy.typing as npt
 from n2v.errors import InputError
 from n2v.images.axes import check_axes
 from n2v.images.file_array import FileArray
-from n2v.images.image import Image, relabel
+from n2v.images.image import Image, relabel, usable_scale
 from n2v.images.lazy import Key, indexed_shape, per_axis
-from n2v.images.metadata import Metadata, Notice
+from n2v.images.metadata import Metadata, Notice, reorder_labels
+from n2v.images.open_files import opened
 
 _SAME_SCALE = 1e-3  # relative. Chosen to lie above the rounding in headers, and below any change of zoom
 
@@ -72,14 +73,18 @@ def stacked(folder: Path, planes: Sequence[Image], axes: str, notices: Sequence[
     letter = _letter_of_files(axes, first.axes)
     like = relabel(first, axes.replace(letter, ""))
     series = first.metadata.get("series")
+    metadata = _metadata(like, planes, notices)
+    labels = _labels(planes)
+    if any(labels) and _plane_axes(like) == _plane_axes(first):
+        metadata["labels"] = reorder_labels(labels, {letter: len(planes), **like.sizes}, axes)
     return Image(
         FolderArray(folder, [cast(FileArray, plane.data) for plane in planes], axes.index(letter)),
         axes,
-        scale=like.scale,
+        scale={**_step_between_files(first, letter), **like.scale},
         channel_names=_channel_names(planes) if letter == "C" else like.channel_names,
         name=str(folder) if series is None else f"{folder} (series {series})",
         alpha=like.alpha,
-        metadata=_metadata(like, planes, notices),
+        metadata=metadata,
     )
 
 
@@ -94,6 +99,8 @@ def _check_alike(folder: Path, planes: Sequence[Image]) -> None:
             cause = f"shape: {_path(first).name} is {first.shape}, and {_path(plane).name} is {plane.shape}"
         elif plane.dtype != first.dtype:
             cause = f"pixel type: {_path(first).name} is {first.dtype}, and {_path(plane).name} is {plane.dtype}"
+        elif plane.metadata.get("calibration") != first.metadata.get("calibration"):
+            cause = f"the calibration of their intensities: see {_path(first).name} and {_path(plane).name}"
         else:
             continue
         raise InputError(f"{folder}: the files cannot be one image, since they differ in {cause}")
@@ -107,12 +114,30 @@ def _letter_of_files(axes: str, file_axes: str) -> str:
     return next(letter for letter in axes if letter not in "YX")
 
 
+def _step_between_files(first: Image, letter: str) -> dict[str, float]:
+    """A single plane may state the Z step or frame interval of its stack, which its own ``Image`` has no axis for."""
+    if letter in first.axes:
+        return {}
+    with opened(_path(first)) as found:
+        return usable_scale(found[cast(FileArray, first.data).index].scale, letter)
+
+
+def _plane_axes(image: Image) -> set[int]:
+    return {image.axes.index(axis) for axis in "YX"}
+
+
+def _labels(planes: Sequence[Image]) -> list[str]:
+    """Those of all planes, file by file."""
+    count = math.prod(length for axis, length in planes[0].sizes.items() if axis not in "YX")
+    return [label for plane in planes for label in plane.metadata.get("labels", [""] * count)]
+
+
 def _channel_names(planes: Sequence[Image]) -> tuple[str, ...]:
     return tuple(name for plane in planes for name in plane.channel_names)
 
 
 def _metadata(like: Image, planes: Sequence[Image], notices: Sequence[Notice]) -> Metadata:
-    """That of the first file. ``Image`` drops its lists of times, labels and channels where they are too short."""
+    """That of the first file. ``Image`` drops its lists where they are too short."""
     metadata = like.metadata.copy()
     metadata.pop("n2v", None)
     files = (file for plane in planes for file in (str(_path(plane)), *plane.metadata.get("files", ())))

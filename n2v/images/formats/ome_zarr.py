@@ -21,6 +21,7 @@ from n2v.images.formats.limits import check_decodable
 from n2v.images.formats.note import apply_note, description, is_note, ome_axes_and_note
 from n2v.images.image import Image
 from n2v.images.metadata import Channel
+from n2v.images.numbering import natural_key
 from n2v.images.units import convert_position, convert_step
 
 _Json = dict[str, Any]
@@ -74,7 +75,8 @@ def _images_in(path: Path, group: Any, depth: int) -> Iterator[Series]:
     elif depth > 0:
         children = dict(group.groups())
         children.pop("labels", None)
-        for name in sorted(children, key=lambda name: (len(name), name)):  # 2 comes before 10
+        # Row Z of a large plate comes before row AA.
+        for name in sorted(children, key=lambda name: (len(name) if name.isalpha() else 0, natural_key(name))):
             yield from _images_in(path, children[name], depth - 1)
 
 

@@ -54,7 +54,7 @@ def _describe(source: Source, series: Series) -> None:
     from_release_1 = is_note(text)  # which left its note there, and no spacing where it knew none
     if not from_release_1:
         series.metadata["info"] = text
-    default_spacing = None if from_release_1 else 1  # ImageJ does not write a spacing of 1
+    default_spacing = None if from_release_1 or "Z" not in series.axes else 1  # ImageJ does not write a spacing of 1
     _describe_space(source, series, info, default_spacing)
     _describe_labels(source, series, info)
     if "S" not in source.pages.axes:  # ImageJ has neither tables nor curves for colour pictures
