@@ -116,3 +116,11 @@ def test_what_mrc_cannot_hold_is_refused(axes, dtype, tmp_path):
     with pytest.raises(n2v.InputError, match="MRC cannot hold"):
         n2v.write(tmp_path / "a.mrc", calibrated(axes, dtype))
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_float_result_of_a_signed_imagej_image_reads_as_its_input(tmp_path):
+    shifted = {"calibration": {"function": 0, "coefficients": [-32768.0, 1.0], "unit": "Gray Value"}}
+    image = n2v.Image(np.full((5, 8, 9), 32800, "u2"), "ZYX", metadata=shifted)
+    n2v.write(tmp_path / "a.mrc", image, dtype="float32")
+    assert np.all(mrcfile.read(tmp_path / "a.mrc") == 32)
+    assert np.array_equal(n2v.read(tmp_path / "a.mrc"), image)

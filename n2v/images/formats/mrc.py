@@ -20,7 +20,7 @@ from n2v.images.axes import UNKNOWN, axis_order
 from n2v.images.block_writer import Writer
 from n2v.images.formats.base import Format, Output, Saver, Series, Steps
 from n2v.images.formats.describing import add_notice, describe
-from n2v.images.formats.note import apply_note
+from n2v.images.formats.note import apply_note, description
 from n2v.images.formats.uncompressed import write_block
 from n2v.images.image import Image
 from n2v.images.lazy import MappedArray
@@ -79,6 +79,8 @@ def _open(path: Path, closing: ExitStack) -> list[Series]:
         add_notice(metadata, "cell_axes", f"the map is stored as {order}, and a result will say that it is ZYX")
     axes_by_ndim = {2: "YX", 3: _section_axis(path, header, steps) + "YX", 4: "SZYX"}
     series = Series(data, axes_by_ndim[len(data.shape)], scale=dict(steps), metadata=metadata)
+    if series.axes == "YX":
+        del series.scale["Z"]  # programs repeat the pixel size there, which says nothing of the next slice
     _apply_labels(series, header)
     return [series]
 
@@ -227,11 +229,21 @@ def _labels(image: Image, sizes: dict[str, int], *, room: int) -> list[str]:
     """A line for people, and then a short note, compressed so that it fits with the longest name of a source."""
     title = "Written by n2v. The next lines say how, in compressed JSON."
     record = {key: value for key, value in image.metadata.get("n2v", {}).items() if key not in _LONG_RECORD_ENTRIES}
-    note = {"n2v": record, "sizes": sizes, "interval": image.scale.get("T", 0)}
+    note: dict[str, object] = {"sizes": sizes, "interval": image.scale.get("T", 0)}
+    calibration = description(image).get("calibration")
+    if calibration is not None:
+        note["described"] = {"axes": "", "shape": [], "entries": {"calibration": calibration}}  # true for any size
+    for kept in (record, {}):  # the record gives way, since the rest says what the pixels mean
+        lines = [title, *_packed({"n2v": kept, **note})]
+        if len(lines) <= room:
+            return lines
+    return ["Written by n2v."]
+
+
+def _packed(note: dict[str, object]) -> list[str]:
     text = json.dumps(note, ensure_ascii=False, separators=(",", ":"))
     packed = base64.b64encode(zlib.compress(text.encode(errors="backslashreplace"))).decode()
-    lines = [title, *(_NOTE_MARK + part for part in textwrap.wrap(packed, _LABEL_LENGTH - len(_NOTE_MARK)))]
-    return lines if len(lines) <= room else ["Written by n2v."]
+    return [_NOTE_MARK + part for part in textwrap.wrap(packed, _LABEL_LENGTH - len(_NOTE_MARK))]
 
 
 def _enter_statistics(header: Any, file: BinaryIO, dtype: np.dtype) -> None:
