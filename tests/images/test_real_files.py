@@ -20,10 +20,18 @@ EXPECTED = {
     "ome_zarr/6001240_labels_v0.5.zarr": ("CZYX", (2, 236, 68, 67), {"Z": 0.5002, "Y": 1.4416, "X": 1.4416}),
 }
 
+LIBRARIES = {"czi": "pylibCZIrw", "nd2": "nd2", "lif": "liffile", "mrc": "mrcfile", "ome_zarr": "zarr"}
+
+
+def need_library_for(name):
+    folder = name.partition("/")[0]
+    if folder in LIBRARIES:
+        need(LIBRARIES[folder])
+
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_axes_and_calibration_of_real_files(name, shared):
-    need("zarr", "nd2", "liffile", "mrcfile", "pylibCZIrw")
+    need_library_for(name)
     axes, shape, scale = EXPECTED[name]
     image = n2v.read(shared / "formats" / name, series=0)
     assert (image.axes, image.shape) == (axes, shape)
@@ -40,16 +48,26 @@ def test_pixels_are_those_of_the_formats_own_libraries(shared):
         assert np.array_equal(n2v.read(shared / "formats" / name, series=0), reader(shared / "formats" / name))
 
 
+def assert_all_write_back(folder, tmp_path):
+    for image in (image for file in find_files(folder) for image in read_all(file, series="all")):
+        n2v.write(tmp_path / "a.tif", image)
+        back = n2v.read(tmp_path / "a.tif")
+        assert (back.axes, back.scale) == (image.axes, pytest.approx(image.scale, rel=1e-4)), image.name
+        assert np.array_equal(back, image, equal_nan=True), image.name
+
+
 def test_every_real_file_reads_and_writes_back(shared, tmp_path):
-    need("zarr", "nd2", "liffile", "mrcfile", "pylibCZIrw")
+    need("zarr", "nd2", "liffile", "mrcfile")
     sets = [shared / "formats/ome_tiff" / name for name in ("multifile_master", "prairie_tseries")]
     assert [len(find_files(folder)) for folder in sets] == [1, 1]
     for folder in (*(shared / "formats").iterdir(), *sets):
-        for image in (image for file in find_files(folder) for image in read_all(file, series="all")):
-            n2v.write(tmp_path / "a.tif", image)
-            back = n2v.read(tmp_path / "a.tif")
-            assert (back.axes, back.scale) == (image.axes, pytest.approx(image.scale, rel=1e-4)), image.name
-            assert np.array_equal(back, image, equal_nan=True), image.name
+        if folder.name != "czi":  # its library is not made for every Python
+            assert_all_write_back(folder, tmp_path)
+
+
+def test_every_real_czi_file_reads_and_writes_back(shared, tmp_path):
+    need_library_for("czi")
+    assert_all_write_back(shared / "formats/czi", tmp_path)
 
 
 def test_a_real_gatan_file(shared):
@@ -69,7 +87,7 @@ def test_a_real_gatan_file(shared):
     ],
 )
 def test_the_description_of_real_files(name, channel, centre_x, second_time, shared):
-    need("nd2", "liffile", "pylibCZIrw")
+    need_library_for(name)
     image = n2v.read(shared / "formats" / name, series=0)
     assert image.metadata["channels"][0].items() >= channel.items()
     if centre_x is not None:
