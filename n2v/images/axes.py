@@ -17,6 +17,16 @@ MAX_COLOURS = 4  # red, green, blue and alpha
 # Other libraries' letters that can serve as our C, best first: colour samples, channels, and three for wavelengths.
 _FOREIGN_CHANNELS = "SCEλΛ"
 
+_NAMES = {
+    "X": ("x", "col", "cols", "column", "columns", "width"),
+    "Y": ("y", "row", "rows", "height"),
+    "Z": ("z", "depth", "plane", "planes", "slice", "slices"),
+    "T": ("t", "time", "times", "timepoint", "timepoints", "frame", "frames"),
+    "C": ("c", "ch", "channel", "channels", "band", "bands", "color", "colour", "rgb", "wavelength"),
+    "S": ("s", "sample", "samples", "p", "position", "positions", "scene", "well", "field", "fov", "batch"),
+}
+_LETTER_OF_NAME = {name: letter for letter, names in _NAMES.items() for name in names}
+
 
 def check_axes(axes: object, shape: Sequence[int], name: str) -> str:
     """Return ``axes`` in upper case, if they can describe an array of this shape."""
@@ -68,6 +78,36 @@ def from_foreign(letters: str, *, positions: str = "") -> str:
         return letter if letter in "TZYX" else UNKNOWN
 
     return "".join(map(translate, letters))
+
+
+def letter_of(name: object) -> str:
+    """The letter for an axis' name, such as T for "time"."""
+    return _LETTER_OF_NAME.get(str(name).lower(), UNKNOWN)
+
+
+def from_names(names: Sequence[object], shape: Sequence[int]) -> str | None:
+    """A letter for each name that is known, with Y and X guessed among the others. None if that gives no plane."""
+    letters: list[str] = []
+    for letter in map(letter_of, names):
+        letters.append(UNKNOWN if letter in letters else letter)
+    unnamed = [index for index, letter in enumerate(letters) if letter == UNKNOWN]
+    missing = [axis for axis in "YX" if axis not in letters]
+    if len(missing) == len("YX"):
+        guesses = bare_axes([shape[index] for index in unnamed])
+        if "C" in letters:
+            guesses = "YX".rjust(len(unnamed), UNKNOWN)
+        for index, guess in zip(unnamed, guesses, strict=False):
+            letters[index] = guess
+    elif missing and "Z" in letters and not unnamed:  # an XZ or YZ scan is a plane like any other
+        letters[letters.index("Z")] = missing[0]
+    elif missing and len(unnamed) == 1:
+        letters[unnamed[0]] = missing[0]
+    axes = "".join(letters)
+    if "Y" not in axes or "X" not in axes:
+        return None
+    if axes.endswith("YXS") and shape[-1] <= MAX_COLOURS:  # bioio, tifffile and nd2 call colour "samples"
+        return axes[:-1].replace("C", "S") + "C"
+    return axes
 
 
 def axis_order(axes: str, wanted: str) -> list[int]:

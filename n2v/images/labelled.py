@@ -6,20 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from n2v.images.axes import MAX_COLOURS, UNKNOWN, bare_axes, check_axes, fill_unknown
+from n2v.errors import InputError
+from n2v.images.axes import UNKNOWN, bare_axes, check_axes, fill_unknown, from_names, letter_of
 from n2v.images.image import Image, relabel
 from n2v.images.metadata import Metadata
 from n2v.images.units import convert_position
-
-_NAMES = {
-    "X": ("x", "col", "cols", "column", "columns", "width"),
-    "Y": ("y", "row", "rows", "height"),
-    "Z": ("z", "depth", "plane", "planes", "slice", "slices"),
-    "T": ("t", "time", "times", "timepoint", "timepoints", "frame", "frames"),
-    "C": ("c", "ch", "channel", "channels", "band", "bands", "color", "colour", "rgb", "wavelength"),
-    "S": ("s", "sample", "samples", "p", "position", "positions", "scene", "well", "field", "fov", "batch"),
-}
-_LETTERS = {name: letter for letter, names in _NAMES.items() for name in names}
 
 _EVEN_SPACING = 0.01  # of a step. Chosen to let rounded coordinates pass, and no missing plane
 
@@ -31,13 +22,17 @@ def is_labelled(source: object) -> bool:
 
 def labelled_image(array: Any, axes: str | None) -> Image:
     """The array with the axes, scale and channel names of its labels. Its pixels are not read."""
-    named = _named_axes(array)
+    named = from_names(array.dims, array.shape)
+    if named is None:
+        if axes is None:
+            _check_bare_plane(array)
+        named = bare_axes(array.shape)
     if axes is not None and named.count(UNKNOWN) > 1:
         letters = check_axes(axes, array.shape, "image")
     else:
         letters = fill_unknown(named, array.shape, "image")
     is_guess = any(letter == UNKNOWN and length > 1 for letter, length in zip(named, array.shape, strict=True))
-    has_channel_name = any(_LETTERS.get(str(dim).lower()) in ("C", "S") for dim in array.dims)
+    has_channel_name = any(letter_of(dim) in ("C", "S") for dim in array.dims)
     is_guess = is_guess or ("C" in named and not has_channel_name)
     coordinates = {
         letter: array.coords[dim]
@@ -52,7 +47,7 @@ def labelled_image(array: Any, axes: str | None) -> Image:
         step = _even_step(positions)
         if step is not None:
             scale[letter] = abs(step)
-            if letter != "T" and step > 0:
+            if letter != "T" and step > 0 and letter_of(coordinates[letter].name) in (letter, UNKNOWN):
                 origin[letter] = float(positions[0])
     metadata = Metadata(axes_guessed=is_guess)
     if any(origin.values()):
@@ -62,25 +57,13 @@ def labelled_image(array: Any, axes: str | None) -> Image:
     return image if axes is None else relabel(image, axes)
 
 
-def _named_axes(array: Any) -> str:
-    """A letter for each name that is known. Without names for Y and X, the others are taken as a bare array's."""
-    letters: list[str] = []
-    for dim in array.dims:
-        letter = _LETTERS.get(str(dim).lower(), UNKNOWN)
-        letters.append(UNKNOWN if letter in letters else letter)
-    if "Y" not in letters and "X" not in letters:
-        unnamed = [index for index, letter in enumerate(letters) if letter == UNKNOWN]
-        guesses = bare_axes([array.shape[index] for index in unnamed])
-        if "C" in letters:
-            guesses = "YX".rjust(len(unnamed), UNKNOWN)
-        for index, guess in zip(unnamed, guesses, strict=False):
-            letters[index] = guess
-    axes = "".join(letters)
-    if "Y" not in axes or "X" not in axes:
-        return bare_axes(array.shape)
-    if axes.endswith("YXS") and array.shape[-1] <= MAX_COLOURS:  # bioio, tifffile and nd2 call colour "samples"
-        return axes[:-1].replace("C", "S") + "C"
-    return axes
+def _check_bare_plane(array: Any) -> None:
+    """Raise if a stack that is taken as a bare array would have time or depth as a side of its planes."""
+    guesses = zip(bare_axes(array.shape), array.dims, strict=False)
+    if len(array.dims) > len("YX") and any(guess in "YX" and letter_of(dim) in "TZ" for guess, dim in guesses):
+        raise InputError(
+            f"image: the dims {tuple(array.dims)} do not say which two are Y and X. Rename them, or give the axes"
+        )
 
 
 def _is_index(values: np.ndarray) -> bool:

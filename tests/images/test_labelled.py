@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import need
 
+import n2v
 from n2v.images.sources import as_image, assumptions
 
 xarray = need("xarray")
@@ -17,6 +18,7 @@ xarray = need("xarray")
         (("Channel", "Z", "row", "col"), (2, 3, 8, 8), "CZYX", False),
         (("T", "C", "Z", "Y", "X", "S"), (1, 1, 1, 8, 8, 3), "TSZYXC", False),
         (("time", "lat", "lon"), (2, 8, 8), "TYX", False),
+        (("x", "z", "time"), (8, 8, 7), "XYT", False),
         (("angle", "y", "x"), (2, 8, 8), "SYX", True),
         (None, (5, 8, 8), "SYX", True),
         (None, (8, 8, 3), "YXC", True),
@@ -26,6 +28,18 @@ xarray = need("xarray")
 def test_axes_come_from_the_dims(dims, shape, axes, is_guess):
     image = as_image(xarray.DataArray(np.zeros(shape), dims=dims))
     assert (image.axes, bool(assumptions(image))) == (axes, is_guess)
+
+
+def test_an_xz_scan_keeps_its_steps():
+    coords = {"x": 0.25 * np.arange(5), "z": 2.0 * np.arange(6)}
+    assert as_image(xarray.DataArray(np.zeros((5, 6)), dims=("x", "z"), coords=coords)).scale == {"X": 0.25, "Y": 2}
+
+
+def test_time_is_never_guessed_to_be_a_side_of_the_plane():
+    array = xarray.DataArray(np.zeros((8, 8, 7)), dims=("channel", "x", "time"))
+    with pytest.raises(n2v.InputError, match="which two are Y and X"):
+        as_image(array)
+    assert as_image(array, "CXY").axes == "CXY"
 
 
 def test_scale_and_names_come_from_the_coords():

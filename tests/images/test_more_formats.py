@@ -93,6 +93,39 @@ def test_hdf5_axes_and_calibration(attributes, axes, scale, tmp_path):
     assert np.array_equal(image, pixels(6, 8, 9))
 
 
+@pytest.mark.parametrize(
+    ("names", "axes"), [(["y", "x", "time"], "YXT"), ("y:x:z", "YXZ"), ("xzt", "XYT"), (["time", "a", "b"], "TYX")]
+)
+def test_hdf5_axes_named_in_words(names, axes, tmp_path):
+    assert n2v.read(save_h5(tmp_path / "a.h5", pixels(6, 8, 9), axes=names)).axes == axes
+
+
+def test_hdf5_resolutions_count_only_with_a_unit(tmp_path):
+    tags = json.dumps({"axes": [{"key": key, "resolution": 200} for key in "zyx"]})
+    path = save_h5(tmp_path / "a.h5", pixels(6, 8, 9), axistags=tags, axis_units=json.dumps({"y": "nm", "x": "nm"}))
+    assert n2v.read(path).scale == pytest.approx({"Y": 0.2, "X": 0.2})
+
+
+@pytest.mark.parametrize(
+    ("chunks", "written", "count", "notices"),
+    [
+        ((1, 8, 9), np.s_[:6], 6, ["stopped"]),
+        ((4, 4, 4), np.s_[:6], 6, ["stopped"]),
+        ((1, 8, 9), np.s_[::2], 20, ["missing_planes"]),
+        ((3, 5, 5), np.s_[:], 20, []),
+    ],
+)
+def test_hdf5_chunks_that_were_never_written(chunks, written, count, notices, tmp_path):
+    movie = np.zeros((20, 8, 9), "u2")
+    movie[written] = pixels(20, 8, 9)[written]
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("movie", movie.shape, "u2", chunks=chunks)[written] = movie[written]
+    image = n2v.read(tmp_path / "a.h5")
+    assert np.array_equal(image, movie[:count])
+    assert np.array_equal(image[-1, 2:], movie[count - 1, 2:])
+    assert [notice["code"] for notice in image.metadata.get("notices", ())] == notices
+
+
 def test_hdf5_datasets_are_series_and_the_file_stays_writable(tmp_path):
     path = save_h5(tmp_path / "a.h5", pixels(8, 8))
     assert n2v.read(path).shape == (8, 8)

@@ -13,20 +13,17 @@ from typing import Any
 import numpy as np
 
 from n2v.errors import InputError, N2VError, require
-from n2v.images.axes import MAX_COLOURS, UNKNOWN, bare_axes
+from n2v.images.axes import MAX_COLOURS, UNKNOWN, bare_axes, from_names, letter_of
 from n2v.images.formats.base import Format, Series, Steps
+from n2v.images.formats.describing import add_notice
+from n2v.images.formats.hdf5_chunks import written_part
 from n2v.images.formats.limits import ANY_CODEC_RATIO, check_decodable, check_stored
 from n2v.images.image import REAL_KINDS
 from n2v.images.lazy import Key, PixelArray
+from n2v.images.metadata import Metadata
+from n2v.images.numbering import natural_key
+from n2v.images.units import convert_step
 
-_AXIS_NAMES = {
-    "S": ("sample", "samples"),
-    "T": ("t", "time", "frame", "frames"),
-    "C": ("c", "channel", "channels"),
-    "Z": ("z", "depth", "slice", "slices"),
-    "Y": ("y", "row", "rows", "height"),
-    "X": ("x", "column", "columns", "width"),
-}
 _KERAS_ATTRIBUTES = {"keras_version", "layer_names", "model_config"}
 _BIG_DATA_VIEWER_PIXELS = re.compile(r"t\d+/s\d+/\d+/cells")
 
@@ -103,52 +100,76 @@ def _images(file: Any) -> Iterator[tuple[str, Any]]:
     """The datasets of numbers with two long axes, which leaves out lists and narrow tables."""
     names: list[str] = []
     file.visit(names.append)
-    for name in sorted(names, key=_natural_order):
+    for name in sorted(names, key=natural_key):
         dataset = file[name]
         long_axes = [length for length in getattr(dataset, "shape", None) or () if length > MAX_COLOURS]
         if len(long_axes) >= 2 and dataset.dtype.kind in REAL_KINDS:
             yield name, dataset
 
 
-def _natural_order(name: str) -> list[tuple[int, str]]:
-    """t2 comes before t10."""
-    return [(int(digits or 0), letters) for digits, letters in re.findall(r"(\d+)|(\D+)", name)]
-
-
 def _series(path: Path, name: str, dataset: Any) -> Series:
     data: PixelArray = dataset
-    axes = _named_axes(dataset)
+    metadata = Metadata()
+    names = _axis_names(dataset)
+    axes = from_names(names, dataset.shape) if names else None
     if _BIG_DATA_VIEWER_PIXELS.fullmatch(name) and dataset.dtype == np.int16 and dataset.ndim == len("ZYX"):
         data = _Unsigned(dataset)
         axes = "ZYX"
-    try:
-        check_dataset(path, dataset)
-    except N2VError as reason:
-        data = _Unreadable(dataset, reason)
-    steps = _element_size(dataset)
+    steps = _element_size(dataset) or _resolutions(dataset)
     if axes is None:
         axes = bare_axes(dataset.shape)
         if "Z" in steps:
             axes = axes.replace(UNKNOWN + "Y", "ZY")
-    return Series(data, axes, name=name, scale=steps)
+        if names:
+            add_notice(metadata, "axis_names", f"the axes' names ({', '.join(names)}) do not say which are Y and X")
+    else:
+        for axis_name, axis in zip(names, axes, strict=False):
+            if letter_of(axis_name) == "Z" and axis != "Z":  # an XZ or YZ scan
+                steps[axis] = steps.pop("Z", None)
+    try:
+        check_dataset(path, dataset)
+    except N2VError as reason:
+        data = _Unreadable(dataset, reason)
+    else:
+        data = written_part(dataset, data, axes, metadata)
+    return Series(data, axes, name=name, scale=steps, metadata=metadata)
 
 
-def _named_axes(dataset: Any) -> str | None:
+def _axis_names(dataset: Any) -> list[str]:
     """From ilastik's axistags, HDF5's own dimension labels, or an attribute such as ``axes = "zyx"``."""
-    candidates = [[text(label) for label in np.ravel(dataset.attrs.get("DIMENSION_LABELS", ()))]]
+    candidates = []
     with suppress(KeyError, TypeError, ValueError):
-        candidates.insert(0, [str(axis["key"]) for axis in json.loads(text(dataset.attrs["axistags"]))["axes"]])
-    candidates.append(list(text(dataset.attrs.get("axes", ""))))
-    for names in candidates:
-        axes = "".join(_letter(name) for name in names)
-        known = axes.replace(UNKNOWN, "")
-        if len(axes) == dataset.ndim and set(known) >= set("YX") and len(set(known)) == len(known):
-            return axes
-    return None
+        candidates.append([str(axis["key"]) for axis in _axis_tags(dataset)])
+    for attribute in ("DIMENSION_LABELS", "axes"):
+        stored = dataset.attrs.get(attribute, ())
+        candidates.append([text(name) for name in np.ravel(stored)])
+        candidates.append(re.findall(r"\w+", text(stored)))  # "y:x:time"
+        candidates.append(list(text(stored)))
+    telling = [names for names in candidates if len(names) == dataset.ndim and _are_telling(names)]
+    complete = [names for names in telling if set(map(letter_of, names)) >= set("YX")]
+    return next(iter(complete or telling), [])
 
 
-def _letter(name: str) -> str:
-    return next((letter for letter, names in _AXIS_NAMES.items() if name.lower() in names), UNKNOWN)
+def _are_telling(names: list[str]) -> bool:
+    """Whether some of the names are known, and none of those comes twice."""
+    known = [letter for letter in map(letter_of, names) if letter != UNKNOWN]
+    return bool(known) and len(set(known)) == len(known)
+
+
+def _axis_tags(dataset: Any) -> Any:
+    return json.loads(text(dataset.attrs["axistags"]))["axes"]
+
+
+def _resolutions(dataset: Any) -> Steps:
+    """Those of ilastik's axistags, which mean nothing without a unit."""
+    with suppress(AttributeError, KeyError, TypeError, ValueError):
+        units = json.loads(text(dataset.attrs.get("axis_units", "{}")))
+        steps: Steps = {}
+        for tag in _axis_tags(dataset):
+            axis = letter_of(tag["key"])
+            steps[axis] = convert_step(axis, tag.get("resolution"), tag.get("unit") or units.get(tag["key"]))
+        return {axis: step for axis, step in steps.items() if step}
+    return {}
 
 
 def _element_size(dataset: Any) -> Steps:
