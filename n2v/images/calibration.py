@@ -18,6 +18,9 @@ from n2v.images.lazy import Key, PixelArray, piece_shape
 from n2v.images.metadata import Calibration, Channel, Metadata, description_of
 
 _STRAIGHT_LINE = 0  # ImageJ's number for it
+_LARGEST_PIXEL = 2**16 - 1  # ImageJ has curves for up to 16 bits
+# A float must tell this many values apart within one grey level. A choice, which a line through zero meets fourfold.
+_STEPS_PER_LEVEL = 32
 
 
 class Line(NamedTuple):
@@ -49,10 +52,20 @@ def line_of(calibration: Calibration, dtype: np.dtype) -> Line | None:
     return line if line.slope != 0 and dtype.name in ("float32", "float64") else None
 
 
+def _line_to_apply(calibration: Calibration, dtype: np.dtype) -> Line | None:
+    """The calibration as a line, unless its offset is so large that this type would round the detail away."""
+    line = line_of(calibration, dtype)
+    if line is None:
+        return None
+    largest = max(abs(line.offset), abs(line.offset + line.slope * _LARGEST_PIXEL))
+    spacing = largest * float(np.finfo(dtype).eps)
+    return line if spacing * _STEPS_PER_LEVEL <= abs(line.slope) else None
+
+
 def as_shown(image: Image, dtype: np.dtype) -> tuple[Image, Line | None]:
     """The image as a file of this type describes it, and the line that its pixels must go through on the way."""
     calibration = description_of(image.metadata).get("calibration")
-    line = None if calibration is None else line_of(calibration, dtype)
+    line = None if calibration is None else _line_to_apply(calibration, dtype)
     if calibration is None or line is None:
         return image, None
     metadata = _with_ranges_moved(image.metadata, line)
@@ -65,8 +78,8 @@ def warn_of_hidden_calibration(path: Path, image: Image) -> None:
     calibration = description_of(image.metadata).get("calibration")
     if calibration is None:
         return
-    is_line = line_of(calibration, np.dtype("float32")) is not None
-    remedy = "Write float32 pixels" if is_line else "Write a .tif with --dtype same"
+    fits_float = _line_to_apply(calibration, np.dtype("float32")) is not None
+    remedy = "Write float32 pixels" if fits_float else "Write a .tif with --dtype same"
     warn(
         f"{path}: viewers will show the stored pixels, and not the calibrated values that ImageJ shows for the input "
         f"(coefficients {calibration['coefficients']}). {remedy} to see those"

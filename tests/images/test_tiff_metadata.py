@@ -202,3 +202,57 @@ def test_the_steps_of_a_metamorph_stack(tmp_path):
         )
     path.write_bytes(content)
     assert n2v.read(path).scale == {"Z": 2, "Y": 1.25, "X": 1.25}
+
+
+def test_an_odd_imagej_entry_costs_only_itself(tmp_path):
+    entries = {"axes": "ZCYX", "unit": "um", "spacing": 3, "xorigin": "n/a", "yorigin": -2, "Labels": ["a", "b"] * 3}
+    tifffile.imwrite(tmp_path / "a.tif", pixels(3, 2, 8, 8), imagej=True, resolution=(2, 2), metadata=entries)
+    image = n2v.read(tmp_path / "a.tif")
+    assert (image.scale, image.channel_names) == ({"Z": 3, "Y": 0.5, "X": 0.5}, ("a", "b"))
+    assert image.metadata["origin"] == {"Y": 1}
+
+
+def test_an_odd_ome_entry_costs_only_itself(signed, tmp_path):
+    path = tmp_path / "a.ome.tif"
+    n2v.write(path, replace(signed, metadata=signed.metadata | {"origin": {"X": 12.0}}), dtype="float32")
+    text = tifffile.tiffcomment(path)
+    assert "<Channel " in text
+    tifffile.tiffcomment(path, text.replace("<Channel ", '<Channel Color="#FF0000" ').encode())
+    back = n2v.read(path)
+    assert back.metadata["origin"] == {"X": 12}
+    assert np.array_equal(back, signed)
+
+
+def test_a_line_that_float32_would_round_away_is_not_applied(tmp_path):
+    kelvin = {"axes": "TYX", "cf": 0, "c0": 273.15, "c1": 1e-5, "vunit": "K"}
+    tifffile.imwrite(tmp_path / "a.tif", pixels(5, 8, 8), imagej=True, metadata=kelvin)
+    with pytest.warns(n2v.N2VWarning, match="not the calibrated values.*--dtype same"):
+        back = written(tmp_path / "b.tif", n2v.read(tmp_path / "a.tif"), dtype="float32")
+    assert np.array_equal(back, pixels(5, 8, 8))
+    assert back.metadata["calibration"]["coefficients"] == [273.15, 1e-5]
+
+
+@pytest.mark.parametrize(
+    ("axes", "shape", "stored"),
+    [
+        ("TCZYX", (3, 1, 4, 8, 8), "TZYX"),
+        ("TZCYX", (1, 1, 2, 8, 8), "CYX"),
+        ("SYX", (1, 8, 8), "YX"),
+        ("SYX", (3, 8, 8), "TYX"),
+        ("SZCYX", (3, 4, 2, 8, 8), "TZCYX"),
+        ("TSYX", (3, 4, 8, 8), "TZYX"),
+    ],
+)
+def test_single_and_sample_axes_do_not_prevent_a_hyperstack(axes, shape, stored, tmp_path):
+    sizes = dict(zip(axes, shape, strict=True))
+    scale = {axis: 0.5 for axis in axes if axis in "TZYX"}
+    names = ("a", "b")[: sizes.get("C", 0)]
+    entries = {"info": "text", "origin": {"X": 2.0}, "channels": [{"colour": "00FF00"}] * sizes.get("C", 1)}
+    image = n2v.Image(pixels(*shape), axes, scale=scale, channel_names=names, metadata=entries)
+    back = written(tmp_path / "a.tif", image)
+    assert (back.axes, back.scale, back.channel_names) == (axes, scale, names)
+    assert np.array_equal(back, image)
+    assert {key: back.metadata[key] for key in entries} == entries
+    with tifffile.TiffFile(tmp_path / "a.tif") as tif:
+        assert (tif.series[0].kind, tif.series[0].axes) == ("imagej", stored)
+        assert np.array_equal(tif.asarray(), np.squeeze(image))

@@ -278,3 +278,61 @@ def test_a_set_with_a_file_absent(tmp_path):
         n2v.read(tmp_path / "i0z0.ome.tif")
     (tmp_path / "set.companion.ome").unlink()
     assert notices(n2v.read(tmp_path / "i0z0.ome.tif")) == ["set"]
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("dialect", ["imagej", "ome"])
+def test_pages_beyond_the_header_get_a_notice(dialect, compression, tmp_path):
+    path = tmp_path / "a.tif"
+    movie = pixels(4, 16, 16)
+    tifffile.imwrite(path, movie, metadata={"axes": "TYX"}, compression=compression, **{dialect: True})
+    assert notices(n2v.read(path)) == []
+    longer = tmp_path / "b.tif"
+    longer.write_bytes(path.read_bytes())
+    tifffile.imwrite(longer, movie[0], append="force", metadata=None)
+    image = n2v.read(longer)
+    assert notices(image) == ["partial"]
+    assert np.array_equal(image, movie)
+
+
+@pytest.mark.parametrize("dialect", ["imagej", "ome"])
+def test_a_thumbnail_beyond_the_header_gets_no_notice(dialect, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", pixels(4, 16, 16), metadata={"axes": "TYX"}, **{dialect: True})
+    tifffile.imwrite(tmp_path / "a.tif", pixels(4, 4), append="force", metadata=None)
+    assert notices(n2v.read(tmp_path / "a.tif")) == []
+
+
+def test_the_pages_of_an_ordinary_hyperstack_are_not_counted(tmp_path, monkeypatch):
+    tifffile.imwrite(tmp_path / "a.tif", pixels(50, 8, 8), imagej=True, metadata={"axes": "TYX"})
+    monkeypatch.setattr(tifffile.TiffPages, "__len__", lambda pages: pytest.fail("the pages were counted"))
+    monkeypatch.setattr(tifffile.TiffPages, "__bool__", lambda pages: True, raising=False)
+    assert n2v.read(tmp_path / "a.tif").shape == (50, 8, 8)
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (2, 16, 16)])
+@pytest.mark.parametrize("other", [{"resolution": (5, 5)}, {"metadata": {"spacing": 2}}, {"metadata": {"name": "a"}}])
+def test_arrays_with_another_calibration_or_a_name_are_not_joined(shape, other, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", pixels(*shape))
+    tifffile.imwrite(tmp_path / "a.tif", pixels(*shape), append=True, **other)
+    with pytest.raises(n2v.InputError, match="holds 2 images"):
+        n2v.read(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize(("axes", "shape"), [("CYX", (5, 2, 8, 8)), ("TYX", (10, 8, 8))])
+def test_appended_arrays_of_several_pages_are_joined(axes, shape, compression, tmp_path):
+    path = tmp_path / "a.tif"
+    movie = pixels(5, 2, 8, 8)
+    for number, part in enumerate(movie):
+        tifffile.imwrite(path, part, append=True, compression=compression, metadata={"axes": axes, "number": number})
+    assert np.array_equal(n2v.read(path), movie.reshape(shape))
+    assert np.array_equal(n2v.read(path, series=3), movie[3])
+    assert np.array_equal(read_all(path, series="all"), movie)
+
+
+@pytest.mark.parametrize(
+    ("depths", "step"), [("[0 40 200]", None), ("[80 40 0]", 40), ("[0;2;4]", 2), ("[7 7 7]", None)]
+)
+def test_scanimage_z_step_comes_from_even_depths(depths, step, tmp_path):
+    image = scanimage(tmp_path / "a.tif", PAGES, VOLUMES | {"hStackManager.zs": depths})
+    assert image.scale.get("Z") == step

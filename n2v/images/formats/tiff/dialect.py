@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -52,18 +53,25 @@ class Layout:
     ome: bool = False
 
 
+def skipping_odd_entry() -> suppress:
+    """Guard one part of a description. Programs differ in what they store, and an odd entry must cost only itself."""
+    return suppress(ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
 def set_step(series: Series, axis: str, step: float | str | None, unit: str | None) -> None:
     """Enter the step along an axis, if it and its unit are known."""
-    converted = convert_step(axis, step or None, unit)
-    if converted:
-        series.scale[axis] = converted
+    with skipping_odd_entry():
+        converted = convert_step(axis, step or None, unit)
+        if converted:
+            series.scale[axis] = converted
 
 
 def set_origin(series: Series, axis: str, position: float | str | None, unit: str | None) -> None:
     """Enter the position along an axis, if it and its unit are known."""
-    converted = convert_position(axis, position, unit)
-    if converted is not None:
-        series.metadata.setdefault("origin", {})[axis] = converted
+    with skipping_odd_entry():
+        converted = convert_position(axis, position, unit)
+        if converted is not None:
+            series.metadata.setdefault("origin", {})[axis] = converted
 
 
 def needs_bigtiff(output: Output) -> bool:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from n2v.images.formats.base import Series
-from n2v.images.formats.note import apply_note, is_note
+from n2v.images.formats.note import DROPPED, apply_note, is_note, noted_axes
 from n2v.images.formats.tiff import luts
-from n2v.images.formats.tiff.dialect import Dialect, Source, set_origin, set_step
+from n2v.images.formats.tiff.dialect import Dialect, Source, set_origin, set_step, skipping_odd_entry
 from n2v.images.formats.tiff.pages import PageSet, light_pages, missing_planes, stack_of, stopped_notice
 from n2v.images.formats.tiff.tags import unitless_steps
 from n2v.images.metadata import LUT_LEVELS, Calibration, Channel
@@ -48,6 +48,24 @@ def arrange_stopped(path: Path, file: Any) -> list[PageSet]:
     return [replace(found, notices=(stopped_notice(whole, sizes[axis], axis),))]
 
 
+def with_noted_axes(file: Any, found: PageSet) -> PageSet:
+    """The pages under the axes of the image that n2v wrote, unless another program has changed the axes since."""
+    if found.kind != "imagej":
+        return found
+    properties = (file.imagej_metadata or {}).get("Properties")
+    noted = noted_axes(properties.get(NOTE_PROPERTY)) if isinstance(properties, dict) else None
+    if (
+        noted is None
+        or noted["stored"].replace(DROPPED, "") != found.axes
+        or len(noted["image"]) != len(noted["stored"])
+    ):
+        return found
+    sizes = dict(zip(found.axes, found.shape, strict=True))
+    shape = tuple(sizes.get(letter, 1) for letter in noted["stored"])
+    axes = noted["image"].replace("S", "Q")  # for tifffile, Q is an axis without a meaning and S is colour
+    return replace(found, shape=shape, axes=axes, whole=None)
+
+
 def _describe(source: Source, series: Series) -> None:
     info = source.file.imagej_metadata or {}
     text = info.get("Info", "")
@@ -56,10 +74,13 @@ def _describe(source: Source, series: Series) -> None:
         series.metadata["info"] = text
     default_spacing = None if from_release_1 or "Z" not in series.axes else 1  # ImageJ does not write a spacing of 1
     _describe_space(source, series, info, default_spacing)
-    _describe_labels(source, series, info)
+    with skipping_odd_entry():
+        _describe_labels(source, series, info)
     if "S" not in source.pages.axes:  # ImageJ has neither tables nor curves for colour pictures
-        _describe_channels(source, series, info)
-        _describe_calibration(series, info)
+        with skipping_odd_entry():
+            _describe_channels(source, series, info)
+        with skipping_odd_entry():
+            _describe_calibration(series, info)
     apply_note(series, text if from_release_1 else info.get("Properties", {}).get(NOTE_PROPERTY))
 
 
@@ -71,7 +92,8 @@ def _describe_space(source: Source, series: Series, info: dict[str, Any], defaul
         zero_at = info.get(f"{axis.lower()}origin")  # in pixels
         counts_upwards = axis == "Y" and info.get("inverty")
         if step and zero_at is not None and not counts_upwards:
-            set_origin(series, axis, -float(zero_at) * step, unit)
+            with skipping_odd_entry():
+                set_origin(series, axis, -float(zero_at) * step, unit)
     set_step(series, "T", info.get("finterval"), info.get("tunit", "s"))
 
 
@@ -95,19 +117,26 @@ def _describe_labels(source: Source, series: Series, info: dict[str, Any]) -> No
 
 def _describe_channels(source: Source, series: Series, info: dict[str, Any]) -> None:
     channels = [Channel() for _ in range(dict(zip(series.axes, series.data.shape, strict=True)).get("C", 1))]
-    tables = np.reshape(info.get("LUTs", ()), (-1, 3, LUT_LEVELS))
-    ranges = np.reshape(info.get("Ranges", ()), (-1, 2)).tolist()
-    if len(channels) == 1:
-        colour_map = source.pages.keyframe.colormap
-        if np.shape(colour_map) == (3, LUT_LEVELS):
-            tables = np.array([colour_map // luts.COLOUR_MAP_FACTOR])
-        if "min" in info and "max" in info:
-            ranges = [[info["min"], info["max"]]]
-    for channel, table in zip(channels, tables, strict=False):
-        channel.update(luts.from_table(table))
-    for channel, limits in zip(channels, ranges, strict=False):
-        channel["display_range"] = limits
+    with skipping_odd_entry():
+        for channel, table in zip(channels, _tables(source, info, len(channels)), strict=False):
+            channel.update(luts.from_table(table))
+    with skipping_odd_entry():
+        for channel, limits in zip(channels, _ranges(info, len(channels)), strict=False):
+            channel["display_range"] = limits
     series.metadata["channels"] = channels
+
+
+def _tables(source: Source, info: dict[str, Any], channels: int) -> np.ndarray:
+    colour_map = source.pages.keyframe.colormap
+    if channels == 1 and np.shape(colour_map) == (3, LUT_LEVELS):
+        return np.array([colour_map // luts.COLOUR_MAP_FACTOR])
+    return np.reshape(info.get("LUTs", ()), (-1, 3, LUT_LEVELS))
+
+
+def _ranges(info: dict[str, Any], channels: int) -> list[list[float]]:
+    if channels == 1 and "min" in info and "max" in info:
+        return [[info["min"], info["max"]]]
+    return np.reshape(info.get("Ranges", ()), (-1, 2)).tolist()
 
 
 def _describe_calibration(series: Series, info: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from n2v.images.calibration import shows_curve
 from n2v.images.formats.base import Output
-from n2v.images.formats.note import description, make_note, printable
+from n2v.images.formats.note import DROPPED, StoredAxes, description, make_note, printable
 from n2v.images.formats.tiff import luts
 from n2v.images.formats.tiff.dialect import Layout, needs_bigtiff
 from n2v.images.formats.tiff.imagej import NOTE_PROPERTY, names_in_labels
@@ -36,21 +36,34 @@ class _Header:
 
 def can_hold(output: Output) -> bool:
     """Whether ImageJ knows the output's axis order and type, and a file of its size."""
-    axes = output.image.axes
-    in_order = axes == "".join(axis for axis in _AXES if axis in axes)
-    return in_order and output.dtype.name in _TYPES and not needs_bigtiff(output)
+    return _stored_axes(output.image) is not None and output.dtype.name in _TYPES and not needs_bigtiff(output)
+
+
+def _stored_axes(image: Image) -> str | None:
+    """The letters in ImageJ's order, with axes of length 1 dropped and S as a free T or Z, if they fit."""
+    if not image.axes.endswith("YX") or 1 in image.shape[-2:]:
+        return None
+    letters = "".join(DROPPED if length == 1 else axis for axis, length in image.sizes.items())
+    candidates = [letters, *(letters.replace("S", free) for free in "TZ" if free not in image.axes)]
+    for candidate in candidates:
+        if candidate.replace(DROPPED, "") == "".join(axis for axis in _AXES if axis in candidate):
+            return candidate
+    return None
 
 
 def layout(output: Output) -> Layout:
     """A hyperstack, with the note as one of its properties."""
     image = output.image
     entries = description(image)
+    stored_axes = _stored_axes(image)
+    assert stored_axes is not None
+    axes = stored_axes.replace(DROPPED, "")
     header = _Header(stored={"info"})
-    header.metadata = {"axes": image.axes, "Info": entries.get("info"), "finterval": image.scale.get("T")}
+    header.metadata = {"axes": axes, "Info": entries.get("info"), "finterval": image.scale.get("T")}
     header.tags["photometric"] = photometric(image)
-    if "C" in image.axes:
+    if "C" in axes:
         header.metadata["mode"] = "composite"
-    _add_space(header, image, entries.get("origin", {}))
+    _add_space(header, image, axes, entries.get("origin", {}))
     _add_labels(header, image, entries.get("labels", []))
     if "channels" in entries:
         _add_tables(header, entries["channels"], output.dtype)
@@ -59,15 +72,18 @@ def layout(output: Output) -> Layout:
         _add_calibration(header, entries["calibration"], output.dtype)
     if "colormap" not in header.tags:
         header.stored.add("min_is_white")
-    header.metadata["Properties"] = {NOTE_PROPERTY: json.dumps(make_note(image, omit=header.stored))}
+    note = make_note(image, omit=header.stored)
+    if stored_axes != image.axes:
+        note["stored_axes"] = StoredAxes(image=image.axes, stored=stored_axes)
+    header.metadata["Properties"] = {NOTE_PROPERTY: json.dumps(note)}
     return Layout(order=list(range(image.ndim)), metadata=header.metadata, tags=header.tags, imagej=True)
 
 
-def _add_space(header: _Header, image: Image, origin: dict[str, float]) -> None:
+def _add_space(header: _Header, image: Image, stored_axes: str, origin: dict[str, float]) -> None:
     scale = image.scale
     header.tags["resolution"] = tuple(1 / scale.get(axis, 1) for axis in "XY")
     header.metadata["spacing"] = scale.get("Z")
-    units = {axis: "um" if axis in scale else "pixel" for axis in "ZYX" if axis in image.axes}
+    units = {axis: "um" if axis in scale else "pixel" for axis in "ZYX" if axis in image.axes + stored_axes}
     if "um" in units.values():
         header.metadata["unit"] = units["X"]
         for axis, unit in units.items():
@@ -86,7 +102,7 @@ def _add_labels(header: _Header, image: Image, labels: list[str]) -> None:
     if labels and not would_replace_names:
         header.metadata["Labels"] = labels
         header.stored.add("labels")
-    elif image.channel_names and "C" in image.axes:
+    elif image.channel_names and channels > 1:
         planes = math.prod(image.shape[:-2])
         header.metadata["Labels"] = [printable(name) for name in image.channel_names] * (planes // channels)
 

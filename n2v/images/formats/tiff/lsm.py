@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from n2v.images.axes import POSITION, UNKNOWN
 from n2v.images.formats.base import Series
-from n2v.images.formats.tiff.dialect import Dialect, Source
+from n2v.images.formats.tiff.dialect import Dialect, Source, skipping_odd_entry
 from n2v.images.metadata import Channel
 from n2v.images.units import convert_step
 
@@ -12,11 +12,16 @@ from n2v.images.units import convert_step
 def _describe(source: Source, series: Series) -> None:
     info = source.file.lsm_metadata
     series.axes = series.axes.replace(UNKNOWN, POSITION)  # the only other axes of an LSM are positions and tiles
-    series.scale = {axis: convert_step(axis, info.get(f"VoxelSize{axis}"), "m") for axis in "ZYX"}
+    with skipping_odd_entry():
+        series.scale = {axis: convert_step(axis, info.get(f"VoxelSize{axis}"), "m") for axis in "ZYX"}
     series.scale["T"] = info.get("TimeIntervall")  # spelled so in the format
     colours = info.get("ChannelColors") or {}
-    series.channel_names = tuple(colours.get("ColorNames", ()))
-    series.metadata["channels"] = [Channel(colour=bytes(rgba[:3]).hex().upper()) for rgba in colours.get("Colors", ())]
+    with skipping_odd_entry():
+        series.channel_names = tuple(colours.get("ColorNames", ()))
+    with skipping_odd_entry():
+        series.metadata["channels"] = [
+            Channel(colour=bytes(rgba[:3]).hex().upper()) for rgba in colours.get("Colors", ())
+        ]
     stamps = info.get("TimeStamps", ())
     series.metadata["times"] = [stamp - stamps[0] for stamp in stamps]
 

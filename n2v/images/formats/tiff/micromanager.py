@@ -9,7 +9,7 @@ import numpy as np
 import tifffile
 
 from n2v.images.formats.base import Series, Steps
-from n2v.images.formats.tiff.dialect import Dialect, Source
+from n2v.images.formats.tiff.dialect import Dialect, Source, skipping_odd_entry
 from n2v.images.formats.tiff.pages import stopped_notice
 from n2v.images.metadata import Channel
 from n2v.images.units import MILLISECONDS_PER_SECOND
@@ -28,20 +28,26 @@ def _matches(source: Source) -> bool:
 
 def _describe(source: Source, series: Series) -> None:
     summary = (source.file.micromanager_metadata or {}).get("Summary", {})
-    _notice_shortfall(summary, series)
-    planned = {
-        "X": summary.get("PixelSize_um"),
-        "Y": summary.get("PixelSize_um"),
-        "Z": summary.get("z-step_um"),  # negative for a stack that was taken downwards
-        "T": float(summary.get("Interval_ms") or 0) / MILLISECONDS_PER_SECOND,
-    }
-    steps: Steps = {axis: abs(float(step)) for axis, step in planned.items() if step}
+    with skipping_odd_entry():
+        _notice_shortfall(summary, series)
+    steps = _planned_steps(summary)
     if source.ome_image is not None:  # the OME-XML goes before the summary, and the summary before all else
         steps |= {axis: step for axis, step in series.scale.items() if step}
     series.scale = steps
-    series.channel_names = series.channel_names or _indexed_names(source) or tuple(summary.get("ChNames", ()))
+    with skipping_odd_entry():
+        series.channel_names = series.channel_names or _indexed_names(source) or tuple(summary.get("ChNames", ()))
     if "ChColors" in summary and not any(series.metadata.get("channels", ())):
         series.metadata["channels"] = [Channel(colour=f"{colour & _RGB_BITS:06X}") for colour in summary["ChColors"]]
+
+
+def _planned_steps(summary: dict[str, Any]) -> Steps:
+    steps: Steps = {}
+    for axis, key in {"X": "PixelSize_um", "Y": "PixelSize_um", "Z": "z-step_um", "T": "Interval_ms"}.items():
+        with skipping_odd_entry():
+            step = abs(float(summary[key]))  # negative for a stack that was taken downwards
+            if step:
+                steps[axis] = step / MILLISECONDS_PER_SECOND if axis == "T" else step
+    return steps
 
 
 def _notice_shortfall(summary: dict[str, Any], series: Series) -> None:

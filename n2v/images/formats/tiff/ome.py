@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 from n2v.images.formats.base import Series
 from n2v.images.formats.note import apply_note, is_note
-from n2v.images.formats.tiff.dialect import Dialect, Source, set_origin
+from n2v.images.formats.tiff.dialect import Dialect, Source, set_origin, skipping_odd_entry
 from n2v.images.formats.tiff.pages import PageSet
 from n2v.images.metadata import Channel
 from n2v.images.units import convert_position, convert_step
@@ -50,18 +50,23 @@ def _describe(source: Source, series: Series) -> None:
     assert pixels is not None  # tifffile made the series from it
     for axis, (attribute, default_unit) in STEP_ATTRIBUTES.items():
         unit = pixels.get(f"{attribute}Unit", default_unit)
-        series.scale[axis] = convert_step(axis, pixels.get(attribute), unit)
+        with skipping_odd_entry():
+            series.scale[axis] = convert_step(axis, pixels.get(attribute), unit)
     channels = pixels.findall("{*}Channel")
     names = tuple(channel.get("Name", "") for channel in channels)
     series.channel_names = names if any(names) else ()
     series.metadata["acquired"] = image.findtext("{*}AcquisitionDate", "").strip()
-    planes = {_place(plane): plane for plane in pixels.iterfind("{*}Plane")}
+    planes = {}
+    for plane in pixels.iterfind("{*}Plane"):
+        with skipping_odd_entry():
+            planes[_place(plane)] = plane
     if "S" not in source.pages.axes:  # the samples of a colour picture share one <Channel>
         series.metadata["channels"] = [
             _channel(channel, planes.get((0, 0, index))) for index, channel in enumerate(channels)
         ]
     _describe_origin(series, planes)
-    _describe_times(series, planes)
+    with skipping_odd_entry():
+        _describe_times(series, planes)
     text = image.findtext("{*}Description", "")
     if is_note(text):  # where release 1 left it
         apply_note(series, text)
@@ -89,12 +94,14 @@ def _nanometres(channel: Element, attribute: str) -> float:
 
 def _channel(element: Element, first_plane: Element | None) -> Channel:
     """Numbers that are not known are entered as 0, and dropped later."""
-    channel = Channel(
-        excitation=_nanometres(element, "ExcitationWavelength"),
-        emission=_nanometres(element, "EmissionWavelength"),
-        exposure=_seconds(first_plane, "ExposureTime") or 0,
-    )
-    if "Color" in element.attrib:
+    channel = Channel()
+    with skipping_odd_entry():
+        channel["excitation"] = _nanometres(element, "ExcitationWavelength")
+    with skipping_odd_entry():
+        channel["emission"] = _nanometres(element, "EmissionWavelength")
+    with skipping_odd_entry():
+        channel["exposure"] = _seconds(first_plane, "ExposureTime") or 0
+    with skipping_odd_entry():
         rgba = int(element.attrib["Color"]) % 2**32  # stored with a sign
         channel["colour"] = rgba.to_bytes(4)[:3].hex().upper()
     return channel
@@ -104,7 +111,9 @@ def _position(plane: Element | None, axis: str) -> float | None:
     if plane is None:
         return None
     unit = plane.get(f"Position{axis}Unit", _STAGE_UNIT)
-    return convert_position(axis, plane.get(f"Position{axis}"), "um" if unit == _STAGE_UNIT else unit)
+    with skipping_odd_entry():
+        return convert_position(axis, plane.get(f"Position{axis}"), "um" if unit == _STAGE_UNIT else unit)
+    return None
 
 
 def _describe_origin(series: Series, planes: dict[tuple[int, ...], Element]) -> None:

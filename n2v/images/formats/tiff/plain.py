@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,10 @@ _FEW_PAGES = 256
 
 # The formats, by tifffile's names, that have many pages and their own way to arrange them.
 _ARRANGED = ("shaped", "lsm", "micromanager", "ome", "imagej", "fluoview", "stk", "sis", "eer", "scanimage", "nih")
+
+_RESOLUTION_TAGS = ("XResolution", "YResolution", "ResolutionUnit")
+# tifffile stores any entries that its caller gives it. These words are a guess at the keys that hold a calibration.
+_CALIBRATION_KEY = re.compile("scale|spacing|resolution|size|unit|calib|channel", re.IGNORECASE)
 
 
 def pages_written_singly(file: Any) -> list[PageSet]:
@@ -56,12 +61,34 @@ def _unnamed_axes(page: Any, shape: tuple[int, ...]) -> str:
     return page.axes.rjust(len(shape), "Q")
 
 
-def joined(singles: list[PageSet]) -> PageSet | None:
-    """Pages that were written singly as one stack, if nothing tells them apart."""
-    looks = {(single.shape, single.axes, single.name, single.keyframe.hash) for single in singles}
-    if len(looks) != 1:
+def joined(parts: list[PageSet]) -> PageSet | None:
+    """Arrays that tifffile wrote one by one as one stack, if they have no names and equal layouts and calibrations.
+
+    Other metadata, such as a time stamp, may differ.
+    Blocks of time points are joined along T, and all else along a new axis.
+    """
+    if len(parts) < 2 or any(part.kind != "shaped" or part.name for part in parts):
         return None
-    return stack_of([single.keyframe for single in singles], {"I": len(singles)}, "shaped")
+    if len({(part.shape, part.axes, part.keyframe.hash, _calibration(part.keyframe)) for part in parts}) > 1:
+        return None
+    first = parts[0]
+    if math.prod(first.shape) == first.keyframe.size:
+        return stack_of([part.keyframe for part in parts], {"I": len(parts)}, "shaped")
+    if any(part.whole.is_truncated for part in parts):  # only the first of their pages has tags
+        return None
+    pages = [page for part in parts for page in part.whole]
+    stack = replace(first, pages=pages, offset=None, whole=None)
+    if first.axes.startswith("T"):
+        return replace(stack, shape=(len(parts) * first.shape[0], *first.shape[1:]))
+    return replace(stack, shape=(len(parts), *first.shape), axes="I" + first.axes)
+
+
+def _calibration(page: Any) -> str:
+    """What the page's tags and description say of its calibration, as text to compare."""
+    description = page.shaped_description or ""
+    entries = json.loads(description) if description.startswith("{") else {}
+    stated = {key: value for key, value in entries.items() if _CALIBRATION_KEY.search(key)}
+    return repr([sorted(stated.items()), *map(page.tags.valueof, _RESOLUTION_TAGS)])
 
 
 def mixed_pages(file: Any) -> list[PageSet]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,9 @@ import numpy as np
 
 from n2v.images.axes import POSITION, from_foreign
 from n2v.images.formats.base import Series
-from n2v.images.formats.tiff import imagej, lsm, micromanager, ome, plain, scanimage, shaped, tags, vendors
+from n2v.images.formats.tiff import imagej, lsm, micromanager, ome, plain, scanimage, shaped, surplus, tags, vendors
 from n2v.images.formats.tiff.damage import refusing_damage
-from n2v.images.formats.tiff.dialect import Dialect, Source
+from n2v.images.formats.tiff.dialect import Dialect, Source, skipping_odd_entry
 from n2v.images.formats.tiff.ome_sets import Root, open_root
 from n2v.images.formats.tiff.pages import PageSet, from_series, open_handle, without_unwritten
 from n2v.images.formats.tiff.pixels import lazy_pixels
@@ -39,13 +39,14 @@ def open_tiff(path: Path, closing: ExitStack) -> list[Series]:
         root = open_root(path, closing)
         file = root.file
         singles = plain.pages_written_singly(file)
-        found = singles or _find_images(path, file)
+        found = singles or surplus.with_notice(file, _find_images(path, file))
+        found = [imagej.with_noted_axes(file, pages) for pages in found]
         elements = ome.image_elements(file, found)
         images = [
             _read_series(path, root, Source(file, without_unwritten(path, pages), element))
             for pages, element in zip(found, elements, strict=True)
         ]
-        stack = plain.joined(singles)
+        stack = plain.joined(found)
         if stack is not None and POSITION not in images[0].axes:
             images.append(replace(_read_series(path, root, Source(file, stack, None)), joins_others=True))
         return images
@@ -85,8 +86,7 @@ def _read_series(path: Path, root: Root, source: Source) -> Series:
     with open_handle(found.keyframe):
         tags.describe(source, series)
         for dialect in _dialects_of(source):
-            # Programs and their versions differ in what they store. An odd entry must not cost the user the pixels.
-            with suppress(LookupError, TypeError, ValueError, AttributeError):
+            with skipping_odd_entry():  # the dialects guard their parts, but a whole header may be unreadable
                 dialect.describe(source, series)
     series.metadata = without_faults(series.metadata)
     return series

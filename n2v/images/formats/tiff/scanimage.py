@@ -12,7 +12,7 @@ import numpy as np
 
 from n2v.errors import InputError
 from n2v.images.formats.base import Series
-from n2v.images.formats.tiff.dialect import Dialect, Source
+from n2v.images.formats.tiff.dialect import Dialect, Source, skipping_odd_entry
 from n2v.images.formats.tiff.pages import PageSet, light_pages, stack_of, stopped_notice
 from n2v.images.metadata import Notice
 
@@ -20,6 +20,8 @@ _CHANNELS = "SI.hChannels.channelSave"
 
 # The first restarts with each acquisition of a loop. Both go on counting from one file of a run to the next.
 _FRAME_COUNTERS = ("frameNumberAcquisition", "frameNumbers")
+
+_EVEN_STEPS_TOLERANCE = 0.02  # of the step, for depths that were rounded. A choice.
 
 
 class _Header:
@@ -146,9 +148,25 @@ def _shortfall(header: _Header, planned: _Volume, found: _Volume, times: int) ->
     return [stopped_notice(times, wanted)] if times < wanted else []
 
 
+def _z_step(header: _Header) -> float:
+    """The distance between slices, or 0 if they are uneven. The step in the settings may be left from another run."""
+    depths = np.squeeze(np.array(header.entries.get("SI.hStackManager.zs", ()), float))
+    if depths.size < 2:
+        if header.entries.get("SI.hStackManager.stackDefinition") == "arbitrary":
+            return 0
+        return header.number("hStackManager.actualStackZStepSize", "hStackManager.stackZStepSize")
+    if depths.ndim > 1:  # several beams, each at its own depths
+        return 0
+    steps = np.diff(depths)
+    steps = steps[steps != 0]  # a depth may be listed for each of its frames
+    is_even = steps.size > 0 and np.allclose(steps, steps.mean(), rtol=_EVEN_STEPS_TOLERANCE, atol=0)
+    return abs(float(steps.mean())) if is_even else 0
+
+
 def _describe(source: Source, series: Series) -> None:
     header = _Header(source.file)
-    series.scale["Z"] = header.number("hStackManager.actualStackZStepSize", "hStackManager.stackZStepSize")
+    with skipping_odd_entry():
+        series.scale["Z"] = _z_step(header)
     volume_rate = header.number("hRoiManager.scanVolumeRate")
     if not series.axes.startswith("TZ"):
         series.scale["T"] = header.number("hRoiManager.scanFramePeriod") * header.averaged

@@ -8,7 +8,7 @@ from tifffile import EXTRASAMPLE
 
 from n2v.images.formats.base import Output, Series
 from n2v.images.formats.note import apply_note, is_note, make_note
-from n2v.images.formats.tiff.dialect import Dialect, Layout, Source
+from n2v.images.formats.tiff.dialect import Dialect, Layout, Source, skipping_odd_entry
 from n2v.images.formats.tiff.tags import is_interleaved, is_rgb, standard_tags
 
 
@@ -17,7 +17,9 @@ def _describe(source: Source, series: Series) -> None:
     entries = json.loads(source.pages.keyframe.shaped_description)
     if is_note(entries):
         apply_note(series, entries)
-        series.scale.update({axis: float(step) for axis, step in entries.get("scale", {}).items()})
+        for axis, step in entries.get("scale", {}).items():
+            with skipping_odd_entry():
+                series.scale[axis] = float(step)
 
 
 DIALECT = Dialect(matches=lambda source: source.pages.kind == "shaped", describe=_describe)

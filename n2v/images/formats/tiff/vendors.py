@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 
 from n2v.images.formats.base import Series
-from n2v.images.formats.tiff.dialect import Dialect, Source, set_origin, set_step
+from n2v.images.formats.tiff.dialect import Dialect, Source, set_origin, set_step, skipping_odd_entry
 from n2v.images.metadata import Channel
 from n2v.images.units import convert_step
 
@@ -38,8 +38,9 @@ def _stk(source: Source, series: Series) -> None:
         unit = info.get("CalibrationUnits")
         for axis in "YX":
             set_step(series, axis, info.get(f"{axis}Calibration"), unit)
-        set_step(series, "Z", info["ZDistance"][0], unit)
-    if "StagePosition" in info:
+        with skipping_odd_entry():
+            set_step(series, "Z", info["ZDistance"][0], unit)
+    with skipping_odd_entry():
         for axis, position in zip("XY", info["StagePosition"][0], strict=True):
             set_origin(series, axis, position, "um")
     moments = info["DatetimeCreated"].astype("datetime64[ms]").tolist()

@@ -31,22 +31,21 @@ def create_ome_tiff(path: Path, output: Output) -> AbstractContextManager[Writer
 
 def shows_calibration(output: Output) -> bool:
     """Whether ``create_tiff`` writes a file in which ImageJ applies a curve to the pixels."""
-    return _axes_survive(output.image) and imagej_writing.can_hold(output) and shows_curve(output.dtype)
+    return imagej_writing.can_hold(output) and shows_curve(output.dtype)
 
 
 def _axes_survive(image: Image) -> bool:
-    """ImageJ's and OME's dialects end in planes, have no S, and lose axes of length 1 when they are read."""
+    """OME's dialect ends in planes, has no S, and loses axes of length 1 when it is read."""
     return image.axes.endswith("YX") and "S" not in image.axes and 1 not in image.shape
 
 
 def _best_layout(output: Output) -> Layout:
     image = output.image
-    axes_survive = _axes_survive(image)
-    if axes_survive and imagej_writing.can_hold(output):
+    if imagej_writing.can_hold(output):
         return imagej_writing.layout(output)
     # OME also keeps the colours of a picture last, and a stack of pictures under a free T or Z.
     colours_survive = is_rgb(image) and not set("STZ") <= set(image.axes) and 1 not in image.shape
-    if (axes_survive or colours_survive) and ome_writing.has_type(output.dtype):
+    if (_axes_survive(image) or colours_survive) and ome_writing.has_type(output.dtype):
         return ome_writing.layout(output)
     return shaped.layout(output)
 
@@ -54,8 +53,11 @@ def _best_layout(output: Output) -> Layout:
 @contextmanager
 def _create(path: Path, output: Output, layout: Layout) -> Iterator[Writer]:
     shape = [output.image.shape[axis] for axis in layout.order]
+    stated_shape = [length for length in shape if length > 1] if layout.imagej else shape
     metadata = {key: value for key, value in layout.metadata.items() if value is not None}
     with tifffile.TiffWriter(path, bigtiff=needs_bigtiff(output), imagej=layout.imagej, ome=layout.ome) as tiff:
-        offset, _ = tiff.write(shape=shape, dtype=output.dtype, metadata=metadata, returnoffset=True, **layout.tags)
+        offset, _ = tiff.write(
+            shape=stated_shape, dtype=output.dtype, metadata=metadata, returnoffset=True, **layout.tags
+        )
     with path.open("rb+") as file:
         yield Writer(partial(write_block, file, offset, shape), output.dtype, layout.order)
