@@ -12,7 +12,7 @@ import sys
 import numpy as np
 import pytest
 import typer.main
-from support import DATA, assert_same, noisy, python
+from support import DATA, assert_same, ignoring, noisy, python
 
 import n2v
 from n2v.cli.commands import app
@@ -24,7 +24,7 @@ RUN = {"steps": 120, "seed": 0, "config": n2v.Config(width=4, depth=1), "progres
 SOURCE_TIME = 1_700_000_000  # when results/noisy.tif was last changed, which git does not keep
 
 # The inputs are small crops with one saturated pixel, so they may be called unlike the training images.
-crops = pytest.mark.filterwarnings("ignore:.*far from the training data:n2v.N2VWarning")
+crops = ignoring("far from the training data", "it was constant")
 
 
 def assert_predicts_as_released(model, name):

@@ -163,8 +163,9 @@ def test_further_training_leaves_the_first_model_alone(model):
         n2v.train(IMAGE, model=model, steps=5, config=n2v.Config(depth=4))
 
 
+@ignoring("non-finite gradient")
 def test_weights_that_validate_clearly_worse_are_not_returned(model):
-    wrecked = n2v.train(IMAGE, model=model, steps=3, config=n2v.Config(learning_rate=1.0), progress=False)
+    wrecked = n2v.train(IMAGE, model=model, steps=3, seed=0, config=n2v.Config(learning_rate=1.0), progress=False)
     assert gain(wrecked.predict(IMAGE), IMAGE, TRUTH) > 7
 
 

@@ -235,15 +235,12 @@ def test_a_line_that_float32_would_round_away_is_not_applied(tmp_path):
 @pytest.mark.parametrize(
     ("axes", "shape", "stored"),
     [
-        ("TCZYX", (3, 1, 4, 8, 8), "TZYX"),
-        ("TZCYX", (1, 1, 2, 8, 8), "CYX"),
-        ("SYX", (1, 8, 8), "YX"),
         ("SYX", (3, 8, 8), "TYX"),
         ("SZCYX", (3, 4, 2, 8, 8), "TZCYX"),
         ("TSYX", (3, 4, 8, 8), "TZYX"),
     ],
 )
-def test_single_and_sample_axes_do_not_prevent_a_hyperstack(axes, shape, stored, tmp_path):
+def test_an_axis_of_samples_does_not_prevent_a_hyperstack(axes, shape, stored, tmp_path):
     sizes = dict(zip(axes, shape, strict=True))
     scale = {axis: 0.5 for axis in axes if axis in "TZYX"}
     names = ("a", "b")[: sizes.get("C", 0)]
@@ -255,4 +252,10 @@ def test_single_and_sample_axes_do_not_prevent_a_hyperstack(axes, shape, stored,
     assert {key: back.metadata[key] for key in entries} == entries
     with tifffile.TiffFile(tmp_path / "a.tif") as tif:
         assert (tif.series[0].kind, tif.series[0].axes) == ("imagej", stored)
-        assert np.array_equal(tif.asarray(), np.squeeze(image))
+        assert np.array_equal(tif.asarray(), image)
+
+
+@pytest.mark.parametrize(("axes", "shape"), [("TZCYX", (3, 1, 2, 8, 8)), ("SYX", (1, 8, 8)), ("YXC", (8, 8, 1))])
+def test_other_readers_see_axes_of_length_one_too(axes, shape, tmp_path):
+    n2v.write(tmp_path / "a.tif", pixels(*shape), axes=axes)
+    assert tifffile.imread(tmp_path / "a.tif").shape == shape

@@ -31,8 +31,6 @@ from n2v.images.metadata import (
     without_misfits,
 )
 
-DROPPED = "-"
-
 
 class Described(TypedDict):
     """A description, and the image that it is true for."""
@@ -42,14 +40,6 @@ class Described(TypedDict):
     entries: Description
 
 
-class StoredAxes(TypedDict):
-    """How an image's axes were fitted to a format that has no S and drops axes of length 1."""
-
-    image: str
-    stored: str
-    """For each of the image's axes its letter in the file, or ``DROPPED``."""
-
-
 class Note(TypedDict):
     """It is stored as JSON, and files of every release hold the required keys."""
 
@@ -57,7 +47,6 @@ class Note(TypedDict):
     channel_names: tuple[str, ...]
     samples_axis: NotRequired[str]
     described: NotRequired[Described]
-    stored_axes: NotRequired[StoredAxes]
 
 
 class _FoundDescription(TypedDict):
@@ -73,7 +62,6 @@ class _FoundNote(TypedDict):
     channel_names: NotRequired[OnErrorOmit[tuple[str, ...]]]
     samples_axis: NotRequired[OnErrorOmit[Literal["T", "Z"]]]
     described: NotRequired[OnErrorOmit[_FoundDescription]]
-    stored_axes: NotRequired[OnErrorOmit[StoredAxes]]
 
 
 _NOTE_CHECKER = TypeAdapter(_FoundNote)
@@ -135,12 +123,6 @@ def _parse(stored: object) -> _FoundNote | None:
 def is_note(stored: object) -> bool:
     """Whether this JSON, as text or parsed, is a note of n2v."""
     return _parse(stored) is not None
-
-
-def noted_axes(stored: object) -> StoredAxes | None:
-    """How the axes were fitted to the format, if this is a note that says so."""
-    note = _parse(stored)
-    return None if note is None else note.get("stored_axes")
 
 
 def apply_note(series: Series, stored: object) -> None:

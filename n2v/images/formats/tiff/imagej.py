@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from n2v.images.formats.base import Series
-from n2v.images.formats.note import DROPPED, apply_note, is_note, noted_axes
+from n2v.images.formats.note import apply_note, is_note
 from n2v.images.formats.tiff import luts
 from n2v.images.formats.tiff.dialect import Dialect, Source, set_origin, set_step, skipping_odd_entry
 from n2v.images.formats.tiff.pages import PageSet, light_pages, missing_planes, stack_of, stopped_notice
@@ -46,24 +46,6 @@ def arrange_stopped(path: Path, file: Any) -> list[PageSet]:
         raise missing_planes(path)
     found = stack_of(light_pages(file)[: whole * pages_per_step], sizes | {axis: whole}, "imagej")
     return [replace(found, notices=(stopped_notice(whole, sizes[axis], axis),))]
-
-
-def with_noted_axes(file: Any, found: PageSet) -> PageSet:
-    """The pages under the axes of the image that n2v wrote, unless another program has changed the axes since."""
-    if found.kind != "imagej":
-        return found
-    properties = (file.imagej_metadata or {}).get("Properties")
-    noted = noted_axes(properties.get(NOTE_PROPERTY)) if isinstance(properties, dict) else None
-    if (
-        noted is None
-        or noted["stored"].replace(DROPPED, "") != found.axes
-        or len(noted["image"]) != len(noted["stored"])
-    ):
-        return found
-    sizes = dict(zip(found.axes, found.shape, strict=True))
-    shape = tuple(sizes.get(letter, 1) for letter in noted["stored"])
-    axes = noted["image"].replace("S", "Q")  # for tifffile, Q is an axis without a meaning and S is colour
-    return replace(found, shape=shape, axes=axes, whole=None)
 
 
 def _describe(source: Source, series: Series) -> None:

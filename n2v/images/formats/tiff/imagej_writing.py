@@ -11,7 +11,7 @@ import numpy as np
 
 from n2v.images.calibration import shows_curve
 from n2v.images.formats.base import Output
-from n2v.images.formats.note import DROPPED, StoredAxes, description, make_note, printable
+from n2v.images.formats.note import description, make_note, printable
 from n2v.images.formats.tiff import luts
 from n2v.images.formats.tiff.dialect import Layout, needs_bigtiff
 from n2v.images.formats.tiff.imagej import NOTE_PROPERTY, names_in_labels
@@ -40,13 +40,14 @@ def can_hold(output: Output) -> bool:
 
 
 def _stored_axes(image: Image) -> str | None:
-    """The letters in ImageJ's order, with axes of length 1 dropped and S as a free T or Z, if they fit."""
-    if not image.axes.endswith("YX") or 1 in image.shape[-2:]:
+    """The letters in the file, with S as a free T or Z, if ImageJ can hold the axes in their order.
+
+    Readers drop its axes of length 1, and a script that loads a result expects the input's shape.
+    """
+    if not image.axes.endswith("YX") or 1 in image.shape:
         return None
-    letters = "".join(DROPPED if length == 1 else axis for axis, length in image.sizes.items())
-    candidates = [letters, *(letters.replace("S", free) for free in "TZ" if free not in image.axes)]
-    for candidate in candidates:
-        if candidate.replace(DROPPED, "") == "".join(axis for axis in _AXES if axis in candidate):
+    for candidate in (image.axes, *(image.axes.replace("S", free) for free in "TZ" if free not in image.axes)):
+        if candidate == "".join(axis for axis in _AXES if axis in candidate):
             return candidate
     return None
 
@@ -55,9 +56,8 @@ def layout(output: Output) -> Layout:
     """A hyperstack, with the note as one of its properties."""
     image = output.image
     entries = description(image)
-    stored_axes = _stored_axes(image)
-    assert stored_axes is not None
-    axes = stored_axes.replace(DROPPED, "")
+    axes = _stored_axes(image)
+    assert axes is not None
     header = _Header(stored={"info"})
     header.metadata = {"axes": axes, "Info": entries.get("info"), "finterval": image.scale.get("T")}
     header.tags["photometric"] = photometric(image)
@@ -73,8 +73,8 @@ def layout(output: Output) -> Layout:
     if "colormap" not in header.tags:
         header.stored.add("min_is_white")
     note = make_note(image, omit=header.stored)
-    if stored_axes != image.axes:
-        note["stored_axes"] = StoredAxes(image=image.axes, stored=stored_axes)
+    if "S" in image.axes:
+        note["samples_axis"] = axes[image.axes.index("S")]
     header.metadata["Properties"] = {NOTE_PROPERTY: json.dumps(note)}
     return Layout(order=list(range(image.ndim)), metadata=header.metadata, tags=header.tags, imagej=True)
 
@@ -83,7 +83,7 @@ def _add_space(header: _Header, image: Image, stored_axes: str, origin: dict[str
     scale = image.scale
     header.tags["resolution"] = tuple(1 / scale.get(axis, 1) for axis in "XY")
     header.metadata["spacing"] = scale.get("Z")
-    units = {axis: "um" if axis in scale else "pixel" for axis in "ZYX" if axis in image.axes + stored_axes}
+    units = {axis: "um" if axis in scale else "pixel" for axis in "ZYX" if axis in stored_axes}
     if "um" in units.values():
         header.metadata["unit"] = units["X"]
         for axis, unit in units.items():

@@ -40,7 +40,6 @@ def open_tiff(path: Path, closing: ExitStack) -> list[Series]:
         file = root.file
         singles = plain.pages_written_singly(file)
         found = singles or surplus.with_notice(file, _find_images(path, file))
-        found = [imagej.with_noted_axes(file, pages) for pages in found]
         elements = ome.image_elements(file, found)
         images = [
             _read_series(path, root, Source(file, without_unwritten(path, pages), element))

@@ -53,11 +53,8 @@ def _best_layout(output: Output) -> Layout:
 @contextmanager
 def _create(path: Path, output: Output, layout: Layout) -> Iterator[Writer]:
     shape = [output.image.shape[axis] for axis in layout.order]
-    stated_shape = [length for length in shape if length > 1] if layout.imagej else shape
     metadata = {key: value for key, value in layout.metadata.items() if value is not None}
     with tifffile.TiffWriter(path, bigtiff=needs_bigtiff(output), imagej=layout.imagej, ome=layout.ome) as tiff:
-        offset, _ = tiff.write(
-            shape=stated_shape, dtype=output.dtype, metadata=metadata, returnoffset=True, **layout.tags
-        )
+        offset, _ = tiff.write(shape=shape, dtype=output.dtype, metadata=metadata, returnoffset=True, **layout.tags)
     with path.open("rb+") as file:
         yield Writer(partial(write_block, file, offset, shape), output.dtype, layout.order)
