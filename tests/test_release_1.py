@@ -12,7 +12,7 @@ import sys
 import numpy as np
 import pytest
 import typer.main
-from support import DATA, assert_same, ignoring, noisy, python
+from support import DATA, assert_same, ignoring, need, noisy, python
 
 import n2v
 from n2v.cli.commands import app
@@ -87,10 +87,14 @@ def test_a_pickled_model_predicts_the_same():
     assert_predicts_as_released(model, "wide_footprint")
 
 
+def test_a_pickled_error_opens():
+    need("tblib")  # Dask was loaded when it was made, and has errors pickled through this library
+    assert repr(unpickled("error")) == "InputError('why')"
+
+
 def test_the_other_pickles_open(tmp_path):
     assert unpickled("config") == n2v.Config(width=4, patch=(32, 32))
     assert unpickled("progress") == n2v.Progress(stage="train", step=3)
-    assert repr(unpickled("error")) == "InputError('why')"
     assert "footprint: none" in str(unpickled("inspection"))
     unpickled("check").save_report(tmp_path / "report.html")
     image = unpickled("image")
