@@ -48,8 +48,8 @@ def test_pixels_are_those_of_the_formats_own_libraries(shared):
         assert np.array_equal(n2v.read(shared / "formats" / name, series=0), reader(shared / "formats" / name))
 
 
-def assert_all_write_back(folder, tmp_path):
-    for image in (image for file in find_files(folder) for image in read_all(file, series="all")):
+def assert_all_write_back(files, tmp_path):
+    for image in (image for file in files for image in read_all(file, series="all")):
         n2v.write(tmp_path / "a.tif", image)
         back = n2v.read(tmp_path / "a.tif")
         assert (back.axes, back.scale) == (image.axes, pytest.approx(image.scale, rel=1e-4)), image.name
@@ -60,14 +60,13 @@ def test_every_real_file_reads_and_writes_back(shared, tmp_path):
     need("zarr", "nd2", "liffile", "mrcfile")
     sets = [shared / "formats/ome_tiff" / name for name in ("multifile_master", "prairie_tseries")]
     assert [len(find_files(folder)) for folder in sets] == [1, 1]
-    for folder in (*(shared / "formats").iterdir(), *sets):
-        if folder.name != "czi":  # its library is not made for every Python
-            assert_all_write_back(folder, tmp_path)
+    files = [file for folder in (*(shared / "formats").iterdir(), *sets) for file in find_files(folder)]
+    assert_all_write_back([file for file in files if file.suffix != ".czi"], tmp_path)  # not every Python reads CZI
 
 
 def test_every_real_czi_file_reads_and_writes_back(shared, tmp_path):
     need_library_for("czi")
-    assert_all_write_back(shared / "formats/czi", tmp_path)
+    assert_all_write_back(sorted(shared.glob("formats/*/*.czi")), tmp_path)
 
 
 def test_a_real_gatan_file(shared):
