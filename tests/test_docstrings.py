@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import DATA
+from support import DATA, need
 
 import n2v
 
@@ -122,6 +122,8 @@ def like_a_new_session(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("like_a_new_session")
 @pytest.mark.parametrize("path", [path for path in PUBLIC if ">>>" in docstring(path)])
 def test_the_examples_run(path):
+    if path.endswith((".export", ".export_TF")):
+        need("onnx", "onnxruntime", "bioimageio.spec")
     examples = doctest.DocTestParser().get_doctest(docstring(path), {"__name__": "__main__"}, path, None, None)
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     report = []
