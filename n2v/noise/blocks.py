@@ -1,17 +1,13 @@
-"""Excerpts of images, and the small square blocks on which all noise statistics are taken.
+"""The small square blocks on which all noise statistics are taken.
 
 An excerpt is (Z, Y, X, C), and a volume is one channel of it. Blocks are (blocks, SIDE, SIDE), in float64.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
-
-from n2v.images.precision import check_precision
-from n2v.images.stack import Stack
 
 SIDE = 16
 """A block's side: small enough to fit between structures, and large enough for a variance."""
@@ -20,10 +16,6 @@ TINY = 1e-30
 SECOND_DIFFERENCE_GAIN = 6
 """A second difference multiplies the variance of white noise by this. Derived: 1² + 2² + 1²."""
 
-EXCERPT_PIXELS = 2**21  # enough for correlations to 0.01, in about a second
-EXCERPT_SIDE = 128  # eight blocks; an excerpt of a volume is half as wide
-EXCERPT_DEPTH = 8  # twice the longest distance at which the correlation along Z is measured
-
 CELL_SIDE = 4  # what survives a mean over cells of this size counts as structure
 
 MOST_GROUPS = 12  # of intensity, and so the most points on the curve of noise against intensity
@@ -31,29 +23,6 @@ BLOCKS_PER_GROUP = 40  # fewer blocks make fewer groups, so that each has a stea
 
 FLAT_SHARE = 1 / 4  # of the blocks, which count as free of structure
 FEWEST_FLAT_BLOCKS = 24  # a small image gives up some flatness for a steadier estimate
-
-
-def excerpts(stacks: Sequence[Stack], pixels: int = EXCERPT_PIXELS, side: int = EXCERPT_SIDE) -> list[np.ndarray]:
-    """About ``pixels`` pixels from all over the images, as (Z, Y, X, C) arrays. Always the same ones."""
-    is_volume = len(stacks[0].spatial) == 3
-    shape = (EXCERPT_DEPTH, side // 2, side // 2) if is_volume else (side, side)
-    mean_size = np.mean([_region_size(stack, shape) for stack in stacks])
-    count = max(1, round(pixels / mean_size))
-    chosen = [stacks[index] for index in evenly_spaced(len(stacks), count)]
-    per_stack = max(1, count // len(chosen))
-    parts = []
-    for stack in chosen:
-        regions = stack.spread(shape, per_stack)
-        frames = stack.without_context()
-        check_precision(frames, regions)
-        parts += [frames.read(sample, region) for sample, region in regions]
-    return parts if is_volume else [part[np.newaxis] for part in parts]
-
-
-def _region_size(stack: Stack, shape: Sequence[int]) -> int:
-    """The pixels in one region, when the stack is cut evenly into regions of about ``shape``."""
-    counts = [max(1, length // wanted) for length, wanted in zip(stack.shape, shape, strict=True)]
-    return math.prod(length // count for length, count in zip(stack.shape, counts, strict=True))
 
 
 def evenly_spaced(length: int, most: int) -> list[int]:

@@ -12,8 +12,9 @@ from n2v.footprint import footprint_name
 from n2v.images.image import Image
 from n2v.images.sources import assumptions
 from n2v.images.stack import Stack
-from n2v.noise.blocks import channel_of, excerpts
+from n2v.noise.blocks import channel_of
 from n2v.noise.defects import Defect, defects
+from n2v.noise.excerpts import excerpts
 from n2v.noise.footprints import covering
 from n2v.noise.measure import measure
 from n2v.noise.record import Noise

@@ -12,7 +12,7 @@ from n2v.images.image import Image, relabel
 from n2v.images.stack import Stack
 from n2v.model.architecture import Architecture
 from n2v.model.model import Model
-from n2v.noise.blocks import excerpts
+from n2v.noise.excerpts import excerpts
 from n2v.noise.measure import measure
 from n2v.noise.mismatch import mismatch
 from n2v.noise.record import Noise

@@ -19,7 +19,7 @@ from n2v.methods import method_named
 from n2v.methods.method import Method
 from n2v.model.model import Model
 from n2v.model.preprocessing import Preprocessing
-from n2v.noise.blocks import excerpts
+from n2v.noise.excerpts import excerpts
 from n2v.noise.footprints import covering
 from n2v.noise.inspection import survey
 from n2v.noise.record import Noise

@@ -8,7 +8,8 @@ from typing import Literal
 from n2v.errors import InputError
 from n2v.images.image import Image
 from n2v.images.stack import Stack
-from n2v.noise.blocks import channel_of, excerpts
+from n2v.noise.blocks import channel_of
+from n2v.noise.excerpts import excerpts
 from n2v.trust.evidence import Evidence, gather
 from n2v.trust.measures import MEASURES, Measure
 

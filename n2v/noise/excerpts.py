@@ -1,0 +1,39 @@
+"""The pieces of images on which the noise is measured."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from n2v.images.precision import check_precision
+from n2v.images.stack import Stack
+from n2v.noise.blocks import evenly_spaced
+
+EXCERPT_PIXELS = 2**21  # enough for correlations to 0.01, in about a second
+EXCERPT_SIDE = 128  # eight blocks; an excerpt of a volume is half as wide
+EXCERPT_DEPTH = 8  # twice the longest distance at which the correlation along Z is measured
+
+
+def excerpts(stacks: Sequence[Stack], pixels: int = EXCERPT_PIXELS, side: int = EXCERPT_SIDE) -> list[np.ndarray]:
+    """About ``pixels`` pixels from all over the images, as (Z, Y, X, C) arrays. Always the same ones."""
+    is_volume = len(stacks[0].spatial) == 3
+    shape = (EXCERPT_DEPTH, side // 2, side // 2) if is_volume else (side, side)
+    mean_size = np.mean([_region_size(stack, shape) for stack in stacks])
+    count = max(1, round(pixels / mean_size))
+    chosen = [stacks[index] for index in evenly_spaced(len(stacks), count)]
+    per_stack = max(1, count // len(chosen))
+    parts = []
+    for stack in chosen:
+        regions = stack.spread(shape, per_stack)
+        frames = stack.without_context()
+        check_precision(frames, regions)
+        parts += [frames.read(sample, region) for sample, region in regions]
+    return parts if is_volume else [part[np.newaxis] for part in parts]
+
+
+def _region_size(stack: Stack, shape: Sequence[int]) -> int:
+    """The pixels in one region, when the stack is cut evenly into regions of about ``shape``."""
+    counts = [max(1, length // wanted) for length, wanted in zip(stack.shape, shape, strict=True)]
+    return math.prod(length // count for length, count in zip(stack.shape, counts, strict=True))
