@@ -12,7 +12,7 @@ import n2v
 from n2v.noise.blocks import cut_blocks
 from n2v.noise.footprints import covering
 from n2v.noise.level import noise_level
-from n2v.noise.measure import Noise
+from n2v.noise.measure import Noise, measure
 from n2v.noise.mismatch import mismatch
 
 TRUTH = np.asarray(n2v.sample("2d", noisy=False))
@@ -152,6 +152,18 @@ def test_white_noise_gets_no_warning_and_no_footprint(shape, kind):
         ]
         found = n2v.inspect(image, axes=axes)
         assert (found.warnings, max(found.footprint)) == ([], 1)
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+def test_pixels_that_were_not_measured_do_not_count(rank):
+    volume = ndimage.uniform_filter(noisy((8, 64, 64), "ZYX")[0], (2, 1, 2))
+    padded = np.pad(volume, [(0, 0), (16, 32), (32, 21)], constant_values=np.nan)
+    assert measure([padded, np.full_like(padded, np.nan)], rank) == measure([volume], rank)
+
+
+def test_nothing_is_known_where_nothing_was_measured():
+    found = measure([np.full((8, 32, 32), np.nan, np.float32)], rank=3)
+    assert found == Noise(mean=0, std=0, low=0, high=0, footprint=[1, 1, 1])
 
 
 def jpeg(image):

@@ -1,6 +1,7 @@
 """The small square blocks on which all noise statistics are taken.
 
 An excerpt is (Z, Y, X, C), and a volume is one channel of it. Blocks are (blocks, SIDE, SIDE), in float64.
+A pixel that was not measured is NaN, and its block is left out.
 """
 
 from __future__ import annotations
@@ -85,7 +86,7 @@ def finest(blocks: np.ndarray) -> np.ndarray:
 
 
 def holds_noise(blocks: np.ndarray) -> np.ndarray:
-    """For each block, whether it has any fine detail. Padding and saturation have none."""
+    """For each block, whether it has any fine detail. Saturation has none, nor has a block with a NaN in it."""
     return energy(finest(blocks)) > 0
 
 

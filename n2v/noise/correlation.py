@@ -61,7 +61,7 @@ def z_correlation(volumes: Sequence[np.ndarray]) -> np.ndarray:
     columns = np.concatenate([block_columns(volume[:depth]) for volume in volumes])
     fine = finest(columns)
     fine_energy = energy(fine)
-    noisy_throughout = fine_energy.min(axis=1) > 0
+    noisy_throughout = fine_energy.min(axis=1) > 0  # false for a column with a NaN in it
     if not noisy_throughout.any():
         return np.zeros(Z_LAGS)
     structure = (coarse_energy(columns[noisy_throughout]) / fine_energy[noisy_throughout]).mean(axis=1)

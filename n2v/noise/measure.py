@@ -47,8 +47,11 @@ def measure(volumes: Sequence[np.ndarray], rank: int) -> Noise:
 
 
 def _without_noise(volumes: Sequence[np.ndarray], rank: int) -> Noise:
-    """The statistics of the pixels themselves, which every image has."""
+    """The statistics of the measured pixels themselves."""
     pixels = np.concatenate([volume.ravel() for volume in volumes])
+    pixels = pixels[~np.isnan(pixels)]
+    if len(pixels) == 0:
+        return Noise(mean=0.0, std=0.0, low=0.0, high=0.0, footprint=[1] * rank)
     stride = len(pixels) // PERCENTILE_PIXELS
     if stride % 2 == 0:
         stride += 1  # an even stride would meet the same columns in every row
