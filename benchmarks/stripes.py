@@ -16,7 +16,7 @@ from n2v.corrections.stripes import find_stripes
 
 Shape = tuple[int, int]
 STRENGTHS = (0.5, 1, 2, 5, 10)  # the standard deviation of the offsets in counts; the background's noise is 4.1
-SIDES = (32, 512)  # of the clean planes
+SIDES = (48, 512)  # of the clean planes
 
 
 def straight_fibres(rng: np.random.Generator, shape: Shape) -> np.ndarray:

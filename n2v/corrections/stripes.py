@@ -1,4 +1,8 @@
-"""Offsets that a detector adds to whole rows and columns, measured on one plane."""
+"""Offsets that a detector adds to whole rows and columns, measured on one plane.
+
+``stripe_segments`` condenses the plane, ``stripe_evidence`` decides whether its rows have offsets, and ``stripe_fit``
+measures them. All three speak of rows; columns are the rows of the transposed plane.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from n2v.corrections.stripe_evidence import offset_variance
+from n2v.corrections.stripe_evidence import FEWEST_ROWS, may_have_offsets, offset_variance
 from n2v.corrections.stripe_fit import fit_offsets
-from n2v.corrections.stripe_segments import Pixels
-
-FEWEST_LINES = 32  # along each axis; a smaller plane cannot tell offsets from a specimen
+from n2v.corrections.stripe_segments import LENGTH, clipped_segments, segment_means
 
 
 class Stripes(NamedTuple):
-    """What to subtract from each row and from each column. A direction without stripes has zeros."""
+    """What to subtract from each row and from each column, as float32. A direction without stripes has zeros."""
 
     rows: np.ndarray
     columns: np.ndarray
@@ -25,20 +27,25 @@ def find_stripes(plane: np.ndarray) -> Stripes | None:
 
     ``plane - rows[:, None] - columns`` is free of them, and its measured pixels have the same mean.
     """
-    if min(plane.shape) < FEWEST_LINES:
-        return None
-    pixels = Pixels.of(plane)
-    rows = _row_offsets(pixels)
-    columns = _row_offsets(pixels.transposed())
+    rows = _row_offsets(plane)
+    columns = _row_offsets(plane.T)
     return Stripes(rows, columns) if rows.any() or columns.any() else None
 
 
-def _row_offsets(pixels: Pixels) -> np.ndarray:
-    segments = pixels.segments()
+def _row_offsets(plane: np.ndarray) -> np.ndarray:
+    no_offsets = np.zeros(len(plane), np.float32)
+    if len(plane) < FEWEST_ROWS or plane.shape[1] < 2 * LENGTH:  # each half of a row needs a segment
+        return no_offsets
+    segments = segment_means(plane)
+    if not may_have_offsets(segments):
+        return no_offsets
+    segments = np.where(clipped_segments(plane), np.nan, segments.astype(np.float64))
     variance = offset_variance(segments)
     if not variance:
-        return np.zeros(len(segments), np.float32)
+        return no_offsets
     offsets = fit_offsets(segments, variance)
-    counts = pixels.measured.sum(axis=1)
-    centred = offsets - np.average(offsets, weights=counts)
-    return np.where(counts > 0, centred * pixels.span, 0).astype(np.float32)
+    known = np.isfinite(offsets)
+    if not known.any():
+        return no_offsets
+    mean = np.average(offsets[known], weights=np.isfinite(plane).sum(axis=1)[known])
+    return np.where(known, offsets - mean, 0).astype(np.float32)
