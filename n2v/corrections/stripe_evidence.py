@@ -12,11 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, ndimage
 
-from n2v.corrections.stripe_segments import LENGTH, precision, row_means
+from n2v.corrections.stripe_segments import LENGTH, precision, robust_variance, row_means
 
 FINE_POWER = 70  # derived: what a fourth difference multiplies the variance of white noise by
 COARSE_POWER = 6  # derived: the same for a second difference
-MEDIAN_SQUARE = 0.455  # derived: of a normal distribution with a variance of 1
 
 
 def _fine(segments: np.ndarray) -> np.ndarray:
@@ -27,11 +26,6 @@ def _fine(segments: np.ndarray) -> np.ndarray:
 def _coarse(segments: np.ndarray) -> np.ndarray:
     """The same for what alternates every second row."""
     return np.asarray((segments[4:] - 2 * segments[2:-2] + segments[:-4]) / COARSE_POWER**0.5)
-
-
-def _robust_variance(values: np.ndarray) -> float:
-    """About zero, and unmoved by a minority of outliers."""
-    return float(np.median(values**2)) / MEDIAN_SQUARE
 
 
 class Halves(NamedTuple):
@@ -116,7 +110,7 @@ def _ordinary_rows(fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
     ordinary = np.isfinite(fine) & np.isfinite(coarse)
     for means in (coarse, fine) * TRIMMINGS:
         if ordinary.any():
-            outliers = means**2 > OUTLIER_SIGMAS**2 * _robust_variance(means[ordinary])
+            outliers = means**2 > OUTLIER_SIGMAS**2 * robust_variance(means[ordinary])
             ordinary &= ~ndimage.maximum_filter1d(outliers, 2 * OUTLIER_REACH + 1)
     return np.asarray(ordinary)
 
@@ -153,5 +147,5 @@ def _suits_the_noise(variance: float, fine_segments: np.ndarray) -> bool:
     if not weights.any():
         return False
     deviations = fine_segments - row_means(fine_segments, weights)[:, None]
-    noise = LENGTH * _robust_variance(deviations[weights > 0])
+    noise = LENGTH * robust_variance(deviations[weights > 0])
     return WEAKEST**2 * noise < variance < STRONGEST**2 * noise

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, linalg, ndimage
 
-from n2v.corrections.stripe_segments import nearby_mean, precision, row_means
+from n2v.corrections.stripe_segments import nearby_mean, precision, robust_variance, row_means
 
 LAGS = (1, 2, 4, 8, 16, 31)  # between the rows compared. The long ones reach over cells, and fix the low frequencies
 
@@ -29,7 +29,7 @@ def fit_offsets(segments: np.ndarray, variance: float) -> np.ndarray:
     segments = segments / unit
     noise = _noise_variance(segments)
     steps = {lag: _steps(segments, noise, lag) for lag in LAGS}
-    usable = np.isfinite(noise).any(axis=1) & ~_fibres(steps[1])
+    usable = np.isfinite(noise).any(axis=1) & ~_fibres(steps[1].heights)
     offsets = np.full(len(segments), np.nan)
     if usable.any():
         offsets[usable] = unit * _white_part(_profile(steps, usable)[usable])
@@ -71,12 +71,12 @@ FIBRE_SIGMAS = 4.5  # offsets alone reach this in one row of 150,000
 FLANK_SIGMAS = 2  # a fibre goes on as far as it exceeds this, and for one more row
 
 
-def _fibres(neighbours: Steps) -> np.ndarray:
+def _fibres(steps_to_next: np.ndarray) -> np.ndarray:
     """The rows that stand out too far for offsets."""
-    profile = np.r_[0, np.cumsum(neighbours.heights)]
+    profile = np.r_[0, np.cumsum(steps_to_next)]
     relief = profile - ndimage.median_filter(profile, FIBRE_SURROUNDINGS, mode="mirror")
     height = np.abs(ndimage.convolve1d(relief, FIBRE_SHAPE, mode="constant"))
-    sigmas = height / np.sqrt(1 + 1 / max(np.median(neighbours.weights), 1))
+    sigmas = height / np.sqrt(max(robust_variance(height), 1))  # the specimen may add to the offsets' variance
     fibres = ndimage.binary_propagation(sigmas > FIBRE_SIGMAS, mask=sigmas > FLANK_SIGMAS)
     return np.asarray(ndimage.binary_dilation(fibres))
 

@@ -13,6 +13,7 @@ LEAST_MEASURED = 12  # of these pixels; the mean of fewer stands for another pla
 NEARBY_ROWS = 15  # over which noise and clipping are judged: about the size of a cell
 MOST_CLIPPED = 0.1  # of the pixels nearby. Clipping hides this share of an offset
 QUIET_QUANTILE = 0.3  # variances below this quantile are low by chance, and would get too much weight
+MEDIAN_SQUARE = 0.455  # derived: of a normal distribution with a variance of 1
 
 
 def segment_means(plane: np.ndarray) -> np.ndarray:
@@ -60,3 +61,8 @@ def row_means(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     totals = weights.sum(axis=1)
     sums = np.where(weights > 0, values * weights, 0).sum(axis=1)
     return np.asarray(sums / np.where(totals > 0, totals, 1))
+
+
+def robust_variance(values: np.ndarray) -> float:
+    """About zero, and unmoved by a minority of outliers."""
+    return float(np.median(values**2)) / MEDIAN_SQUARE
