@@ -5,15 +5,15 @@ import numpy as np
 import PIL.Image
 import pytest
 import tifffile
-from scipy import ndimage, stats
+from scipy import ndimage
 from support import noisy
 
 import n2v
-from n2v.noise.blocks import cut_blocks
+from n2v.images.stack import Stack
 from n2v.noise.footprints import covering
-from n2v.noise.level import noise_level
 from n2v.noise.measure import Noise, measure
 from n2v.noise.mismatch import mismatch
+from n2v.noise.pairs import plane_pairs
 
 TRUTH = np.asarray(n2v.sample("2d", noisy=False))
 WHITE = np.random.default_rng(0).standard_normal(TRUTH.shape)
@@ -44,38 +44,10 @@ def test_the_level_is_right_if_one_axis_is_uncorrelated(kernel):
     assert n2v.inspect(TRUTH + smeared(kernel)).noise[0].sigma == pytest.approx(20, rel=0.02)
 
 
-def level_of_2x2_noise_alone():
-    """What the estimate should be for ``smeared((2, 2))`` on an empty field, from the noise's covariance.
-
-    It is below 20, because a plane is removed from each 16 x 16 block, and the third of the blocks with the least
-    coarse detail is chosen. Both take away some noise.
-    """
-    along_axis = np.eye(16) + 0.5 * (np.eye(16, k=1) + np.eye(16, k=-1))
-    covariance = 20**2 * np.kron(along_axis, along_axis)
-    plane = np.column_stack([np.ones(256), *np.indices((16, 16)).reshape(2, -1)])
-    detrending = np.eye(256) - plane @ np.linalg.pinv(plane)
-    detrended = detrending @ covariance @ detrending
-    variance = np.trace(detrended) / 256
-
-    quarter_means = np.kron(np.eye(4), np.full(4, 1 / 4))
-    cell_means = np.kron(quarter_means, quarter_means)
-    coarse_variance = np.trace(cell_means @ detrended @ cell_means.T) / 16
-    coarse = stats.chi2(16 - 3)  # 16 cells, less the plane
-    kept_by_calmest = coarse.expect(ub=coarse.ppf(1 / 3), conditional=True) / coarse.mean()
-    return np.sqrt(variance - coarse_variance * (1 - kept_by_calmest))
-
-
-def test_the_level_of_noise_that_is_correlated_both_ways_runs_low_on_an_empty_field():
-    found = n2v.inspect(100 + smeared((2, 2))).noise[0]
-    assert found.sigma == pytest.approx(level_of_2x2_noise_alone(), rel=0.015)
-
-
-def test_the_level_of_noise_that_is_correlated_both_ways_includes_the_specimens_detail():
-    # With no uncorrelated axis to high-pass along, the detail in the calmest blocks adds its variance to the noise's.
-    detail = noise_level(cut_blocks([TRUTH[np.newaxis]]), footprint=[3, 3]).typical
-    found = n2v.inspect(TRUTH + smeared((2, 2))).noise[0]
-    assert found.sigma == pytest.approx(np.hypot(level_of_2x2_noise_alone(), detail), rel=0.02)
-    assert found.sigmas[0] == pytest.approx(level_of_2x2_noise_alone(), rel=0.03)  # the background has no detail
+@pytest.mark.parametrize("specimen", [100, TRUTH])
+@pytest.mark.parametrize("kernel", [(2, 2), (3, 3)])
+def test_the_level_is_right_if_both_axes_are_correlated(specimen, kernel):
+    assert n2v.inspect(specimen + smeared(kernel)).noise[0].sigma == pytest.approx(20, rel=0.05)
 
 
 @pytest.mark.parametrize(("spread", "white", "side"), [(0.7, 0.7, 5), (1.2, 0.5, 7)])
@@ -117,6 +89,88 @@ def test_the_same_grain_in_the_specimen_alone_is_not_noise():
     grain = ndimage.gaussian_filter(WHITE[::-1], 1.0)
     specimen = TRUTH + 30 * grain / grain.std() * (np.quantile(TRUTH, 0.3) < TRUTH)
     assert n2v.inspect(specimen + 14 * WHITE).footprint == [1, 1]
+
+
+def spots(count, peak, width, seed=0):
+    """The mean photon counts of a field of spots."""
+    points = np.random.default_rng(seed).poisson(count / 256**2, (256, 256)).astype(float)
+    return 2 + peak * 2 * np.pi * width**2 * ndimage.gaussian_filter(points, width)
+
+
+def grain(blur, seed=1, shape=(256, 256)):
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).standard_normal(shape), blur, axes=(-2, -1))
+    return field / field.std()
+
+
+@pytest.mark.parametrize("count", [500, 2500, 8000])
+@pytest.mark.parametrize(("peak", "width"), [(3, 1), (8, 1.3), (50, 1), (50, 2)])
+def test_crowded_spots_are_not_noise(count, peak, width):
+    photons = spots(count, peak, width)
+    found = n2v.inspect(np.random.default_rng(1).poisson(photons))
+    assert (found.footprint, found.warnings) == ([1, 1], [])
+    assert found.noise[0].sigma == pytest.approx(np.sqrt(photons.mean()), rel=0.06)
+
+
+def test_spots_under_noise_of_one_level_are_told_by_their_skew():
+    found = n2v.inspect(spots(2500, 8, 1.3) + 3 * grain(0))
+    assert (found.footprint, found.warnings) == ([1, 1], [])
+
+
+def test_an_even_grain_is_told_by_its_photon_noise():
+    found = n2v.inspect(np.random.default_rng(0).poisson(100 + 15 * grain(1)))
+    assert (found.footprint, found.warnings) == ([1, 1], [])
+
+
+EVEN_GRAIN = 100 + 15 * grain(1) + 10 * grain(0, seed=2, shape=(4, 256, 256))
+
+
+@pytest.mark.parametrize("axes", ["TYX", "ZYX", "SYX"])
+def test_an_even_grain_is_told_by_its_recurring(axes):
+    found = n2v.inspect(EVEN_GRAIN, axes=axes)
+    assert (max(found.footprint), found.warnings) == (1, [])
+
+
+def test_an_even_grain_with_no_evidence_is_kept_and_named():
+    found = n2v.inspect(EVEN_GRAIN[0])
+    (warning,) = found.warnings
+    assert (found.footprint, found.noise[0].ambiguous, warning["code"]) == ([1, 1], True, "ambiguous_grain")
+    assert "--footprint" in warning["message"]
+
+
+def test_training_warns_of_an_ambiguous_grain_unless_a_footprint_is_given(tmp_path):
+    options = {"steps": 1, "config": n2v.Config(width=4)}
+    with pytest.warns(UserWarning, match="fine grain"):
+        n2v.train(EVEN_GRAIN[0], **options).save(tmp_path / "m.n2v")
+    assert n2v.load(tmp_path / "m.n2v")._model.noise[0].ambiguous
+    assert n2v.train(EVEN_GRAIN[0], footprint="5x5", **options).footprint_names == ["5x5"]
+
+
+@pytest.mark.parametrize(("blur", "footprint"), [((0, 0.5), [1, 3]), (0.5, [3, 3])])
+def test_correlated_noise_is_found_beneath_crowded_spots(blur, footprint):
+    found = n2v.inspect(spots(2500, 20, 1.3) + 4 * grain(blur)).noise[0]
+    assert found.footprint == footprint
+    assert found.sigma == pytest.approx(4, rel=0.1)
+
+
+def test_noise_as_wide_as_the_spots_is_found_only_between_frames():
+    movie = spots(2500, 20, 1.3) + 4 * grain(0.9, shape=(4, 256, 256))
+    assert codes(movie[0]) == ["ambiguous_grain"]
+    found = n2v.inspect(movie, axes="TYX").noise[0]
+    assert found.footprint == [7, 7]
+    assert found.sigma == pytest.approx(4, rel=0.1)
+
+
+@pytest.mark.parametrize("blur", [(0.7, 5), (5, 0.7)])
+def test_fibres_along_an_axis_are_not_a_scanners_noise(blur):
+    assert n2v.inspect(np.random.default_rng(0).poisson(300 * np.exp(0.5 * grain(blur)))).footprint == [1, 1]
+
+
+def test_plane_pairs_follow_time_and_keep_the_channels():
+    frame, position, channel = np.indices((3, 2, 2))
+    data = (100 * frame + 10 * position + channel)[..., None, None] * np.ones((20, 24), np.float32)
+    pairs = plane_pairs([Stack(n2v.Image(data, axes="TSCYX"))])
+    assert [pair.shape for pair in pairs] == [(2, 20, 24, 2)] * 6
+    assert all((np.abs(pair[1] - pair[0]) == 100).all() for pair in pairs)
 
 
 def test_correlation_along_z_and_per_channel():
@@ -211,6 +265,11 @@ def test_the_benchmark_images_get_their_footprints(case, footprint, shared):
     image = tifffile.imread(shared / "quality" / case / "noisy.tif")
     axes = "ZYX" if case == "volume" else "SYX"[-image.ndim :]
     assert n2v.inspect(image, axes=axes).footprint == footprint
+
+
+@pytest.mark.parametrize("name", ["calcium_imaging", "two_photon_movie"])
+def test_real_scanners_get_a_footprint_along_their_lines(name, shared):
+    assert n2v.inspect(shared / "real" / f"{name}.tif").footprint == [1, 3]
 
 
 def test_a_warning_names_its_channels_unless_all_have_it():

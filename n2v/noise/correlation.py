@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from n2v.noise.blocks import SIDE, TINY, block_columns, coarse_energy, energy, finest, lowest
+from n2v.noise.blocks import SIDE, TINY, block_columns, coarse_energy, energy, holds_noise, lowest
+from n2v.noise.spectrum import TOP, cosines, top_rows
 
 Correlation = dict[str, np.ndarray]
 """For each axis, by its letter, the correlation at 1, 2, 3... pixels."""
@@ -42,9 +43,9 @@ def plain_correlation(flat: np.ndarray) -> Correlation:
 
 
 def high_passed_correlation(flat: np.ndarray) -> Correlation:
-    """The correlation in the plane of detrended blocks, with the specimen's fine texture kept out.
+    """The correlation in the plane of detrended blocks, with most of the specimen's fine texture kept out.
 
-    Optics blur the specimen in every direction, so what survives a sharp high-pass across an axis is noise.
+    Optics blur the specimen in every direction, so what survives a high-pass across an axis is mostly noise.
     Its correlation along the axis is untouched by that filter.
     """
     y = BLOCK_AXES["Y"]
@@ -55,16 +56,29 @@ def high_passed_correlation(flat: np.ndarray) -> Correlation:
     }
 
 
+def top_correlation(flat: np.ndarray) -> Correlation:
+    """The same with a far sharper high-pass, which keeps out even a crowded specimen, and smooth noise with it."""
+    return {
+        "Y": along(top_rows(flat.transpose(0, 2, 1)), -1, PLANE_LAGS),
+        "X": along(top_rows(flat), -1, PLANE_LAGS),
+    }
+
+
+def shared(correlation: Correlation) -> np.ndarray:
+    """The part of the correlation that Y and X have in common."""
+    return np.minimum(correlation["Y"], correlation["X"])
+
+
 def z_correlation(volumes: Sequence[np.ndarray]) -> np.ndarray:
     """The correlation between slices of their finest detail, where there is least structure."""
     depth = min(len(volume) for volume in volumes)
     columns = np.concatenate([block_columns(volume[:depth]) for volume in volumes])
-    fine = finest(columns)
+    fine = cosines(columns)[..., TOP, TOP]
     fine_energy = energy(fine)
-    noisy_throughout = fine_energy.min(axis=1) > 0  # false for a column with a NaN in it
+    noisy_throughout = holds_noise(columns).all(axis=1)
     if not noisy_throughout.any():
         return np.zeros(Z_LAGS)
-    structure = (coarse_energy(columns[noisy_throughout]) / fine_energy[noisy_throughout]).mean(axis=1)
+    structure = (coarse_energy(columns[noisy_throughout]) / (fine_energy[noisy_throughout] + TINY)).mean(axis=1)
     flat = lowest(structure, FLAT_COLUMN_SHARE, FEWEST_FLAT_COLUMNS)
     return along(fine[noisy_throughout][flat], axis=1, lags=Z_LAGS)
 

@@ -32,6 +32,11 @@ UPSAMPLED = Defect(
 CLEAN = Defect(
     "clean", "the image is already nearly free of noise. Denoising can gain little, and may soften fine detail"
 )
+AMBIGUOUS_GRAIN = Defect(
+    "ambiguous_grain",
+    "its fine grain may be the specimen's, or noise that neighbouring pixels share. It is kept as detail. If it is "
+    "also there where the field is empty, hide it with --footprint 5x5 (footprint='5x5' in Python)",
+)
 
 
 def defects(volumes: Sequence[np.ndarray], noise: Noise, jpeg: bool = False) -> Iterator[Defect]:
@@ -52,7 +57,9 @@ def defects(volumes: Sequence[np.ndarray], noise: Noise, jpeg: bool = False) -> 
         yield UPSAMPLED
     yield from _hot_pixels(planes, noise)
     yield from _banding(sampled)
-    if noise.textured or noise.sigma < CLEAN_SHARE * (noise.high - noise.low):
+    if noise.ambiguous:
+        yield AMBIGUOUS_GRAIN
+    elif noise.textured or noise.sigma < CLEAN_SHARE * (noise.high - noise.low):
         yield CLEAN
 
 

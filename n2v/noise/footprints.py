@@ -11,15 +11,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from n2v.footprint import CROSS
-from n2v.noise.correlation import Correlation, high_passed_correlation, plain_correlation
+from n2v.noise import texture
+from n2v.noise.blocks import detrend, holds_noise
+from n2v.noise.correlation import Correlation, high_passed_correlation, plain_correlation, shared, top_correlation
 from n2v.noise.record import Noise
-from n2v.noise.texture import CLEAR_CORRELATION, is_even_and_short, is_mixed_noise, is_texture, unevenness
+from n2v.noise.spectrum import RIM, bulge, mean_power, power_in
 
 CHANCE_IN_ONE_BLOCK = 0.3  # a correlation that may be chance: about five times the standard error, 1 / 16
 
 CORRELATED = 0.1  # a neighbour whose correlation is below this may stay visible
 CORRELATED_ALONG_A_LINE = 0.085  # the same for the nearest one, where only one axis is correlated
-FAINT_CORRELATION = 0.1  # stands in for CLEAR_CORRELATION where the specimen is ruled out
+
+VISIBLE_GRAIN = 0.22  # a plain correlation along both axes, from which on grain above a white floor needs an owner
+BULGE = 0.4  # from here on, the spectrum holds more than one noise that is smeared along each axis
+OPTICAL_CORRELATION = 0.6  # derived: that of the sharpest grain that optics give, whose blur is 0.7 pixels
+CLEAR_CORRELATION = 0.14  # beneath a specimen's grain, a fainter one is not trusted to show the noise's whole reach
+LEFT_OVER = 0.05  # in a difference of planes, a plain correlation this far above the high-passed one is the specimen's
 
 # A ring of pixels gives away more than a pair does, so under strong noise even a faint tail is worth one more pixel.
 STRONG_CORRELATION = 0.35  # between neighbours, along both axes
@@ -44,6 +51,14 @@ class Choice:
     correlation: Correlation
     textured: bool = False
     """Whether the correlation is the specimen's, so that nothing is hidden."""
+    ambiguous: bool = False
+    """Whether the grain may be noise or specimen. It is left visible."""
+    changes: np.ndarray | None = None
+    """The differences between planes, if the noise was measured on them and not on the flattest blocks."""
+    noise_share: float = 1.0
+    """The share of the fine detail that is noise, where those differences tell."""
+    smooth: bool = False
+    """Whether the noise has a smooth part that the top of the spectrum does not show."""
 
     @property
     def cross(self) -> bool:
@@ -53,32 +68,87 @@ class Choice:
         return bool(_is_3x3(self.sizes) and abs(diagonal) < VISIBLE_CORNERS)
 
 
-def choose_in_plane(blocks: np.ndarray, flat: np.ndarray) -> Choice:
-    """The footprint in Y and X, from all blocks and from the flattest of them, detrended."""
-    correlation = high_passed_correlation(flat)
-    uneven = unevenness(blocks)
-    if is_texture(correlation, uneven):
-        return Choice([1, 1], correlation, textured=True)
+def choose_in_plane(blocks: np.ndarray, flat: np.ndarray, pairs: np.ndarray) -> Choice:
+    """The footprint in Y and X, from all blocks, the flattest of them detrended, and pairs from neighbouring planes."""
+    high_passed = high_passed_correlation(flat)
+    is_shared = _shared_size(high_passed) > CORRELATED + _chance(flat)
+    if is_shared and (texture.floor_is_rounding(blocks, flat) or not texture.has_floor(blocks)):
+        return _without_floor(blocks, flat, pairs, high_passed)
+    return _over_white_floor(blocks, flat, pairs)
 
-    chance = _chance(flat)
-    sizes = _plane_sizes(correlation, chance, CLEAR_CORRELATION)
-    if min(sizes) > 1:
-        return Choice(sizes, correlation)
 
-    # No clear correlation is shared by both axes. Two kinds of noise can hide from that test.
+def _over_white_floor(blocks: np.ndarray, flat: np.ndarray, pairs: np.ndarray) -> Choice:
+    """The floor is the noise, so any grain above it is the specimen's, unless all the evidence is against that."""
+    visible = _leaving_grain(flat)
     plain = plain_correlation(flat)
-    if is_mixed_noise(plain, blocks):
-        # The white noise dilutes the correlation, so the smooth noise reaches further than it seems to.
-        return Choice([_size(_reach(plain[axis]) + 1) for axis in "YX"], plain)
-    if is_even_and_short(correlation, uneven):
-        sizes = _plane_sizes(correlation, chance, FAINT_CORRELATION)
+    if shared(plain)[0] < VISIBLE_GRAIN:
+        return visible
+    if texture.is_skewed(flat) or not texture.is_short(plain, _chance(flat)):
+        return visible
+    if texture.repeats(pairs) or texture.floor_grows_with_grain(blocks):
+        return visible
+    if not (texture.is_everywhere(blocks) and texture.has_dark_and_bright(blocks, flat)):
+        return replace(visible, ambiguous=True)
+    # The white noise dilutes the correlation, so the smooth noise reaches further than it seems to.
+    return Choice([_size(_reach(plain[axis]) + 1) for axis in "YX"], plain, smooth=True)
+
+
+def _without_floor(blocks: np.ndarray, flat: np.ndarray, pairs: np.ndarray, high_passed: Correlation) -> Choice:
+    """There is no white noise, so the noise is smeared, or else there is none. A specimen's grain may lie on top."""
+    if texture.is_specimen_throughout(blocks, high_passed):
+        return Choice([1, 1], high_passed, textured=True)
+    repeats = texture.repeats(pairs)
+    if repeats and (changes := _noise_between(pairs)) is not None:
+        noise_share = np.median(power_in(changes, RIM)) / np.median(power_in(pairs, RIM))
+        return replace(_hiding_grain(changes), changes=changes, noise_share=float(noise_share))
+    ambiguous = Choice([1, 1], high_passed, ambiguous=True)
+    if texture.is_patchy(blocks):
+        return ambiguous
+
+    top = top_correlation(flat)
+    nears_floor = texture.nears_floor(blocks, top)
+    is_short = texture.is_short(plain_correlation(flat), _chance(flat))
+    if repeats or texture.is_skewed(flat) or not is_short:
+        # Some of the grain is the specimen's. Only the top of the spectrum can be shown to be noise.
+        if not nears_floor and CLEAR_CORRELATION < _shared_size(top) < OPTICAL_CORRELATION:
+            return Choice(_area_sizes(top), top)
+    elif not nears_floor or texture.floor_is_rounding(blocks, flat) or texture.has_dark_and_bright(blocks, flat):
+        return _hiding_grain(flat)
+    return ambiguous
+
+
+def _noise_between(pairs: np.ndarray) -> np.ndarray | None:
+    """The detrended differences of pairs of blocks, if the specimen cancels in them."""
+    changes = detrend(pairs[:, 1] - pairs[:, 0]) / np.sqrt(2)
+    changes = changes[holds_noise(changes)]
+    if len(changes) == 0:
+        return None
+    left_over = shared(plain_correlation(changes))[0] - shared(high_passed_correlation(changes))[0]
+    return changes if left_over < LEFT_OVER else None
+
+
+def _hiding_grain(noise: np.ndarray) -> Choice:
+    """The choice for detrended blocks that hold little but noise."""
+    correlation = high_passed_correlation(noise)
+    return Choice(_area_sizes(correlation), correlation, smooth=bulge(mean_power(noise)) > BULGE)
+
+
+def _leaving_grain(flat: np.ndarray) -> Choice:
+    """What both axes share may be the specimen's. What one axis has in excess is the scanner's."""
+    correlation = top_correlation(flat)
+    least = CORRELATED_ALONG_A_LINE + _chance(flat) + _shared_size(correlation)
+    sizes = []
+    for axis in "YX":
+        values = _without_banding(correlation[axis])
+        is_noise = abs(values[0]) > least and not texture.is_fibres(flat, correlation, axis)
+        sizes.append(_size(_reach(values, CORRELATED_ALONG_A_LINE)) if is_noise else 1)
     return Choice(sizes, correlation)
 
 
 def extend_along_z(plane: Choice, along_z: np.ndarray, flat: np.ndarray) -> Choice:
     """The footprint in Z, Y and X, from the one in the plane and the correlation between slices."""
     is_fixed_pattern = along_z[2] > FIXED_PATTERN_SHARE * along_z[0]  # no footprint can cover what all slices share
-    if plane.textured or is_fixed_pattern:
+    if plane.textured or plane.ambiguous or is_fixed_pattern:
         reach = 0
     else:
         reach = _reach(along_z[:LONGEST_Z_REACH], CORRELATED_ALONG_Z + _chance(flat))
@@ -94,25 +164,20 @@ def covering(noises: Sequence[Noise]) -> np.ndarray:
     return np.ones(sizes, bool)
 
 
-def _plane_sizes(correlation: Correlation, chance: float, least_shared: float) -> list[int]:
-    """Sizes in Y and X. A correlation that both axes share counts as the noise's from ``least_shared`` on."""
+def _area_sizes(correlation: Correlation) -> list[int]:
+    """The sizes in Y and X for noise that is correlated along both."""
     axes = [_without_banding(correlation[axis]) for axis in "YX"]
-    shared = min(abs(values[0]) for values in axes)
-    if shared > least_shared + chance:
-        return [_size(reach) for reach in _area_reaches(axes, shared)]
-    # What both axes share may be the specimen's. What one axis has in excess is the scanner's.
-    floor = CORRELATED_ALONG_A_LINE + chance + shared
-    return [_size(_reach(values, CORRELATED_ALONG_A_LINE)) if abs(values[0]) > floor else 1 for values in axes]
-
-
-def _area_reaches(axes: Sequence[np.ndarray], shared: float) -> list[int]:
-    """The reaches in Y and X of noise that is correlated along both."""
     reaches = [_reach(values) for values in axes]
     first_visible = [values[min(reach, len(values) - 1)] for values, reach in zip(axes, reaches, strict=True)]
     tail = np.mean(np.abs(first_visible))
-    if shared > STRONG_CORRELATION and tail > FAINT_TAIL:
-        return [reach + 1 if reach < WIDEST_WIDENED_REACH else reach for reach in reaches]
-    return reaches
+    if _shared_size(correlation) > STRONG_CORRELATION and tail > FAINT_TAIL:
+        reaches = [reach + 1 if reach < WIDEST_WIDENED_REACH else reach for reach in reaches]
+    return [_size(reach) for reach in reaches]
+
+
+def _shared_size(correlation: Correlation) -> float:
+    """How strongly neighbours are correlated along both axes, whatever the sign, and apart from banding."""
+    return float(min(abs(_without_banding(correlation[axis])[0]) for axis in "YX"))
 
 
 def _without_banding(values: np.ndarray) -> np.ndarray:

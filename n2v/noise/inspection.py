@@ -17,6 +17,7 @@ from n2v.noise.defects import Defect, defects
 from n2v.noise.excerpts import excerpts
 from n2v.noise.footprints import covering
 from n2v.noise.measure import measure
+from n2v.noise.pairs import plane_pairs
 from n2v.noise.record import Noise
 
 
@@ -34,14 +35,14 @@ class Survey(NamedTuple):
     warnings: list[ImageWarning]
 
 
-def survey(parts: Sequence[np.ndarray], rank: int, jpeg: bool) -> Survey:
-    """The noise of each channel of (Z, Y, X, C) excerpts, and one warning for each kind of defect."""
+def survey(parts: Sequence[np.ndarray], rank: int, jpeg: bool, pairs: Sequence[np.ndarray] = ()) -> Survey:
+    """The noise of each channel of (Z, Y, X, C) excerpts and plane pairs, and one warning for each kind of defect."""
     channels = parts[0].shape[-1]
     noises = []
     channels_with: dict[Defect, list[int]] = defaultdict(list)
     for channel in range(channels):
         volumes = channel_of(parts, channel)
-        noise = measure(volumes, rank)
+        noise = measure(volumes, rank, channel_of(pairs, channel))
         noises.append(noise)
         for defect in defects(volumes, noise, jpeg):
             channels_with[defect].append(channel)
@@ -57,7 +58,8 @@ def survey(parts: Sequence[np.ndarray], rank: int, jpeg: bool) -> Survey:
 def inspect_image(image: Image) -> Survey:
     """Survey one image. The warnings start with what was assumed about it."""
     rank = 3 if "Z" in image.axes else 2
-    found = survey(excerpts([Stack(image)]), rank, jpeg=bool(image.metadata.get("jpeg")))
+    stacks = [Stack(image)]
+    found = survey(excerpts(stacks), rank, jpeg=bool(image.metadata.get("jpeg")), pairs=plane_pairs(stacks))
     assumed = [ImageWarning(code=code, message=message) for code, message in assumptions(image)]
     return Survey(found.noises, assumed + found.warnings)
 

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from n2v.noise.blocks import SECOND_DIFFERENCE_GAIN, coarse_energy, detrend, energy, intensity_groups, lowest
+from n2v.noise.blocks import SIDE, coarse_energy, intensity_groups, lowest
+from n2v.noise.footprints import Choice
+from n2v.noise.spectrum import mean_power, power_in
 
 CALM_SHARE = 1 / 3  # of the blocks at each intensity: those with the least structure, on which the noise is measured
 FEWEST_CALM_BLOCKS = 4
+
+# Indices into the cosine spectrum, from which on a frequency counts as high.
+ABOVE_ANY_SPECIMEN = 9
+ABOVE_COARSE_STRUCTURE = 4  # for smooth noise, which has died out further up. Some of the specimen counts with it
 
 
 class Level(NamedTuple):
@@ -25,25 +30,33 @@ class Level(NamedTuple):
         return float(np.sqrt(np.mean(np.square(self.sigmas))))
 
 
-def noise_level(blocks: np.ndarray, footprint: Sequence[int]) -> Level:
-    """Measure the noise in the calmest blocks at each intensity."""
-    variances = energy(_without_specimen(blocks, footprint))
+def noise_level(blocks: np.ndarray, flat: np.ndarray, choice: Choice) -> Level:
+    """Measure the noise where the specimen does not reach, in the calmest blocks at each intensity."""
+    first_high = ABOVE_COARSE_STRUCTURE if choice.smooth else ABOVE_ANY_SPECIMEN
+    correlated = [size > 1 or choice.ambiguous for size in choice.sizes[-2:]]
+    measured = _measured_frequencies(first_high, *correlated)
+    factor = choice.noise_share
+    if all(correlated):
+        noise = flat if choice.changes is None else choice.changes
+        factor *= _whole_spectrum(mean_power(noise, measured), first_high)
+
     level = Level(intensities=[], sigmas=[])
     for group in intensity_groups(blocks):
-        calm = group[lowest(coarse_energy(blocks[group]), CALM_SHARE, FEWEST_CALM_BLOCKS)]
-        level.intensities.append(float(blocks[calm].mean()))
-        level.sigmas.append(float(np.sqrt(np.median(variances[calm]))))
+        calm = blocks[group[lowest(coarse_energy(blocks[group]), CALM_SHARE, FEWEST_CALM_BLOCKS)]]
+        level.intensities.append(float(calm.mean()))
+        level.sigmas.append(float(np.sqrt(factor * np.median(power_in(calm, measured)))))
     return level
 
 
-def _without_specimen(blocks: np.ndarray, footprint: Sequence[int]) -> np.ndarray:
-    """A high-pass removes the specimen and keeps the noise's variance, but only along an uncorrelated axis.
+def _measured_frequencies(first_high: int, along_y: bool, along_x: bool) -> np.ndarray:
+    """A high-pass removes the specimen. It keeps the noise's variance only along an axis with no correlation."""
+    high_y, high_x = np.indices((SIDE, SIDE)) >= first_high
+    if along_y and along_x:
+        return np.asarray(high_y | high_x)
+    return np.asarray((high_y | along_y) & (high_x | along_x))
 
-    If both axes are correlated, only a plane is removed. The rest of the specimen then counts as noise, so the level
-    comes out too high at intensities that have no empty block.
-    """
-    detail = detrend(blocks)
-    for axis in (-2, -1):
-        if footprint[axis] == 1:
-            detail = np.diff(detail, 2, axis=axis) / np.sqrt(SECOND_DIFFERENCE_GAIN)
-    return detail
+
+def _whole_spectrum(power: np.ndarray, first_high: int) -> float:
+    """The mean of the noise's spectrum, whose shape along each axis is read at the high frequencies across it."""
+    high = slice(first_high, None)
+    return float(power[:, high].mean() * power[high, :].mean() / power[high, high].mean())

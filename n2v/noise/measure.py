@@ -11,6 +11,7 @@ from n2v.noise.blocks import cut_blocks, detrend, flattest, holds_noise
 from n2v.noise.correlation import correlation_map, z_correlation
 from n2v.noise.footprints import choose_in_plane, extend_along_z
 from n2v.noise.level import noise_level
+from n2v.noise.pairs import flat_block_pairs
 from n2v.noise.record import Noise
 
 __all__ = ["Noise", "measure"]  # pickles name Noise in this module
@@ -20,8 +21,11 @@ PERCENTILE_PIXELS = 2**18  # about 260 of this many lie beyond each percentile
 DECIMALS = 3  # of a stored correlation, which is only good to about 0.01
 
 
-def measure(volumes: Sequence[np.ndarray], rank: int) -> Noise:
-    """Describe the noise in (Z, Y, X) excerpts of one channel, for a network with ``rank`` spatial axes."""
+def measure(volumes: Sequence[np.ndarray], rank: int, pairs: Sequence[np.ndarray] = ()) -> Noise:
+    """Describe the noise in (Z, Y, X) excerpts of one channel, for a network with ``rank`` spatial axes.
+
+    ``pairs`` are (2, Y, X) regions of neighbouring planes. Without them, the excerpts' own slices serve.
+    """
     pixels_only = _without_noise(volumes, rank)
     blocks = cut_blocks(volumes)
     blocks = blocks[holds_noise(blocks)]
@@ -29,15 +33,16 @@ def measure(volumes: Sequence[np.ndarray], rank: int) -> Noise:
         return pixels_only
 
     flat = detrend(blocks[flattest(blocks)])
-    choice = choose_in_plane(blocks, flat)
+    choice = choose_in_plane(blocks, flat, flat_block_pairs(pairs or volumes))
     if rank == 3:
         choice = extend_along_z(choice, z_correlation(volumes), flat)
-    level = noise_level(blocks, choice.sizes)
+    level = noise_level(blocks, flat, choice)
     return replace(
         pixels_only,
         footprint=choice.sizes,
         cross=choice.cross,
         textured=choice.textured,
+        ambiguous=choice.ambiguous,
         sigma=level.typical,
         intensities=level.intensities,
         sigmas=level.sigmas,

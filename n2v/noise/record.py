@@ -33,3 +33,5 @@ class Noise:
     """The correlation at each offset in Y and X, with no offset at the centre. It is only for display."""
     textured: bool = False
     """Whether the finest detail is mostly the specimen's and not noise."""
+    ambiguous: bool = False
+    """Whether a fine grain may be correlated noise or the specimen's. The footprint then leaves it visible."""

@@ -19,9 +19,11 @@ from n2v.methods import method_named
 from n2v.methods.method import Method
 from n2v.model.model import Model
 from n2v.model.preprocessing import Preprocessing
+from n2v.noise.defects import AMBIGUOUS_GRAIN
 from n2v.noise.excerpts import excerpts
 from n2v.noise.footprints import covering
 from n2v.noise.inspection import survey
+from n2v.noise.pairs import plane_pairs
 from n2v.noise.record import Noise
 from n2v.prediction.suitability import fitting_stack, warn_if_unlike
 from n2v.training.channels import share_a_network
@@ -68,7 +70,7 @@ class Study:
         text = names[0]
         if len(set(names)) > 1:
             text = ", ".join(f"{name} (channel {channel})" for channel, name in enumerate(names))
-        if self.footprints_are_measured:
+        if self.footprints_are_measured and not any(noise.ambiguous for noise in self.noise):
             kind = "independent" if set(names) == {"none"} else "correlated"
             text += f", as the noise is {kind} between pixels"
         text = f"Footprint: {text}."
@@ -95,10 +97,13 @@ def study_images(request: Request) -> Study:
         raise InputError(f"{first.image.name}: every pixel has the same value, so there is nothing to denoise")
 
     parts = excerpts(stacks)
-    noise, findings = survey(parts, first.rank, any(image.metadata.get("jpeg") for image in request.images))
+    jpeg = any(image.metadata.get("jpeg") for image in request.images)
+    noise, findings = survey(parts, first.rank, jpeg, plane_pairs(stacks))
+    footprints_are_measured = given is None and start is None
     subject = first.image.name if len(stacks) == 1 else "the training images"
     for finding in findings:
-        warn(f"{subject}: {finding['message']}")
+        if footprints_are_measured or finding["code"] != AMBIGUOUS_GRAIN.code:
+            warn(f"{subject}: {finding['message']}")
 
     if start:
         warn_if_unlike(start, first.image.name, noise)
@@ -114,7 +119,7 @@ def study_images(request: Request) -> Study:
         preprocessing=preprocessing,
         noise=tuple(noise),
         footprints=footprints if given is None else (given,) * first.channels,
-        footprints_are_measured=given is None and start is None,
+        footprints_are_measured=footprints_are_measured,
         joint=joint,
         method=method,
         chosen=chosen,

@@ -97,6 +97,7 @@ class Noise(Record):
     correlation: dict[str, Curve]
     correlation_map: list[Curve]
     textured: bool
+    ambiguous: bool = False
 
     @model_validator(mode="after")
     def _has_a_curve(self) -> Self:
