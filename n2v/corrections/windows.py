@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+EIGHT_WAYS = np.ones((3, 3), bool)  # pixels that touch at a corner are connected
+
 
 def values_at(plane: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The pixels at these places, as float64. Those beyond the plane, and those that are not finite, are NaN."""
@@ -18,6 +20,12 @@ def windows_at(plane: np.ndarray, places: np.ndarray, radius: int) -> np.ndarray
     """The square around each (row, column) of ``places``, as (place, Y, X)."""
     steps = np.arange(-radius, radius + 1)
     return values_at(plane, places[:, 0, None, None] + steps[:, None], places[:, 1, None, None] + steps)
+
+
+def distances_from_centre(radius: int) -> np.ndarray:
+    """For each pixel of a window, the number of the square ring that it lies on."""
+    steps = np.abs(np.arange(-radius, radius + 1))
+    return np.maximum.outer(steps, steps)
 
 
 def places_of(mask: np.ndarray) -> np.ndarray:
