@@ -211,11 +211,19 @@ def rotated(rng: Rng, plane: np.ndarray, fill: float, order: int) -> np.ndarray:
     return ndimage.rotate(plane, angle, reshape=False, order=order, mode="grid-constant", cval=fill).round()
 
 
+def rotated_bicubic(rng: Rng, plane: np.ndarray, fill: float) -> np.ndarray:
+    """The plane lies on a canvas of padding, so that the interpolation mixes the two."""
+    canvas = Image.fromarray(np.pad(plane.astype(np.float32), 64, constant_values=fill))
+    turned = canvas.rotate(log_uniform(rng, 1, 45), Image.Resampling.BICUBIC)
+    return np.asarray(turned)[64:-64, 64:-64].round()
+
+
 PADDINGS = {
     "borders": shifted,
     "missing tile": without_tile,
     "rotated, nearest": partial(rotated, order=0),
     "rotated, linear": partial(rotated, order=1),
+    "rotated, bicubic": rotated_bicubic,
     "rotated, cubic spline": partial(rotated, order=3),
 }
 

@@ -85,7 +85,8 @@ def _is_sharp(spikes: Spikes, sigmas: np.ndarray, photon: float) -> np.ndarray:
     return (lone | edge) & (heights > PEAK_SHARE * np.fmax.reduce(neighbours, axis=1))
 
 
-RADII = (4, 64)  # of the windows that are tried. A line that leaves the larger is a fibre, or a column of the camera
+LONGEST_TRACK = 64  # pixels, or half of a small plane. A longer line is a fibre, or a column of the camera
+RADII = (4, 16, LONGEST_TRACK)  # of the windows that are tried in turn
 MEMBER_SHARE = 0.3  # a group is made of the connected pixels above this share of its peak,
 MEMBER_SIGMAS = 4.1  # and above the noise
 HIGHEST_MEMBER = 2  # times the peak; what leans on something higher is part of that
@@ -105,15 +106,18 @@ def _hit_around(spikes: Spikes, index: int, sigma: float, plane: np.ndarray) -> 
         labels, _ = ndimage.label(heights > max(MEMBER_SHARE * height, MEMBER_SIGMAS * sigma), EIGHT_WAYS)
         group = labels == labels[radius, radius]
         offsets = places_of(group) - radius
+        if not _is_small_or_thin(offsets, plane.shape) or heights[group].max() > HIGHEST_MEMBER * height:
+            return None
         if np.abs(offsets).max() < radius:
             break
-    else:
-        return None
-    length = np.ptp(offsets, axis=0).max() + 1
-    if len(offsets) > max(LARGEST_CLUSTER, WIDEST_TRACK * length) or heights[group].max() > HIGHEST_MEMBER * height:
-        return None
     measured = np.isfinite(heights)
     around = heights[widened(group, 1) & ~group & measured]
     quiet = np.sum(around**2) <= len(around) * (QUIET_SIGMAS * sigma) ** 2
     clipped = np.mean(heights[measured] == heights[measured].min()) > CLIPPED_SHARE
     return Hit(place + offsets, window[group].max(), sign * height / sigma, bool(quiet and not clipped))
+
+
+def _is_small_or_thin(places: np.ndarray, shape: tuple[int, ...]) -> bool:
+    length = np.ptp(places, axis=0).max() + 1
+    longest = np.clip(min(shape) // 2, RADII[0], LONGEST_TRACK)
+    return bool(length <= longest and len(places) <= max(LARGEST_CLUSTER, WIDEST_TRACK * length))

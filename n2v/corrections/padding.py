@@ -15,7 +15,7 @@ from n2v.corrections.windows import EIGHT_WAYS, thinned
 def find_padding(plane: np.ndarray) -> np.ndarray | None:
     """The padding of a plane, with the rim that interpolation has mixed with it, or None. NaN is never part of it."""
     lowest = np.fmin.reduce(plane, axis=None)
-    if lowest == np.fmax.reduce(plane, axis=None):
+    if np.isfinite(lowest) and lowest == np.fmax.reduce(plane, axis=None):
         return plane == lowest
     masks = [_padding_of_value(plane, value) for value in _repeated_values(plane)]
     found = [mask for mask in masks if mask is not None]
@@ -36,32 +36,34 @@ def _repeated_values(plane: np.ndarray) -> np.ndarray:
     return commonest[np.isfinite(commonest)]
 
 
-MOST_REFUSALS = 8  # after so many areas that are no padding, the smaller ones are not judged
-LEAST_EXPLAINED = 0.5  # of a value's pixels, which padding must hold if it has a rim. A saturated fibre has one too
+MOST_REFUSALS = 4  # after so many areas that are no padding, the smaller ones are not judged
+# A saturated or empty patch may pass for padding by luck, but then most patches of its value do not.
+LEAST_EXPLAINED = 0.5  # so padding must hold this share of the value's repeated pixels,
+LEAST_SPAN = 0.75  # or have no rim and reach across this share of the plane
 
 
 def _padding_of_value(plane: np.ndarray, value: float) -> np.ndarray | None:
     equal = plane == value
-    abrupt = np.zeros(plane.shape, bool)
     padding = np.zeros(plane.shape, bool)
+    beyond_doubt = np.zeros(plane.shape, bool)
     refusals = 0
     for box, area in _areas(_flat(equal)):
         rim = rim_if_padding(plane[box], area, value)
         if rim is None:
             refusals += 1
-        elif rim:
-            padding[box] |= widened(area, rim)
-        else:
-            abrupt[box] |= area
-        if refusals == MOST_REFUSALS:
-            break
-    padding |= abrupt
+            if refusals == MOST_REFUSALS:
+                break
+            continue
+        padding[box] |= widened(area, rim)
+        spans = [area.any(axis=1).sum(), area.any(axis=0).sum()]
+        if rim == 0 and np.divide(spans, plane.shape).max() > LEAST_SPAN:
+            beyond_doubt[box] |= area
     if not padding.any():
         return None
     repeated = in_runs(equal, RUN // 2)
     if np.count_nonzero(padding & repeated) > LEAST_EXPLAINED * np.count_nonzero(repeated):
         return _with_tips(padding, plane, value)
-    return abrupt if abrupt.any() else None
+    return beyond_doubt if beyond_doubt.any() else None
 
 
 SQUARE = 5  # a flat area is made of squares of this side, which leaves out pixels that have its value by chance,
@@ -77,10 +79,11 @@ def _areas(flat: np.ndarray) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
     """Each connected area, the largest first: a box with room around it, and its mask in that box."""
     labels, _ = ndimage.label(flat)
     sizes = np.bincount(labels[flat])[1:]
-    boxes = ndimage.find_objects(labels)
     for index in np.argsort(-sizes, kind="stable"):
-        box = tuple(slice(max(side.start - DEPTH, 0), side.stop + DEPTH) for side in boxes[index])
-        yield box, labels[box] == index + 1
+        area = labels == index + 1
+        spans = (np.flatnonzero(area.any(axis=axis)) for axis in (1, 0))
+        box = tuple(slice(max(span[0] - DEPTH, 0), span[-1] + 1 + DEPTH) for span in spans)
+        yield box, area[box]
 
 
 MOST_SAMPLES = 20_000  # pixels that stand for the image

@@ -9,10 +9,10 @@ from __future__ import annotations
 import numpy as np
 
 from n2v.corrections.runs import in_runs, widened
-from n2v.corrections.windows import distances_from_centre, places_of, thinned, values_at
+from n2v.corrections.windows import places_of, thinned, values_at, windows_at
 
 DEPTH = 12  # pixels of the image that are read, from the edge inwards
-WIDEST_RIM = 2  # bicubic interpolation mixes so many pixels with the padding
+WIDEST_RIM = 3  # bicubic interpolation mixes so many pixels with the padding
 APART = 3  # pixels this far apart have about the same brightness, and noise of their own
 MOST_SAMPLES = 400  # places on an edge that one test reads
 
@@ -30,6 +30,8 @@ def rim_if_padding(pixels: np.ndarray, area: np.ndarray, value: float) -> int | 
     if equal_share > MOST_EQUAL or -np.log(equal_share) * len(profiles) < LEAST_SURPRISE:
         return None
     if _turning_share(image) < LEAST_TURNS or _fades(profiles) or _straight_share(area) < LEAST_STRAIGHT:
+        return None
+    if not (pixels > value).any() and _fades_to_saturation(pixels, area, value):
         return None
     rim = 0
     while rim < WIDEST_RIM and _is_mixed(profiles, rim):
@@ -70,6 +72,12 @@ def _fades(profiles: np.ndarray) -> bool:
     return all(_mostly_positive(gain, FADING_LEAD) for gain in gains)
 
 
+def _fades_to_saturation(pixels: np.ndarray, area: np.ndarray, value: float) -> bool:
+    """Steep saturation is narrower than that, but still wider than the one pixel that linear interpolation mixes."""
+    distances = np.abs(_profiles(pixels, widened(area, 1)) - value)
+    return _mostly_positive(distances[:, APART] - distances[:, 0], FADING_LEAD)
+
+
 def _is_mixed(profiles: np.ndarray, depth: int) -> bool:
     """Whether the pixels at this depth are nearer to the padding's value than those further in, or stand out."""
     first, second, third = (profiles[:, depth + steps * APART] for steps in range(3))
@@ -90,18 +98,18 @@ def _mostly_positive(differences: np.ndarray, lead: float, errors: float = 1) ->
     return bool(signs.sum() > max(lead * len(signs), errors * np.sqrt(len(signs))))
 
 
-REACH = 16  # an edge is straight where it goes on for so many pixels in two opposite directions,
-SHORTEST_SIDE = 14  # or where so many of its pixels lie in one row or column
+REACH = 10  # an edge is straight where, for so many pixels around,
+MOST_SCATTER = 0.55  # its standard deviation about a line is at most this. Pixel steps give up to 0.41
+SHORTEST_SIDE = 16  # so many pixels in one row or column are straight too, up to their corners
 
 
 def _straight_share(area: np.ndarray) -> float:
-    """The share of an area's edge that is straight. Where the edge leaves the plane, it does not count."""
     edge = widened(area, 1) & ~area
     places = thinned(places_of(edge), MOST_SAMPLES)
-    rows, columns = places.T[..., None]
-    down, right = (np.argwhere(distances_from_centre(REACH) == REACH) - REACH).T
-    ahead = values_at(edge, rows + down, columns + right) == 1
-    behind = values_at(widened(edge, 1), rows - down, columns - right)
-    straight = (ahead & (behind == 1)).any(axis=1) | in_runs(edge, SHORTEST_SIDE)[tuple(places.T)]
-    leaves_plane = (ahead & np.isnan(behind)).any(axis=1)
-    return straight.sum() / max((straight | ~leaves_plane).sum(), 1)
+    weights = (windows_at(edge, places, REACH) == 1).reshape(len(places), -1)
+    weights = weights / weights.sum(axis=1, keepdims=True)
+    offsets = np.argwhere(np.ones((2 * REACH + 1,) * 2))
+    means = weights @ offsets
+    products = np.tensordot(weights, offsets[:, :, None] * offsets[:, None], axes=1)
+    variances_across = np.linalg.eigvalsh(products - means[:, :, None] * means[:, None])[:, 0]
+    return float(np.mean((variances_across < MOST_SCATTER**2) | in_runs(edge, SHORTEST_SIDE)[tuple(places.T)]))
