@@ -20,7 +20,7 @@ class Hit(NamedTuple):
 
     places: np.ndarray
     peak: float
-    """Its highest value."""
+    """Its highest value, or its lowest if it is dark."""
     prominence: float
     """Its height over the noise, which is negative if it is dark."""
     alone: bool
@@ -64,7 +64,7 @@ def _is_high(spikes: Spikes, sigmas: np.ndarray, photon: float, background: floa
 
 # Under a blur of sigma 0.7, the geometric mean of two opposite neighbours is at least 0.36 of the pixel between them.
 LONE_SPILL = 0.33  # the mean of all four must fall short of this share,
-LONE_ERRORS = 4.3  # by so many standard errors;
+LONE_ERRORS = 5  # by so many standard errors;
 EDGE_SPILL = 0.3  # or, in a cluster or a track, the geometric mean along one axis must fall short of this one,
 EDGE_SIGMAS = 3.5  # with so much noise added to both neighbours
 PEAK_SHARE = 0.7  # of the highest neighbour. Lower on a flank, a small error in the base would pass for an edge
@@ -114,7 +114,8 @@ def _hit_around(spikes: Spikes, index: int, sigma: float, plane: np.ndarray) -> 
     around = heights[widened(group, 1) & ~group & measured]
     quiet = np.sum(around**2) <= len(around) * (QUIET_SIGMAS * sigma) ** 2
     clipped = np.mean(heights[measured] == heights[measured].min()) > CLIPPED_SHARE
-    return Hit(place + offsets, window[group].max(), sign * height / sigma, bool(quiet and not clipped))
+    peak = window[group][heights[group].argmax()]
+    return Hit(place + offsets, peak, sign * height / sigma, bool(quiet and not clipped))
 
 
 def _is_small_or_thin(places: np.ndarray, shape: tuple[int, ...]) -> bool:

@@ -1,7 +1,7 @@
 """Hot pixels, dead pixels and cosmic rays.
 
 They are the hits, which are too high for noise and too sharp for a lens. But photographs, undersampled scans and
-clipped images have real details of that kind, so a hit must also stand alone or outshine the whole specimen.
+clipped images have real details of that kind, so a hit must also stand alone or lie beyond the specimen's range.
 """
 
 from __future__ import annotations
@@ -41,22 +41,30 @@ def find_outliers(plane: np.ndarray) -> np.ndarray | None:
     return outliers
 
 
-OUTSHINING = 1.5  # times the height of the brightest pixel elsewhere
+RANGE_FACTOR = 1.5  # times the furthest that any other pixel lies from the background, on the same side
 SURE_PROMINENCE = 30.1  # a bright group below this may be a glint, or a bouton in a coarse scan
 HALO = 2  # pixels around a hit that may be part of it
 
 
 def _credible(hits: list[Hit], plane: np.ndarray, background: float) -> list[Hit]:
-    """The hits that outshine the specimen, and those that stand alone, unless most hits are the specimen's own."""
+    """The hits beyond the specimen's range, and those that stand alone, unless most hits are the specimen's own."""
     if not hits:
         return []
     specimen = ~widened(_mask_of(hits, plane.shape), HALO) & np.isfinite(plane)
+    darkest = float(plane.min(where=specimen, initial=background))
     brightest = float(plane.max(where=specimen, initial=background))
-    ceiling = background + OUTSHINING * (brightest - background)
-    outshining = [hit for hit in hits if hit.peak > ceiling and hit.prominence > SURE_PROMINENCE]
-    others = [hit for hit in hits if hit.peak <= ceiling or hit.prominence <= SURE_PROMINENCE]
-    lone = [hit for hit in others if hit.alone and (len(hit.places) == 1 or not 0 < hit.prominence < SURE_PROMINENCE)]
-    return outshining + lone if 2 * len(lone) >= len(others) else outshining
+    floor = background - RANGE_FACTOR * (background - darkest)
+    ceiling = background + RANGE_FACTOR * (brightest - background)
+    beyond = []
+    lone = []
+    for hit in hits:
+        faint = 0 < hit.prominence < SURE_PROMINENCE
+        if not faint and not floor <= hit.peak <= ceiling:
+            beyond.append(hit)
+        elif hit.alone and (len(hit.places) == 1 or not faint):
+            lone.append(hit)
+    details = len(hits) - len(beyond) - len(lone)
+    return beyond + lone if len(lone) >= details else beyond
 
 
 def _mask_of(hits: list[Hit], shape: tuple[int, ...]) -> np.ndarray:

@@ -36,7 +36,7 @@ def _repeated_values(plane: np.ndarray) -> np.ndarray:
     return commonest[np.isfinite(commonest)]
 
 
-MOST_REFUSALS = 4  # after so many areas that are no padding, the smaller ones are not judged
+MOST_REFUSALS = 4  # after so many areas that are no padding, the rest are not judged
 # A saturated or empty patch may pass for padding by luck, but then most patches of its value do not.
 LEAST_EXPLAINED = 0.5  # so padding must hold this share of the value's repeated pixels,
 LEAST_SPAN = 0.75  # or have no rim and reach across this share of the plane
@@ -47,6 +47,7 @@ def _padding_of_value(plane: np.ndarray, value: float) -> np.ndarray | None:
     padding = np.zeros(plane.shape, bool)
     beyond_doubt = np.zeros(plane.shape, bool)
     refusals = 0
+    interpolated = False
     for box, area in _areas(_flat(equal)):
         rim = rim_if_padding(plane[box], area, value)
         if rim is None:
@@ -55,6 +56,7 @@ def _padding_of_value(plane: np.ndarray, value: float) -> np.ndarray | None:
                 break
             continue
         padding[box] |= widened(area, rim)
+        interpolated |= rim > 0
         spans = [area.any(axis=1).sum(), area.any(axis=0).sum()]
         if rim == 0 and np.divide(spans, plane.shape).max() > LEAST_SPAN:
             beyond_doubt[box] |= area
@@ -62,7 +64,7 @@ def _padding_of_value(plane: np.ndarray, value: float) -> np.ndarray | None:
         return None
     repeated = in_runs(equal, RUN // 2)
     if np.count_nonzero(padding & repeated) > LEAST_EXPLAINED * np.count_nonzero(repeated):
-        return _with_tips(padding, plane, value)
+        return _with_tips(padding, plane, value) if interpolated else padding
     return beyond_doubt if beyond_doubt.any() else None
 
 
@@ -76,10 +78,15 @@ def _flat(equal: np.ndarray) -> np.ndarray:
 
 
 def _areas(flat: np.ndarray) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
-    """Each connected area, the largest first: a box with room around it, and its mask in that box."""
-    labels, _ = ndimage.label(flat)
+    """Each connected area, as a box with room around it and its mask in that box.
+
+    Those with the most of the plane's border come first, and then the largest.
+    """
+    labels, count = ndimage.label(flat)
     sizes = np.bincount(labels[flat])[1:]
-    for index in np.argsort(-sizes, kind="stable"):
+    border = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
+    contacts = np.bincount(border, minlength=count + 1)[1:]
+    for index in np.lexsort((-sizes, -contacts)):
         area = labels == index + 1
         spans = (np.flatnonzero(area.any(axis=axis)) for axis in (1, 0))
         box = tuple(slice(max(span[0] - DEPTH, 0), span[-1] + 1 + DEPTH) for span in spans)

@@ -62,7 +62,7 @@ def _turning_share(profiles: np.ndarray) -> float:
 
 FADING_LEAD = 0.4  # 70% of the lines against 30%; a specimen's own slopes rarely agree so well
 MIXED_LEAD = 0.12  # low, since one side of four may be mixed
-MIXED_ERRORS = 3  # standard errors, so that chance rarely widens a rim
+MIXED_ERRORS = 4  # standard errors, so that chance rarely widens a rim
 
 
 def _fades(profiles: np.ndarray) -> bool:

@@ -68,7 +68,12 @@ def _size_of_pulses(plane: np.ndarray, survey: Survey) -> float | None:
     share_of_each = len(bright) / len(pulses) / (len(survey.levels) * BLOCK**2)
     common = share_of_each * len(in_sigmas) > COMMON and np.median(in_sigmas) < HIGHEST_SIGMAS
     common_if_faint = share_of_each * (in_sigmas < FAINT_SIGMAS).sum() > COMMON_IF_FAINT
-    counting = survey.background_sigma == 0
-    if counting or (len(in_sigmas) >= FEWEST_PULSES and (common or common_if_faint)):
-        return SIZE_IN_MEDIANS * float(np.median(spikes.heights[pulses]))
-    return None
+    size = SIZE_IN_MEDIANS * float(np.median(spikes.heights[pulses]))
+    if len(in_sigmas) >= FEWEST_PULSES and (common or common_if_faint):
+        return size
+    if survey.background_sigma > 0:
+        return None
+    # With no read noise, even a few pulses are photons, unless most of the light comes in single counts.
+    light = plane[plane > survey.background] - survey.background
+    single_counts = np.count_nonzero(light < 1.5 * survey.step)
+    return SIZE_IN_MEDIANS * survey.step if 2 * single_counts > len(light) else size
