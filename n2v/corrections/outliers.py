@@ -23,7 +23,7 @@ def find_outliers(plane: np.ndarray) -> np.ndarray | None:
     if plane.size < FEWEST_PIXELS:
         return None
     survey = survey_plane(plane)
-    if not len(survey.suspects) or not len(survey.levels):
+    if not (len(survey.suspects) and len(survey.levels) and survey.step):
         return None
     photon = photon_size(plane, survey)
     # In a cluster or a track, a pixel exceeds its neighbours' mean by only half its height.

@@ -48,7 +48,7 @@ def _padding_of_value(plane: np.ndarray, value: float) -> np.ndarray | None:
     beyond_doubt = np.zeros(plane.shape, bool)
     refusals = 0
     interpolated = False
-    for box, area in _areas(_flat(equal)):
+    for box, area in _areas(_flat(equal, np.isnan(plane))):
         rim = rim_if_padding(plane[box], area, value)
         if rim is None:
             refusals += 1
@@ -72,8 +72,8 @@ SQUARE = 5  # a flat area is made of squares of this side, which leaves out pixe
 SEAM = 24  # and of thinner lines of this length
 
 
-def _flat(equal: np.ndarray) -> np.ndarray:
-    squares = in_squares(equal, SQUARE)
+def _flat(equal: np.ndarray, unmeasured: np.ndarray) -> np.ndarray:
+    squares = in_squares(equal | unmeasured, SQUARE) & equal
     return squares | in_runs(equal & ~squares, SEAM)
 
 

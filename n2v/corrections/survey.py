@@ -56,10 +56,13 @@ STEP_ROWS = 64  # enough rows to meet the least step
 
 
 def _least_step(plane: np.ndarray) -> float:
-    rows = plane[:: len(plane) // STEP_ROWS + 1]
-    steps = np.abs(np.diff(rows))
-    least = np.where(steps > 0, steps, np.inf).min(initial=np.inf)
-    return float(least) if np.isfinite(least) else 0.0
+    """It is 0 only if no two neighbours differ. A nearly blank plane must be read whole."""
+    for lines in (plane[:: len(plane) // STEP_ROWS + 1], plane, plane.T):
+        steps = np.abs(np.diff(lines))
+        least = np.where(steps > 0, steps, np.inf).min(initial=np.inf)
+        if np.isfinite(least):
+            return float(least)
+    return 0.0
 
 
 def _survey_strip(plane: np.ndarray, top: int, step: float) -> tuple[np.ndarray, ...]:

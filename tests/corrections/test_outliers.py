@@ -152,6 +152,11 @@ def test_small_and_blank_planes_have_none(rng, shape):
         assert find_outliers(np.float32(plane)) is None
 
 
+@pytest.mark.parametrize("row", range(4))
+def test_the_only_photon_of_a_plane_survives(row):
+    assert find_outliers(np.float32((row == Y) & (X == 9))) is None
+
+
 def test_the_real_hot_pixel(shared):
     for channel in tifffile.imread(shared / "real" / "xyc_16bit__membranes_nuclei_hot_pixel.tif"):
         assert np.argwhere(find_outliers(np.float32(channel))).tolist() == [[80, 282]]
