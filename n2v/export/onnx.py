@@ -10,7 +10,7 @@ import numpy as np
 from n2v.errors import require
 from n2v.export.onnx_graph import OnnxGraph, Value
 from n2v.export.reference import compare, example, predicted
-from n2v.model.graph import INPUT, NORM_EPSILON, SHARE_EPSILON, Op, Step, Weights
+from n2v.model.graph import INPUT, NORM_EPSILON, ROOT_EPSILON, SHARE_EPSILON, Op, Step, Weights
 from n2v.model.model import Model
 
 INPUT_NAME = "noisy"
@@ -116,3 +116,7 @@ def _layer(step: Step, inputs: list[Value], weights: Weights, rank: int) -> Valu
             return x * inputs[1]
         case Op.SHARE:
             return x / (x + inputs[1] + SHARE_EPSILON)
+        case Op.DIVIDE:
+            return x / inputs[1]
+        case Op.ROOT:
+            return node("Sqrt", node("Abs", x) + ROOT_EPSILON)

@@ -40,6 +40,8 @@ class Architecture:
     """In 3D: each convolution but the first is one in the plane, then one along Z."""
     sensitivity: bool = False
     """Whether there is a second output per channel, which only training uses."""
+    local_units: bool = False
+    """Whether the network works in units of the local noise, which makes it indifferent to gain and offset."""
     detail_gains: tuple[float, ...] = ()
     """Per channel, 1 / noise level. With these the network sees amplified detail, and corrects a local mean."""
     restoration_boxes: tuple[int, ...] = ()

@@ -15,9 +15,10 @@ Weights = dict[str, np.ndarray]
 INPUT = "input"
 """The name under which steps refer to the network's input."""
 
-# Saved models rely on these two numbers.
+# Saved models rely on these numbers.
 NORM_EPSILON = 1e-3  # Keras' default, which the models of 0.3.x were trained with
 SHARE_EPSILON = 1e-12  # keeps 0 / 0 out of flat areas
+ROOT_EPSILON = 1e-30  # keeps a root above zero, and below anything that float32 can square
 
 
 class Op(Enum):
@@ -41,6 +42,9 @@ class Op(Enum):
     MULTIPLY = auto()
     SHARE = auto()
     """a / (a + b + SHARE_EPSILON)."""
+    DIVIDE = auto()
+    ROOT = auto()
+    """The square root of |a| + ROOT_EPSILON. A pool's rounding may leave a mean of squares just below zero."""
 
 
 class Role(Enum):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from n2v.model.graph import INPUT, Graph, Op, Role
+from n2v.model.local_units import LocalUnits, local_units
 from n2v.model.restoration import restore_detail
 
 if TYPE_CHECKING:
@@ -48,22 +49,18 @@ class _Network:
         graph = self.graph
         architecture = self.architecture
         source = self._source()
-        seen = source
-        if self.gains:  # in a clean image the noise is a thousandth of the range, too fine for a network to resolve
-            local_mean = graph.slide(Op.AVERAGE, f"{self.name}_local", source, _LOCAL_MEAN)
-            detail = graph.subtract(f"{self.name}_detail", source, local_mean)
-            amplified = graph.scale(f"{self.name}_gain", detail, architecture.context.for_every_frame(self.gains))
-            seen = graph.concat(f"{self.name}_seen", source, amplified)
-
+        view = self._view(source)
         filters = 2 * self.channels if architecture.sensitivity else self.channels
-        head = graph.conv(f"{self.name}_out", self._unet(seen), filters, self.pointwise, Role.OUTPUT)
+        head = graph.conv(f"{self.name}_out", self._unet(view.seen), filters, self.pointwise, Role.OUTPUT)
         x = self._first_channels("value", head)
-        if self.gains:
+        if view.unit:
+            x = graph.apply(Op.MULTIPLY, f"{self.name}_correction", x, view.unit)
+        elif self.gains:
             x = graph.scale(f"{self.name}_correction", x, [1 / gain for gain in self.gains])
         if architecture.residual:
             x = graph.apply(Op.ADD, f"{self.name}_residual", x, self._first_channels("own", source))
-        elif self.gains:
-            x = graph.apply(Op.ADD, f"{self.name}_corrected", x, self._first_channels("base", local_mean))
+        elif view.base:
+            x = graph.apply(Op.ADD, f"{self.name}_corrected", x, self._first_channels("base", view.base))
         if architecture.last_relu:
             x = graph.apply(Op.RELU, f"{self.name}_positive", x)
 
@@ -74,6 +71,18 @@ class _Network:
         if architecture.sensitivity:
             sensitivity = graph.take(f"{self.name}_sensitivity", head, range(self.channels, filters))
         return _Outputs(trained=x, final=final, sensitivity=sensitivity)
+
+    def _view(self, source: str) -> LocalUnits:
+        """What the U-Net sees. The base and the unit are empty where the network has none."""
+        graph = self.graph
+        if self.architecture.local_units:
+            return local_units(graph, self.name, source, self.channels)
+        if not self.gains:
+            return LocalUnits(source, base="", unit="")
+        local_mean = graph.slide(Op.AVERAGE, f"{self.name}_local", source, _LOCAL_MEAN)
+        detail = graph.subtract(f"{self.name}_detail", source, local_mean)
+        amplified = graph.scale(f"{self.name}_gain", detail, self.architecture.context.for_every_frame(self.gains))
+        return LocalUnits(graph.concat(f"{self.name}_seen", source, amplified), local_mean, unit="")
 
     def _source(self) -> str:
         """Its own channels, in every frame of the input."""

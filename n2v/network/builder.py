@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from n2v.model.architecture import Architecture
-from n2v.model.graph import INPUT, NORM_EPSILON, SHARE_EPSILON, Op, Step, Weights
+from n2v.model.graph import INPUT, NORM_EPSILON, ROOT_EPSILON, SHARE_EPSILON, Op, Step, Weights
 from n2v.network import layers
 from n2v.network.backend import KerasModel, Tensor, Variable, keras
 from n2v.network.environment import Profile
@@ -120,6 +120,10 @@ def _layer(step: Step, rank: int, style: Style, *, with_relu: bool) -> Callable[
             return keras.layers.Multiply(**options)
         case Op.SHARE:
             return lambda pair: pair[0] / (pair[0] + pair[1] + SHARE_EPSILON)
+        case Op.DIVIDE:
+            return lambda pair: pair[0] / pair[1]
+        case Op.ROOT:
+            return lambda x: keras.ops.sqrt(keras.ops.abs(x) + ROOT_EPSILON)
 
 
 def variables(model: KerasModel, architecture: Architecture) -> dict[str, Variable]:

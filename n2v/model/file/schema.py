@@ -58,6 +58,7 @@ class Network(Record):
     residual: bool
     separable: bool
     sensitivity: bool
+    local_units: bool = False
     detail_gains: tuple[Annotated[FiniteFloat, Field(gt=0)], ...]
     restoration_boxes: tuple[BoxSide, ...]
     last_relu: bool
