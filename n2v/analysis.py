@@ -14,6 +14,7 @@ from n2v.files import PathLike, check_output, write_bytes
 from n2v.images.folders import is_folder
 from n2v.images.formats import SUFFIXES
 from n2v.images.image import Image
+from n2v.images.mask import Mask, as_mask
 from n2v.images.reading import SeriesSummary, list_series, needs_series
 from n2v.images.sources import as_image
 from n2v.images.stack import spatial_rank
@@ -62,7 +63,7 @@ class Inspection:
         The ``index``, ``name``, ``axes``, ``shape`` and ``dtype`` of each image in the file.
     warnings : list of dict
         A ``code`` and a ``message`` for each defect (``clipping``, ``jpeg``, ``upsampled``, ``hot_pixels``,
-        ``banding``, ``clean``, ``small``) and each assumption (``axes``, ``palette``, ``alpha``).
+        ``banding``, ``padding``, ``clean``, ``small``) and each assumption (``axes``, ``palette``, ``alpha``).
 
     Examples
     --------
@@ -160,7 +161,9 @@ class Check:
         For each channel, the numbers behind the verdict: ``noise_left``, ``structure``, ``bias``, ``peaks`` and
         ``checkerboard``. Lower is better, and one that cannot be measured is absent.
     images : tuple of Image
-        The noisy image and the denoised one, which the report shows. Unlike the others, this is not an attribute.
+        The noisy image and the denoised one, which the report shows. This is not an attribute.
+    mask : array, path or Image, optional
+        Which of their pixels were measured. This is not an attribute either.
 
     Examples
     --------
@@ -177,11 +180,14 @@ class Check:
     reasons: list[str]
     measures: list[dict[str, float]]
     images: InitVar[tuple[Image, Image]]
+    mask: InitVar[Any] = None
 
-    def __post_init__(self, images: tuple[Image, Image]) -> None:
+    def __post_init__(self, images: tuple[Image, Image], mask: Any) -> None:
         # The images are no field, so that they stay out of to_dict, repr and ==.
         self._images: tuple[Image, Image]
         object.__setattr__(self, "_images", images)
+        self._mask: Mask | None
+        object.__setattr__(self, "_mask", as_mask(mask, images[0]))
 
     def to_dict(self) -> dict[str, Any]:
         """Give the verdict as plain data, as ``n2v check --json`` prints it.
@@ -225,19 +231,20 @@ class Check:
             summary = ModelSummary.from_record(denoised.metadata.get("n2v"), spatial_rank(noisy))
         else:
             summary = model._summary()
-        _write_page(path, page.report_page(self._judgement(), noisy, denoised, inspect_image(noisy), summary))
+        found = inspect_image(noisy, self._mask)
+        _write_page(path, page.report_page(self._judgement(), noisy, denoised, self._mask, found, summary))
 
     def __str__(self) -> str:
         return f"{self.verdict}: {'; '.join(self.reasons)}"
 
     def _repr_html_(self) -> str:
-        return page.check_html(self._judgement(), *self._images)
+        return page.check_html(self._judgement(), *self._images, self._mask)
 
     def _judgement(self) -> Judgement:
         return Judgement(self.verdict, self.reasons, self.measures)
 
 
-def inspect(image: Any, *, axes: str | None = None, series: int | None = None) -> Inspection:
+def inspect(image: Any, *, axes: str | None = None, series: int | None = None, mask: Any = None) -> Inspection:
     """Measure the noise of an image, and find the footprint that it calls for.
 
     This needs no ground truth and no training. A large image is measured on excerpts from all over it.
@@ -250,6 +257,9 @@ def inspect(image: Any, *, axes: str | None = None, series: int | None = None) -
         One letter from STCZYX for each axis. By default they are the file's, or are guessed from the shape.
     series : int, optional
         Which image to describe, of a file that holds several. By default it is the first. All of them are listed.
+    mask : array, path or Image, optional
+        True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
+        The other pixels are left out, as NaN and padding are.
 
     Returns
     -------
@@ -274,7 +284,7 @@ def inspect(image: Any, *, axes: str | None = None, series: int | None = None) -
     is_one_image = _is_file(image) and not needs_series(image)
     source = as_image(image, axes, series if is_one_image else series or 0)
     listing = list_series(image) if _is_file(image) else None
-    noises, warnings = inspect_image(source)
+    noises, warnings = inspect_image(source, as_mask(mask, source))
     footprints = [noise.footprint for noise in noises]
     itself: SeriesSummary = {
         "index": 0,
@@ -298,7 +308,7 @@ def inspect(image: Any, *, axes: str | None = None, series: int | None = None) -
     )
 
 
-def check(noisy: Any, denoised: Any, *, axes: str | None = None, series: int | None = None) -> Check:
+def check(noisy: Any, denoised: Any, *, axes: str | None = None, series: int | None = None, mask: Any = None) -> Check:
     """Judge a denoised image, from any tool, by what it took away from the noisy one.
 
     This needs no ground truth. It looks for noise that is left, structure that was removed, biased intensities, changed
@@ -316,6 +326,9 @@ def check(noisy: Any, denoised: Any, *, axes: str | None = None, series: int | N
         the shape.
     series : int, optional
         Which image is the noisy one, of a file that holds several.
+    mask : array, path or Image, optional
+        True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
+        The other pixels are not judged, and neither are NaN, padding and hot pixels.
 
     Returns
     -------
@@ -344,8 +357,10 @@ def check(noisy: Any, denoised: Any, *, axes: str | None = None, series: int | N
     before = as_image(noisy, axes, series)
     is_plane_folder = isinstance(denoised, str | os.PathLike) and is_folder(Path(denoised))
     after = _arranged_like(before, as_image(denoised, before.axes if is_plane_folder else None))
-    found = judge(before, after)
-    return Check(verdict=found.verdict, reasons=found.reasons, measures=found.measures, images=(before, after))
+    found = judge(before, after, as_mask(mask, before))
+    return Check(
+        verdict=found.verdict, reasons=found.reasons, measures=found.measures, images=(before, after), mask=mask
+    )
 
 
 def _is_file(image: object) -> bool:

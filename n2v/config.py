@@ -85,6 +85,13 @@ class Config:
     radius: Annotated[int | None, _setting("How far ``neighbour``, ``mean`` and ``median`` look.", ge=1, le=15)] = None
     augment: Annotated[bool | None, _setting("Whether patches are flipped and transposed at random.")] = None
     mixed_precision: Annotated[bool | None, _setting("Whether to train in bfloat16 on NVIDIA GPUs.")] = None
+    hot_pixels: Annotated[
+        bool | None,
+        _setting("Whether hot and dead pixels and cosmic rays are found and filled in. By default they are."),
+    ] = None
+    stripes: Annotated[
+        bool | None, _setting("Whether offsets of whole rows and columns are removed. By default they are.")
+    ] = None
     tensorboard: Annotated[str | None, _setting("A folder for TensorBoard logs.")] = None
 
     def __new__(cls, /, *args: Any, **settings: Any) -> Self:

@@ -16,12 +16,15 @@ from n2v.batch.plan import plan_batch
 from n2v.batch.result import FileResult
 from n2v.batch.run import BatchRun
 from n2v.config import Config, as_config
-from n2v.errors import InputError, TrainingError
+from n2v.errors import InputError, TrainingError, warn
 from n2v.export import export_model
 from n2v.files import PathLike, check_output
 from n2v.footprint import FootprintChoice, footprint_name
+from n2v.images.channels import ChannelChoice
 from n2v.images.image import Image
+from n2v.images.mask import for_each_image, mask_files
 from n2v.images.sources import announce, as_image, as_images
+from n2v.images.storage import sources_of
 from n2v.loading import load_model
 from n2v.model.file.archive import write_model
 from n2v.model.model import Model
@@ -33,8 +36,8 @@ from n2v.prediction.layout import plan_layout
 from n2v.prediction.predictor import Predictor, Runner
 from n2v.prediction.record import result_record
 from n2v.prediction.streaming import stream
-from n2v.prediction.suitability import fitting_stack, warn_if_unsuited
-from n2v.progress import Cancel, Reporting, listening
+from n2v.prediction.suitability import fitting_stack, warn_if_single_planes, warn_if_unsuited
+from n2v.progress import Cancel, Progress, Reporting, listening
 from n2v.quantities import byte_count
 from n2v.training.request import Budget, Observer, Request
 from n2v.training.start import train_model
@@ -71,7 +74,7 @@ class Denoiser:
 
     @property
     def channels(self) -> int:
-        """How many channels an image must have."""
+        """How many channels it denoises."""
         return self._model.architecture.channels
 
     @property
@@ -139,6 +142,8 @@ class Denoiser:
         *,
         axes: str | None = None,
         series: int | None = None,
+        mask: Any = None,
+        only_channels: ChannelChoice = None,
         memory: int | str | None = None,
         tta: bool = False,
         device: str | None = None,
@@ -160,6 +165,12 @@ class Denoiser:
             Letters from ``STCZYX``. By default, what the file or the ``Image`` says.
         series : int, optional
             Which image to take from a file that holds several, counted from 0.
+        mask : array, path or Image, optional
+            True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
+            The others affect nothing and come back as they were, as do NaN, padding and what a masked array hides.
+        only_channels : list of int or str, optional
+            The channels to denoise, by number from 0 or by name. The others come back as they were.
+            By default, those that the model was trained on.
         memory : int or str, optional
             The budget for the network's working memory, such as ``"1GB"``. It does not change the result.
         tta : bool, default False
@@ -184,7 +195,7 @@ class Denoiser:
         -------
         numpy.ndarray, Image or dask.array.Array
             The result, in the input's shape, axis order and units. A path as `out` gives a lazy ``Image``. A Dask
-            array gives a lazy Dask array, unless `out`, `dtype` or `scheduler` is given.
+            array gives a lazy Dask array, unless `out`, `dtype` or `scheduler` is given. A masked array stays one.
 
         Raises
         ------
@@ -192,6 +203,11 @@ class Denoiser:
             If the image does not suit the model, or `out` cannot take the result.
         CancelledError
             If `cancel` was set.
+
+        Warns
+        -----
+        N2VWarning
+            If hot pixels or stripes were corrected, or the image is unlike those that the model was trained on.
 
         Examples
         --------
@@ -204,21 +220,27 @@ class Denoiser:
         'uint16'
         """
         model = self._model
-        stack = fitting_stack(model, as_image(image, axes, series))
+        stack = fitting_stack(model, as_image(image, axes, series), mask=mask, only_channels=only_channels)
         budget = None if memory is None else byte_count(memory)
-        if is_dask(stack.image.data) and out is None and dtype is None and scheduler is None:
-            announce([stack.image])
-            return lazy_prediction(model, stack, memory=budget, tta=tta, device=device)
-        target = destination(out, stack.image, dtype, resume)
+        is_lazy = is_dask(stack.image.data) and out is None and dtype is None and scheduler is None
+        target = None if is_lazy else destination(out, stack.image, dtype, resume, [own.source for own in stack.masks])
         announce([stack.image])
+        warn_if_single_planes(model, stack)
+        if target is None:
+            return lazy_prediction(model, stack, memory=budget, tta=tta, device=device)
         warn_if_unsuited(model, stack)
         with ExitStack() as closing:
             runner = self._runner(device, scheduler, closing)
             layout = plan_layout(runner, stack, budget)
-            record = result_record(model, stack.image, tta=tta, dtype=target.dtype)
+            record = result_record(model, stack, tta=tta, dtype=target.dtype)
             writer = closing.enter_context(target.open(layout.block_shape(stack), record))
             listener = closing.enter_context(listening(progress))
             stream(runner, stack, writer, layout, tta=tta, listener=listener, cancel=cancel)
+            if stack.tally.padding:
+                message = f"{stack.image.name}: {stack.tally.padding_in_words}, which stays as it is."
+                listener(Progress(stage="predict", fraction=1.0, message=message))
+        for change in stack.tally.changes():
+            warn(f"{stack.image.name}: {change}")
         return target.result()
 
     def predict_files(
@@ -229,6 +251,8 @@ class Denoiser:
         axes: str | None = None,
         series: int | str | None = None,
         recursive: bool = False,
+        mask: Any = None,
+        only_channels: ChannelChoice = None,
         overwrite: bool = False,
         resume: bool = False,
         check: bool = True,
@@ -263,6 +287,12 @@ class Denoiser:
             Which image to take from a file that holds several, counted from 0.
         recursive : bool, default False
             Also search subfolders, and mirror them in ``out``. Hidden folders and ``out`` itself are not searched.
+        mask : array, path or Image, optional
+            True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
+            It holds for every image. The other pixels affect nothing, and come back as they were.
+        only_channels : list of int or str, optional
+            The channels to denoise, by number from 0 or by name. The others come back as they were.
+            By default, those that the model was trained on.
         overwrite : bool, default False
             Replace outputs that exist. Otherwise they are left alone, and their records hold a ``FileExistsError``.
         resume : bool, default False
@@ -320,8 +350,12 @@ class Denoiser:
         """
         budget = None if memory is None else byte_count(memory)
         return BatchRun(
-            plan=plan_batch(inputs, out, axes=axes, series=series, dtype=dtype, recursive=recursive),
+            plan=plan_batch(
+                inputs, out, axes=axes, series=series, dtype=dtype, recursive=recursive, masks=mask_files(mask)
+            ),
             model=self._model,
+            mask=mask,
+            only_channels=only_channels,
             predict=self.predict,
             overwrite=overwrite,
             resume=resume,
@@ -380,6 +414,9 @@ def train(
     axes: str | None = None,
     series: int | str | None = None,
     recursive: bool = False,
+    mask: Any = None,
+    region: Any = None,
+    only_channels: ChannelChoice = None,
     time: float | str | None = None,
     steps: int | None = None,
     seed: int | None = None,
@@ -408,6 +445,13 @@ def train(
         Which image to take from a file that holds several, counted from 0.
     recursive : bool, default False
         Also search the subfolders of the folders in `images` and `validation`, except hidden ones.
+    mask : array, path or Image, optional
+        True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
+        A list has one for each of `images`. The other pixels teach nothing, nor do NaN and padding.
+    region : array, path or Image, optional
+        The same form as `mask`. The model learns only where it is true.
+    only_channels : list of int or str, optional
+        The channels to learn from, by number from 0 or by name. The model passes the others through.
     time : float or str, optional
         How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about a minute.
     steps : int, optional
@@ -459,8 +503,12 @@ def train(
     """
     if model is not None and not isinstance(model, Denoiser):
         raise InputError(f"model must be a Denoiser, from n2v.train or n2v.load; got {model!r}")
+    sources = _without_masks(as_images(images, axes, series, recursive=recursive), mask_files(mask, region))
     request = Request(
-        images=as_images(images, axes, series, recursive=recursive),
+        images=sources,
+        masks=for_each_image(mask, len(sources)),
+        regions=for_each_image(region, len(sources), "region"),
+        only_channels=only_channels,
         validation=[] if validation is None else as_images(validation, axes, series, recursive=recursive),
         budget=Budget.parse(time, steps),
         seed=seed,
@@ -480,6 +528,13 @@ def train(
         if isinstance(error.model, Model):
             error.model = Denoiser(error.model)
         raise
+
+
+def _without_masks(images: list[Image], masks: list[Path]) -> list[Image]:
+    """A mask often lies in the folder of its images, and is none of them."""
+    if not masks:
+        return images
+    return [image for image in images if set(sources_of(image)).isdisjoint(masks)] or images
 
 
 def load(path: PathLike) -> Denoiser:
@@ -516,6 +571,9 @@ def denoise(
     *,
     axes: str | None = None,
     series: int | None = None,
+    mask: Any = None,
+    region: Any = None,
+    only_channels: ChannelChoice = None,
     time: float | str | None = None,
     steps: int | None = None,
     seed: int | None = None,
@@ -538,6 +596,13 @@ def denoise(
         Letters from ``STCZYX``. Z gives a 3D network. By default, what the file or the ``Image`` says.
     series : int, optional
         Which image to take from a file that holds several, counted from 0.
+    mask : array, path or Image, optional
+        True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
+        The others affect nothing and come back as they were, as do NaN, padding and what a masked array hides.
+    region : array, path or Image, optional
+        The same form as `mask`. The model learns only where it is true, and denoises everywhere.
+    only_channels : list of int or str, optional
+        The channels to denoise, by number from 0 or by name. The others come back as they were.
     time : float or str, optional
         How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about a minute.
     steps : int, optional
@@ -578,6 +643,9 @@ def denoise(
     budget = None if memory is None else byte_count(memory)  # a mistake here must not wait until after the training
     model = train(
         source,
+        mask=[mask],
+        region=[region],
+        only_channels=only_channels,
         time=time,
         steps=steps,
         seed=seed,
@@ -589,4 +657,4 @@ def denoise(
         cancel=cancel,
     )
     told = replace(source, metadata={})  # what was assumed about the image has been said once
-    return model.predict(told, memory=budget, tta=tta, device=device, progress=progress)
+    return model.predict(told, mask=mask, memory=budget, tta=tta, device=device, progress=progress)

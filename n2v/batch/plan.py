@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -92,12 +92,13 @@ def plan_batch(
     series: SeriesChoice,
     dtype: DTypeLike | None,
     recursive: bool = False,
+    masks: Sequence[Path] = (),
 ) -> Plan:
-    """Open the inputs, without loading their pixels, and give each image an output."""
+    """Open the inputs, without loading their pixels, and give each image an output. ``masks`` are read too."""
     paths = _as_paths(inputs)
     if recursive:
         _check_holds_only_results(Path(out), paths)
-    found = find_inputs(paths, Path(out), axes=axes, recursive=recursive)
+    found = find_inputs(paths, Path(out), axes=axes, recursive=recursive, masks=masks)
     files = [entry.path for entry in found]
     sources, refused = open_sources(found, axes=axes, series=series)
 
@@ -112,7 +113,8 @@ def plan_batch(
         outputs = [Path(out) for _ in sources]
 
     tasks = [Task(source.path, source.image, output) for source, output in zip(sources, outputs, strict=True)]
-    return Plan(files=files, protected=protected_paths(found, sources), tasks=tasks, refused=refused, dtype=dtype)
+    protected = [*protected_paths(found, sources), *masks]
+    return Plan(files=files, protected=protected, tasks=tasks, refused=refused, dtype=dtype)
 
 
 def _check_holds_only_results(out: Path, searched: list[Path]) -> None:

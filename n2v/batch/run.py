@@ -10,8 +10,10 @@ from typing import Any
 from n2v.batch.plan import Plan, Task
 from n2v.batch.result import FileResult
 from n2v.batch.survey import examine
+from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.errors import CancelledError, DeviceError, FileError, N2VError, OutputExistsError, noting_warnings
 from n2v.files import reserved
+from n2v.images.channels import ChannelChoice
 from n2v.images.image import Image
 from n2v.images.writing import output_dtype
 from n2v.model.model import Model
@@ -29,6 +31,8 @@ class BatchRun:
     model: Model
     predict: Callable[..., Image]
     """The ``Denoiser.predict`` of that model."""
+    mask: Any
+    only_channels: ChannelChoice
     overwrite: bool
     resume: bool
     check: bool
@@ -43,7 +47,7 @@ class BatchRun:
     def run(self) -> list[FileResult]:
         """Report what is refused, then what is finished, then denoise the rest."""
         plan = self.plan
-        plan.require(lambda task: fitting_stack(self.model, task.image))
+        plan.require(self._stack)
         finished = self._set_finished_aside() if self.resume else []
         plan.check_outputs(overwrite=self.overwrite)
 
@@ -60,6 +64,9 @@ class BatchRun:
 
         return plan.in_order(results)
 
+    def _stack(self, task: Task) -> CorrectedStack:
+        return fitting_stack(self.model, task.image, mask=self.mask, only_channels=self.only_channels)
+
     def _outcome(self, task: Task, *, skipped: bool = False, client: Any = None) -> FileResult:
         """Denoise one image, unless it is skipped, and judge its output."""
         if self.cancel is not None and self.cancel.is_set():
@@ -70,7 +77,7 @@ class BatchRun:
                     skipped = not self._write(task, client)
             warnings = [message.removeprefix(f"{task.image.name}: ") for message in noted]
             result = replace(task.result(), skipped=skipped, warnings=warnings)
-            return examine(task.image, result).result if self.check else result
+            return examine(task.image, result, self.mask).result if self.check else result
         except (CancelledError, DeviceError):  # these are not the fault of one file
             raise
         except N2VError as error:
@@ -89,6 +96,8 @@ class BatchRun:
     def _denoise(self, task: Task, client: Any) -> None:
         self.predict(
             task.image,
+            mask=self.mask,
+            only_channels=self.only_channels,
             out=task.output,
             dtype=self.plan.dtype,
             resume=self.resume,
@@ -116,9 +125,9 @@ class BatchRun:
 
     def _is_finished(self, task: Task) -> bool:
         """Whether this model made the output, from this input, with these options."""
-        image = fitting_stack(self.model, task.image).image
-        dtype = output_dtype(self.plan.dtype, image, task.output)
-        return is_result_of(task.output, self.model, image, tta=self.tta, dtype=dtype)
+        stack = self._stack(task)
+        dtype = output_dtype(self.plan.dtype, stack.image, task.output)
+        return is_result_of(task.output, self.model, stack, tta=self.tta, dtype=dtype)
 
     def _reported(self, result: FileResult) -> FileResult:
         if self.on_result is not None:

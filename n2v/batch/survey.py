@@ -14,6 +14,7 @@ from n2v.batch.tree import find_inputs, name_of
 from n2v.errors import InputError, MissingFileError, N2VError
 from n2v.images.folders import is_folder, real_path
 from n2v.images.image import Image
+from n2v.images.mask import mask_files
 from n2v.images.sources import SeriesChoice
 
 
@@ -36,6 +37,7 @@ class Survey:
     """By the input and series of their records."""
     protected: list[Path]
     """Every file that is read."""
+    mask: Path | None
 
     def findings(self) -> Iterator[Finding]:
         """Look at one image after another. A bad one does not stop the rest."""
@@ -44,18 +46,18 @@ class Survey:
                 yield Finding(record)
                 continue
             try:
-                yield examine(self.images[record.input, record.series], record)
+                yield examine(self.images[record.input, record.series], record, self.mask)
             except N2VError as error:
                 yield Finding(failed(record, error))
 
 
-def examine(image: Image, record: FileResult) -> Finding:
+def examine(image: Image, record: FileResult, mask: object) -> Finding:
     """Fill in the record with the image's noise and warnings, and with a verdict if it has an output."""
-    inspection = analysis.inspect(image)
+    inspection = analysis.inspect(image, mask=mask)
     record = with_inspection(record, inspection)
     if record.output is None:
         return Finding(record, inspection)
-    check = analysis.check(image, record.output)
+    check = analysis.check(image, record.output, mask=mask)
     return Finding(replace(record, verdict=check.verdict, reasons=check.reasons), check)
 
 
@@ -66,12 +68,19 @@ def with_inspection(record: FileResult, inspection: analysis.Inspection) -> File
 
 
 def plan_survey(
-    paths: Sequence[Path], denoised: Path | None, *, axes: str | None, series: SeriesChoice, recursive: bool
+    paths: Sequence[Path],
+    denoised: Path | None,
+    *,
+    axes: str | None,
+    series: SeriesChoice,
+    recursive: bool,
+    mask: Path | None,
 ) -> Survey:
     """Open the images. Given the folder ``denoised``, pair each with the result that a batch would have put there."""
     if denoised is not None and not is_folder(denoised):
         raise InputError(f"{denoised}: there are several images to check, so this must be the folder of their results")
-    inputs = find_inputs(paths, denoised, axes=axes, recursive=recursive)
+    masks = mask_files(mask)
+    inputs = find_inputs(paths, denoised, axes=axes, recursive=recursive, masks=masks)
     sources, refused = open_sources(inputs, axes=axes, series="all" if series is None else series)
     records = [source.result() for source in sources]
     images = {(record.input, record.series): source.image for record, source in zip(records, sources, strict=True)}
@@ -80,7 +89,7 @@ def plan_survey(
     place = {entry.path: index for index, entry in enumerate(inputs)}
     records = sorted([*records, *refused], key=lambda record: place[record.input])
     outputs = [record.output for record in records if record.output is not None]
-    return Survey(records, images, [*protected_paths(inputs, sources), *outputs])
+    return Survey(records, images, [*protected_paths(inputs, sources), *outputs, *masks], mask)
 
 
 def _paired(sources: Sequence[Source], folder: Path) -> list[FileResult]:

@@ -22,13 +22,16 @@ class Input:
     """Where its result goes, below the output folder."""
 
 
-def find_inputs(paths: Sequence[Path], out: Path | None, *, axes: str | None, recursive: bool) -> list[Input]:
-    """The images that the paths name or hold, each once, without what an earlier run of this batch wrote.
+def find_inputs(
+    paths: Sequence[Path], out: Path | None, *, axes: str | None, recursive: bool, masks: Sequence[Path] = ()
+) -> list[Input]:
+    """The images that the paths name or hold, each once, without masks and what this batch wrote earlier.
 
     The results mirror the inputs' folders if those are searched, or if two inputs have the same name.
     """
     found = [file for path in paths for file in find_files(path, axes=axes, recursive=recursive, leaving_out=out)]
     files = list({real_path(file): file for file in found}.values())
+    files = [file for file in files if file in paths or real_path(file) not in masks]
     images = set(found)
     top = _common_folder([_holder(path) if path in images else _absolute(path) for path in paths])
     mirrored = {file: _below(top, _holder(file)) for file in files}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from n2v.blindspot.flashes import add_flashes
-from n2v.blindspot.masking import Batch, Masking, Patch
+from n2v.blindspot.masking import Batch, Masking, Patch, without_gaps
 from n2v.blindspot.patches import Patches
 from n2v.blindspot.randomness import Stream
 from n2v.blindspot.symmetry import Symmetry, symmetries
@@ -55,17 +55,18 @@ class Batches:
         return Patch(pixels, symmetry.apply_to_mask(patch.targets))
 
     def unmasked(self) -> list[Batch]:
-        """Batches of patches as they are, which stand for the whole images. ``weights`` marks each pixel once."""
+        """Batches of patches as they are, which stand for the whole images. ``weights`` marks each measured pixel."""
         wanted = UNMASKED_PIXELS // math.prod(self.patches.shape)
         patches = self.patches.tiles(int(np.clip(wanted, self.size, UNMASKED_BATCHES * self.size)))
         filler = Patch(patches[0].pixels, np.zeros_like(patches[0].targets))
         patches += [filler] * (-len(patches) % self.size)
+        channels = len(self.masking.footprints)
         batches = []
         for first in range(0, len(patches), self.size):
             group = patches[first : first + self.size]
-            inputs = np.nan_to_num(np.stack([patch.pixels for patch in group]))
-            own = np.stack([patch.targets for patch in group])
-            batches.append(Batch(inputs, inputs[..., : len(self.masking.footprints)], own[..., None]))
+            pixels, own = map(np.stack, zip(*group, strict=True))
+            inputs = without_gaps(pixels, channels)
+            batches.append(Batch(inputs, inputs[..., :channels], own[..., None] & ~np.isnan(pixels[..., :channels])))
         return batches
 
     def validation(self, shape: Sequence[int], count: int, source: Patches | None = None) -> list[Batch]:

@@ -15,7 +15,6 @@ Replacer = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 GAUSSIAN_SIGMA = 1  # pixels: the nearest visible neighbours decide
 GAUSSIAN_MARGIN = 2  # how far the Gaussian reaches beyond the footprint: two sigmas
 _WINDOW_VALUES = 2**22  # gathered at once, which bounds the memory at a few tens of megabytes
-_TINY = np.float32(1e-30)
 
 
 def choose_spots(allowed: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:
@@ -52,19 +51,21 @@ def hide(
 ) -> np.ndarray:
     """The patches, with every pixel under a footprint replaced.
 
-    A named replacement never sees a hidden value, since those are erased first.
+    A named replacement never sees a hidden value, since those are erased first. NaN, which was not measured, stays.
+    A hidden pixel becomes NaN if it has no visible one around it.
     """
     hidden = cover(spots, footprint)
     if callable(replacement):
         return replacement(patches, spots, hidden)
-    visible = np.where(hidden, np.float32(0), patches)
+    visible = np.where(hidden, np.float32(np.nan), patches)
+    hidden = hidden & ~np.isnan(patches)
     if replacement == "gaussian":
-        return np.where(hidden, _gaussian_mean(visible, hidden, footprint), visible)
+        return np.where(hidden, _gaussian_mean(visible, footprint), visible)
     visible[hidden] = _from_windows(visible, hidden, replacement, rng, radius)
     return visible
 
 
-def _gaussian_mean(visible: np.ndarray, hidden: np.ndarray, footprint: np.ndarray) -> np.ndarray:
+def _gaussian_mean(visible: np.ndarray, footprint: np.ndarray) -> np.ndarray:
     """At every pixel, the weighted mean of the visible pixels around it."""
     axes = tuple(range(1, visible.ndim))
     reach = [width // 2 + GAUSSIAN_MARGIN for width in footprint.shape]
@@ -72,22 +73,23 @@ def _gaussian_mean(visible: np.ndarray, hidden: np.ndarray, footprint: np.ndarra
     def blurred(x: np.ndarray) -> np.ndarray:
         return ndimage.gaussian_filter(x, GAUSSIAN_SIGMA, mode="constant", radius=reach, axes=axes)
 
-    return blurred(visible) / np.maximum(blurred((~hidden).astype(np.float32)), _TINY)
+    is_erased = np.isnan(visible)
+    with np.errstate(invalid="ignore"):
+        return blurred(np.where(is_erased, np.float32(0), visible)) / blurred((~is_erased).astype(np.float32))
 
 
 def _from_windows(
     visible: np.ndarray, hidden: np.ndarray, replacement: Replacement, rng: np.random.Generator, radius: int
 ) -> np.ndarray:
-    """For each hidden pixel, a value from the visible pixels around it; 0 if there are none."""
+    """For each hidden pixel, a value from the visible pixels around it."""
     reach = [min(radius, side - 1) for side in visible.shape[1:]]
     margins = [(0, 0), *((distance, distance) for distance in reach)]
-    padded = np.pad(np.where(hidden, np.nan, visible), margins, constant_values=np.nan)
+    padded = np.pad(visible, margins, constant_values=np.nan)
     window = np.ones((1, *(2 * distance + 1 for distance in reach)))
     corners = np.ravel_multi_index(np.nonzero(hidden), padded.shape)
     offsets = np.ravel_multi_index(np.nonzero(window), padded.shape)
     parts = np.array_split(corners, 1 + len(corners) * len(offsets) // _WINDOW_VALUES)
-    values = [_reduced(padded.reshape(-1)[part[:, None] + offsets], replacement, rng) for part in parts]
-    return np.nan_to_num(np.concatenate(values))
+    return np.concatenate([_reduced(padded.reshape(-1)[part[:, None] + offsets], replacement, rng) for part in parts])
 
 
 def _reduced(windows: np.ndarray, replacement: Replacement, rng: np.random.Generator) -> np.ndarray:
@@ -96,7 +98,7 @@ def _reduced(windows: np.ndarray, replacement: Replacement, rng: np.random.Gener
     count = np.maximum(present.sum(axis=1), 1)
     rows = np.arange(len(windows))
     if replacement == "mean":
-        return np.nansum(windows, axis=1) / count
+        return np.where(present.any(axis=1), np.nansum(windows, axis=1) / count, np.nan)
     if replacement == "median":
         windows.sort(axis=1)  # NaN goes last
         return (windows[rows, (count - 1) // 2] + windows[rows, count // 2]) / 2

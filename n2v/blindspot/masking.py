@@ -10,13 +10,14 @@ import numpy as np
 
 from n2v.blindspot.hiding import Replacer, choose_spots, hide
 from n2v.config import Replacement
+from n2v.corrections.filling import filled
 
 
 class Patch(NamedTuple):
     """A piece of an image, on the network's scale."""
 
     pixels: np.ndarray
-    """Channels last. NaN marks what lies beyond a small image's edge."""
+    """Channels last. NaN marks what was not measured, or lies beyond a small image's edge."""
     targets: np.ndarray
     """Which pixels may be predicted."""
 
@@ -45,16 +46,23 @@ class Masking:
     def __call__(self, patches: Sequence[Patch], rng: np.random.Generator) -> Batch:
         """Hide pixels of the frame itself. Its time context stays as it is."""
         inputs, allowed = map(np.stack, zip(*patches, strict=True))
-        outside = np.isnan(inputs[..., 0])
-        if outside.any():
-            inputs = np.nan_to_num(inputs)
-            allowed = allowed & ~outside
         channels = len(self.footprints)
         target = inputs[..., :channels].copy()
+        measured = ~np.isnan(target)
         weights = np.empty_like(target)
         for channel, (footprint, fraction) in enumerate(zip(self.footprints, self.fractions, strict=True)):
             if channel == 0 or not self.joint:
-                spots = choose_spots(allowed, fraction, rng)
+                eligible = measured.any(axis=-1) if self.joint else measured[..., channel]
+                spots = choose_spots(allowed & eligible, fraction, rng)
             inputs[..., channel] = hide(target[..., channel], spots, footprint, self.replacement, rng, self.radius)
-            weights[..., channel] = spots / np.float32(np.count_nonzero(spots) * channels)
-        return Batch(inputs, target, weights)
+            taught = spots & measured[..., channel]
+            weights[..., channel] = taught / np.float32((np.count_nonzero(taught) or 1) * channels)
+        inputs = without_gaps(inputs, channels)  # only now, since a mirror would show the hidden pixels
+        return Batch(inputs, np.where(measured, target, inputs[..., :channels]), weights)
+
+
+def without_gaps(patches: np.ndarray, channels: int) -> np.ndarray:
+    """A batch with its NaN filled in, as in prediction."""
+    if not np.isnan(patches).any():
+        return patches
+    return np.stack([filled(patch, reach=patch.shape[:-1], fallbacks=[0.0] * channels) for patch in patches])

@@ -29,8 +29,9 @@ class Patches:
         *,
         hold_out: float = 0.0,
         content_share: float = CONTENT_SHARE,
+        any_brightness: bool = False,
     ) -> None:
-        self.pool = Pool(stacks, preprocessing, shape, seed, hold_out)
+        self.pool = Pool(stacks, preprocessing, shape, seed, hold_out, any_brightness=any_brightness)
         self.context = stacks[0].context
         self.shape = tuple(shape)
         self.seed = seed
@@ -38,21 +39,28 @@ class Patches:
 
     def draw(self, step: int, rng: np.random.Generator) -> Patch:
         """A patch for training, whose targets are the pixels that are not held out."""
+        self.pool.advance(step)
+        block, region = self._place(rng)
+        return Patch(block.pixels[region], ~block.is_held_out(region))
+
+    def _place(self, rng: np.random.Generator) -> tuple[Block, Region]:
         pool = self.pool
-        pool.advance(step)
         if rng.random() < self.content_share and pool.contents[-1] > 0:
             block = pool.blocks[_pick(pool.contents, rng)]
-            cell = np.unravel_index(_pick(block.content, rng), block.held_out.shape)
-            centre = (np.array(cell) + 0.5) * block.cell + rng.uniform(-JITTER, JITTER, len(cell)) * self.shape
-        else:
-            block = pool.blocks[_pick(pool.sizes, rng)]
-            centre = rng.random(len(self.shape)) * block.shape
-        region = block.around(centre, self.shape)
-        return Patch(block.pixels[region], ~block.is_held_out(region))
+            return block, self._near_cell(block, _pick(block.content, rng), rng)
+        block = pool.blocks[_pick(pool.sizes, rng)]
+        if block.measured.all():
+            return block, block.around(rng.random(len(self.shape)) * block.shape, self.shape)
+        return block, self._near_cell(block, rng.choice(np.flatnonzero(block.measured)), rng)
+
+    def _near_cell(self, block: Block, index: int, rng: np.random.Generator) -> Region:
+        cell = np.array(np.unravel_index(index, block.held_out.shape))
+        centre = (cell + 0.5) * block.cell + rng.uniform(-JITTER, JITTER, len(cell)) * self.shape
+        return block.around(centre, self.shape)
 
     def held_out(self, shape: Sequence[int], count: int, rng: np.random.Generator) -> list[Patch]:
         """Up to ``count`` patches around held-out cells, which are their targets."""
-        cells = [(block, cell) for block in self.pool.blocks for cell in np.argwhere(block.held_out)]
+        cells = [(block, cell) for block in self.pool.blocks for cell in np.argwhere(block.held_out & block.measured)]
         count = min(count, MOST_USES_OF_A_CELL * len(cells))
         found = []
         for index in np.resize(rng.permutation(len(cells)), count):
@@ -67,6 +75,7 @@ class Patches:
         If that takes more than ``most``, they are picked evenly from dark to bright, so that they keep the mean.
         """
         tiles = [tile for block in self.pool.blocks for tile in self._cover(block)]
+        tiles = [(pixels, own) for pixels, own in tiles if not np.isnan(pixels[own]).all()]
         if len(tiles) > most:
             by_brightness = np.argsort([np.nanmean(pixels) for pixels, _ in tiles])
             middles_of_equal_groups = np.arange(1, 2 * most, 2) * len(tiles) // (2 * most)
@@ -74,7 +83,7 @@ class Patches:
         found = []
         for pixels, own in tiles:
             targets = np.zeros(self.shape, bool)
-            targets[own] = ~np.isnan(pixels[own][..., 0])
+            targets[own] = True
             found.append(Patch(pixels, targets))
         return found
 

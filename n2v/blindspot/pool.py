@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from n2v.blindspot.randomness import Stream
+from n2v.errors import InputError
 from n2v.images.stack import Region, Stack, part_counts
 from n2v.model.preprocessing import Preprocessing
 
@@ -20,6 +21,8 @@ BLOCK = {2: (256, 256), 3: (16, 96, 96)}  # by rank: a few patches wide, so that
 CELL = {2: (16, 16), 3: (4, 8, 8)}  # by rank: 256 pixels, the unit that is held out or favoured
 BACKGROUND_QUANTILE = 0.25  # of the cells' variation: what the emptier cells show is noise, not content
 MIN_CELLS_FOR_BACKGROUND = 16
+# Of the background's variation, in the mean over a block. Noise alone gives 0.04, and a few faint cells 0.15.
+ENOUGH_CONTENT = 0.2
 _GOLDEN_RATIO = 0.618  # steps of this share spread most evenly
 _FLOAT_BYTES = 4
 
@@ -33,6 +36,8 @@ class Block:
     """The size of a cell."""
     held_out: np.ndarray
     """One flag per cell. These pixels are never training targets."""
+    measured: np.ndarray
+    """One flag per cell: whether any of its pixels was."""
     content: np.ndarray
     """A running total over the cells of how much there is to see."""
 
@@ -58,13 +63,22 @@ class Pool:
     """Which blocks it holds depends only on the seed and the step. Images that fit are held whole, and stay."""
 
     def __init__(
-        self, stacks: Sequence[Stack], preprocessing: Preprocessing, patch: Sequence[int], seed: int, hold_out: float
+        self,
+        stacks: Sequence[Stack],
+        preprocessing: Preprocessing,
+        patch: Sequence[int],
+        seed: int,
+        hold_out: float,
+        *,
+        any_brightness: bool,
     ) -> None:
         self.stacks = stacks
         self.preprocessing = preprocessing
         self.patch = tuple(patch)
         self.seed = seed
         self.hold_out = hold_out
+        self.any_brightness = any_brightness
+        """Whether a dim block is worth as much as a bright one."""
         rank = len(patch)
         self.cell = np.clip(np.array(patch) // 2, 1, CELL[rank])
 
@@ -80,6 +94,7 @@ class Pool:
         self._stride = _mixing_stride(self._count)
 
         self._held: dict[int, Block] = {}
+        self._is_empty: dict[int, bool] = {}
         self._turn = -1
         self.advance(0)
 
@@ -89,24 +104,53 @@ class Pool:
         if turn == self._turn:
             return
         self._turn = turn
-        wanted = [(place * self._stride + self.seed) % self._count for place in range(turn, turn + self._slots)]
+        wanted = [self._index_at(place) for place in range(turn, turn + self._slots)]
         self._held = {index: self._held.get(index) or self._load(index) for index in wanted}
         self.blocks = list(self._held.values())
         # Running totals over the blocks, to draw them by.
-        self.sizes = np.cumsum([block.held_out.size for block in self.blocks], dtype=np.float64)
+        self.sizes = np.cumsum([block.measured.sum() for block in self.blocks], dtype=np.float64)
         self.contents = np.cumsum([block.content[-1] for block in self.blocks])
 
-    def _load(self, index: int) -> Block:
+    def _index_at(self, place: int) -> int:
+        """The block at a place in the rotation. A random one stands in for one in which nothing was measured."""
+        index = (place * self._stride + self.seed) % self._count
+        rng = None
+        while self._lacks_pixels(index):
+            rng = rng or np.random.default_rng([self.seed, Stream.STAND_INS, place])
+            index = int(rng.integers(self._count))
+        return index
+
+    def _lacks_pixels(self, index: int) -> bool:
+        if index not in self._is_empty:
+            stack, sample, region = self._locate(index)
+            self._is_empty[index] = stack.is_empty(sample, region)
+            if len(self._is_empty) == self._count and all(self._is_empty.values()):
+                raise InputError(f"{stack.image.name}: no pixel was measured")
+        return self._is_empty[index]
+
+    def _locate(self, index: int) -> tuple[Stack, int, Region]:
         which = int(np.searchsorted(self._first_index, index, side="right")) - 1
         stack = self.stacks[which]
-        sample, region = stack.region(index - int(self._first_index[which]), self._cuts[which])
+        return stack, *stack.region(index - int(self._first_index[which]), self._cuts[which])
+
+    def _load(self, index: int) -> Block:
+        stack, sample, region = self._locate(index)
         pixels = self.preprocessing.before(stack.read(sample, region), stack.context)
         cells = np.maximum(pixels.shape[:-1] // self.cell, 1)
         missing = np.maximum(np.subtract(self.patch, pixels.shape[:-1]), 0)
         if missing.any():  # an image smaller than the others. Mirroring it would show the network its hidden pixels
             pixels = np.pad(pixels, [*((0, length) for length in missing), (0, 0)], constant_values=np.nan)
-        content = _content(pixels[..., : stack.channels], cells, self.cell)
-        return Block(pixels, self.cell, self._choose_held_out(index, cells), np.cumsum(content, dtype=np.float64))
+        frame = pixels[..., : stack.channels]
+        content, background = _content(frame, cells, self.cell)
+        if self.any_brightness and content.any():
+            content = content / max(content.mean() / ENOUGH_CONTENT, background)
+        return Block(
+            pixels=pixels,
+            cell=self.cell,
+            held_out=self._choose_held_out(index, cells),
+            measured=_any_in_cell(~np.isnan(frame).all(axis=-1), cells, self.cell),
+            content=np.cumsum(content, dtype=np.float64),
+        )
 
     def _choose_held_out(self, index: int, cells: np.ndarray) -> np.ndarray:
         # Not by the seed, so that further training holds out the same cells.
@@ -124,13 +168,24 @@ def _mixing_stride(count: int) -> int:
     return next(stride for stride in candidates if math.gcd(stride, count) == 1)
 
 
-def _content(pixels: np.ndarray, cells: np.ndarray, cell: np.ndarray) -> np.ndarray:
-    """For each cell, by how much it varies more than the background does."""
-    whole_cells = np.nan_to_num(pixels[tuple(slice(0, length) for length in cells * cell)])
+def _any_in_cell(flags: np.ndarray, cells: np.ndarray, cell: np.ndarray) -> np.ndarray:
+    """For each cell, whether a flag is set in it. The last along each axis takes the pixels that are left over."""
+    for axis, (count, side) in enumerate(zip(cells, cell, strict=True)):
+        flags = np.logical_or.reduceat(flags, np.arange(count) * side, axis)
+    return flags
+
+
+def _content(pixels: np.ndarray, cells: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, float]:
+    """For each cell, by how much it varies more than the background does; and how much that varies."""
+    whole_cells = pixels[tuple(slice(0, length) for length in cells * cell)]
     by_cell = whole_cells.reshape(*np.column_stack([cells, cell]).ravel(), -1)
     within = tuple(range(1, 2 * len(cells), 2))
-    deviation = np.abs(by_cell - by_cell.mean(axis=within, keepdims=True))
+    measured = ~np.isnan(by_cell)
+    counts = measured.sum(axis=within, keepdims=True, dtype=np.float32)
+    means = by_cell.sum(axis=within, keepdims=True, where=measured) / np.maximum(counts, 1)
+    deviation = np.where(measured, np.abs(by_cell - means), 0)
     # A lone hot pixel adds twice its own deviation to its cell, and is nothing to learn from.
     variation = (deviation.sum(axis=within) - 2 * deviation.max(axis=within)).mean(axis=-1)
-    background = np.quantile(variation, BACKGROUND_QUANTILE) if variation.size >= MIN_CELLS_FOR_BACKGROUND else 0
-    return np.maximum(variation - background, 0)
+    usable = variation[counts.max(axis=(*within, -1)) > cell.prod() / 2]
+    background = np.quantile(usable, BACKGROUND_QUANTILE) if usable.size >= MIN_CELLS_FOR_BACKGROUND else 0
+    return np.maximum(variation - background, 0), float(background)

@@ -10,3 +10,4 @@ class Stream(IntEnum):
     HELD_OUT = 1
     TRAINING = 2
     VALIDATION = 3
+    STAND_INS = 4

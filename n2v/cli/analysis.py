@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 import n2v
 from n2v.cli import options
 from n2v.cli.console import say
-from n2v.cli.outputs import check_new_files, image_files, model_files, say_result, sum_up
+from n2v.cli.outputs import check_new_files, image_files, mask_files, model_files, say_result, sum_up
 from n2v.cli.summary import summarising
 
 if TYPE_CHECKING:
@@ -25,21 +25,22 @@ def inspect(
     report: options.Report = None,
     summary: options.Summary = None,
     overwrite: options.Overwrite = False,
+    mask: options.Mask = None,
 ) -> None:
     """Say what files hold and what their noise is like, without training."""
     from n2v.batch.survey import plan_survey, with_inspection
     from n2v.images.sources import series_index
 
     if not _is_one_image(inputs, axes, series, recursive=recursive):
-        survey = plan_survey(inputs, None, axes=axes, series=series, recursive=recursive)
+        survey = plan_survey(inputs, None, axes=axes, series=series, recursive=recursive, mask=mask)
         check_new_files([summary], survey.protected, overwrite=overwrite)
         raise Exit(_go_through(survey, report, summary, as_json=as_json))
 
     index = series_index(series)
-    check_new_files([report, summary], image_files(inputs), overwrite=overwrite)
+    check_new_files([report, summary], image_files(inputs) + mask_files(mask), overwrite=overwrite)
     record = n2v.FileResult(input=inputs[0], series=index)
     with summarising(summary, [record]) as note:
-        found = n2v.inspect(inputs[0], axes=axes, series=index)
+        found = n2v.inspect(inputs[0], axes=axes, series=index, mask=mask)
         note(with_inspection(record, found))
     if report:
         found.save_report(report)
@@ -58,6 +59,7 @@ def check(
     report: options.Report = None,
     summary: options.Summary = None,
     overwrite: options.Overwrite = False,
+    mask: options.Mask = None,
 ) -> None:
     """Judge denoised images: good, doubtful or bad, and why."""
     from dataclasses import replace
@@ -67,17 +69,18 @@ def check(
     from n2v.images.sources import series_index
 
     if not (_is_one_image([noisy], axes, series, recursive=recursive) and is_one_image(denoised, axes)):
-        survey = plan_survey([noisy], denoised, axes=axes, series=series, recursive=recursive)
+        survey = plan_survey([noisy], denoised, axes=axes, series=series, recursive=recursive, mask=mask)
         check_new_files([summary], [*survey.protected, *model_files(model)], overwrite=overwrite)
         raise Exit(_go_through(survey, report, summary, as_json=as_json))
 
     index = series_index(series)
-    check_new_files([report, summary], [*image_files([noisy, denoised]), *model_files(model)], overwrite=overwrite)
+    inputs = [*image_files([noisy, denoised]), *model_files(model), *mask_files(mask)]
+    check_new_files([report, summary], inputs, overwrite=overwrite)
     record = n2v.FileResult(input=noisy, series=index, output=denoised)
     with summarising(summary, [record]) as note:
-        found = n2v.check(noisy, denoised, axes=axes, series=index)
+        found = n2v.check(noisy, denoised, axes=axes, series=index, mask=mask)
         if summary:
-            record = with_inspection(record, n2v.inspect(noisy, axes=axes, series=index))
+            record = with_inspection(record, n2v.inspect(noisy, axes=axes, series=index, mask=mask))
         note(replace(record, verdict=found.verdict, reasons=found.reasons))
     denoiser = n2v.load(model) if model else None
     if report:

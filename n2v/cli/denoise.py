@@ -10,7 +10,16 @@ from typer import Exit, Option
 import n2v
 from n2v.cli import options
 from n2v.cli.console import say
-from n2v.cli.outputs import batch_inputs, check_log_folder, check_new_files, image_files, reserving, say_result, sum_up
+from n2v.cli.outputs import (
+    batch_inputs,
+    check_log_folder,
+    check_new_files,
+    image_files,
+    mask_files,
+    reserving,
+    say_result,
+    sum_up,
+)
 from n2v.cli.summary import summarising
 from n2v.cli.termination import termination
 from n2v.cli.watch import preview_for, watching
@@ -44,6 +53,9 @@ def denoise(
     memory: options.Memory = None,
     tta: options.Tta = False,
     dtype: options.Dtype = None,
+    mask: options.Mask = None,
+    region: options.Region = None,
+    only_channels: options.OnlyChannels = None,
 ) -> None:
     """Train on the images, denoise them, and judge the result. Ctrl-C ends the training early."""
     from n2v.batch.plan import plan_batch
@@ -53,11 +65,14 @@ def denoise(
 
     config = options.to_config(settings, time_context, tensorboard)
     Budget.parse(time, steps)  # a mistake here must not leave a summary
+    channels = options.to_channels(only_channels)
     budget = byte_count(memory) if memory else None
-    plan = plan_batch(batch_inputs(inputs), output, axes=axes, series=series, dtype=dtype, recursive=recursive)
-    validation_files = image_files(validation or [], recursive=recursive)
-    check_log_folder(config.tensorboard, [*plan.protected, *validation_files])
-    _check_before_training(plan, [save_model, report, summary], validation_files, overwrite=overwrite)
+    plan = plan_batch(
+        batch_inputs(inputs), output, axes=axes, series=series, dtype=dtype, recursive=recursive, masks=mask_files(mask)
+    )
+    further_inputs = [*image_files(validation or [], recursive=recursive), *mask_files(region)]
+    check_log_folder(config.tensorboard, [*plan.protected, *further_inputs])
+    _check_before_training(plan, [save_model, report, summary], further_inputs, overwrite=overwrite)
     said_to_fail = {(result.input, result.series) for result in plan.refused}
 
     # One result stands for the batch, so that a second run is refused now, and not after its training.
@@ -69,6 +84,9 @@ def denoise(
             model = n2v.train(
                 [task.image for task in plan.tasks],
                 validation=as_images(validation, axes, series, recursive=recursive) if validation else None,
+                mask=mask,
+                region=region,
+                only_channels=channels,
                 time=time,
                 steps=steps,
                 seed=seed,
@@ -95,6 +113,8 @@ def denoise(
             axes=axes,
             series=series,
             recursive=recursive,
+            mask=mask,
+            only_channels=channels,
             overwrite=overwrite,
             dtype=dtype,
             memory=budget,
@@ -106,7 +126,8 @@ def denoise(
     judged = [result for result in results if result.verdict is not None]
     if report and judged:
         worst = min(judged, key=lambda result: WORST_FIRST.index(result.verdict))
-        n2v.check(worst.input, worst.output, axes=axes, series=worst.series).save_report(report, model=model)
+        found = n2v.check(worst.input, worst.output, axes=axes, series=worst.series, mask=mask)
+        found.save_report(report, model=model)
         say(f"Wrote {report}")
     for result in judged:
         _say_verdict(result, with_name=len(results) > 1 or plan.files != inputs)
@@ -114,16 +135,17 @@ def denoise(
 
 
 def _check_before_training(
-    plan: "Plan", side_outputs: list[Path | None], validation: list[Path], *, overwrite: bool
+    plan: "Plan", side_outputs: list[Path | None], further_inputs: list[Path], *, overwrite: bool
 ) -> None:
     """Find now whatever would waste the training. Bad images leave the plan, and a bad output raises."""
-    from n2v.images.stack import Stack, check_pixels
+    from n2v.corrections.corrected_stack import CorrectedStack
+    from n2v.images.stack import check_pixels
 
     outputs = [task.output for task in plan.tasks]
-    check_new_files([*outputs, *side_outputs], [*plan.protected, *validation], overwrite=overwrite)
+    check_new_files([*outputs, *side_outputs], [*plan.protected, *further_inputs], overwrite=overwrite)
     plan.check_outputs(overwrite=overwrite)
     if len(plan.files) > 1:  # training reads the pixels too, but would stop at the first damaged file
-        plan.require(lambda task: check_pixels([Stack(task.image)]))
+        plan.require(lambda task: check_pixels([CorrectedStack(task.image)]))
     for result in plan.refused:
         say_result(result)
 

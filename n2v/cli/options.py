@@ -33,6 +33,12 @@ Axes = Annotated[
 ]
 Series = Annotated[str | None, Option(help="Which image of a file that holds several: a number from 0, or 'all'.")]
 Recursive = Annotated[bool, Option("--recursive", help="Also search subfolders. The results mirror the tree.")]
+Mask = Annotated[
+    Path | None, Option(help="An image that is 0 where nothing was measured. Those pixels are left as they are.")
+]
+OnlyChannels = Annotated[
+    str | None, Option(help="Denoise only these channels, by number from 0 or by name: 0,2. The rest pass through.")
+]
 Summary = Annotated[Path | None, Option(help="Write a CSV table with one row for each image to this file.")]
 Device = Annotated[str | None, Option(help="auto, cpu, gpu, cuda, cuda:N or metal.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace outputs that exist.")]
@@ -50,6 +56,9 @@ Footprint = Annotated[
     Option(
         help="Pixels hidden around each blind spot: auto, none, cross, 1x5 (Y by X), 3x5x5.", rich_help_panel=TRAINING
     ),
+]
+Region = Annotated[
+    Path | None, Option(help="An image that is 0 where the model is not to learn.", rich_help_panel=TRAINING)
 ]
 TimeContext = Annotated[
     int, Option(help="For movies: let the network see this many frames on each side.", rich_help_panel=TRAINING)
@@ -88,6 +97,14 @@ def to_config(settings: list[str] | None, time_context: int, tensorboard: Path |
         name = name.strip().replace("-", "_")
         values[name] = _parse_value(name, text.strip())
     return Config(**values)
+
+
+def to_channels(text: str | None) -> list[int | str] | None:
+    """The numbers and names in ``--only-channels``."""
+    if text is None:
+        return None
+    entries = [entry.strip() for entry in text.split(",") if entry.strip()]
+    return [int(entry) if entry.isdecimal() else entry for entry in entries]
 
 
 def _parse_value(name: str, text: str) -> object:

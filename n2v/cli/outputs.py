@@ -41,6 +41,13 @@ def image_files(paths: Iterable[Path], *, recursive: bool = False) -> list[Path]
     return [file for path in paths for image in find_files(path, recursive=recursive) for file in files_of(image)]
 
 
+def mask_files(*masks: Path | None) -> list[Path]:
+    """The files that hold these masks. None is an option that was not given."""
+    from n2v.images import mask
+
+    return mask.mask_files(*masks)
+
+
 def model_files(model: Path | None) -> list[Path]:
     """The files that hold a model. One of 0.3.x is a folder, or weights with a ``config.json`` beside them."""
     if model is None:

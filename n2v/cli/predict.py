@@ -6,7 +6,7 @@ from typer import Exit, Option
 
 import n2v
 from n2v.cli import options
-from n2v.cli.outputs import batch_inputs, check_new_files, model_files, say_result_or_stop, sum_up
+from n2v.cli.outputs import batch_inputs, check_new_files, mask_files, model_files, say_result_or_stop, sum_up
 from n2v.cli.summary import summarising
 from n2v.cli.termination import termination
 
@@ -28,6 +28,8 @@ def predict(
     tta: options.Tta = False,
     dtype: options.Dtype = None,
     scheduler: options.Scheduler = None,
+    mask: options.Mask = None,
+    only_channels: options.OnlyChannels = None,
 ) -> None:
     """Denoise images with a trained model."""
     from n2v.batch.outputs import check_distinct
@@ -35,7 +37,9 @@ def predict(
     from n2v.batch.summary import is_summary
 
     denoiser = n2v.load(model)
-    plan = plan_batch(batch_inputs(inputs), output, axes=axes, series=series, dtype=dtype, recursive=recursive)
+    plan = plan_batch(
+        batch_inputs(inputs), output, axes=axes, series=series, dtype=dtype, recursive=recursive, masks=mask_files(mask)
+    )
     outputs = [task.output for task in plan.tasks]
     check_distinct([*outputs, summary] if summary else outputs, model_files(model))
     if summary:
@@ -54,6 +58,8 @@ def predict(
             axes=axes,
             series=series,
             recursive=recursive,
+            mask=mask,
+            only_channels=options.to_channels(only_channels),
             overwrite=overwrite,
             resume=resume,
             check=summary is not None,

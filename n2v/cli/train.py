@@ -8,7 +8,7 @@ from typer import Exit, Option
 import n2v
 from n2v.cli import options
 from n2v.cli.console import Status, say
-from n2v.cli.outputs import check_log_folder, image_files, model_files
+from n2v.cli.outputs import check_log_folder, image_files, mask_files, model_files
 from n2v.cli.watch import preview_for, watching
 from n2v.files import check_output, reserved
 
@@ -32,6 +32,9 @@ def train(
     validation: options.Validation = None,
     tensorboard: options.TensorBoard = None,
     settings: options.Settings = None,
+    mask: options.Mask = None,
+    region: options.Region = None,
+    only_channels: options.OnlyChannels = None,
 ) -> None:
     """Train a model. Ctrl-C keeps it as it is, and --resume goes on from there."""
     from n2v.batch.outputs import check_distinct
@@ -40,7 +43,7 @@ def train(
     config = options.to_config(settings, time_context, tensorboard)
     check_output(output, overwrite=True)
     checkpoint = output.with_name(output.name + ".checkpoint")
-    images = image_files([*inputs, *(validation or [])], recursive=recursive)
+    images = image_files([*inputs, *(validation or [])], recursive=recursive) + mask_files(mask, region)
     in_place = model is not None and real_path(model) == real_path(output)  # with --overwrite, that is meant
     check_distinct([output, checkpoint], images if in_place else [*images, *model_files(model)])
     check_log_folder(config.tensorboard, images)
@@ -59,6 +62,9 @@ def train(
             axes=axes,
             series=series,
             recursive=recursive,
+            mask=mask,
+            region=region,
+            only_channels=options.to_channels(only_channels),
             validation=validation,
             model=n2v.load(model) if model else None,
             time=time,

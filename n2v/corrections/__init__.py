@@ -1,1 +1,1 @@
-"""What is wrong with single planes before any denoising: padding, hot pixels and stripes. Only NumPy and SciPy."""
+"""Pixels that were not measured, and the detector's flaws: finding them, and keeping them from the network."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from n2v.errors import InputError, require
+from n2v.errors import InputError, require, warn
+from n2v.export.lacking import lacking_steps
 from n2v.files import check_output, write_bytes
 from n2v.model.model import Model
 
@@ -24,3 +25,5 @@ def export_model(model: Model, path: Path, **description: Any) -> None:
         from n2v.export.bioimageio import write_package
 
         write_package(model, path, **description)
+    if lacking := lacking_steps(model):
+        warn(f"{path}: {lacking}")

@@ -14,6 +14,7 @@ from bioimageio.spec.model import v0_5 as spec
 
 from n2v import __version__
 from n2v.citations import citations
+from n2v.export.lacking import lacking_steps
 from n2v.export.onnx_graph import OPSET
 from n2v.model.model import Model
 from n2v.network.backend import keras, tf
@@ -87,12 +88,15 @@ def readme(model: Model, name: str) -> str:
     usage = "It takes and returns raw intensities, channels last."
     if frames := model.architecture.time_context:
         usage += f" After the frame's own channels come those of frames -1, +1, ... up to {frames} away."
+    if lacking := lacking_steps(model):
+        usage += f" {lacking}"
+    likeness = "the kind of noise" if model.architecture.local_units else "the intensities and the noise"
     return (
         f"# {title}\n\n"
         f"A Noise2Void denoiser (method {model.method}), trained with n2v {__version__}, an independent "
         f"implementation. {usage}\n\n"
         "# Validation\n\n"
-        "Use it on images with the intensities and the noise of its training data. The residual "
+        f"Use it on images with {likeness} of its training data. The residual "
         "(input minus output) should show no structure; `n2v check` tests that.\n"
     )
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from n2v.errors import require
+from n2v.export.lacking import lacking_steps
 from n2v.export.onnx_graph import OnnxGraph, Value
 from n2v.export.reference import compare, example, predicted
 from n2v.model.graph import INPUT, NORM_EPSILON, ROOT_EPSILON, SHARE_EPSILON, Op, Step, Weights
@@ -36,7 +37,7 @@ def to_onnx(model: Model) -> bytes:
     noisy = Value(graph, INPUT_NAME, architecture.inputs)
     result = model.preprocessing.around(functools.partial(_network, model), noisy, architecture.context)
     denoised = replace(graph.node("Identity", result, name=OUTPUT_NAME), channels=architecture.channels)
-    return graph.serialised(noisy, denoised, sides=["batch", *"zyx"[-architecture.rank :]])
+    return graph.serialised(noisy, denoised, sides=["batch", *"zyx"[-architecture.rank :]], note=lacking_steps(model))
 
 
 def _network(model: Model, x: Value) -> Value:

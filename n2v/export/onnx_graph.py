@@ -75,7 +75,7 @@ class OnnxGraph:
         self.constants.append(self.onnx.numpy_helper.from_array(array.astype(_CONSTANT_TYPES[array.dtype.kind]), name))
         return name
 
-    def serialised(self, input: Value, output: Value, sides: list[str]) -> bytes:
+    def serialised(self, input: Value, output: Value, sides: list[str], note: str) -> bytes:
         """The checked model. Its input and output have the named ``sides``, of any length, and then channels."""
         helper = self.onnx.helper
 
@@ -88,6 +88,7 @@ class OnnxGraph:
             ir_version=IR_VERSION,
             producer_name="n2v",
             producer_version=__version__,
+            doc_string=note,
         )
         self.onnx.checker.check_model(model)
         return bytes(model.SerializeToString())

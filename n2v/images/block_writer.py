@@ -114,6 +114,7 @@ class Writer:
         """Warn if any pixels were clipped."""
         if self.clipped:
             share = self.clipped / math.prod(image.shape)
-            warn(
-                f"{name}: {self.clipped:,} pixels ({share:.2%}) were outside the range of {self.dtype} and were clipped"
-            )
+            message = f"{self.clipped:,} pixels ({share:.2%}) were outside the range of {self.dtype} and were clipped"
+            if image.dtype.kind == "f" and self.dtype.kind != "f":
+                message += ". Any NaN is among them, and became 0"
+            warn(f"{name}: {message}")

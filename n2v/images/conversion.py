@@ -27,13 +27,19 @@ def resolve_dtype(requested: npt.DTypeLike, source: np.dtype) -> np.dtype:
 
 
 def convert(block: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, int]:
-    """Round and clip to ``dtype``, never wrapping. Also returns how many values were clipped."""
+    """Round and clip to ``dtype``, never wrapping. Also returns how many values were clipped.
+
+    An integer type has no NaN, which becomes 0 and counts as clipped.
+    """
     if np.can_cast(block.dtype, dtype):
         return block.astype(dtype, copy=False), 0
     values = block.astype(np.float64) if dtype.kind == "f" else np.rint(block, dtype=np.float64)
     low, high = _value_range(dtype)
-    clipped = np.count_nonzero((values < low) | (values > high))
-    return np.clip(values, low, high).astype(dtype), int(clipped)
+    is_clipped = ~((low <= values) & (values <= high))
+    if dtype.kind == "f":
+        is_clipped &= np.isfinite(values)
+    values[is_clipped] = np.clip(np.nan_to_num(values[is_clipped]), low, high)
+    return values.astype(dtype), int(np.count_nonzero(is_clipped))
 
 
 def _value_range(dtype: np.dtype) -> tuple[float, float]:

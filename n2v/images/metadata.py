@@ -43,6 +43,10 @@ class ResultRecord(TypedDict, total=False):
     """The fields of ``Config`` as they were used, and ``seed``. Empty for a model of 0.3.x."""
     history: list[dict[str, float]]
     tta: bool
+    mask: str | None
+    """A digest of the mask."""
+    only_channels: list[int] | None
+    """The channels that were denoised, unless all were."""
     dtype: str
     axes: str
     source: list[str | int | None] | None

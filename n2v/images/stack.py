@@ -8,10 +8,12 @@ import math
 import mmap
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from n2v.errors import InputError
+from n2v.images.channels import channel_count
 from n2v.images.context import SINGLE_FRAME, TimeContext
 from n2v.images.image import Image
 from n2v.images.pieces import PieceReader
@@ -53,7 +55,15 @@ def grid(shape: Sequence[int], block: Sequence[int]) -> Iterator[Region]:
 class Stack:
     """Every axis that is neither spatial nor C is looped over, as one running sample index."""
 
-    def __init__(self, image: Image, rank: int | None = None, context: TimeContext = SINGLE_FRAME) -> None:
+    def __init__(
+        self,
+        image: Image,
+        rank: int | None = None,
+        context: TimeContext = SINGLE_FRAME,
+        *,
+        picked: Sequence[int] | None = None,
+        changed: Sequence[int] | None = None,
+    ) -> None:
         self.image = image
         self.context = context
         self.rank = rank or spatial_rank(image)
@@ -62,7 +72,11 @@ class Stack:
         self.looped = {axis: length for axis, length in self.sizes.items() if axis not in self.spatial + "C"}
         self.samples = math.prod(self.looped.values())
         self.shape = tuple(self.sizes.get(axis, 1) for axis in self.spatial)
-        self.channels = self.sizes.get("C", 1) - int(image.alpha)
+        self.picked = list(picked or range(channel_count(image)))
+        """The image's channels that are read."""
+        self.changed = list(changed or self.picked)
+        """Those among them that a result changes. All others pass through."""
+        self.channels = len(self.picked)
         self.whole: Region = tuple(slice(0, length) for length in self.shape)
         self._order = [axis for axis in (*self.looped, *self.spatial, "C") if axis in self.sizes]
         if context and self.sizes.get("T", 1) < 2:
@@ -75,7 +89,7 @@ class Stack:
     def _reader(self) -> PieceReader:
         return PieceReader(self.image.data)
 
-    def without_context(self) -> Stack:
+    def without_context(self) -> Self:
         """The same frames, each by itself. What one of the two stacks has decoded, the other need not."""
         frames = copy.copy(self)
         frames.context = SINGLE_FRAME
@@ -87,42 +101,71 @@ class Stack:
         """How many pixels each channel has."""
         return self.samples * math.prod(self.shape)
 
+    def title(self, channel: int) -> str:
+        """What messages call one of the image's channels."""
+        return f"{self.image.name}, channel {channel}" if channel_count(self.image) > 1 else self.image.name
+
     def place(self, sample: int) -> dict[str, int]:
         """A sample's index along each axis that is looped over."""
         indices = np.unravel_index(sample, tuple(self.looped.values())) if self.looped else ()
         return dict(zip(self.looped, map(int, indices), strict=True))
 
-    def key(self, sample: int, region: Region, frame: int | None = None) -> Region:
+    def key(self, sample: int, region: Region) -> Region:
         """Where a region of a sample lies in the image. All slices, so no axis is dropped."""
-        place = self.place(sample)
-        if frame is not None:
-            place["T"] = frame
-        parts = {axis: slice(index, index + 1) for axis, index in place.items()}
+        parts = {axis: slice(index, index + 1) for axis, index in self.place(sample).items()}
         parts.update(zip(self.spatial, region, strict=True))
         return tuple(parts.get(axis, slice(0, length)) for axis, length in self.sizes.items())
 
-    def stored(self, sample: int, region: Region, frame: int | None = None) -> np.ndarray:
+    def stored(self, sample: int, region: Region) -> np.ndarray:
         """A region with all its channels, alpha too, in the image's own type."""
-        block = self._reader[self.key(sample, region, frame)]
+        block = self._reader[self.key(sample, region)]
         if isinstance(self.image.data, np.memmap):
             block = block.copy()
             release_pages(self.image.data)
-        block = block.transpose([self.image.axes.index(axis) for axis in self._order])
-        return block.reshape((*(part.stop - part.start for part in region), -1))
+        return self.channels_last(block, region)
 
     def read(self, sample: int, region: Region) -> np.ndarray:
         """A region as float32, with its time context."""
-        frames: list[int | None] = [None]
-        if self.context:
-            frames += self.context.neighbours(self.place(sample)["T"], self.sizes["T"])
+        if not self.context:
+            return self._frame(sample, region)
+        place = self.place(sample)
+        frames = [place["T"], *self.context.neighbours(place["T"], self.sizes["T"])]
+        places = [tuple({**place, "T": frame}.values()) for frame in frames]
+        samples = [int(np.ravel_multi_index(indices, tuple(self.looped.values()))) for indices in places]
+        return np.concatenate([self._frame(other, region) for other in samples], axis=-1)
+
+    def _frame(self, sample: int, region: Region) -> np.ndarray:
+        """Every pixel counts as measured here, as the 0.3.x API has it. ``CorrectedStack`` knows better."""
         with np.errstate(over="ignore", invalid="ignore"):
-            parts = [self.stored(sample, region, frame)[..., : self.channels] for frame in frames]
-            block = np.concatenate(parts, axis=-1, dtype=np.float32, casting="unsafe")
+            block = self.stored(sample, region).take(self.picked, axis=-1).astype(np.float32, copy=False)
         if self.image.dtype.kind == "f" and not np.isfinite(block).all():
             raise InputError(
                 f"{self.image.name}: the image holds NaN or infinite pixels. Replace them, or crop them off"
             )
         return block
+
+    def unmeasured(self, sample: int, region: Region) -> np.ndarray:
+        """A flag for each pixel that comes back as it was."""
+        return np.zeros((*(part.stop - part.start for part in region), self.channels), bool)
+
+    def is_empty(self, sample: int, region: Region) -> bool:
+        """Whether nothing in a region was measured."""
+        return False
+
+    def result(self, sample: int, region: Region, estimate: np.ndarray) -> np.ndarray:
+        """All channels of a region: the estimate for what was read, and the stored pixels for all that it must keep."""
+        is_kept = self.unmeasured(sample, region)
+        if len(self.changed) == self.sizes.get("C", 1) and not is_kept.any():
+            return estimate
+        is_kept |= ~np.isin(self.picked, self.changed)
+        block = self.stored(sample, region).astype(np.result_type(np.float32, self.image.dtype))
+        block[..., self.picked] = np.where(is_kept, block[..., self.picked], estimate)
+        return block
+
+    def channels_last(self, block: np.ndarray, region: Region) -> np.ndarray:
+        """Arrange what lies at ``key`` in the image as the spatial axes and the channels."""
+        block = block.transpose([self.image.axes.index(axis) for axis in self._order])
+        return block.reshape((*(part.stop - part.start for part in region), -1))
 
     def in_image_order(self, block: np.ndarray) -> np.ndarray:
         """Arrange a channels-last block as the image's axes are, to be assigned at ``key``."""
@@ -162,6 +205,6 @@ def scan(stacks: Sequence[Stack]) -> Iterator[np.ndarray]:
 
 
 def check_pixels(stacks: Sequence[Stack]) -> None:
-    """Read the images now, so that damage and NaN are found before any long work."""
+    """Read the images now, so that damage is found before any long work."""
     for _ in scan(stacks):
         pass

@@ -20,7 +20,7 @@ from n2v.legacy.masking import SEEDS, legacy_masking, seeded_generator
 from n2v.methods.method import fitted_patch
 from n2v.model.model import HistoryEntry, Model
 from n2v.network.objective import Objective
-from n2v.prediction.suitability import fitting_stack
+from n2v.prediction.suitability import plain_stack
 from n2v.quantities import round_up
 from n2v.training.plan import Plan
 
@@ -75,7 +75,7 @@ class EpochSchedule:
 def patch_stack(model: Model, patches: np.ndarray, name: str) -> Stack:
     """An SYXC or SZYXC array, as the model reads it."""
     axes = "SZYXC" if model.architecture.rank == 3 else "SYXC"
-    return fitting_stack(model, Image(patches, axes, name=name))
+    return plain_stack(model, Image(patches, axes, name=name))
 
 
 def plan_epochs(

@@ -32,7 +32,7 @@ from n2v.network.device import Device, choose, scope_is_cpu
 from n2v.network.objective import Objective
 from n2v.network.selftest import verified
 from n2v.prediction.predictor import Predictor
-from n2v.prediction.suitability import fitting_stack, warn_if_unsuited
+from n2v.prediction.suitability import plain_stack, warn_if_unsuited
 from n2v.progress import listening
 from n2v.training.callbacks.callback import Callback
 from n2v.training.callbacks.divergence import Divergence
@@ -305,7 +305,7 @@ class N2V:
         (30, 45)
         """
         model = self._model()
-        stack = fitting_stack(model, Image(np.asarray(img), axes))
+        stack = plain_stack(model, Image(np.asarray(img), axes))
         warn_if_unsuited(model, stack)
         tiles = tile_counts(stack, n_tiles)
         device = choose(_device_request())
@@ -368,7 +368,7 @@ class N2V:
         test_input = None
         if test_img is not None:
             usual_axes = "ZYXC" if model.architecture.rank == 3 else "YXC"
-            stack = fitting_stack(model, Image(np.asarray(test_img), axes or usual_axes[: test_img.ndim]))
+            stack = plain_stack(model, Image(np.asarray(test_img), axes or usual_axes[: test_img.ndim]))
             test_input = stack.read(0, stack.whole)[None]
         export_model(
             model,

@@ -15,7 +15,7 @@ from n2v.images.image import Image
 from n2v.images.stack import Stack
 from n2v.prediction.predictor import Predictor, tta_symmetries
 from n2v.prediction.streaming import predict_array
-from n2v.prediction.suitability import fitting_stack
+from n2v.prediction.suitability import plain_stack
 
 DEFAULT_RESIZER = PadAndCropResizer()
 """It pads as the prediction loop does, so it is never called."""
@@ -49,7 +49,7 @@ def predict_views(predictor: Predictor, stack: Stack, resizer: Any, tiles: Seque
     multiples = [1] * len(stack.looped) + [*model.architecture.multiple, 1]
 
     def denoised(pixels: np.ndarray) -> np.ndarray:
-        return predict_array(predictor, fitting_stack(model, Image(pixels, axes, alpha=image.alpha)), parts=tiles)
+        return predict_array(predictor, plain_stack(model, Image(pixels, axes, alpha=image.alpha)), parts=tiles)
 
     def resized_and_denoised(pixels: np.ndarray) -> np.ndarray:
         if resizer is DEFAULT_RESIZER:

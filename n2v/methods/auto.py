@@ -14,6 +14,7 @@ from n2v.footprint import is_wide
 from n2v.methods.method import Method, pools
 from n2v.methods.task import Recipe, Task
 from n2v.model.architecture import Architecture
+from n2v.model.preprocessing import Preprocessing
 from n2v.model.restoration import FINEST_BOX
 from n2v.network.objective import Objective, Twins
 
@@ -21,11 +22,6 @@ from n2v.network.objective import Objective, Twins
 NARROWEST = 16
 WIDER = ((32, 6e8, 6e6), (24, 1.5e8, 3e6))  # filters, from so much work and so many pixels on
 MAX_WIDENING = 4  # of a deep level's filters over the first level's
-
-# Below these noise levels the network also sees amplified detail. Under a footprint that pays only with far less noise.
-AMPLIFY_BELOW = 0.42
-AMPLIFY_BELOW_WITH_FOOTPRINT = 0.1
-GAIN_DIGITS = 2
 
 # Weight decay keeps the network from learning the noise by heart, so it grows with the passes over the data.
 BASE_DECAY = 0.1
@@ -37,7 +33,7 @@ MIN_DECAY_UNDER_WIDE_FOOTPRINT = 0.7
 
 
 class Auto(Method):
-    """A light U-Net with added skips, trained by Muon on many blind spots and twin masks."""
+    """A light U-Net in units of the local noise, trained by Muon on many blind spots and twin masks."""
 
     name = "auto"
     defaults = Recipe(
@@ -78,9 +74,13 @@ class Auto(Method):
             residual=recipe.residual,
             separable=is_separable,
             sensitivity=True,
-            detail_gains=_detail_gains(task),
+            local_units=True,
         )
         return self.adapted(architecture, task)
+
+    def preprocessing(self, fitted: Preprocessing) -> Preprocessing:
+        """The network finds its own zero and unit."""
+        return fitted.uncentred()
 
     def adapted(self, architecture: Architecture, task: Task) -> Architecture:
         """Restore detail under the footprints that are wide."""
@@ -114,13 +114,6 @@ def _width(task: Task) -> int:
         if task.work > work and task.pixels > pixels:
             return filters
     return NARROWEST
-
-
-def _detail_gains(task: Task) -> tuple[float, ...]:
-    has_footprint = any(footprint.size > 1 for footprint in task.footprints)
-    if min(task.noise_levels) >= (AMPLIFY_BELOW_WITH_FOOTPRINT if has_footprint else AMPLIFY_BELOW):
-        return ()
-    return tuple(round(1 / min(level, 1.0), GAIN_DIGITS) for level in task.noise_levels)
 
 
 def _restoration_box(footprint: np.ndarray) -> int:

@@ -13,6 +13,7 @@ from n2v.blindspot.masking import Masking
 from n2v.methods import budget
 from n2v.methods.task import Recipe, Task
 from n2v.model.architecture import Architecture
+from n2v.model.preprocessing import Preprocessing
 from n2v.network.environment import Profile
 from n2v.network.objective import Objective
 
@@ -45,6 +46,10 @@ class Method(ABC):
     @abstractmethod
     def architecture(self, task: Task) -> Architecture:
         """The network for a new model."""
+
+    def preprocessing(self, fitted: Preprocessing) -> Preprocessing:
+        """The preprocessing of a new model, given that which was fitted to its images."""
+        return fitted
 
     def adapted(self, architecture: Architecture, task: Task) -> Architecture:
         """The network of a model that is trained further. It must take the same weights."""

@@ -14,8 +14,7 @@ from n2v.model.graph import Graph, Op
 NEAR = 3  # pixels on a side: the mean that the network corrects
 FAR = 21  # the mean against which it sees shapes; about as wide as what it sees at all
 NOISE_WINDOW = 9  # averaged twice over this, the noise is known to a tenth, and changes smoothly
-SLICES = 3  # the depth of the two wider windows in a volume
-SHAPE_SCALE = 0.5  # shapes stand higher than the noise, and would otherwise drown the detail
+SLICES = 3  # the depth of these windows in a volume
 # Where there is no noise, two floors keep the unit above zero.
 SHARE_OF_SHAPES = 0.01  # so that no input is much above a hundred units
 SHARE_OF_INTENSITY = 1e-6  # ten times float32's rounding, which must not pass for detail
@@ -47,7 +46,7 @@ def local_units(graph: Graph, network: str, frames: str, channels: int) -> Local
         return graph.slide(Op.AVERAGE, name(f"{what}_along_x"), x, (SLICES, 1, side))
 
     own = graph.take(name("own"), frames, range(channels))
-    base = graph.slide(Op.AVERAGE, name("base"), own, (NEAR, NEAR))
+    base = graph.slide(Op.AVERAGE, name("base"), own, (SLICES, NEAR, NEAR))
     detail = graph.subtract(name("detail"), frames, for_every_frame("base", base))
     shapes = graph.subtract(name("shapes"), own, box("far", own, FAR))
 
@@ -66,6 +65,6 @@ def local_units(graph: Graph, network: str, frames: str, channels: int) -> Local
     seen = graph.concat(
         name("seen"),
         graph.apply(Op.DIVIDE, name("detail_in_units"), detail, for_every_frame("unit", unit)),
-        graph.apply(Op.DIVIDE, name("shapes_in_units"), graph.scale(name("lowered"), shapes, SHAPE_SCALE), unit),
+        graph.apply(Op.DIVIDE, name("shapes_in_units"), shapes, unit),
     )
     return LocalUnits(seen, base, unit)

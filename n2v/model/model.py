@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from n2v.config import Config
+from n2v.corrections.flaws import NO_CORRECTIONS, Corrections
 from n2v.model.architecture import Architecture
 from n2v.model.graph import Weights
 from n2v.model.preprocessing import Preprocessing
@@ -50,6 +51,10 @@ class Model:
     preprocessing: Preprocessing
     footprints: tuple[np.ndarray, ...]
     method: str
+    corrections: Corrections = NO_CORRECTIONS
+    """What is searched for and corrected before the preprocessing."""
+    picked_channels: tuple[bool, ...] = ()
+    """For each channel of the training images, whether the network read it. Empty if it read all."""
     chosen: Config = field(default_factory=Config)
     """The settings that the user chose."""
     used: Config = field(default_factory=Config)
@@ -65,7 +70,8 @@ class Model:
         defaults = {option.name: option.default for option in fields(Architecture)}
         network = {name: value for name, value in asdict(self.architecture).items() if value != defaults[name]}
         steps = [[step.kind, dict(step.values())] for step in self.preprocessing.steps]
-        return self.digest(json.dumps([network, steps], sort_keys=True))
+        corrections = [name for name, is_on in asdict(self.corrections).items() if is_on]
+        return self.digest(json.dumps([network, steps, *corrections], sort_keys=True))
 
     def digest(self, description: str) -> str:
         """A short hash of a text and the weights."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
@@ -44,7 +44,10 @@ class PreprocessingStep(ABC):
     @classmethod
     @abstractmethod
     def fit(cls, blocks: Iterable[np.ndarray], settings: Config) -> Self | None:
-        """The step for these pixels, which have been through the steps before it. None if it is not wanted."""
+        """The step for these pixels, which have been through the steps before it. None if it is not wanted.
+
+        NaN marks the pixels that were not measured.
+        """
 
     @classmethod
     @abstractmethod
@@ -81,22 +84,20 @@ class Normalisation(PreprocessingStep):
     @classmethod
     def fit(cls, blocks: Iterable[np.ndarray], settings: Config) -> Self:
         """Pool the blocks' means and variances (Chan et al. 1979), which stays exact far from zero."""
-        count = 0
-        mean = squares = np.zeros(1)
+        count = mean = squares = np.zeros(1)
         low = np.full(1, np.inf)
         high = np.full(1, -np.inf)
         for block in blocks:
             pixels = np.ascontiguousarray(block.reshape(-1, block.shape[-1]).T)
-            added = pixels.shape[1]
-            shift = pixels.mean(axis=1, dtype=np.float64) - mean
-            within = added * pixels.var(axis=1, dtype=np.float64)
-            between = shift**2 * count * added / (count + added)
-            count += added
-            squares = squares + (within + between)
-            mean = mean + shift * added / count
-            low = np.minimum(low, pixels.min(axis=1))
-            high = np.maximum(high, pixels.max(axis=1))
-        stds = np.where(high > low, np.sqrt(squares / count), 0.0)
+            added, own_mean, own_variance = np.transpose([_moments(channel) for channel in pixels])
+            shift = own_mean - mean
+            between = shift**2 * count * added / np.maximum(count + added, 1)
+            count = count + added
+            squares = squares + (added * own_variance + between)
+            mean = mean + shift * added / np.maximum(count, 1)
+            low = np.fmin(low, np.fmin.reduce(pixels, axis=1))
+            high = np.fmax(high, np.fmax.reduce(pixels, axis=1))
+        stds = np.where(high > low, np.sqrt(squares / np.maximum(count, 1)), 0.0)
         return cls(tuple(mean.tolist()), tuple(stds.tolist()))
 
     @classmethod
@@ -124,6 +125,16 @@ class Normalisation(PreprocessingStep):
         return y * stds + means * (1 - constant) + x[..., : len(stds)] * constant
 
 
+def _moments(pixels: np.ndarray) -> tuple[float, float, float]:
+    """The count, the mean and the variance of the measured pixels."""
+    is_missing = np.isnan(pixels)
+    if is_missing.any():
+        pixels = pixels[~is_missing]
+    if len(pixels) == 0:
+        return 0, 0, 0
+    return len(pixels), float(pixels.mean(dtype=np.float64)), float(pixels.var(dtype=np.float64))
+
+
 STEPS: tuple[type[PreprocessingStep], ...] = (Normalisation,)
 """The steps of a new model, in order."""
 
@@ -136,7 +147,7 @@ class Preprocessing:
 
     @classmethod
     def fit(cls, stacks: Sequence[Stack], settings: Config) -> Preprocessing:
-        """Fit every step to the training images. Reading them also finds damage and NaN."""
+        """Fit every step to the training images. Reading them also finds damage."""
         fitted = cls()
         for kind in STEPS:
             if step := kind.fit(map(fitted.before, scan(stacks)), settings):
@@ -157,6 +168,15 @@ class Preprocessing:
         ends = np.array([step.means, np.add(step.means, step.stds)])
         zero, one = Preprocessing(tuple(earlier)).around(lambda _: ends, ends, SINGLE_FRAME)
         return Normalisation(tuple(zero.tolist()), tuple(np.abs(one - zero).tolist()))
+
+    def uncentred(self) -> Preprocessing:
+        """The same without subtracting the means, which would round away the digits of a much dimmer image."""
+        return Preprocessing(
+            tuple(
+                replace(step, means=(0.0,) * len(step.means)) if isinstance(step, Normalisation) else step
+                for step in self.steps
+            )
+        )
 
     def before(self, x: np.ndarray, context: TimeContext = SINGLE_FRAME) -> np.ndarray:
         """The network's input, for training."""

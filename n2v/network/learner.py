@@ -64,7 +64,7 @@ class Learner:
         """Learn from one batch, and return its errors. None if the gradient was not finite, and nothing changed."""
         arrays = list(batch)
         if self.objective.noise_levels:
-            arrays.append(reliability(batch.inputs, self.objective.noise_levels))
+            arrays.append(reliability(batch, self.objective.noise_levels, any_brightness=self.architecture.local_units))
         with tf.device(self.device.names[0]):
             try:
                 summary, gradient = self.gradients(*arrays)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, ndimage
 
+from n2v.corrections.tally import Tally
 from n2v.noise.blocks import SIDE, TINY, cut_blocks, evenly_spaced
 from n2v.noise.record import Noise
 
@@ -43,24 +44,37 @@ def defects(volumes: Sequence[np.ndarray], noise: Noise, jpeg: bool = False) -> 
     """Each defect in (Z, Y, X) excerpts of one channel. ``jpeg`` says that the file is known to be a JPEG."""
     if noise.std == 0:
         return
-    planes = [plane for volume in volumes for plane in volume if min(plane.shape) >= SIDE and np.ptp(plane) > 0]
+    planes = [plane for volume in volumes for plane in volume if min(plane.shape) >= SIDE and _varies(plane)]
     if not planes:
         yield SMALL
         return
-    sampled = [planes[index].astype(np.float64) for index in evenly_spaced(len(planes), SAMPLED_PLANES)]
+    whole = [plane for plane in planes if not np.isnan(plane).any()]
+    sampled = [whole[index].astype(np.float64) for index in evenly_spaced(len(whole), SAMPLED_PLANES)] if whole else []
     smeared_both_ways = min(noise.footprint[-2:]) > 1
 
     yield from _clipping(cut_blocks(volumes))
-    if jpeg or _has_jpeg_grid(sampled):
+    if jpeg or (sampled and _has_jpeg_grid(sampled)):
         yield JPEG
-    elif smeared_both_ways and _is_upsampled(sampled):
+    elif sampled and smeared_both_ways and _is_upsampled(sampled):
         yield UPSAMPLED
-    yield from _hot_pixels(planes, noise)
-    yield from _banding(sampled)
     if noise.ambiguous:
         yield AMBIGUOUS_GRAIN
     elif noise.textured or noise.sigma < CLEAN_SHARE * (noise.high - noise.low):
         yield CLEAN
+
+
+def _varies(plane: np.ndarray) -> bool:
+    return bool(np.fmin.reduce(plane, axis=None) < np.fmax.reduce(plane, axis=None))
+
+
+def flaws(tally: Tally) -> Iterator[Defect]:
+    """The defects that new models correct."""
+    if 0 < tally.padding < tally.pixels:  # a constant channel is no defect
+        yield Defect("padding", f"{tally.padding_in_words}. New models leave them out, and return them as they are")
+    if tally.outliers:
+        yield Defect("hot_pixels", f"there are hot or dead pixels ({tally.outliers:,} seen), which new models fill in")
+    if tally.striped_pixels:
+        yield Defect("banding", f"there is banding ({tally.stripes_in_words}), which new models remove")
 
 
 FEWEST_VALUES = 12  # an image with fewer distinct values has no histogram to judge
@@ -148,57 +162,3 @@ def _is_periodic_along_x(plane: np.ndarray) -> bool:
         if spectrum.max() > max(LEAST_RIPPLE, PEAK_FACTOR * np.median(spectrum)):
             return True
     return False
-
-
-NEIGHBOURS = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)
-HOT_SIGMAS = 15  # a hot pixel exceeds its brightest neighbour by this many standard deviations of the noise,
-HOT_FACTOR = 2  # and by this many times that neighbour's own height above the background
-
-
-def _hot_pixels(planes: Sequence[np.ndarray], noise: Noise) -> Iterator[Defect]:
-    """Single pixels that stand far above all their neighbours, as nothing seen through optics does."""
-    if not noise.sigma or noise.textured:
-        return
-    count = 0
-    for plane in planes:
-        brightest = ndimage.maximum_filter(plane, footprint=NEIGHBOURS, mode="mirror")
-        sigma = np.maximum(np.interp(brightest, noise.intensities, noise.sigmas), noise.sigma)
-        limit = np.maximum(HOT_SIGMAS * sigma, HOT_FACTOR * (brightest - noise.low))
-        count += int(np.count_nonzero(plane - brightest > limit))
-    if count:
-        yield Defect(
-            "hot_pixels",
-            f"there are hot pixels ({count} seen). They are smeared into spots in the result; correct them first",
-        )
-
-
-MEAN_DEVIATION_TO_SIGMA = 1.25  # derived: sqrt(pi / 2), for a normal distribution
-OUTLIER_SIGMAS = 3  # a convention; clipping there keeps single bright pixels from setting a row's mean
-BAND_AGREEMENT = 0.15  # the correlation that the two ends of the rows must have, beyond chance
-BAND_CHANCE_IN_ONE_ROW = 6  # six times the standard error of a correlation
-BAND_STRENGTH = 0.01  # the share of the variance between rows that their offsets must have
-
-
-def _banding(planes: Sequence[np.ndarray]) -> Iterator[Defect]:
-    for name, lines in (("row", planes), ("column", [plane.T for plane in planes])):
-        if _rows_have_offsets(lines):
-            yield Defect("banding", f"there is {name} banding. It looks like structure to the network, and will remain")
-
-
-def _rows_have_offsets(planes: Sequence[np.ndarray]) -> bool:
-    """Whether rows have offsets of their own: then the far ends of a row agree."""
-    ends = [_offsets_at_row_ends(plane) for plane in planes]
-    strength = np.median([np.mean(left * right) for left, right in ends])
-    left, right = np.concatenate(ends, axis=1)
-    agreement = np.mean(left * right) / (np.sqrt(np.mean(left**2) * np.mean(right**2)) + TINY)
-    chance = BAND_CHANCE_IN_ONE_ROW / np.sqrt(len(left))
-    return bool(agreement > BAND_AGREEMENT + chance and strength > BAND_STRENGTH)
-
-
-def _offsets_at_row_ends(plane: np.ndarray) -> np.ndarray:
-    """How far each row stands out from its neighbours, in its first and its last third: (2, rows), in sigmas."""
-    rough = np.diff(plane, 2, axis=0)
-    sigma = MEAN_DEVIATION_TO_SIGMA * np.abs(rough).mean()
-    rough = np.clip(rough / (sigma + TINY), -OUTLIER_SIGMAS, OUTLIER_SIGMAS)
-    third = rough.shape[1] // 3
-    return np.stack([rough[:, :third].mean(axis=1), rough[:, -third:].mean(axis=1)])

@@ -7,30 +7,47 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from n2v.corrections.filling import with_stand_ins
 from n2v.images.precision import check_precision
-from n2v.images.stack import Stack
+from n2v.images.stack import Region, Stack
 from n2v.noise.blocks import evenly_spaced
 
 EXCERPT_PIXELS = 2**21  # enough for correlations to 0.01, in about a second
 EXCERPT_SIDE = 128  # eight blocks; an excerpt of a volume is half as wide
 EXCERPT_DEPTH = 8  # twice the longest distance at which the correlation along Z is measured
 
+Place = tuple[int, Region]
+"""A sample, and a region of it."""
+
 
 def excerpts(stacks: Sequence[Stack], pixels: int = EXCERPT_PIXELS, side: int = EXCERPT_SIDE) -> list[np.ndarray]:
-    """About ``pixels`` pixels from all over the images, as (Z, Y, X, C) arrays. Always the same ones."""
+    """About ``pixels`` pixels from all over the images, as (Z, Y, X, C) arrays. Always the same ones.
+
+    NaN marks the areas that were not measured. Small holes hold a stand-in.
+    """
+    parts = [part for stack, places in excerpt_places(stacks, pixels, side) for part in read_excerpts(stack, places)]
+    return [with_stand_ins([part])[0] for part in parts]
+
+
+def excerpt_places(
+    stacks: Sequence[Stack], pixels: int = EXCERPT_PIXELS, side: int = EXCERPT_SIDE
+) -> list[tuple[Stack, list[Place]]]:
+    """Where the excerpts lie, for each of the images that gives any."""
     is_volume = len(stacks[0].spatial) == 3
     shape = (EXCERPT_DEPTH, side // 2, side // 2) if is_volume else (side, side)
     mean_size = np.mean([_region_size(stack, shape) for stack in stacks])
     count = max(1, round(pixels / mean_size))
     chosen = [stacks[index] for index in evenly_spaced(len(stacks), count)]
     per_stack = max(1, count // len(chosen))
-    parts = []
-    for stack in chosen:
-        regions = stack.spread(shape, per_stack)
-        frames = stack.without_context()
-        check_precision(frames, regions)
-        parts += [frames.read(sample, region) for sample, region in regions]
-    return parts if is_volume else [part[np.newaxis] for part in parts]
+    return [(stack, stack.spread(shape, per_stack)) for stack in chosen]
+
+
+def read_excerpts(stack: Stack, places: Sequence[Place]) -> list[np.ndarray]:
+    """The pixels at these places, as (Z, Y, X, C) arrays."""
+    frames = stack.without_context()
+    check_precision(frames, places)
+    parts = [frames.read(sample, region) for sample, region in places]
+    return parts if stack.rank == 3 else [part[np.newaxis] for part in parts]
 
 
 def _region_size(stack: Stack, shape: Sequence[int]) -> int:

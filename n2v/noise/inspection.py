@@ -8,12 +8,16 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
+from n2v.corrections.corrected_stack import CorrectedStack
+from n2v.corrections.flaws import ALL_CORRECTIONS
+from n2v.corrections.tally import Tally
 from n2v.footprint import footprint_name
 from n2v.images.image import Image
+from n2v.images.mask import Mask
 from n2v.images.sources import assumptions
 from n2v.images.stack import Stack
 from n2v.noise.blocks import channel_of
-from n2v.noise.defects import Defect, defects
+from n2v.noise.defects import Defect, defects, flaws
 from n2v.noise.excerpts import excerpts
 from n2v.noise.footprints import covering
 from n2v.noise.measure import measure
@@ -35,17 +39,22 @@ class Survey(NamedTuple):
     warnings: list[ImageWarning]
 
 
-def survey(parts: Sequence[np.ndarray], rank: int, jpeg: bool, pairs: Sequence[np.ndarray] = ()) -> Survey:
-    """The noise of each channel of (Z, Y, X, C) excerpts and plane pairs, and one warning for each kind of defect."""
+def survey(stacks: Sequence[Stack], parts: Sequence[np.ndarray], rank: int, tallies: Sequence[Tally] = ()) -> Survey:
+    """The noise of each channel, from the images' excerpts, and one warning for each kind of defect.
+
+    Given a tally for each channel, the flaws in it are defects too.
+    """
+    jpeg = any(stack.image.metadata.get("jpeg") for stack in stacks)
+    pairs = plane_pairs(stacks)
     channels = parts[0].shape[-1]
     noises = []
     channels_with: dict[Defect, list[int]] = defaultdict(list)
-    for channel in range(channels):
+    for channel, number in enumerate(stacks[0].picked):
         volumes = channel_of(parts, channel)
         noise = measure(volumes, rank, channel_of(pairs, channel))
         noises.append(noise)
-        for defect in defects(volumes, noise, jpeg):
-            channels_with[defect].append(channel)
+        for defect in (*defects(volumes, noise, jpeg), *(flaws(tallies[channel]) if tallies else ())):
+            channels_with[defect].append(number)
 
     warnings = []
     for (code, message), affected in channels_with.items():
@@ -55,11 +64,11 @@ def survey(parts: Sequence[np.ndarray], rank: int, jpeg: bool, pairs: Sequence[n
     return Survey(noises, warnings)
 
 
-def inspect_image(image: Image) -> Survey:
+def inspect_image(image: Image, mask: Mask | None = None) -> Survey:
     """Survey one image. The warnings start with what was assumed about it."""
     rank = 3 if "Z" in image.axes else 2
-    stacks = [Stack(image)]
-    found = survey(excerpts(stacks), rank, jpeg=bool(image.metadata.get("jpeg")), pairs=plane_pairs(stacks))
+    stack = CorrectedStack(image, corrections=ALL_CORRECTIONS, masks=[mask])
+    found = survey([stack], excerpts([stack]), rank, stack.tallies)
     assumed = [ImageWarning(code=code, message=message) for code, message in assumptions(image)]
     return Survey(found.noises, assumed + found.warnings)
 

@@ -15,10 +15,12 @@ NOISE_FACTOR = 1.8  # by which the noise may be stronger or weaker, at equal int
 EXTRA_CORRELATION = 0.25  # by which the correlation between neighbours may be higher
 
 
-def mismatch(trained: Noise, found: Noise) -> str | None:
-    """Why an image is too unlike the training data, if it is."""
+def mismatch(trained: Noise, found: Noise, *, any_intensity: bool = False) -> str | None:
+    """Why an image is too unlike the training data, if it is. Some networks take ``any_intensity`` and noise level."""
     if trained.std == 0:  # a constant channel passes through the model
         return None
+    if any_intensity:
+        return _more_correlated(trained, found)
     return _other_intensities(trained, found) or _other_level(trained, found) or _more_correlated(trained, found)
 
 
@@ -26,7 +28,8 @@ def _other_intensities(trained: Noise, found: Noise) -> str | None:
     span = trained.high - trained.low
     mean_fits = trained.low - MEAN_MARGIN * span < found.mean < trained.high + MEAN_MARGIN * span
     too_bright = found.high > trained.high + BRIGHT_MARGIN * span
-    too_flat = found.high - found.low < span / RANGE_FACTOR
+    can_compare_noise = trained.sigma and found.sigma  # which tells a dim field from an image in other units
+    too_flat = found.high - found.low < span / RANGE_FACTOR and not can_compare_noise
     if mean_fits and not too_bright and not too_flat:
         return None
     return f"its intensities ({_intensities(found)}) are far from the training data's ({_intensities(trained)})"

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from n2v.corrections.corrected_stack import CorrectedStack
+from n2v.corrections.filling import margins
+from n2v.images.context import TimeContext
 from n2v.images.image import Image
-from n2v.images.stack import Stack
+from n2v.images.mask import is_masked_array
+from n2v.images.stack import Region, Stack
 from n2v.model.model import Model
-from n2v.prediction.streaming import predict_array
-from n2v.prediction.suitability import warn_if_unsuited
+from n2v.prediction.dask_corrections import CHUNK_PIXELS, WHOLE, lazy_corrections, without_pixels, without_short_end
+from n2v.prediction.streaming import predict_array, read_filled
 from n2v.prediction.tiles import padding, plan_tiles
 from n2v.prediction.workers import worker_predictor
 from n2v.quantities import round_up
@@ -19,10 +24,8 @@ from n2v.quantities import round_up
 if TYPE_CHECKING:
     from dask.array import Array
 
-CHUNK_PIXELS = 2**22  # 16 MB a channel: large enough that overlap and Dask's own costs are small
 OVERLAP_IN_REACHES = 2  # at a movie's end, context comes from twice as far on the other side
 CHUNK_IN_OVERLAPS = 4  # along T
-_WHOLE = -1  # Dask's chunk size for an axis that is not cut
 
 
 class _Cut(NamedTuple):
@@ -44,13 +47,46 @@ class _ChunkDenoiser:
     tta: bool
     device: str | None
 
-    def __call__(self, chunk: np.ndarray, block_info: Any = None) -> np.ndarray:
+    def __call__(self, frames: np.ndarray, context: np.ndarray | None = None) -> np.ndarray:
         architecture = self.model.architecture
-        stack = Stack(replace(self.like, data=chunk), architecture.rank, architecture.context)
-        middle = tuple(count // 2 for count in block_info[0]["num-chunks"])
-        if tuple(block_info[0]["chunk-location"]) == middle:
-            warn_if_unsuited(self.model, stack)
+        stack = Stack(replace(self.like, data=frames), architecture.rank)
+        if context is not None:
+            stack = _WithContext(stack, replace(self.like, data=context), architecture.context)
         return predict_array(worker_predictor(self.model, self.device), stack, memory=self.memory, tta=self.tta)
+
+
+class _WithContext(CorrectedStack):
+    """Frames that are filled in already, with a context that is not, as it takes the values of each frame."""
+
+    def __init__(self, frames: Stack, image: Image, context: TimeContext) -> None:
+        super().__init__(image, frames.rank, context)
+        self.frames = frames
+
+    def read(self, sample: int, region: Region) -> np.ndarray:
+        block = super().read(sample, region)
+        block[..., : self.channels] = self.frames.read(sample, region)
+        return block
+
+    def result(self, sample: int, region: Region, estimate: np.ndarray) -> np.ndarray:
+        return estimate
+
+
+@dataclass(frozen=True)
+class _ChunkFiller:
+    """Fills in the NaN of the frames themselves."""
+
+    model: Model
+    like: Image
+
+    def __call__(self, chunk: np.ndarray) -> np.ndarray:
+        if not np.isnan(chunk).any():
+            return chunk
+        stack = CorrectedStack(replace(self.like, data=chunk), self.model.architecture.rank)
+        result = np.empty_like(chunk)
+        for sample in range(stack.samples):
+            pixels = read_filled(self.model, stack, sample, stack.whole)
+            result[stack.key(sample, stack.whole)] = stack.in_image_order(pixels)
+        return result
 
 
 def is_dask(data: object) -> bool:
@@ -58,26 +94,63 @@ def is_dask(data: object) -> bool:
     return hasattr(data, "dask") and hasattr(data, "map_overlap")
 
 
-def lazy_prediction(model: Model, stack: Stack, *, memory: int | None, tta: bool, device: str | None) -> Array:
-    """A Dask array whose chunks overlap by the receptive field. Nothing is computed here."""
+def lazy_prediction(model: Model, stack: CorrectedStack, *, memory: int | None, tta: bool, device: str | None) -> Array:
+    """Correct, fill in, denoise, and put back what must stay. Nothing is computed here."""
     import dask.array as da
 
+    image = stack.image
+    corrected, unmeasured = lazy_corrections(model, stack)
+    like = without_pixels(image, stack.channels)
     cuts = _cuts(model, stack)
-    x: Array = stack.image.data
+    filled = _in_overlapping_chunks(
+        _ChunkFiller(model, like), [corrected], _with_margins(cuts, stack, model), "n2v-fill"
+    )
+    inputs = [filled, corrected] if stack.context else [filled]
+    denoised = _in_overlapping_chunks(_ChunkDenoiser(model, like, memory, tta, device), inputs, cuts, "n2v")
+
+    raw = da.ma.getdata(image.data).astype(np.float32)
+    if stack.channels < stack.sizes.get("C", 1) or stack.changed != stack.picked:
+        axis = image.axes.index("C")
+        channels = np.arange(stack.sizes["C"])
+        places = np.searchsorted(stack.picked, channels).clip(max=stack.channels - 1)
+        passes = np.isin(channels, stack.changed, invert=True).reshape(-1, *[1] * (image.ndim - 1 - axis))
+        denoised = da.take(denoised, places, axis=axis)
+        unmeasured = da.take(unmeasured, places, axis=axis) | passes
+    result: Array = da.where(unmeasured.rechunk(denoised.chunks), raw.rechunk(denoised.chunks), denoised)
+    return da.ma.masked_array(result, da.ma.getmaskarray(image.data)) if is_masked_array(image.data) else result
+
+
+def _in_overlapping_chunks(
+    function: Callable[..., np.ndarray], arrays: Sequence[Array], cuts: Sequence[_Cut], name: str
+) -> Array:
+    """Apply a function that keeps the shape, and looks no further than the overlap."""
+    import dask.array as da
+
+    overlaps = {axis: cut.overlap for axis, cut in enumerate(cuts)}
+    overlapping = [da.overlap.overlap(_cut(x, cuts), overlaps, boundary="none", allow_rechunk=False) for x in arrays]
+    done = da.map_blocks(function, *overlapping, meta=np.empty((0,) * len(cuts), np.float32), token=name)
+    starts = [cut.padding[0] for cut in cuts]
+    inside = (slice(start, start + length) for start, length in zip(starts, arrays[0].shape, strict=True))
+    return da.overlap.trim_internal(done, overlaps, boundary="none")[*inside]
+
+
+def _cut(x: Array, cuts: Sequence[_Cut]) -> Array:
+    import dask.array as da
+
     for axis, cut in enumerate(cuts):
         if any(cut.padding):
             x = da.take(x, np.pad(np.arange(x.shape[axis]), cut.padding, mode="reflect"), axis=axis)
     x = x.rechunk([cut.chunk for cut in cuts])
-    x = x.rechunk([_without_short_end(chunks, cut.overlap) for chunks, cut in zip(x.chunks, cuts, strict=True)])
+    return x.rechunk([without_short_end(chunks, cut.overlap) for chunks, cut in zip(x.chunks, cuts, strict=True)])
 
-    overlaps = {axis: cut.overlap for axis, cut in enumerate(cuts)}
-    one_pixel = np.zeros([length if axis == "C" else 1 for axis, length in stack.sizes.items()])
-    denoiser = _ChunkDenoiser(model, replace(stack.image, data=one_pixel), memory, tta, device)
-    overlapping = da.overlap.overlap(x, depth=overlaps, boundary="none", allow_rechunk=False)
-    denoised = overlapping.map_blocks(denoiser, meta=np.empty((0,) * x.ndim, np.float32), token="n2v")
-    padded = da.overlap.trim_internal(denoised, overlaps, boundary="none")
-    starts = [cut.padding[0] for cut in cuts]
-    return padded[tuple(slice(start, start + length) for start, length in zip(starts, stack.image.shape, strict=True))]
+
+def _with_margins(cuts: Sequence[_Cut], stack: Stack, model: Model) -> list[_Cut]:
+    """The cuts for filling in, which takes each frame by itself, and needs no padding."""
+    needed = dict(zip(stack.spatial, margins(model.architecture.halo), strict=True))
+    return [
+        _Cut(max(cut.chunk, needed[axis]), needed[axis]) if axis in needed and cut.overlap else _Cut(cut.chunk)
+        for axis, cut in zip(stack.image.axes, cuts, strict=True)
+    ]
 
 
 def _cuts(model: Model, stack: Stack) -> list[_Cut]:
@@ -85,19 +158,12 @@ def _cuts(model: Model, stack: Stack) -> list[_Cut]:
     architecture = model.architecture
     halo = list(map(round_up, architecture.halo, architecture.multiple))
     tiling = plan_tiles(stack.shape, architecture.multiple, halo, CHUNK_PIXELS)
-    cuts = {"C": _Cut(_WHOLE)}
+    cuts = {"C": _Cut(WHOLE)}
     for letter, axis in zip(stack.spatial, tiling.axes, strict=True):
-        cut = _Cut(axis.core, axis.halo) if axis.count > 1 else _Cut(_WHOLE)
+        cut = _Cut(axis.core, axis.halo) if axis.count > 1 else _Cut(WHOLE)
         cuts[letter] = cut._replace(padding=padding(axis.size, axis.multiple))
     if stack.context:
         overlap = OVERLAP_IN_REACHES * stack.context.reach
         chunk = CHUNK_IN_OVERLAPS * overlap
-        cuts["T"] = _Cut(chunk, overlap) if stack.sizes["T"] > 2 * chunk else _Cut(_WHOLE)
+        cuts["T"] = _Cut(chunk, overlap) if stack.sizes["T"] > 2 * chunk else _Cut(WHOLE)
     return [cuts.get(letter, _Cut()) for letter in stack.image.axes]
-
-
-def _without_short_end(chunks: tuple[int, ...], overlap: int) -> tuple[int, ...]:
-    """A last chunk that is shorter than the overlap joins the one before, which keeps all on the pooling grid."""
-    if chunks[-1] >= overlap:
-        return chunks
-    return (*chunks[:-2], chunks[-2] + chunks[-1])

@@ -52,7 +52,7 @@ class FileDestination:
 class ArrayDestination:
     """Anything that takes assignment to slices: a NumPy array, a memmap, a Zarr array."""
 
-    def __init__(self, array: Any, source: Image) -> None:
+    def __init__(self, array: Any, source: Image, view: Any = None) -> None:
         if tuple(getattr(array, "shape", ())) != source.shape:
             raise InputError(f"out must be a path, or an array of shape {source.shape}")
         read_from = storage.places(source)
@@ -60,6 +60,8 @@ class ArrayDestination:
         if array is source.data or any(place.overlaps(other) for place in written_to for other in read_from):
             raise InputError("out must not be the input, or share its storage. The raw data is never replaced")
         self.array = array
+        self.view = array if view is None else view
+        """What the caller gets: the array, or the same pixels under a mask."""
         self.source = source
         self.dtype = output_dtype(array.dtype, source)
         shared = storage.paths(written_to)  # such as an HDF5 file with both, which the writing changes
@@ -79,13 +81,19 @@ class ArrayDestination:
 
     def result(self) -> Any:
         """The array."""
-        return self.array
+        return self.view
 
 
-def destination(out: Any, source: Image, dtype: DTypeLike | None, resume: bool) -> FileDestination | ArrayDestination:
+def destination(
+    out: Any, source: Image, dtype: DTypeLike | None, resume: bool, masks: Sequence[Image]
+) -> FileDestination | ArrayDestination:
     """What ``out=`` stands for. Raises now whatever would stop it from taking the result."""
     if isinstance(out, str | os.PathLike):
+        Protected.of(masks).check(Path(out))
         return FileDestination(Path(out), source, dtype, resume)
-    if out is None:
-        out = np.empty(source.shape, output_dtype(dtype, source))
-    return ArrayDestination(out, source)
+    if out is not None:
+        return ArrayDestination(out, source)
+    array = np.empty(source.shape, output_dtype(dtype, source))
+    if isinstance(source.data, np.ma.MaskedArray):
+        return ArrayDestination(array, source, np.ma.MaskedArray(array, np.ma.getmaskarray(source.data).copy()))
+    return ArrayDestination(array, source)

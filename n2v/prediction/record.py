@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from n2v import __version__
+from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.errors import N2VError
 from n2v.footprint import footprint_name
 from n2v.images import storage
+from n2v.images.channels import channel_count
 from n2v.images.file_array import FileArray
 from n2v.images.image import Image
 from n2v.images.metadata import ResultRecord
@@ -25,8 +27,9 @@ CURVE_DIGITS = 6
 _CURVE_KEYS = ("step", "loss", "validation_loss")
 
 
-def result_record(model: Model, image: Image, *, tta: bool, dtype: np.dtype) -> ResultRecord:
-    """The record for denoising ``image`` with these options."""
+def result_record(model: Model, stack: CorrectedStack, *, tta: bool, dtype: np.dtype) -> ResultRecord:
+    """The record for denoising an image with these options."""
+    image = stack.image
     inputs = storage.pixel_files_of(image)
     thinned = model.history[:: 1 + len(model.history) // CURVE_POINTS]
     return {
@@ -41,6 +44,8 @@ def result_record(model: Model, image: Image, *, tta: bool, dtype: np.dtype) -> 
             for entry in thinned
         ],
         "tta": tta,
+        "mask": "".join(mask.state() for mask in stack.masks) or None,
+        "only_channels": None if len(stack.changed) == channel_count(image) else stack.changed,
         "dtype": dtype.name,
         "axes": image.axes,
         "source": _source(image),
@@ -66,18 +71,18 @@ def record_in(path: Path) -> ResultRecord:
         return {}
 
 
-def is_result_of(output: Path, model: Model, image: Image, *, tta: bool, dtype: np.dtype) -> bool:
+def is_result_of(output: Path, model: Model, stack: CorrectedStack, *, tta: bool, dtype: np.dtype) -> bool:
     """Whether ``output`` holds what this model makes of the image as it is now, with these options."""
     found = record_in(output)
-    wanted = result_record(model, image, tta=tta, dtype=dtype)
+    wanted = result_record(model, stack, tta=tta, dtype=dtype)
     if found.get("model") not in (model.fingerprint, format_1.fingerprint(model)):
         return False
-    if any(found.get(key) != wanted.get(key) for key in ("tta", "dtype", "axes", "source")):
+    if any(found.get(key) != wanted.get(key) for key in ("tta", "mask", "only_channels", "dtype", "axes", "source")):
         return False
     if "source_state" in found:
         return found["source_state"] == wanted["source_state"]
     # Release 1 recorded one file, which ``source`` has vouched for. Chunks and further files must predate the result.
-    others = [path for path in storage.pixel_files_of(image) if path.is_dir() or path.name != _name(found)]
+    others = [path for path in storage.pixel_files_of(stack.image) if path.is_dir() or path.name != _name(found)]
     return storage.last_change(others) <= storage.last_change([output])
 
 

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from n2v.corrections.filling import filled, margins
 from n2v.errors import CancelledError, DeviceError
-from n2v.images.stack import Stack
+from n2v.images.stack import Region, Stack
 from n2v.images.writing import Writer
 from n2v.model.model import Model
 from n2v.prediction.layout import Layout, plan_layout
@@ -77,25 +78,39 @@ def _needed_blocks(
     model: Model, stack: Stack, writer: Writer, tiling: Tiling, cancel: Cancel | None
 ) -> Iterator[tuple[_Block, np.ndarray]]:
     """Each block that is still to be made, with what the network is to see of it."""
-    constant = ConstantChannels(model, stack.image.name)
+    constant = ConstantChannels(model, stack)
     for number in range(stack.samples * len(tiling)):
         if cancel is not None and cancel.is_set():
             raise CancelledError(f"{stack.image.name}: cancelled")
         sample, index = divmod(number, len(tiling))
         tile = tiling[index]
-        pixels = stack.read(sample, tile.read)
+        pixels = read_filled(model, stack, sample, tile.read)
         constant.watch(pixels)
         if writer.needs(number, pixels):
             yield _Block(number, sample, tile), tile.pad(pixels)
+
+
+def read_filled(model: Model, stack: Stack, sample: int, region: Region) -> np.ndarray:
+    """A region without NaN. What is filled in does not depend on the region, as its surroundings are read for that."""
+    pixels = stack.read(sample, region)
+    if not np.isnan(pixels).any():
+        return pixels
+    reach = model.architecture.halo
+    wider = tuple(
+        slice(max(part.start - margin, 0), min(part.stop + margin, length))
+        for part, margin, length in zip(region, margins(reach), stack.shape, strict=True)
+    )
+    if wider != region:
+        pixels = stack.read(sample, wider)
+    inside = (slice(part.start - wide.start, part.stop - wide.start) for part, wide in zip(region, wider, strict=True))
+    return filled(pixels, reach, model.preprocessing.normalisation.means)[*inside]
 
 
 def _write(writer: Writer, stack: Stack, block: _Block, result: np.ndarray) -> None:
     pixels = result[block.tile.crop]
     if not np.isfinite(pixels).all():
         raise DeviceError(f"{stack.image.name}: the network gave non-finite values. Are the pixel values extreme?")
-    if stack.image.alpha:
-        alpha = stack.stored(block.sample, block.tile.write)[..., -1:]
-        pixels = np.concatenate([pixels, alpha], axis=-1, dtype=np.float32)
+    pixels = stack.result(block.sample, block.tile.write, pixels)
     writer.put(stack.key(block.sample, block.tile.write), stack.in_image_order(pixels), block.number)
 
 

@@ -7,11 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.errors import InputError, warn
+from n2v.images.channels import ChannelChoice, channel_count, chosen_channels
 from n2v.images.image import Image, relabel
+from n2v.images.mask import as_mask
 from n2v.images.stack import Stack
 from n2v.model.architecture import Architecture
 from n2v.model.model import Model
+from n2v.noise.blocks import channel_of
 from n2v.noise.excerpts import excerpts
 from n2v.noise.measure import measure
 from n2v.noise.mismatch import mismatch
@@ -25,23 +29,59 @@ ASSUMED_STDS_BELOW = 2
 ASSUMED_STDS_ABOVE = 4
 
 
-def fitting_stack(model: Model, image: Image) -> Stack:
+def fitting_stack(
+    model: Model, image: Image, *, mask: object = None, region: object = None, only_channels: ChannelChoice = None
+) -> CorrectedStack:
     """The image as the model's network reads it."""
     architecture = model.architecture
-    image = _with_needed_axis(image, architecture)
+    image = _fitting_image(model, image)
+    asked = None if only_channels is None else chosen_channels(image, only_channels)
+    return CorrectedStack(
+        image,
+        architecture.rank,
+        architecture.context,
+        corrections=model.corrections,
+        masks=[as_mask(mask, image), as_mask(region, image, "region")],
+        picked=_picked(model, image, asked),
+        changed=asked,
+    )
+
+
+def plain_stack(model: Model, image: Image) -> Stack:
+    """The same for the 0.3.x API, which corrects nothing and takes every pixel as measured."""
+    image = _fitting_image(model, image)
+    return Stack(image, model.architecture.rank, model.architecture.context, picked=_picked(model, image, None))
+
+
+def _fitting_image(model: Model, image: Image) -> Image:
+    """The image with the axes and the transparency that the model makes likely."""
+    image = _with_needed_axis(image, model.architecture)
     channels = image.sizes.get("C", 1)
+    expected = len(model.picked_channels) or model.architecture.channels
     looks_like_rgba = channels == 4 and image.axes.endswith("C") and image.dtype.name == "uint8"
-    if channels == architecture.channels:
-        image = replace(image, alpha=False)
-    elif looks_like_rgba and architecture.channels == 3:
-        image = replace(image, alpha=True)
-    channels -= int(image.alpha)
-    if channels != architecture.channels:
+    if channels == expected:
+        return replace(image, alpha=False)
+    return replace(image, alpha=True) if looks_like_rgba and expected == 3 else image
+
+
+def _picked(model: Model, image: Image, asked: list[int] | None) -> list[int]:
+    """The channels that the network reads: those that it was trained on, unless others are asked for."""
+    count = channel_count(image)
+    needed = model.architecture.channels
+    picked = list(range(count))
+    if count == len(model.picked_channels):
+        picked = np.flatnonzero(model.picked_channels).tolist()
+    if asked and not (len(picked) == needed and set(asked) <= set(picked)):
+        if len(asked) != needed:
+            raise InputError(f"only_channels names {len(asked)} channel(s), but the model was trained on {needed}")
+        return asked
+    if len(picked) != needed:
+        advice = f". Choose {needed} with --only-channels" if count > needed else ""
         raise InputError(
-            f"{image.name} has {channels} channel(s) (axes {image.axes}, shape {image.shape}), "
-            f"but the model was trained on {architecture.channels}"
+            f"{image.name} has {count} channel(s) (axes {image.axes}, shape {image.shape}), "
+            f"but the model was trained on {needed}{advice}"
         )
-    return Stack(image, architecture.rank, architecture.context)
+    return picked
 
 
 def _with_needed_axis(image: Image, architecture: Architecture) -> Image:
@@ -58,41 +98,47 @@ def _with_needed_axis(image: Image, architecture: Architecture) -> Image:
     return image
 
 
-def warn_if_unsuited(model: Model, stack: Stack) -> None:
-    """Warn if, from a quick look, an image is unlike what the model learnt on."""
+def warn_if_single_planes(model: Model, stack: Stack) -> None:
+    """Warn if a 3D model has no volume to work on."""
     if model.architecture.rank == 3 and stack.shape[0] == 1:
         warn(
             f"{stack.image.name}: the model is 3D, but the image has single planes (axes {stack.image.axes}), "
             "so less noise will be removed. If it is a volume, pass --axes ZYX"
         )
+
+
+def warn_if_unsuited(model: Model, stack: Stack) -> None:
+    """Warn if, from a quick look, an image is unlike what the model learnt on."""
     parts = excerpts([stack], QUICK_PIXELS, QUICK_SIDE)
-    noise = [measure([part[..., channel] for part in parts], 2) for channel in range(stack.channels)]
-    warn_if_unlike(model, stack.image.name, noise)
+    channels = [channel_of(parts, channel) for channel in range(stack.channels)]
+    noise = [None if all(np.isnan(part).all() for part in own) else measure(own, 2) for own in channels]
+    warn_if_unlike(model, stack, noise)
 
 
-def warn_if_unlike(model: Model, name: str, noise: Sequence[Noise]) -> None:
-    """Warn, once, if a channel's intensities or noise are far from the training data's."""
-    for channel, (trained, found) in enumerate(zip(model.noise or _assumed_noise(model), noise, strict=True)):
-        if reason := mismatch(trained, found):
-            where = f"{name}, channel {channel}" if len(noise) > 1 else name
-            warn(f"{where}: {reason}. The result may be wrong; train a model on images like this one")
+def warn_if_unlike(model: Model, stack: Stack, noise: Sequence[Noise | None]) -> None:
+    """Warn, once, if a channel's intensities or noise are far from the training data's. None was not measured."""
+    for channel, trained, found in zip(stack.picked, model.noise or _assumed_noise(model), noise, strict=True):
+        reason = found and mismatch(trained, found, any_intensity=model.architecture.local_units)
+        if reason and channel in stack.changed:
+            warn(f"{stack.title(channel)}: {reason}. The result may be wrong; train a model on images like this one")
             return
 
 
 class ConstantChannels:
     """A channel that was constant in training has no denoiser. This sees every pixel, since signal may be sparse."""
 
-    def __init__(self, model: Model, name: str) -> None:
-        self.name = name
-        self.unseen = [channel for channel, std in enumerate(model.preprocessing.normalisation.stds) if std == 0]
+    def __init__(self, model: Model, stack: Stack) -> None:
+        self.stack = stack
+        stds = model.preprocessing.normalisation.stds
+        self.unseen = [index for index, std in enumerate(stds) if std == 0 and stack.picked[index] in stack.changed]
 
     def watch(self, pixels: np.ndarray) -> None:
         """Warn, once for each, if such channels vary in these pixels."""
-        for channel in [channel for channel in self.unseen if np.ptp(pixels[..., channel]) > 0]:
-            self.unseen.remove(channel)
+        for index in [index for index in self.unseen if np.ptp(pixels[..., index]) > 0]:
+            self.unseen.remove(index)
             warn(
-                f"{self.name}, channel {channel}: it was constant in the training images, so it is not denoised and "
-                "comes back raw. Train a new model on images that have signal in it"
+                f"{self.stack.image.name}, channel {self.stack.picked[index]}: it was constant in the training images, "
+                "so it is not denoised and comes back raw. Train a new model on images that have signal in it"
             )
 
 

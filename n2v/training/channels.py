@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
+from n2v.corrections.filling import filled
+
 MOST_NETWORKS = 6  # with more channels, a network each would leave each too little of the budget
 
 # The least correlation of the channels' detail, by trial: different stains stay below it, and bands of one lie above.
@@ -24,13 +26,16 @@ def share_a_network(excerpts: Sequence[np.ndarray], *, is_colour: bool) -> bool:
     channels = excerpts[0].shape[-1]
     if channels == 1 or channels > MOST_NETWORKS:
         return True
-    detail = np.concatenate([_detail(excerpt).reshape(-1, channels) for excerpt in excerpts[:ENOUGH_EXCERPTS]])
-    if detail.std(axis=0).min() == 0:
+    detail = np.concatenate([_detail(excerpt) for excerpt in excerpts[:ENOUGH_EXCERPTS]])
+    if len(detail) == 0 or detail.std(axis=0).min() == 0:
         return False
     return bool(np.corrcoef(detail.T).min() > (MIN_AGREEMENT_OF_COLOURS if is_colour else MIN_AGREEMENT))
 
 
 def _detail(excerpt: np.ndarray) -> np.ndarray:
-    calm = ndimage.median_filter(excerpt, (1, 1, 3, 1))  # hot pixels are in every channel
+    """As (pixels, channels), of the pixels that all channels have measured."""
+    whole = filled(excerpt, reach=excerpt.shape[:-1], fallbacks=[0.0] * excerpt.shape[-1])
+    calm = ndimage.median_filter(whole, (1, 1, 3, 1))  # hot pixels are in every channel
     smooth = ndimage.gaussian_filter(calm, DETAIL_SIGMA, axes=_PLANE)
-    return smooth - ndimage.uniform_filter(calm, BACKGROUND_SIDE, axes=_PLANE)
+    detail = smooth - ndimage.uniform_filter(calm, BACKGROUND_SIDE, axes=_PLANE)
+    return detail[~np.isnan(excerpt).any(axis=-1)]

@@ -12,6 +12,7 @@ from n2v.blindspot.masking import Batch
 from n2v.blindspot.patches import Patches
 from n2v.blindspot.randomness import Stream
 from n2v.config import Config
+from n2v.corrections.flaws import Corrections
 from n2v.methods.budget import work
 from n2v.methods.method import fitted_patch
 from n2v.methods.task import Task
@@ -73,8 +74,10 @@ def plan_run(study: Study, budget: Budget, seed: int, hardware: Profile = "cpu",
         preprocessing=study.preprocessing,
         footprints=study.footprints,
         method=method.name,
+        corrections=study.stacks[0].corrections,
+        picked_channels=study.picked_channels,
         chosen=study.chosen,
-        used=_used_settings(task, architecture, batches),
+        used=_used_settings(task, architecture, batches, study.stacks[0].corrections),
         seed=seed,
         noise=study.noise,
         history=study.start.history if study.start else (),
@@ -98,6 +101,8 @@ def _noise_levels(study: Study) -> tuple[float, ...]:
 
 
 def _network(study: Study, task: Task, seed: int) -> tuple[Architecture, Weights]:
+    if study.resumed:  # it was sized for the device that the run began on, and may be of an earlier release
+        return study.resumed.architecture, study.resumed.weights
     if study.start:
         rewired = replace(study.start.architecture, reads_last_channel=False)
         return study.method.adapted(rewired, task), study.start.weights
@@ -108,7 +113,10 @@ def _network(study: Study, task: Task, seed: int) -> tuple[Architecture, Weights
 def _batches(study: Study, task: Task, architecture: Architecture, seed: int, copies: int) -> Batches:
     shape = study.method.patch_shape(task, architecture)
     size = round_up(study.method.batch_size(task, shape), copies * task.devices)  # a patch's copies share a device
-    patches = Patches(study.stacks, study.preprocessing, shape, seed, hold_out=0 if study.validation else HOLD_OUT)
+    hold_out = 0 if study.validation else HOLD_OUT
+    patches = Patches(
+        study.stacks, study.preprocessing, shape, seed, hold_out=hold_out, any_brightness=architecture.local_units
+    )
     return Batches(patches, study.method.masking(task), size, augment=task.recipe.augment, copies=copies)
 
 
@@ -119,7 +127,7 @@ def _validation(study: Study, task: Task, architecture: Architecture, batches: B
     return batches.validation(shape, count, source)
 
 
-def _used_settings(task: Task, architecture: Architecture, batches: Batches) -> Config:
+def _used_settings(task: Task, architecture: Architecture, batches: Batches, corrections: Corrections) -> Config:
     return replace(
         replace(task.chosen, **asdict(task.recipe)),
         depth=len(architecture.pools),
@@ -128,5 +136,7 @@ def _used_settings(task: Task, architecture: Architecture, batches: Batches) -> 
         patch=batches.patches.shape,
         batch_size=batches.size,
         mask_fraction=max(batches.masking.fractions),
+        hot_pixels=corrections.hot_pixels,
+        stripes=corrections.stripes,
         tensorboard=None,
     )

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.images.image import Image
-from n2v.images.stack import Stack
 from n2v.prediction.predictor import Predictor
 from n2v.prediction.streaming import predict_array
 from n2v.prediction.suitability import fitting_stack
@@ -31,14 +31,18 @@ class Preview:
     source: Callable[[], Image | None]
 
     @classmethod
-    def of_centre(cls, stack: Stack) -> Preview:
+    def of_centre(cls, stack: CorrectedStack) -> Preview:
         """The preview of a small piece from the middle of an image."""
         wanted = {**CENTRE[stack.rank], "C": stack.sizes.get("C", 1), "T": stack.context.frames}
         key = []
         for axis, size in stack.sizes.items():
             length = min(size, wanted.get(axis, 1))
             key.append(slice((size - length) // 2, (size + length) // 2))
-        centre = replace(stack.image, data=stack.image[tuple(key)])
+        pixels = stack.image[tuple(key)]
+        parts = dict(zip(stack.sizes, key, strict=True))
+        for mask in stack.masks:
+            pixels = np.ma.masked_where(np.broadcast_to(~mask.read(parts), pixels.shape), pixels)
+        centre = replace(stack.image, data=pixels)
         return cls(lambda: centre)
 
     def denoised(self, predictor: Predictor) -> Previewed | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from n2v.config import Config, is_integer
 from n2v.errors import InputError
 from n2v.footprint import FootprintChoice
+from n2v.images.channels import ChannelChoice
 from n2v.images.image import Image
 from n2v.model.model import Model
 from n2v.progress import Cancel, Listener
@@ -44,6 +45,10 @@ class Request:
     """The arguments of ``n2v.train`` that decide the model."""
 
     images: Sequence[Image]
+    masks: Sequence[object] = ()
+    regions: Sequence[object] = ()
+    """Each is empty, or has for each image None or what ``as_mask`` takes."""
+    only_channels: ChannelChoice = None
     validation: Sequence[Image] = ()
     budget: Budget = field(default_factory=Budget)
     seed: int | None = None

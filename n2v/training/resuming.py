@@ -76,9 +76,8 @@ def _steps(model: Model | None) -> int:
     return model.history[-1].step if model and model.history else 0
 
 
-def _scales(owner: Study | Model) -> tuple[tuple[float, ...], ...]:
-    normalisation = owner.preprocessing.normalisation
-    return normalisation.means, normalisation.stds
+def _scales(owner: Study | Model) -> tuple[float, ...]:
+    return owner.preprocessing.normalisation.stds
 
 
 def _are_close(before: ArrayLike, now: ArrayLike) -> bool:
@@ -88,7 +87,7 @@ def _are_close(before: ArrayLike, now: ArrayLike) -> bool:
 def _same_settings(study: Study, model: Model) -> bool:
     if study.method.name != model.method or replace(study.chosen, tensorboard=None) != model.chosen:
         return False
-    if study.stacks[0].rank != model.architecture.rank:
+    if study.stacks[0].rank != model.architecture.rank or study.picked_channels != model.picked_channels:
         return False
     return study.footprints_are_measured or all(map(np.array_equal, study.footprints, model.footprints))
 
@@ -101,13 +100,10 @@ def as_first_measured(study: Study, model: Model) -> Study:
         noise=model.noise,
         footprints=model.footprints,
         joint=model.used.channels == "joint",
+        resumed=model,
     )
 
 
-def resumed_plan(plan: Plan, model: Model, checkpoint: Checkpoint) -> Plan:
-    """The network was sized for the device that the run began on, and the schedule is under way."""
-    return replace(
-        plan,
-        model=replace(plan.model, architecture=model.architecture, weights=model.weights),
-        schedule=BudgetSchedule(**vars(checkpoint.schedule)),
-    )
+def resumed_plan(plan: Plan, checkpoint: Checkpoint) -> Plan:
+    """The schedule is under way."""
+    return replace(plan, schedule=BudgetSchedule(**vars(checkpoint.schedule)))

@@ -37,7 +37,7 @@ def train_model(request: Request, observer: Observer) -> Model:
 
 
 def _start_or_resume(request: Request, observer: Observer, saved: Stored | None) -> Model:
-    study = study_images(request)
+    study = study_images(request, saved.model if saved else None)
     if saved is None:
         seed = secrets.randbelow(SEED_LIMIT) if request.seed is None else int(request.seed)
         return _train(request, observer, study, identify(request, study, seed), None)
@@ -79,7 +79,7 @@ def _plan_on_sound_device(
     def planned(device: Device) -> Plan:
         budget = Budget(identity.seconds, identity.steps)
         plan = plan_run(study, budget, identity.seed, device.hardware, len(device.names))
-        return resumed_plan(plan, saved.model, saved.checkpoint) if saved and saved.checkpoint else plan
+        return resumed_plan(plan, saved.checkpoint) if saved and saved.checkpoint else plan
 
     wanted = choose(request.device)
     plan = planned(wanted)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import hashlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from n2v.config import Config
+from n2v.corrections.corrected_stack import CorrectedStack
+from n2v.corrections.flaws import Corrections
+from n2v.corrections.tally import Tally
 from n2v.errors import InputError, warn
 from n2v.footprint import footprint_name, is_auto, parse_footprint
-from n2v.images.context import TimeContext
+from n2v.images.channels import channel_count
 from n2v.images.sources import announce
-from n2v.images.stack import Stack, check_pixels, spatial_rank
+from n2v.images.stack import Stack, check_pixels
 from n2v.methods import method_named
 from n2v.methods.method import Method
 from n2v.model.model import Model
@@ -25,14 +27,10 @@ from n2v.noise.footprints import covering
 from n2v.noise.inspection import survey
 from n2v.noise.pairs import plane_pairs
 from n2v.noise.record import Noise
-from n2v.prediction.suitability import fitting_stack, warn_if_unlike
+from n2v.prediction.suitability import warn_if_unlike
 from n2v.training.channels import share_a_network
 from n2v.training.request import Request
-
-# Beyond these limits the axes are almost surely named wrongly.
-MIN_SIDE = 2
-MIN_PIXELS = 16
-MAX_CHANNELS = 512
+from n2v.training.stacks import training_stacks
 
 _NETWORK_SETTINGS = (
     "depth",
@@ -51,8 +49,8 @@ _NETWORK_SETTINGS = (
 class Study:
     """The training images, and what follows from them whatever the budget and the hardware are."""
 
-    stacks: list[Stack]
-    validation: list[Stack]
+    stacks: list[CorrectedStack]
+    validation: list[CorrectedStack]
     preprocessing: Preprocessing
     noise: tuple[Noise, ...]
     footprints: tuple[np.ndarray, ...]
@@ -63,13 +61,23 @@ class Study:
     start: Model | None
     digest: str
     """A hash that tells these images from others."""
+    resumed: Model | None = None
+    """The model so far, of a run that is resumed."""
+
+    @property
+    def picked_channels(self) -> tuple[bool, ...]:
+        """For each channel of the images, whether the network reads it. Empty if it reads all."""
+        first = self.stacks[0]
+        flags = tuple(channel in first.picked for channel in range(channel_count(first.image)))
+        return () if all(flags) else flags
 
     def in_words(self) -> str:
         """The choices that users should know of."""
         names = [footprint_name(footprint) for footprint in self.footprints]
         text = names[0]
         if len(set(names)) > 1:
-            text = ", ".join(f"{name} (channel {channel})" for channel, name in enumerate(names))
+            named = zip(self.stacks[0].picked, names, strict=True)
+            text = ", ".join(f"{name} (channel {channel})" for channel, name in named)
         if self.footprints_are_measured and not any(noise.ambiguous for noise in self.noise):
             kind = "independent" if set(names) == {"none"} else "correlated"
             text += f", as the noise is {kind} between pixels"
@@ -77,28 +85,33 @@ class Study:
         if len(names) > 1:
             manner = "jointly" if self.joint else "independently"
             text += f" The {len(names)} channels are denoised {manner}."
+        tally = Tally.total(stack.tally for stack in self.stacks)
+        if tally.padding:
+            text += f" {tally.padding_in_words}, which is left out."
         return text
 
 
-def study_images(request: Request) -> Study:
-    """Check and measure the images, and warn of what is wrong with them."""
+def study_images(request: Request, saved: Model | None = None) -> Study:
+    """Check and measure the images, and warn of what is wrong with them. ``saved`` is the run to resume."""
     start = request.start
     method = _method(request)
     chosen = _continued_settings(start, request.config) if start else request.config
-    stacks, validation = _stacks(request, chosen)
+    wanted = Corrections(padding=True, hot_pixels=chosen.hot_pixels is not False, stripes=chosen.stripes is not False)
+    stacks, validation = training_stacks(request, chosen, saved.corrections if saved else wanted)
     announce([stack.image for stack in stacks])
     first = stacks[0]
     given = None if is_auto(request.footprint) else parse_footprint(request.footprint, first.rank)
 
-    preprocessing = Preprocessing.fit(stacks, chosen)
+    preprocessing = method.preprocessing(Preprocessing.fit(stacks, chosen))
     if validation:
         check_pixels(validation)
     if not any(preprocessing.normalisation.stds):
-        raise InputError(f"{first.image.name}: every pixel has the same value, so there is nothing to denoise")
+        cause = "every pixel has the same value, is NaN or is masked"
+        advice = ". A mask or a region is true, or not 0, where pixels count" if first.masks else ""
+        raise InputError(f"{first.image.name}: {cause}, so there is nothing to denoise{advice}")
 
     parts = excerpts(stacks)
-    jpeg = any(image.metadata.get("jpeg") for image in request.images)
-    noise, findings = survey(parts, first.rank, jpeg, plane_pairs(stacks))
+    noise, findings = survey(stacks, parts, first.rank)
     footprints_are_measured = given is None and start is None
     subject = first.image.name if len(stacks) == 1 else "the training images"
     for finding in findings:
@@ -106,7 +119,7 @@ def study_images(request: Request) -> Study:
             warn(f"{subject}: {finding['message']}")
 
     if start:
-        warn_if_unlike(start, first.image.name, noise)
+        warn_if_unlike(start, first, noise)
         preprocessing = start.preprocessing
         joint = start.architecture.joint
         footprints = start.footprints
@@ -151,38 +164,6 @@ def _continued_settings(start: Model, chosen: Config) -> Config:
         if getattr(chosen, name) not in allowed:
             raise InputError(f"{name} is part of the network, and cannot change when a model is trained further")
     return replace(chosen.over(start.chosen), time_context=start.architecture.time_context)
-
-
-def _stacks(request: Request, chosen: Config) -> tuple[list[Stack], list[Stack]]:
-    """The training images and the validation images, as the network will read them."""
-    images = [*request.images, *request.validation]
-    if request.start:
-        stacks = [fitting_stack(request.start, image) for image in images]
-    else:
-        rank = max(spatial_rank(image) for image in request.images)
-        stacks = [Stack(image, rank, TimeContext(chosen.time_context)) for image in images]
-    for stack in stacks:
-        _check_trainable(stack, stacks[0])
-    if chosen.patch and len(chosen.patch) != stacks[0].rank:
-        raise InputError(f"patch needs one size for each of {stacks[0].spatial}, got {chosen.patch}")
-    return stacks[: len(request.images)], stacks[len(request.images) :]
-
-
-def _check_trainable(stack: Stack, first: Stack) -> None:
-    image = stack.image
-    if stack.channels != first.channels:
-        raise InputError(
-            f"{image.name} has {stack.channels} channels, but {first.image.name} has {first.channels}. "
-            "One model needs images of one kind"
-        )
-    if spatial_rank(image) < first.rank:
-        raise InputError(f"{image.name} is 2D (axes {image.axes}), but this training is 3D. Check --axes")
-    if min(stack.shape[-2:]) < MIN_SIDE or math.prod(stack.shape) < MIN_PIXELS:
-        raise InputError(
-            f"{image.name}: {stack.shape} pixels are too few to train on. Are the axes {image.axes} right?"
-        )
-    if stack.channels > MAX_CHANNELS:
-        raise InputError(f"{image.name}: {stack.channels} channels are too many. Are the axes {image.axes} right?")
 
 
 def _is_joint(first: Stack, parts: Sequence[np.ndarray], chosen: Config) -> bool:

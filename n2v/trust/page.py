@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 
 from n2v.images.image import Image
+from n2v.images.mask import Mask
 from n2v.noise.inspection import Survey
 from n2v.noise.record import Noise
 from n2v.trust import pictures
@@ -45,9 +46,9 @@ def inspection_page(text: str, noises: Sequence[Noise]) -> str:
     return _TEMPLATES.get_template("inspection_page.html").render(text=text, noise_picture=_noise_picture(noises))
 
 
-def check_html(judgement: Judgement, noisy: Image, denoised: Image) -> str:
+def check_html(judgement: Judgement, noisy: Image, denoised: Image, mask: Mask | None) -> str:
     """A verdict, for Jupyter."""
-    shown = pictures.view(noisy, denoised)
+    shown = pictures.view(noisy, denoised, mask)
     return _TEMPLATES.get_template("check.html").render(
         judgement=judgement,
         comparison_picture=pictures.comparison(shown),
@@ -55,9 +56,11 @@ def check_html(judgement: Judgement, noisy: Image, denoised: Image) -> str:
     )
 
 
-def report_page(judgement: Judgement, noisy: Image, denoised: Image, found: Survey, model: ModelSummary | None) -> str:
+def report_page(
+    judgement: Judgement, noisy: Image, denoised: Image, mask: Mask | None, found: Survey, model: ModelSummary | None
+) -> str:
     """A verdict as a whole page, with the noisy image's noise and what is known of the model."""
-    shown = pictures.view(noisy, denoised)
+    shown = pictures.view(noisy, denoised, mask)
     return _TEMPLATES.get_template("report_page.html").render(
         noisy_name=noisy.name,
         denoised_name=denoised.name,

@@ -53,4 +53,8 @@ def _network_and_masks(settings: Settings) -> list[str]:
     ]
     if settings.time_context:
         sentences.append(f"The network also saw {settings.time_context} frame(s) on each side.")
+    if settings.hot_pixels:
+        sentences.append("Any hot or dead pixels were filled in from their neighbours.")
+    if settings.stripes:
+        sentences.append("Any row and column offsets that could be measured were subtracted.")
     return sentences

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import ndimage
 
+from n2v.corrections.corrected_stack import CorrectedStack
+from n2v.corrections.flaws import Corrections
 from n2v.images.image import Image
-from n2v.images.stack import Stack
+from n2v.images.mask import Mask
 from n2v.noise.blocks import evenly_spaced
 from n2v.noise.correlation import MAP_REACH
 from n2v.noise.footprints import covering
@@ -51,20 +53,24 @@ CORRELATION_RANGE = (-0.4, 1)
 
 @dataclass(frozen=True)
 class View:
-    """One plane of an image and of its result, channels last."""
+    """One plane of an image and of its result, channels last. NaN marks what was not measured."""
 
     noisy: np.ndarray
     denoised: np.ndarray
     caption: str
 
 
-def view(noisy: Image, denoised: Image) -> View:
+def view(noisy: Image, denoised: Image, mask: Mask | None = None) -> View:
     """The middle of the plane with the most to see, out of a few."""
-    before = Stack(noisy, 2)
-    after = Stack(Image(denoised.data, noisy.axes, alpha=noisy.alpha), 2)
+    before = CorrectedStack(noisy, 2, corrections=Corrections(padding=True), masks=[mask])
+    after = CorrectedStack(Image(denoised.data, noisy.axes, alpha=noisy.alpha), 2, masks=[mask])
     region = tuple(_middle(length) for length in before.shape)
     candidates = evenly_spaced(before.samples, CANDIDATE_PLANES)
-    sample = max(candidates, key=lambda index: after.read(index, region).std())
+
+    def result_at(sample: int) -> np.ndarray:
+        return np.where(before.unmeasured(sample, region), np.nan, after.read(sample, region))
+
+    sample = max(candidates, key=lambda index: _measured(result_at(index)).std())
 
     position = dict(zip(noisy.axes, before.key(sample, region), strict=True))
     notes = [f"{axis} = {position[axis].start}" for axis, length in before.looped.items() if length > 1]
@@ -74,9 +80,15 @@ def view(noisy: Image, denoised: Image) -> View:
         notes.append(f"the first {MAX_CHANNELS} channels")
     return View(
         noisy=before.read(sample, region)[..., :MAX_CHANNELS],
-        denoised=after.read(sample, region)[..., :MAX_CHANNELS],
+        denoised=result_at(sample)[..., :MAX_CHANNELS],
         caption=", ".join(notes),
     )
+
+
+def _measured(pixels: np.ndarray) -> np.ndarray:
+    """The values that are not NaN, or one zero if there are none."""
+    values = pixels[~np.isnan(pixels)]
+    return values if len(values) else np.zeros(1)
 
 
 def _middle(length: int) -> slice:
@@ -99,9 +111,8 @@ def comparison(shown: View, *, residual: bool = True) -> bytes:
 def _draw_channel(panels: np.ndarray, noisy: np.ndarray, denoised: np.ndarray, suffix: str) -> None:
     """Fill two rows of panels: whole planes above, and their zoomed crops below."""
     residual = noisy - denoised
-    low = np.percentile(denoised, BLACK_PERCENTILE)
-    high = np.percentile(denoised, WHITE_PERCENTILE)
-    contrast = max(high - low, float(np.std(residual)), LEAST_CONTRAST)
+    low, high = np.percentile(_measured(denoised), [BLACK_PERCENTILE, WHITE_PERCENTILE])
+    contrast = max(high - low, float(_measured(residual).std()), LEAST_CONTRAST)
     y, x, side = _most_detailed_square(denoised)
     pictures = [
         ("Noisy", noisy, low),
@@ -121,7 +132,7 @@ def _most_detailed_square(plane: np.ndarray) -> tuple[int, int, int]:
     """The top, the left and the side of the crop to zoom into."""
     shorter = min(plane.shape)
     side = min(int(np.clip(shorter // 2, *ZOOM_SIDES)), shorter)
-    edges = ndimage.gaussian_gradient_magnitude(plane, EDGE_SIGMA)
+    edges = np.nan_to_num(ndimage.gaussian_gradient_magnitude(plane, EDGE_SIGMA))
     detail = ndimage.uniform_filter(edges, side, mode="constant")
     centre = np.unravel_index(detail.argmax(), detail.shape)
     top, left = np.clip(np.subtract(centre, side // 2), 0, np.subtract(plane.shape, side))

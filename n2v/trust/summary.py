@@ -30,6 +30,8 @@ class Settings:
     replacement: str
     loss: str
     time_context: int = 0
+    hot_pixels: bool | None = None
+    stripes: bool | None = None
     seed: int | None = None
 
 

@@ -7,9 +7,8 @@ from typing import Literal
 
 from n2v.errors import InputError
 from n2v.images.image import Image
-from n2v.images.stack import Stack
-from n2v.noise.blocks import channel_of
-from n2v.noise.excerpts import excerpts
+from n2v.images.mask import Mask
+from n2v.trust.comparison import compare
 from n2v.trust.evidence import Evidence, gather
 from n2v.trust.measures import MEASURES, Measure
 
@@ -18,6 +17,7 @@ Verdict = Literal["good", "doubtful", "bad"]
 DECIMALS = 4  # of a reported measure; the verdict is reached before rounding
 
 NO_FAULT = "the noise is gone, and the residual shows no structure, bias or checkerboard"
+NOT_JUDGED = "was not denoised, and is not judged"
 NO_EVIDENCE = "the image is too small, or has too little noise, for the result to be judged"
 
 
@@ -30,21 +30,22 @@ class Judgement:
     measures: list[dict[str, float]]
 
 
-def judge(noisy: Image, denoised: Image) -> Judgement:
+def judge(noisy: Image, denoised: Image, mask: Mask | None = None) -> Judgement:
     """Take every measure in every channel. The worst one decides."""
     if noisy.shape != denoised.shape:
         raise InputError(f"{denoised.name}: its shape {denoised.shape} is not that of {noisy.name}, {noisy.shape}")
-    stack = Stack(noisy)
-    before = excerpts([stack])
-    after = excerpts([Stack(Image(denoised.data, noisy.axes, name=denoised.name, alpha=noisy.alpha))])
+    channels = compare(noisy, denoised, mask)
+    unchanged = [number for number, channel in enumerate(channels) if channel.is_unchanged]
+    if not any(channel.holds_signal and not channel.is_unchanged for channel in channels):
+        unchanged = []  # nothing was denoised, which is a fault and not a choice of channels
 
     verdict: Verdict = "doubtful"
     reasons = []
     measures = []
-    for channel in range(stack.channels):
-        values = _take_measures(gather(channel_of(before, channel), channel_of(after, channel)))
+    for number, channel in enumerate(channels):
+        values = {} if number in unchanged else _take_measures(gather(channel.before, channel.after))
         measures.append({measure.name: round(value, DECIMALS) for measure, value in values.items()})
-        where = f"channel {channel}: " if stack.channels > 1 else ""
+        where = f"channel {number}: " if len(channels) > 1 else ""
         for measure, value in values.items():
             if value > measure.doubtful_above:
                 reasons.append(where + measure.reason.format(value))
@@ -53,9 +54,10 @@ def judge(noisy: Image, denoised: Image) -> Judgement:
 
     if not any(measures):
         return Judgement("doubtful", [NO_EVIDENCE], measures)
+    notes = [f"channel {number} {NOT_JUDGED}" for number in unchanged if channels[number].holds_signal]
     if not reasons:
-        return Judgement("good", [NO_FAULT], measures)
-    return Judgement(verdict, reasons, measures)
+        return Judgement("good", [NO_FAULT, *notes], measures)
+    return Judgement(verdict, reasons + notes, measures)
 
 
 def _take_measures(evidence: Evidence | None) -> dict[Measure, float]:

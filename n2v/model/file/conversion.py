@@ -10,6 +10,7 @@ from pydantic import JsonValue
 
 from n2v import __version__
 from n2v.config import Config, stated
+from n2v.corrections.flaws import Corrections
 from n2v.footprint import parse_footprint
 from n2v.model import preprocessing
 from n2v.model.architecture import Architecture
@@ -44,6 +45,8 @@ def to_contents(stored: Stored) -> Contents:
             "written_by": __version__,
             "method": model.method,
             "network": model.architecture,
+            "corrections": model.corrections,
+            "picked_channels": model.picked_channels,
             "preprocessing": [{"kind": step.kind, "values": step.values()} for step in model.preprocessing.steps],
             "footprints": [footprint.astype(int).tolist() for footprint in model.footprints],
             "chosen_settings": _settings(model.chosen),
@@ -72,6 +75,8 @@ def from_contents(contents: Contents) -> Stored:
         preprocessing=_preprocessing(document.preprocessing),
         footprints=tuple(parse_footprint(np.array(footprint), architecture.rank) for footprint in document.footprints),
         method=document.method,
+        corrections=Corrections(**dict(document.corrections)),
+        picked_channels=document.picked_channels,
         chosen=_config(document.chosen_settings),
         used=_config(document.used_settings),
         seed=document.seed,

@@ -100,7 +100,7 @@ def images_digest(shapes: Sequence[tuple[int, ...]], model: Model) -> str:
 
 def fingerprint(model: Model) -> str:
     """The fingerprint by which the results of release 1 name this model."""
-    if len(model.preprocessing.steps) > 1:  # release 1 had no such model
+    if model.corrections or len(model.preprocessing.steps) > 1:  # release 1 had no such model
         return model.fingerprint
     network = ", ".join(f"{then}={getattr(model.architecture, now)!r}" for then, now in _NETWORK_FIELDS.items())
     normalisation = model.preprocessing.normalisation

@@ -73,7 +73,17 @@ class Network(Record):
         networks = 1 if self.joint else self.channels
         if len(self.detail_gains) not in (0, self.channels) or len(self.restoration_boxes) not in (0, networks):
             raise ValueError(f"its sizes do not fit {self.channels} channels")
+        if self.local_units and self.detail_gains:
+            raise ValueError("it has two kinds of units")
         return self
+
+
+class Corrections(Record):
+    """What is searched for and corrected before the preprocessing."""
+
+    padding: bool = False
+    hot_pixels: bool = False
+    stripes: bool = False
 
 
 class PreprocessingStep(Record):
@@ -178,6 +188,9 @@ class Document(Record):
     written_by: str
     method: Annotated[str, Field(pattern=r"^[a-z0-9_]{1,32}$")]
     network: Network
+    corrections: Corrections = Field(default_factory=Corrections)
+    picked_channels: tuple[bool, ...] = ()
+    """For each channel of the training images, whether the network read it. Empty if it read all."""
     preprocessing: tuple[PreprocessingStep, ...]
     footprints: list[list[list[int]] | list[list[list[int]]]]
     """For each channel, an array of 0 and 1."""
@@ -194,6 +207,8 @@ class Document(Record):
         channels = self.network.channels
         if len(self.footprints) != channels or len(self.noise) not in (0, channels):
             raise ValueError(f"its footprints or its noise do not fit {channels} channels")
+        if self.picked_channels and sum(self.picked_channels) != channels:
+            raise ValueError(f"its choice of channels does not fit {channels} channels")
         for step in self.preprocessing:
             if any(len(numbers) != channels for numbers in step.values.values()):
                 raise ValueError(f"its {step.kind} does not fit {channels} channels")

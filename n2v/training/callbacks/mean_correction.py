@@ -29,16 +29,22 @@ class MeanCorrection(Callback):
         """Add to the output layers' biases what the result lacks."""
         if training.position.step == 0:
             return model
-        architecture = model.architecture
-        shifts = _mean_removed(training.predictor(model), training.plan.batches.unmasked())
-        shifts *= architecture.detail_gains or 1  # the output layer works on amplified detail
-        outputs = [step for step in architecture.graph.steps if step.role is Role.OUTPUT]
-        weights = dict(model.weights)
-        for step, shift in zip(outputs, np.split(shifts, len(outputs)), strict=True):
-            name = step.weight_names["bias"]
-            weights[name] = weights[name].copy()
-            weights[name][: len(shift)] += np.nan_to_num(shift)
-        return replace(model, weights=weights)
+        batches = training.plan.batches.unmasked()
+        lacking = _mean_removed(training.predictor(model), batches)
+        # The output layers have units of their own, so what a bias of 1 adds is measured.
+        raised = _with_biases_raised(model, np.ones_like(lacking))
+        added = lacking - _mean_removed(training.predictor(raised), batches)
+        return _with_biases_raised(model, np.divide(lacking, added, out=np.zeros_like(added), where=added > 0))
+
+
+def _with_biases_raised(model: Model, shifts: np.ndarray) -> Model:
+    outputs = [step for step in model.architecture.graph.steps if step.role is Role.OUTPUT]
+    weights = dict(model.weights)
+    for step, shift in zip(outputs, np.split(shifts, len(outputs)), strict=True):
+        name = step.weight_names["bias"]
+        weights[name] = weights[name].copy()
+        weights[name][: len(shift)] += np.nan_to_num(shift)
+    return replace(model, weights=weights)
 
 
 def _mean_removed(predictor: Predictor, batches: list[Batch]) -> np.ndarray:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.errors import warn
-from n2v.images.stack import Stack
 from n2v.network.summaries import Summaries
 from n2v.training.callbacks.callback import Callback, Checked
 from n2v.training.preview import Preview, Previewed
@@ -46,10 +46,11 @@ class TensorBoard(Callback):
 
 def _pictures(shown: Previewed) -> dict[str, np.ndarray]:
     """For each channel, the middle plane before and after, side by side at one contrast."""
-    planes = [Stack(replace(shown.noisy, data=data), rank=2) for data in (shown.noisy.data, shown.denoised)]
+    planes = [CorrectedStack(replace(shown.noisy, data=data), rank=2) for data in (shown.noisy.data, shown.denoised)]
     pair = np.concatenate([stack.read(stack.samples // 2, stack.whole) for stack in planes], axis=1)
     pictures = {}
     for channel in range(min(pair.shape[-1], MAX_CHANNELS)):
         picture = pair[..., channel]
-        pictures[f"noisy and denoised/channel {channel}"] = (picture - picture.min()) / (np.ptp(picture) or 1)
+        picture = np.nan_to_num(picture - np.fmin.reduce(picture, axis=None))
+        pictures[f"noisy and denoised/channel {channel}"] = picture / (picture.max() or 1)
     return pictures
