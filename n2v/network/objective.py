@@ -29,6 +29,8 @@ class Objective:
     """The weight of each channel."""
     noise_levels: tuple[float, ...] = ()
     """Each channel's noise. With these, pixels in noisier places count less."""
+    log_floor: float = 0.0
+    """If set, the logarithm of each example's loss plus this is minimised, so that every decibel counts alike."""
     twins: Twins | None = None
     optimizer: Literal["adam", "muon"] = "adam"
     keras_optimizer: Any = None
