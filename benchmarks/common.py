@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import tifffile
+from scipy import ndimage
 
 DATA = Path(os.environ.get("N2V_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 N2V = [sys.executable, "-m", "n2v"]
@@ -62,6 +63,16 @@ CASES = {
 def psnr(result: np.ndarray, truth: np.ndarray, peak: float = 255.0) -> float:
     """With no rescaling and no clipping."""
     return float(10 * np.log10(peak**2 / np.mean((np.asarray(result, np.float64) - truth) ** 2)))
+
+
+def rmse(result: np.ndarray, truth: np.ndarray) -> float:
+    return float(np.sqrt(np.mean((np.asarray(result, np.float64) - truth) ** 2)))
+
+
+def best_blur(noisy: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """A Gaussian filter that is tuned on the truth."""
+    blurred = (ndimage.gaussian_filter(noisy, sigma) for sigma in np.arange(0.375, 10, 0.125))
+    return np.asarray(min(blurred, key=lambda image: rmse(image, truth)))
 
 
 def machine() -> str:

@@ -1,12 +1,16 @@
-"""Quality away from the main cases: a movie, one small image, smooth and very noisy images, and correlated noise."""
+"""Quality away from the main cases: everyday data, a movie, a small image, smooth images, and correlated noise."""
 
 from __future__ import annotations
 
 import argparse
+import sys
+from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import tifffile
-from common import CASES, DATA, header, psnr, row
+from common import CASES, DATA, best_blur, header, psnr, row
+from everyday import EVERYDAY, Ratio
 from scipy import ndimage
 
 import n2v
@@ -41,11 +45,6 @@ def with_noise(truth: np.ndarray, sigma: float, spread: float) -> np.ndarray:
     return np.asarray(truth + sigma * noise / noise.std())
 
 
-def best_blur(noisy: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    blurred = (ndimage.gaussian_filter(noisy, sigma) for sigma in np.arange(0.5, 10, 0.125))
-    return np.asarray(max(blurred, key=lambda image: psnr(image, truth)))
-
-
 def smooth() -> None:
     """Where a blur is hardest to beat."""
     header("scene", "noise", "Gaussian filter", "n2v, 30 s")
@@ -73,11 +72,35 @@ def correlated() -> None:
         row(spread, model.footprint_names[0], *scores, *heights, n2v.check(noisy, results[1]).verdict)
 
 
+def everyday(names: list[str], seeds: list[int], time: str) -> bool:
+    """Whether every ratio is within its limit, on every seed."""
+    header("situation", "error relative to", "mean", "worst", "at most")
+    passed = True
+    for name in names:
+        found: dict[str, list[Ratio]] = defaultdict(list)
+        for seed in seeds:
+            train = partial(n2v.train, time=time, seed=seed, progress=False)
+            for ratio in EVERYDAY[name](np.random.default_rng(seed), train):
+                found[ratio.situation].append(ratio)
+        for first, *others in found.values():
+            values = [ratio.value for ratio in (first, *others)]
+            passed &= max(values) <= first.limit
+            row(first.situation, first.against, float(np.mean(values)), max(values), first.limit)
+    return passed
+
+
 def main() -> None:
     situations = {function.__name__: function for function in (movie, small, smooth, correlated)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("situation", choices=list(situations))
-    situations[parser.parse_args().situation]()
+    parser.add_argument("situation", choices=["everyday", *EVERYDAY, *situations])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102], help="of the everyday scenes")
+    parser.add_argument("--time", default="10s", help="of each training on them")
+    options = parser.parse_args()
+    if options.situation in situations:
+        situations[options.situation]()
+    else:
+        names = list(EVERYDAY) if options.situation == "everyday" else [options.situation]
+        sys.exit(not everyday(names, options.seeds, options.time))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -33,7 +32,7 @@ from n2v.prediction.cluster import Cluster, connected
 from n2v.prediction.dask_arrays import is_dask, lazy_prediction
 from n2v.prediction.destination import destination
 from n2v.prediction.layout import plan_layout
-from n2v.prediction.predictor import Predictor, Runner
+from n2v.prediction.predictor import Predictors, Runner, tta_symmetries
 from n2v.prediction.record import result_record
 from n2v.prediction.streaming import stream
 from n2v.prediction.suitability import fitting_stack, warn_if_single_planes, warn_if_unsuited
@@ -62,7 +61,7 @@ class Denoiser:
 
     def __init__(self, model: Model | bytes | Release1Object) -> None:
         self._model = model if isinstance(model, Model) else unpickled(model)
-        self._predictors: dict[tuple[str | None, str | None], Predictor] = {}
+        self._predictors = Predictors(self._model)
 
     def __reduce__(self) -> tuple[type[Denoiser], tuple[bytes]]:
         return Denoiser, (pickled(self._model),)
@@ -128,13 +127,10 @@ class Denoiser:
             noise=self._model.noise,
         )
 
-    def _runner(self, device: str | None, scheduler: object, closing: ExitStack) -> Runner:
+    def _runner(self, device: str | None, scheduler: object, pixels: int, closing: ExitStack) -> Runner:
         if scheduler is not None:
             return Cluster(closing.enter_context(connected(scheduler)), self._model, device)
-        key = (device, os.environ.get("N2V_DEVICE_PROFILE"))
-        if key not in self._predictors:
-            self._predictors[key] = Predictor.on(device, self._model)
-        return self._predictors[key]
+        return self._predictors.for_job(device, pixels)
 
     def predict(
         self,
@@ -230,7 +226,8 @@ class Denoiser:
             return lazy_prediction(model, stack, memory=budget, tta=tta, device=device)
         warn_if_unsuited(model, stack)
         with ExitStack() as closing:
-            runner = self._runner(device, scheduler, closing)
+            views = len(tta_symmetries(model)) if tta else 1
+            runner = self._runner(device, scheduler, views * stack.pixels, closing)
             layout = plan_layout(runner, stack, budget)
             record = result_record(model, stack, tta=tta, dtype=target.dtype)
             writer = closing.enter_context(target.open(layout.block_shape(stack), record))

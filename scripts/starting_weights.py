@@ -55,10 +55,12 @@ class Course:
     scene: tuple[int, ...]
     steps_per_scene: int
     """Each pixel of a scene is then used a few times, under other noise."""
+    correlated: bool = False
 
 
 COURSES = {
     "2d": Course(steps=40_000, batch_size=8, patch=(64, 64), scene=(128, 128), steps_per_scene=2),
+    "2d_correlated": Course(steps=2500, batch_size=8, patch=(48, 48), scene=(128, 128), steps_per_scene=2, correlated=True),
     "3d": Course(steps=20_000, batch_size=4, patch=(8, 32, 32), scene=(20, 64, 64), steps_per_scene=8),
 }
 
@@ -86,20 +88,21 @@ def batches(course: Course, rng: np.random.Generator) -> Iterator[Batch]:
         scenes.append(scene(rng, course.scene))
         for _ in range(course.steps_per_scene):
             picks = rng.integers(len(scenes), size=course.batch_size)
-            examples = [example(scenes[index], course.patch, rng) for index in picks]
+            examples = [example(scenes[index], course, rng) for index in picks]
             inputs, truths, weights = (np.stack(parts)[..., None] for parts in zip(*examples, strict=True))
             yield Batch(without_gaps(inputs, 1), truths, weights)
 
 
-def example(image: np.ndarray, patch: tuple[int, ...], rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+def example(image: np.ndarray, course: Course, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """A noisy patch, its truth, and weights under which the noise itself has a loss of 1."""
+    patch = course.patch
     point = np.ones((1,) * len(patch), bool)
     corner = rng.integers(np.subtract(image.shape, patch) + 1)
     views = symmetries([point], transpose=True)
     truth = views[rng.integers(len(views))].apply(image[*map(slice, corner, corner + patch), None])[..., 0]
-    noise, variance = expose(rng, truth)
+    noise, variance = expose(rng, truth, correlated=course.correlated)
     noisy = truth + noise
-    if rng.random() < MASKED_SHARE:
+    if not course.correlated and rng.random() < MASKED_SHARE:
         spots = choose_spots(np.ones((1, *patch), bool), Auto.defaults.mask_fraction, rng)
         noisy = hide(noisy[None], spots, point, "gaussian", rng, radius=0)[0]
     weights = 1 / np.sqrt(variance + VARIANCE_FLOOR * variance.mean())

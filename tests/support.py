@@ -13,6 +13,7 @@ import pytest
 from scipy import ndimage
 
 import n2v
+from n2v.corrections.flaws import ALL_CORRECTIONS
 from n2v.methods import METHODS
 from n2v.methods.task import Task
 from n2v.model.graph import Role
@@ -69,6 +70,11 @@ def untrained(method="auto", rank=2, channels=1, joint=True, restore=(), **setti
     preprocessing = Preprocessing((Normalisation((150.0,) * channels, (30.0,) * channels),))
     parts = {"architecture": architecture, "weights": weights, "preprocessing": preprocessing}
     return n2v.Denoiser(Model(**parts, footprints=task.footprints, method=method))
+
+
+def correcting(model):
+    """The model with all corrections, as training makes it."""
+    return n2v.Denoiser(replace(model._model, corrections=ALL_CORRECTIONS))
 
 
 def task_for(method="auto", rank=2, channels=1, joint=True, **settings):

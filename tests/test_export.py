@@ -8,7 +8,7 @@ import pytest
 from support import DATA, assert_same, need, noisy, python, untrained
 
 import n2v
-from n2v.export.onnx_graph import Value
+from n2v.model.onnx.nodes import Value
 
 
 def miswired_old_model():

@@ -15,7 +15,7 @@ from bioimageio.spec.model import v0_5 as spec
 from n2v import __version__
 from n2v.citations import citations
 from n2v.export.lacking import lacking_steps
-from n2v.export.onnx_graph import OPSET
+from n2v.model.onnx.nodes import OPSET
 from n2v.model.model import Model
 from n2v.network.backend import keras, tf
 

@@ -43,7 +43,7 @@ class Auto(Method):
         pooling="average",
         top_skip=True,
         residual=False,
-        learning_rate=3e-3,
+        learning_rate=6e-3,
         loss="mse",
         mask_fraction=0.2,
         replacement="gaussian",

@@ -29,6 +29,8 @@ class Architecture:
     """The filters of each convolution. ``down`` and ``up`` list the levels from full resolution downwards."""
     joint: bool = True
     """Whether one network sees all channels. Otherwise each has its own."""
+    towers: int = 1
+    """How many U-Nets stand side by side within a network. All see its whole input, and one layer reads them all."""
     time_context: int = 0
     pooling: Pooling = "max"
     merge: Literal["concat", "add"] = "concat"
@@ -67,7 +69,7 @@ class Architecture:
 
     @property
     def networks(self) -> int:
-        """How many U-Nets stand side by side."""
+        """How many networks there are, which share nothing."""
         return 1 if self.joint else self.channels
 
     @property
@@ -89,6 +91,11 @@ class Architecture:
     def halo(self) -> tuple[int, ...]:
         """How far along each axis an input pixel can affect the output."""
         return self.graph.halo()
+
+    @cached_property
+    def multiplications(self) -> float:
+        """How many the convolutions make for each pixel of an image."""
+        return self.graph.multiplications()
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:

@@ -201,6 +201,15 @@ class Graph:
                 found[name] = Parameter(step, part, shape)
         return found
 
+    def multiplications(self) -> float:
+        """How many the convolutions make for each pixel of the input."""
+        pixels = {INPUT: 1.0}
+        for step in self.steps:
+            growth = math.prod(step.size) if step.op is Op.UP else 1 / math.prod(step.stride)
+            pixels[step.name] = pixels[step.inputs[0]] * growth
+        kernels = [parameter for parameter in self.parameters().values() if parameter.part == "kernel"]
+        return sum(pixels[kernel.step.name] * math.prod(kernel.shape) for kernel in kernels)
+
     def halo(self) -> tuple[int, ...]:
         """How far along each axis an input pixel can affect the output."""
         return tuple(self._halo_along(axis) for axis in range(self.rank))

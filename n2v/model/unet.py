@@ -33,6 +33,11 @@ def wire(architecture: Architecture) -> Graph:
     return graph
 
 
+def tower_name(network: int, tower: int) -> str:
+    """What the names of a U-Net's steps begin with. That of the first is also its network's."""
+    return f"net{network}_tower{tower}" if tower else f"net{network}"
+
+
 class _Network:
     """Adds the steps of one network: for all channels, or for channel ``index`` alone."""
 
@@ -40,7 +45,7 @@ class _Network:
         self.graph = graph
         self.architecture = architecture
         self.index = index
-        self.name = f"net{index}"
+        self.name = tower_name(index, 0)
         self.channels = architecture.channels // architecture.networks
         self.gains = architecture.detail_gains[index : index + self.channels]
         self.pointwise = (1,) * architecture.rank
@@ -51,7 +56,9 @@ class _Network:
         source = self._source()
         view = self._view(source)
         filters = 2 * self.channels if architecture.sensitivity else self.channels
-        head = graph.conv(f"{self.name}_out", self._unet(view.seen), filters, self.pointwise, Role.OUTPUT)
+        towers = [_Tower(graph, architecture, tower_name(self.index, index)) for index in range(architecture.towers)]
+        features = graph.concat(f"{self.name}_towers", *(tower.wire(view.seen) for tower in towers), role=Role.HIDDEN)
+        head = graph.conv(f"{self.name}_out", features, filters, self.pointwise, Role.OUTPUT)
         x = self._first_channels("value", head)
         if view.unit:
             x = graph.apply(Op.MULTIPLY, f"{self.name}_correction", x, view.unit)
@@ -93,7 +100,17 @@ class _Network:
     def _first_channels(self, name: str, x: str) -> str:
         return self.graph.take(f"{self.name}_{name}", x, range(self.channels))
 
-    def _unet(self, x: str) -> str:
+
+class _Tower:
+    """Adds the steps of one U-Net, up to its last hidden layer."""
+
+    def __init__(self, graph: Graph, architecture: Architecture, name: str) -> None:
+        self.graph = graph
+        self.architecture = architecture
+        self.name = name
+        self.pointwise = (1,) * architecture.rank
+
+    def wire(self, x: str) -> str:
         architecture = self.architecture
         levels = range(len(architecture.pools))
         skips = []

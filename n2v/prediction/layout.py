@@ -78,5 +78,5 @@ def _bytes_per_pixel(architecture: Architecture) -> int:
     top_level = architecture.down[0] + architecture.up[0] if architecture.pools else architecture.middle
     is_full_3d = architecture.rank == 3 and not architecture.separable
     tensors = LIVE_TENSORS_IN_FULL_3D if is_full_3d else LIVE_TENSORS
-    networks = min(architecture.networks, MOST_NETWORKS_AT_ONCE)
+    networks = min(architecture.networks * architecture.towers, MOST_NETWORKS_AT_ONCE)
     return _FLOAT_BYTES * (tensors * max(top_level) * networks + LIVE_INPUTS * architecture.inputs)

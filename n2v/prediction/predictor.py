@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
@@ -11,7 +12,7 @@ import numpy as np
 from n2v.blindspot.symmetry import Symmetry, symmetries
 from n2v.errors import DeviceFullError, warn
 from n2v.model.model import Model
-from n2v.prediction.runtime import Runtime, open_runtime
+from n2v.prediction.runtime import Runtime, open_runtime, suits_onnxruntime
 from n2v.prediction.tiles import plan_tiles
 
 
@@ -49,7 +50,7 @@ class Predictor:
 
     @classmethod
     def on(cls, device: str | None, model: Model) -> Predictor:
-        """A predictor on the device that ``device=`` names."""
+        """A predictor with TensorFlow, on the device that ``device=`` names."""
         return cls(model, open_runtime(model, device))
 
     @property
@@ -105,3 +106,21 @@ class Predictor:
         for tile in tiling:
             result[tile.write] = self.network(x[tile.read][None])[0][tile.crop]
         return result
+
+
+class Predictors:
+    """The predictors of one model. Many small jobs count as one large one, for which TensorFlow is worth loading."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.pixels = 0
+        """Of all jobs so far."""
+        self._opened: dict[tuple[object, ...], Predictor] = {}
+
+    def for_job(self, device: str | None, pixels: int) -> Predictor:
+        """The one to use next."""
+        self.pixels += pixels
+        key = (device, os.environ.get("N2V_DEVICE_PROFILE"), suits_onnxruntime(self.model, device, self.pixels))
+        if key not in self._opened:
+            self._opened[key] = Predictor(self.model, open_runtime(self.model, device, self.pixels))
+        return self._opened[key]

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
+import os
+import sys
 from typing import Protocol
 
 import numpy as np
 
 from n2v.model.graph import Weights
 from n2v.model.model import Model
+
+SMALL_JOB = 1.5e11  # multiplications: nine megapixels of `auto`, which take about as long as loading TensorFlow
 
 
 class Runtime(Protocol):
@@ -31,8 +36,24 @@ class Runtime(Protocol):
         """Go on with the CPU, or raise a ``DeviceError`` if this is the CPU."""
 
 
-def open_runtime(model: Model, device: str | None) -> Runtime:
-    """A runtime on the device that ``device=`` names, once it has passed the self-test."""
+def suits_onnxruntime(model: Model, device: str | None, pixels: float) -> bool:
+    """Whether a job is done before TensorFlow would be ready, and nothing asks for TensorFlow or a GPU."""
+    if pixels * model.architecture.multiplications > SMALL_JOB or os.environ.get("N2V_DEVICE_PROFILE"):
+        return False
+    request = str(device or "auto").lower()
+    if request == "auto" and "n2v.network.device" in sys.modules:  # asking for a GPU then costs nothing
+        from n2v.network.device import choose
+
+        return not choose(request).gpu
+    return request in ("auto", "cpu")
+
+
+def open_runtime(model: Model, device: str | None, pixels: float = math.inf) -> Runtime:
+    """A runtime for a job of so many pixels, on the device that ``device=`` names once it has passed the self-test."""
+    if suits_onnxruntime(model, device, pixels):
+        from n2v.prediction.onnx_runtime import OnnxRuntime
+
+        return OnnxRuntime(model.architecture, model.weights)
     from n2v.network.device import choose
     from n2v.network.inference import TensorFlowRuntime
     from n2v.network.selftest import verified

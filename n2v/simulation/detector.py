@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from n2v.simulation.drawing import log_uniform
+from n2v.simulation.smearing import smeared
 
 NOISE_SHARES = (0.06, 3.5)  # the noise's standard deviation, over the scene's
 LEAST_SPREAD = 0.15  # of the scene's mean, so that flat scenes get strong noise too
@@ -28,8 +29,8 @@ class Exposure(NamedTuple):
     """Its expected square at each pixel."""
 
 
-def expose(rng: np.random.Generator, scene: np.ndarray) -> Exposure:
-    """Noise of a random kind and strength that is independent between pixels, or nearly so."""
+def expose(rng: np.random.Generator, scene: np.ndarray, *, correlated: bool = False) -> Exposure:
+    """Noise of a random kind and strength. It is ``correlated`` between pixels, or else hardly at all."""
     mean = float(scene.mean())
     variance = (log_uniform(rng, *NOISE_SHARES) * max(float(scene.std()), LEAST_SPREAD * mean)) ** 2
     read_share = 1.0
@@ -42,7 +43,9 @@ def expose(rng: np.random.Generator, scene: np.ndarray) -> Exposure:
         photon = min((1 - read_share) * variance / mean / (1 + gain_variance), mean / FEWEST_PHOTONS)
         noise += photon * _counting_noise(rng, scene / photon, gain_variance)
         expected += photon * (1 + gain_variance) * scene
-    if rng.random() < FAINT_SHARE:
+    if correlated:
+        noise = smeared(rng, noise)
+    elif rng.random() < FAINT_SHARE:
         for axis in (-1, -2)[: rng.integers(1, 3)]:
             leak = rng.uniform(*FAINT_LEAKS)
             noise = ndimage.correlate1d(noise, [leak, 1, leak], axis)

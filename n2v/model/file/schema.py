@@ -50,6 +50,7 @@ class Network(Record):
     middle: Filters
     up: tuple[Filters, ...]
     joint: bool
+    towers: Annotated[int, Field(ge=1, le=64)] = 1
     time_context: Annotated[int, Field(ge=0, le=8)]
     pooling: Literal["max", "average", "blur"]
     merge: Literal["concat", "add"]

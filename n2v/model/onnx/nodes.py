@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import ArrayLike
 
 from n2v import __version__
-from n2v.errors import require
 
 OPSET = 15  # deepImageJ reads up to 18, and nothing newer is needed
 IR_VERSION = 8  # the one that goes with that opset
@@ -54,7 +54,6 @@ class OnnxGraph:
     """Collects nodes and constants."""
 
     def __init__(self) -> None:
-        self.onnx = require("onnx", "Export")
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
@@ -62,7 +61,7 @@ class OnnxGraph:
         """Add a node. An input that is not a ``Value`` becomes a constant, and None leaves an optional one out."""
         names = [self._name_of(value) for value in inputs]
         name = name or f"{op}{len(self.nodes)}"
-        self.nodes.append(self.onnx.helper.make_node(op, names, [name], **attributes))
+        self.nodes.append(onnx.helper.make_node(op, names, [name], **attributes))
         return Value(self, name)
 
     def _name_of(self, value: Value | ArrayLike | None) -> str:
@@ -72,15 +71,15 @@ class OnnxGraph:
             return value.name
         array = np.asarray(value)
         name = f"constant{len(self.constants)}"
-        self.constants.append(self.onnx.numpy_helper.from_array(array.astype(_CONSTANT_TYPES[array.dtype.kind]), name))
+        self.constants.append(onnx.numpy_helper.from_array(array.astype(_CONSTANT_TYPES[array.dtype.kind]), name))
         return name
 
     def serialised(self, input: Value, output: Value, sides: list[str], note: str) -> bytes:
         """The checked model. Its input and output have the named ``sides``, of any length, and then channels."""
-        helper = self.onnx.helper
+        helper = onnx.helper
 
         def declared(value: Value) -> Any:
-            return helper.make_tensor_value_info(value.name, self.onnx.TensorProto.FLOAT, [*sides, value.channels])
+            return helper.make_tensor_value_info(value.name, onnx.TensorProto.FLOAT, [*sides, value.channels])
 
         model = helper.make_model(
             helper.make_graph(self.nodes, "n2v", [declared(input)], [declared(output)], self.constants),
@@ -90,5 +89,5 @@ class OnnxGraph:
             producer_version=__version__,
             doc_string=note,
         )
-        self.onnx.checker.check_model(model)
+        onnx.checker.check_model(model)
         return bytes(model.SerializeToString())

@@ -1,0 +1,27 @@
+"""The sets of weights in this package: for 2D and 3D, and for independent and for correlated noise."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from n2v.model.graph import Weights
+
+FOLDER = Path(__file__).parent
+WIDTH = 16
+DEPTH = 2
+KERNEL = 3
+
+
+def set_name(rank: int, *, correlated: bool) -> str:
+    """What a set is called, and its file with it."""
+    return f"{rank}d_correlated" if correlated else f"{rank}d"
+
+
+@functools.cache
+def shipped(name: str) -> Weights:
+    """Those of one U-Net for one channel of one frame, by their names within it, such as ``out.bias``."""
+    with np.load(FOLDER / f"{name}.npz") as arrays:
+        return {key.removeprefix("net0_"): arrays[key] for key in arrays}
