@@ -160,6 +160,12 @@ def test_noise_as_wide_as_the_spots_is_found_only_between_frames():
     assert found.sigma == pytest.approx(4, rel=0.1)
 
 
+def test_sharp_bright_spots_that_move_are_not_noise():
+    still = 500 * spots(2500, 8, 0.7)
+    movie = np.stack([ndimage.shift(still, 0.6 * frame, order=1, mode="reflect") for frame in range(4)])
+    assert n2v.inspect(np.random.default_rng(0).poisson(movie), axes="TYX").footprint == [1, 1]
+
+
 @pytest.mark.parametrize("blur", [(0.7, 5), (5, 0.7)])
 def test_fibres_along_an_axis_are_not_a_scanners_noise(blur):
     assert n2v.inspect(np.random.default_rng(0).poisson(300 * np.exp(0.5 * grain(blur)))).footprint == [1, 1]

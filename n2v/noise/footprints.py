@@ -121,7 +121,7 @@ def _noise_between(pairs: np.ndarray) -> np.ndarray | None:
     """The detrended differences of pairs of blocks, if the specimen cancels in them."""
     changes = detrend(pairs[:, 1] - pairs[:, 0]) / np.sqrt(2)
     changes = changes[holds_noise(changes)]
-    if len(changes) == 0:
+    if len(changes) == 0 or texture.is_peaked(changes):
         return None
     left_over = shared(plain_correlation(changes))[0] - shared(high_passed_correlation(changes))[0]
     return changes if left_over < LEFT_OVER else None

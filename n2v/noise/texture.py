@@ -59,6 +59,14 @@ def is_skewed(flat: np.ndarray) -> bool:
     return bool(abs(np.mean(band(flat, GRAIN) ** 3)) > SKEWED)
 
 
+PEAKED = 4  # a kurtosis. Derived for Gaussian noise: 3
+
+
+def is_peaked(changes: np.ndarray) -> bool:
+    """Whether the grain of differences between planes lies in few places, as that of moving spots and lines does."""
+    return bool(np.mean(band(changes, GRAIN) ** 4) > PEAKED)
+
+
 REPEATED = 0.2  # by how much more the grain is correlated between planes than the finest detail is
 
 
