@@ -2,7 +2,8 @@
 
     python benchmarks/outliers.py [--seed 1000] [--scenes 100] [table ...]
 
-The thresholds were chosen on seeds below 1000, and on the photographs of ``natural/train400``.
+The thresholds were chosen on seeds below 1000, on the photographs of ``natural/train400``, and with an eye on the real
+microscope files. Later seeds and BSD68 had no part in that.
 """
 
 from __future__ import annotations
@@ -72,8 +73,8 @@ def photomultiplier(rng: Rng) -> np.ndarray:
     return rng.normal(pulses + trail, log_uniform(rng, 1, 20)).round().clip(0)
 
 
-def sharp(rng: Rng, kind: str) -> np.ndarray:
-    return camera(rng, log_uniform(rng, 5, 3e4) * specimen(rng, kind, blur=0.7) + log_uniform(rng, 0.5, 30))[0]
+def sharpest_fibres(rng: Rng) -> np.ndarray:
+    return camera(rng, log_uniform(rng, 5, 3e4) * specimen(rng, "fibres", blur=0.7) + log_uniform(rng, 0.5, 30))[0]
 
 
 def sharpest_spots(rng: Rng) -> np.ndarray:
@@ -106,7 +107,7 @@ FAULTLESS: dict[str, Callable[[Rng], np.ndarray]] = {
     "EMCCD": emccd,
     "photomultiplier": photomultiplier,
     "spots of sigma 0.7": sharpest_spots,
-    "fibres of sigma 0.7": partial(sharp, kind="fibres"),
+    "fibres of sigma 0.7": sharpest_fibres,
     "saturated": saturated,
     "background subtracted": subtracted,
     "free of noise": noise_free,

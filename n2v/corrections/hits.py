@@ -20,7 +20,7 @@ class Hit(NamedTuple):
 
     places: np.ndarray
     peak: float
-    """Its highest value, or its lowest if it is dark."""
+    """The value of its sharp peak, or of its pit."""
     prominence: float
     """Its height over the noise, which is negative if it is dark."""
     alone: bool
@@ -50,7 +50,7 @@ def _peaks_among(places: np.ndarray, plane: np.ndarray, survey: Survey, photon: 
     return measure_spikes(plane, places[peaks]), sigmas[peaks]
 
 
-# Together these leave about one pixel in 100 million. Thresholds are not round, so that whole counts do not tie.
+# Together these aim at one false pixel in 100 million. Thresholds are not round, so that whole counts do not tie.
 SIGMAS = 7.1  # for Gaussian noise whose size is known to a tenth
 PHOTONS = 8  # for the exponential tail of an EMCCD
 DEAD_RESPONSE = 0.1  # a dead pixel shows at most about this share of its light
@@ -67,6 +67,7 @@ LONE_SPILL = 0.33  # the mean of all four must fall short of this share,
 LONE_ERRORS = 5  # by so many standard errors;
 EDGE_SPILL = 0.3  # or, in a cluster or a track, the geometric mean along one axis must fall short of this one,
 EDGE_SIGMAS = 3.5  # with so much noise added to both neighbours
+CORNER_SPILL = 0.1  # in a corner, which has no opposite neighbours, all must fall short of this share
 PEAK_SHARE = 0.7  # of the highest neighbour. Lower on a flank, a small error in the base would pass for an edge
 
 
@@ -75,23 +76,37 @@ def _is_sharp(spikes: Spikes, sigmas: np.ndarray, photon: float) -> np.ndarray:
     spilt_light = LONE_SPILL * heights / 2 * (spikes.signs > 0)  # halfway between a spot's and a hot pixel's
     noise = np.sqrt(sigmas**2 + photon * spilt_light)
 
-    neighbours = spikes.sides.reshape(-1, 4)
-    count = np.maximum(np.isfinite(neighbours).sum(axis=1), 1)
-    shortfall = LONE_SPILL * heights - np.nansum(neighbours, axis=1) / count
-    lone = shortfall > LONE_ERRORS * noise * np.sqrt(LONE_SPILL**2 + 1 / count)
+    # A flank falls as steeply as it likes, so a neighbour says little if the one opposite is missing.
+    axis_means = spikes.sides.mean(axis=2)
+    axes = np.isfinite(axis_means).sum(axis=1)
+    pairs = np.maximum(axes, 1)
+    shortfall = LONE_SPILL * heights - np.nansum(axis_means, axis=1) / pairs
+    lone = shortfall > LONE_ERRORS * noise * np.sqrt(LONE_SPILL**2 + 1 / (2 * pairs))
+    highest_neighbour = np.fmax.reduce(spikes.sides, axis=(1, 2))
+    lone &= (axes > 0) | (highest_neighbour < CORNER_SPILL * heights)
 
     raised = spikes.sides.clip(0) + EDGE_SIGMAS * noise[:, None, None]
     edge = np.fmin.reduce(raised.prod(axis=2), axis=1) < (EDGE_SPILL * heights) ** 2
-    return (lone | edge) & (heights > PEAK_SHARE * np.fmax.reduce(neighbours, axis=1))
+    return (lone | edge) & (heights > PEAK_SHARE * highest_neighbour)
 
 
 LONGEST_TRACK = 64  # pixels, or half of a small plane. A longer line is a fibre, or a column of the camera
 RADII = (4, 16, LONGEST_TRACK)  # of the windows that are tried in turn
-MEMBER_SHARE = 0.3  # a group is made of the connected pixels above this share of its peak,
-MEMBER_SIGMAS = 4.1  # and above the noise
+MEMBER_SIGMAS = 4.1  # a group is made of connected pixels that stand so far out of the noise
 HIGHEST_MEMBER = 2  # times the peak; what leans on something higher is part of that
-LARGEST_CLUSTER = 12  # pixels
-WIDEST_TRACK = 2.5  # pixels for each one of its length
+
+
+class _Form(NamedTuple):
+    least_share: float
+    """Of the peak's height, which every member has."""
+    width: float
+    """The most pixels for each one of its length."""
+
+
+FORMS = (
+    _Form(least_share=0.03, width=1.6),  # a track, which is very uneven but thin
+    _Form(least_share=0.3, width=3),  # a cluster, up to 3 x 3, or a broad track
+)
 QUIET_SIGMAS = 1.7  # the root mean square of eight pixels of noise stays below this 997 times in 1,000
 CLIPPED_SHARE = 0.25  # of a window, if they all have its lowest value
 
@@ -100,25 +115,26 @@ def _hit_around(spikes: Spikes, index: int, sigma: float, plane: np.ndarray) -> 
     place = spikes.places[index]
     sign = spikes.signs[index]
     height = spikes.heights[index]
-    for radius in RADII:
-        window = windows_at(plane, place[None], radius)[0]
-        heights = sign * (window - spikes.bases[index])
-        labels, _ = ndimage.label(heights > max(MEMBER_SHARE * height, MEMBER_SIGMAS * sigma), EIGHT_WAYS)
-        group = labels == labels[radius, radius]
-        offsets = places_of(group) - radius
-        if not _is_small_or_thin(offsets, plane.shape) or heights[group].max() > HIGHEST_MEMBER * height:
-            return None
-        if np.abs(offsets).max() < radius:
-            break
-    measured = np.isfinite(heights)
-    around = heights[widened(group, 1) & ~group & measured]
-    quiet = np.sum(around**2) <= len(around) * (QUIET_SIGMAS * sigma) ** 2
-    clipped = np.mean(heights[measured] == heights[measured].min()) > CLIPPED_SHARE
-    peak = window[group][heights[group].argmax()]
-    return Hit(place + offsets, peak, sign * height / sigma, bool(quiet and not clipped))
+    longest = np.clip(min(plane.shape) // 2, RADII[0], LONGEST_TRACK)
+    for form in FORMS:
+        for radius in RADII:
+            window = windows_at(plane, place[None], radius)[0]
+            heights = sign * (window - spikes.bases[index])
+            labels, _ = ndimage.label(heights > max(form.least_share * height, MEMBER_SIGMAS * sigma), EIGHT_WAYS)
+            group = labels == labels[radius, radius]
+            offsets = places_of(group) - radius
+            length = np.ptp(offsets, axis=0).max() + 1
+            if length > longest or len(offsets) > form.width * length or heights[group].max() > HIGHEST_MEMBER * height:
+                break
+            if np.abs(offsets).max() < radius:
+                alone = _alone(group, heights / sigma)
+                return Hit(place + offsets, window[radius, radius], sign * height / sigma, alone)
+    return None
 
 
-def _is_small_or_thin(places: np.ndarray, shape: tuple[int, ...]) -> bool:
-    length = np.ptp(places, axis=0).max() + 1
-    longest = np.clip(min(shape) // 2, RADII[0], LONGEST_TRACK)
-    return bool(length <= longest and len(places) <= max(LARGEST_CLUSTER, WIDEST_TRACK * length))
+def _alone(group: np.ndarray, in_sigmas: np.ndarray) -> bool:
+    measured = np.isfinite(in_sigmas)
+    around = in_sigmas[widened(group, 1) & ~group & measured]
+    quiet = np.sum(around**2) <= len(around) * QUIET_SIGMAS**2
+    clipped = np.mean(in_sigmas[measured] == in_sigmas[measured].min()) > CLIPPED_SHARE
+    return bool(quiet and not clipped)

@@ -42,7 +42,7 @@ def find_outliers(plane: np.ndarray) -> np.ndarray | None:
 
 
 RANGE_FACTOR = 1.5  # times the furthest that any other pixel lies from the background, on the same side
-SURE_PROMINENCE = 30.1  # a bright group below this may be a glint, or a bouton in a coarse scan
+SURE_PROMINENCE = 40.1  # a bright group below this may be a glint, or a bouton in a coarse scan
 HALO = 2  # pixels around a hit that may be part of it
 
 

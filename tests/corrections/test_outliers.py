@@ -61,6 +61,12 @@ def test_most_weak_hot_pixels_are_found(rng):
     assert not found[~GRID].any()
 
 
+@pytest.mark.parametrize("fault", ["level track", "slanted track"])
+def test_an_uneven_track_is_found_whole(rng, fault):
+    plane = exposure(rng) + FAULTS[fault] * np.float32(200 * 20 ** rng.random(SHAPE))
+    assert np.array_equal(find_outliers(plane), FAULTS[fault])
+
+
 def test_a_hot_pixel_does_not_hide_a_fainter_neighbour(rng):
     plane = exposure(rng)
     plane[70, 70:72] += [60000, 400]
@@ -106,7 +112,7 @@ def test_single_photons_survive(rng, detector, background):
 @pytest.mark.parametrize("peak", [20, 200, 1e5])
 @pytest.mark.parametrize("sigma", [0.7, 1.3])
 def test_spots_survive(rng, sigma, peak):
-    centres = [(0, 0), (100, 209), (50, 50), (50.5, 90.5), *rng.uniform(0, 200, (30, 2))]
+    centres = [(0, 0), (100, 209), (-1, 70), (199.6, 209.6), (50, 50), (50.5, 90.5), *rng.uniform(0, 200, (30, 2))]
     spots = sum(np.exp(-((Y - y) ** 2 + (X - x) ** 2) / (2 * sigma**2)) for y, x in centres)
     assert find_outliers(exposure(rng, peak * spots + 2)) is None
 
