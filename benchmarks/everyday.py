@@ -43,7 +43,9 @@ def plate(rng: np.random.Generator, train: Train) -> Iterator[Ratio]:
         ratio = rmse(result, true) / rmse(best_blur(well, true), true)
         yield Ratio(f"plate, well of {peak} photons", "a tuned blur", ratio, 0.85)
     for shift, result in shifted.items():
-        yield Ratio(f"plate, offset {shift:+}", "the offset in training", rmse(result, truth) / rmse(results, truth), 1.001)
+        yield Ratio(
+            f"plate, offset {shift:+}", "the offset in training", rmse(result, truth) / rmse(results, truth), 1.001
+        )
 
 
 def padded(rng: np.random.Generator, train: Train) -> Iterator[Ratio]:

@@ -26,6 +26,11 @@ def footprint_name(footprint: np.ndarray) -> str:
     return "x".join(map(str, footprint.shape))
 
 
+def is_planar(footprint: np.ndarray) -> bool:
+    """Whether it reaches along both Y and X."""
+    return min(footprint.shape[-2:]) > 1
+
+
 def is_wide(footprint: np.ndarray) -> bool:
     """Whether it hides a solid area of the plane, as a line or a cross does not."""
     stacked = footprint[..., 1:, :] & footprint[..., :-1, :]

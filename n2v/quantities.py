@@ -32,8 +32,10 @@ class _Amount(NamedTuple):
 
 
 def seconds(time: float | str) -> float:
-    """Read a duration such as 90, "90s", "5min" or "1h30"."""
-    return _positive("time", time, _duration(_amounts(time)), examples="90, '90s', '5min' or '1h30'")
+    """Read a duration such as 90, "90s", "5min" or "1h30". It may be 0."""
+    amounts = _amounts(time)
+    duration = _duration(amounts) if amounts else math.nan
+    return 0.0 if duration == 0 else _positive("time", time, duration, examples="90, '90s', '5min' or '1h30'")
 
 
 def byte_count(memory: int | str) -> int:

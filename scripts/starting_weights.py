@@ -1,8 +1,9 @@
 """Make the starting weights of the method `auto`, from generated scenes and simulated noise alone.
 
-    python scripts/starting_weights.py 2d
+    for name in 2d 3d 2d_correlated 3d_correlated; do python scripts/starting_weights.py $name; done
 
-The same versions on the same kind of CPU give the same weights. docs/method.md says how long it takes.
+The examples are always the same. Another CPU or release rounds differently, and so ends with other weights that are
+as good. docs/method.md says how long it takes.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import io
 import time
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -31,8 +32,8 @@ from n2v.network.learner import Learner
 from n2v.network.objective import Objective
 from n2v.simulation.detector import expose
 from n2v.simulation.scenes import scene
+from n2v.starting.shipped import FOLDER
 
-FOLDER = Path(__file__).resolve().parents[1] / "n2v" / "starting"
 SEED = 20261226
 
 KEPT_SCENES = 400  # that a batch is drawn from
@@ -56,12 +57,17 @@ class Course:
     steps_per_scene: int
     """Each pixel of a scene is then used a few times, under other noise."""
     correlated: bool = False
+    continues: str = ""
+    """The set that it begins with, in place of random weights."""
 
 
+_PLANES = Course(steps=40_000, batch_size=8, patch=(64, 64), scene=(128, 128), steps_per_scene=2)
+_VOLUMES = Course(steps=12_000, batch_size=4, patch=(8, 32, 32), scene=(20, 64, 64), steps_per_scene=8)
 COURSES = {
-    "2d": Course(steps=40_000, batch_size=8, patch=(64, 64), scene=(128, 128), steps_per_scene=2),
-    "2d_correlated": Course(steps=2500, batch_size=8, patch=(48, 48), scene=(128, 128), steps_per_scene=2, correlated=True),
-    "3d": Course(steps=20_000, batch_size=4, patch=(8, 32, 32), scene=(20, 64, 64), steps_per_scene=8),
+    "2d": _PLANES,
+    "3d": _VOLUMES,
+    "2d_correlated": replace(_PLANES, steps=14_000, correlated=True, continues="2d"),
+    "3d_correlated": replace(_VOLUMES, steps=5_000, correlated=True, continues="3d"),
 }
 
 
@@ -109,12 +115,17 @@ def example(image: np.ndarray, course: Course, rng: np.random.Generator) -> tupl
     return tuple(np.asarray(part, np.float32) for part in (noisy, truth, weights / np.sum(weights * variance)))
 
 
-def train(course: Course, steps: int) -> Weights:
+def train(name: str, steps: int | None, folder: Path) -> Weights:
     """Learn against the truth. The rate falls to zero along a line."""
-    rng = np.random.default_rng([SEED, len(course.patch)])
+    course = COURSES[name]
+    steps = steps or course.steps
+    rng = np.random.default_rng([SEED + course.correlated, len(course.patch)])
     architecture = network(len(course.patch))
     objective = Objective(optimizer="muon", weight_decay=WEIGHT_DECAY, log_floor=LOG_FLOOR)
-    learner = Learner(architecture, architecture.initial_weights(rng), choose("cpu"), objective)
+    weights = (
+        dict(np.load(folder / f"{course.continues}.npz")) if course.continues else architecture.initial_weights(rng)
+    )
+    learner = Learner(architecture, weights, choose("cpu"), objective)
     began = time.monotonic()
     losses = []
     for step, batch in zip(range(1, steps + 1), batches(course, rng), strict=False):
@@ -142,9 +153,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="for a trial; by default, those of the weights that are shipped")
     parser.add_argument("--folder", type=Path, default=FOLDER)
     options = parser.parse_args()
-    course = COURSES[options.name]
     content = io.BytesIO()
-    np.savez(content, **train(course, options.steps or course.steps))
+    np.savez(content, **train(options.name, options.steps, options.folder))
     write_bytes(options.folder / f"{options.name}.npz", content.getvalue())
 
 

@@ -67,7 +67,9 @@ def untrained(method="auto", rank=2, channels=1, joint=True, restore=(), **setti
             weights[name] += rng.uniform(0, 0.1, parameter.shape).astype("f4")
         elif parameter.step.role is Role.OUTPUT:
             weights[name] *= 10
-    preprocessing = Preprocessing((Normalisation((150.0,) * channels, (30.0,) * channels),))
+    preprocessing = METHODS[method].preprocessing(
+        Preprocessing((Normalisation((150.0,) * channels, (30.0,) * channels),))
+    )
     parts = {"architecture": architecture, "weights": weights, "preprocessing": preprocessing}
     return n2v.Denoiser(Model(**parts, footprints=task.footprints, method=method))
 

@@ -31,8 +31,8 @@ def test_each_image_gets_a_record_and_bad_ones_stop_nothing(model):
     write_inputs("a.tif", "e.tif")
     Path("in/b.tif").write_text("junk")
     n2v.write("in/c.tif", np.stack([IMAGE, IMAGE]), axes="CYX")
-    n2v.write("in/d.tif", np.where(IMAGE > 200, np.nan, IMAGE))
-    good, damaged, unsuited, with_nan, last = model.predict_files("in", "out", progress=False)
+    n2v.write("in/d.tif", np.where(IMAGE > 200, 1e300, np.float64(IMAGE)))
+    good, damaged, unsuited, too_large, last = model.predict_files("in", "out", progress=False)
 
     assert sorted(contents("out")) == ["a.tif", "e.tif"]
     found = n2v.check("in/a.tif", "out/a.tif")
@@ -46,7 +46,7 @@ def test_each_image_gets_a_record_and_bad_ones_stop_nothing(model):
         warnings=[warning["message"] for warning in inspection.warnings],
     )
     assert_same(np.asarray(n2v.read(last.output)), model.predict(IMAGE))
-    for result, words in ((damaged, "damaged"), (unsuited, "2 channel(s)"), (with_nan, "NaN")):
+    for result, words in ((damaged, "damaged"), (unsuited, "2 channel(s)"), (too_large, "too large")):
         assert isinstance(result.error, n2v.InputError)
         assert result.input.name in str(result.error)
         assert words in str(result.error)

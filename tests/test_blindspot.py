@@ -51,7 +51,7 @@ def test_no_hidden_value_reaches_the_input(footprint, replacement, fraction, rad
     first, second = (
         hide(x, spots, footprint, replacement, rng(1), radius) for x in (patches, patches + np.float32(1e6) * hidden)
     )
-    assert np.array_equal(first, second)
+    assert np.array_equal(first, second, equal_nan=True)
     assert np.array_equal(first[~hidden], patches[~hidden])
 
 

@@ -67,7 +67,7 @@ def test_demo(cli):
         (["text.tif"], "text.tif: truncated, damaged or not an image"),
         (["notes.txt"], "notes.txt: not an image format"),
         (["absent.tif"], "absent.tif: no such file"),
-        (["nan.tif"], "nan.tif: the image holds NaN"),
+        (["nan.tif"], "nan.tif: every pixel has the same value, is NaN or is masked"),
         (["good.tif", "--axes", "ZYX"], "good.tif: axes 'ZYX' name 3 axes"),
         (["good.tif", "-o", "nan.tif"], "nan.tif: already exists"),
         (["good.tif", "-o", "good.tif", "--overwrite"], "good.tif: this is also an input"),
@@ -94,7 +94,7 @@ def test_demo(cli):
 def test_bad_input_gets_one_message_before_training(cli, monkeypatch, arguments, words):
     monkeypatch.setattr(Learner, "step", lambda *_, **__: pytest.fail("training began"))
     tifffile.imwrite("good.tif", IMAGE)
-    tifffile.imwrite("nan.tif", np.where(IMAGE > 200, np.nan, IMAGE))
+    tifffile.imwrite("nan.tif", IMAGE * np.nan)
     for name, content in {
         "empty.tif": b"",
         "cut.tif": Path("good.tif").read_bytes()[:9000],
@@ -131,11 +131,11 @@ def test_a_bad_file_does_not_stop_a_folder(cli, model_file, command):
 
 def test_denoise_trains_without_a_file_whose_pixels_are_bad(cli):
     n2v.write("in/a.tif", IMAGE)
-    n2v.write("in/b.tif", np.where(IMAGE > 200, np.nan, IMAGE))
+    n2v.write("in/b.tif", np.where(IMAGE > 200, 1e300, np.float64(IMAGE)))
     status, _, err = cli("denoise", "in", "-o", "out", *QUICK)
     assert (status, names("out")) == (1, ["a.tif"])
-    assert err.count("NaN") == 1
-    assert err.index("NaN") < err.index("Training on")
+    assert err.count("too large") == 1
+    assert err.index("too large") < err.index("Training on")
     assert f"Verdict on {Path('out/a.tif')}: " in err
 
 

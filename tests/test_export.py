@@ -8,6 +8,7 @@ import pytest
 from support import DATA, assert_same, need, noisy, python, untrained
 
 import n2v
+from n2v.export.reference import predicted
 from n2v.model.onnx.nodes import Value
 
 
@@ -28,12 +29,13 @@ def miswired_old_model():
 def test_onnx_takes_any_size_and_raw_intensities(make, tmp_path):
     onnx, runtime, model = need("onnx"), need("onnxruntime"), make()
     model.export(tmp_path / "m.onnx")
+    onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
     assert onnx.load(tmp_path / "m.onnx").opset_import[0].version <= 18
     assert "Pad" not in {node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node}  # 1.20 fuses it wrongly
     session, axes = runtime.InferenceSession(str(tmp_path / "m.onnx")), f"S{model.axes}C"
     for shape in ((8, 32, 48), (5, 21, 3)):
         image = noisy((2, *shape[-len(model.axes) :], model.channels), axes)[0]
-        assert_same(session.run(None, {"noisy": image})[0], model.predict(image, axes=axes))
+        assert_same(session.run(None, {"noisy": image})[0], predicted(model._model, image))
 
 
 @pytest.mark.parametrize("settings", [{"channels": 2, "joint": False}, {"method": "n2v2", "rank": 3, "depth": 1}])
@@ -59,10 +61,10 @@ def test_an_export_that_disagrees_is_not_written(model, tmp_path, monkeypatch):
 
 
 def test_a_missing_package_is_named(model_file, tmp_path):
-    code = "import sys; sys.modules['onnxruntime'] = None; sys.stderr = sys.stdout\n"
+    code = "import sys; sys.modules['bioimageio'] = None; sys.stderr = sys.stdout\n"
     code += "from n2v.cli import main; print(main(sys.argv[1:]))"
-    said = python(code, "export", model_file, "-o", tmp_path / "m.onnx")
-    assert "pip install onnxruntime" in said
+    said = python(code, "export", model_file, "-o", tmp_path / "m.zip")
+    assert "pip install bioimageio" in said
     assert said.split()[-1] == "2"
 
 

@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
+from n2v.blindspot.filters import filtered
+from n2v.blindspot.reliability import reliability
 from n2v.network.backend import keras, tf
-from n2v.network.loss import INITIAL_LOG_SENSITIVITY, OWN_GAIN, blind_spot_loss, reliability, twin_loss
+from n2v.network.loss import INITIAL_LOG_SENSITIVITY, OWN_GAIN, blind_spot_loss, twin_loss
 from n2v.network.objective import Twins
 from n2v.network.optimizers import MUON_RATE, Adam, Muon
 
@@ -18,7 +21,19 @@ def test_the_loss_is_per_example():
 
 def test_noisier_places_count_less():
     noise = np.random.default_rng(0).standard_normal((2, 64, 64, 1), "f4") * np.float32([2, 8]).reshape(2, 1, 1, 1)
-    assert np.median(reliability(noise + 100, [2.0]), axis=(1, 2, 3)) == pytest.approx([1, 0.25], rel=0.1)
+    assert np.median(reliability(noise + 100, noise, [2.0], any_brightness=False), axis=(1, 2, 3)) == pytest.approx(
+        [1, 0.25], rel=0.1
+    )
+    in_own_units = reliability(noise + 100, noise, [2.0], any_brightness=True)
+    assert np.median(in_own_units, axis=(1, 2, 3)) == pytest.approx([1, 1 / 16], rel=0.1)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, -2])
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+def test_the_quick_filters_equal_scipys(mode, axis):
+    x = np.random.default_rng(0).random((2, 9, 5, 3), "f4")
+    expected = ndimage.correlate1d(x, [0.5, 1, -2, 1, 0.5], axis, mode=mode)
+    np.testing.assert_allclose(filtered(x, [-2, 1, 0.5], axis, mirror=mode == "reflect"), expected, atol=1e-6)
 
 
 def twin_gradients(answers, hidden, sensitivity, value, *, span=1, learns=True):

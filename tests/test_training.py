@@ -334,7 +334,7 @@ def test_time_context_helps_and_keeps_a_flash_in_its_frame():
         (IMAGE, {"config": {"batchsize": 2}}, "did you mean 'batch_size'"),
         (IMAGE, {"config": {"kernel": 4}}, "odd"),
         (IMAGE, {"config": {"time_context": 1}}, "T axis"),
-        (np.where(IMAGE.max() == IMAGE, np.nan, IMAGE), {}, "NaN"),
+        (IMAGE * np.nan, {}, "NaN"),
         (np.ones((32, 32)), {}, "same value"),
         (np.zeros((0, 4)), {}, "empty"),
         (np.zeros(9), {}, "two axes"),

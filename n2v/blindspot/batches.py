@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +13,21 @@ from n2v.blindspot.flashes import add_flashes
 from n2v.blindspot.masking import Batch, Masking, Patch, without_gaps
 from n2v.blindspot.patches import Patches
 from n2v.blindspot.randomness import Stream
+from n2v.blindspot.simulated import SimulatedNoise
 from n2v.blindspot.symmetry import Symmetry, symmetries
 
 VALIDATION_BATCH = 8  # patches; one size, so that a GPU sees one shape
+SIMULATED_VALIDATION_BATCHES = 4  # every pixel of these counts, against a truth
 # Unmasked batches stand for the images with this many pixels, or batches if that is less: the cost of some 20 steps.
 UNMASKED_PIXELS = 2**19
 UNMASKED_BATCHES = 64
+
+
+class Drawn(NamedTuple):
+    """The patches of a step, and the generator that its other choices come from."""
+
+    patches: list[Patch]
+    rng: np.random.Generator
 
 
 @dataclass
@@ -30,6 +40,8 @@ class Batches:
     augment: bool = True
     copies: int = 1
     """How often each patch comes in a row, each time under another mask."""
+    simulated: Mapping[int, SimulatedNoise] = field(default_factory=dict)
+    """By channel: examples that take the place of the masked patches."""
 
     def __post_init__(self) -> None:
         self.symmetries = [Symmetry()]
@@ -39,11 +51,39 @@ class Batches:
 
     def __call__(self, step: int) -> Batch:
         """The batch for a training step."""
+        return self.build(self.draw(step))
+
+    def draw(self, step: int) -> Drawn:
+        """The first half of that, which may read the images."""
         rng = np.random.default_rng([self.patches.seed, Stream.TRAINING, step])
-        drawn: list[Patch] = []
-        while len(drawn) < self.size:
-            drawn += [self._augmented(self.patches.draw(step, rng), rng)] * self.copies
-        return self.masking(drawn, rng)
+        patches: list[Patch] = []
+        while len(patches) < self.size and not self._is_all_simulated:
+            patches += [self._augmented(self.patches.draw(step, rng), rng)] * self.copies
+        return Drawn(patches, rng)
+
+    def build(self, drawn: Drawn) -> Batch:
+        """The second half, which several threads can do at once."""
+        patches, rng = drawn
+        examples = {channel: noise.examples(self.size, rng) for channel, noise in self.simulated.items()}
+        channels = len(self.masking.footprints)
+        if self._is_all_simulated:
+            inputs, target, weights = (np.stack(parts, axis=-1) for parts in zip(*examples.values(), strict=True))
+            return Batch(inputs, target, weights / np.float32(channels))
+        batch = self.masking(patches, rng)
+        for channel, (inputs, target, weights) in examples.items():
+            for array, values in zip(batch.arrays, (inputs, target, weights / channels, 1), strict=False):
+                array[..., channel] = values
+        return batch
+
+    @property
+    def _is_all_simulated(self) -> bool:
+        return len(self.simulated) == len(self.masking.footprints)
+
+    def take_results(self, network: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Give the simulated examples what a network makes of the images, as their truths."""
+        results = np.concatenate([network(batch.inputs) for batch in self.unmasked()])
+        for channel, noise in self.simulated.items():
+            noise.take_results(results[..., channel])
 
     def _augmented(self, patch: Patch, rng: np.random.Generator) -> Patch:
         symmetry = self.symmetries[rng.integers(len(self.symmetries))]
@@ -54,8 +94,9 @@ class Batches:
             pixels = add_flashes(pixels, context, rng)
         return Patch(pixels, symmetry.apply_to_mask(patch.targets))
 
-    def unmasked(self) -> list[Batch]:
+    def unmasked(self, step: int = 0) -> list[Batch]:
         """Batches of patches as they are, which stand for the whole images. ``weights`` marks each measured pixel."""
+        self.patches.pool.advance(step)
         wanted = UNMASKED_PIXELS // math.prod(self.patches.shape)
         patches = self.patches.tiles(int(np.clip(wanted, self.size, UNMASKED_BATCHES * self.size)))
         filler = Patch(patches[0].pixels, np.zeros_like(patches[0].targets))
@@ -72,6 +113,11 @@ class Batches:
     def validation(self, shape: Sequence[int], count: int, source: Patches | None = None) -> list[Batch]:
         """Fixed batches: from ``source`` if given, else from the cells that training never has as targets."""
         rng = np.random.default_rng([self.patches.seed, Stream.VALIDATION])
+        if self._is_all_simulated:
+            return [self.build(Drawn([], rng)) for _ in range(SIMULATED_VALIDATION_BATCHES)]
         drawn = [source.draw(0, rng) for _ in range(count)] if source else self.patches.held_out(shape, count, rng)
         firsts = range(0, len(drawn) - VALIDATION_BATCH + 1, VALIDATION_BATCH)
-        return [self.masking(drawn[first : first + VALIDATION_BATCH], rng) for first in firsts]
+        batches = [self.masking(drawn[first : first + VALIDATION_BATCH], rng) for first in firsts]
+        for batch in batches:
+            batch.weights[..., list(self.simulated)] = 0  # blind spots say nothing about these channels
+        return batches

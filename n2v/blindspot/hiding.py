@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy import ndimage
 
+from n2v.blindspot.filters import filtered
 from n2v.config import Replacement
 
 Replacer = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -57,25 +58,31 @@ def hide(
     hidden = cover(spots, footprint)
     if callable(replacement):
         return replacement(patches, spots, hidden)
-    visible = np.where(hidden, np.float32(np.nan), patches)
-    hidden = hidden & ~np.isnan(patches)
+    is_missing = np.isnan(patches)
     if replacement == "gaussian":
-        return np.where(hidden, _gaussian_mean(visible, footprint), visible)
+        return _with_gaussian_means(patches, hidden, is_missing, footprint)
+    visible = np.where(hidden, np.float32(np.nan), patches)
+    hidden = hidden & ~is_missing
     visible[hidden] = _from_windows(visible, hidden, replacement, rng, radius)
     return visible
 
 
-def _gaussian_mean(visible: np.ndarray, footprint: np.ndarray) -> np.ndarray:
-    """At every pixel, the weighted mean of the visible pixels around it."""
-    axes = tuple(range(1, visible.ndim))
-    reach = [width // 2 + GAUSSIAN_MARGIN for width in footprint.shape]
-
-    def blurred(x: np.ndarray) -> np.ndarray:
-        return ndimage.gaussian_filter(x, GAUSSIAN_SIGMA, mode="constant", radius=reach, axes=axes)
-
-    is_erased = np.isnan(visible)
+def _with_gaussian_means(
+    patches: np.ndarray, hidden: np.ndarray, is_missing: np.ndarray, footprint: np.ndarray
+) -> np.ndarray:
+    """Each hidden pixel becomes the weighted mean of the visible pixels around it."""
+    shown = (~(hidden | is_missing)).astype(np.float32)
+    result = np.nan_to_num(patches) * shown if is_missing.any() else patches * shown
+    total = result
+    weight = shown
+    for axis, width in enumerate(footprint.shape, start=1):
+        taps = [math.exp(-((lag / GAUSSIAN_SIGMA) ** 2) / 2) for lag in range(width // 2 + GAUSSIAN_MARGIN + 1)]
+        total = filtered(total, taps, axis)
+        weight = filtered(weight, taps, axis)
     with np.errstate(invalid="ignore"):
-        return blurred(np.where(is_erased, np.float32(0), visible)) / blurred((~is_erased).astype(np.float32))
+        result += (1 - shown) * total / weight
+    result[is_missing] = np.nan
+    return result
 
 
 def _from_windows(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from n2v.blindspot.hiding import Replacer, choose_spots, hide
+from n2v.blindspot.reliability import reliability
 from n2v.config import Replacement
 from n2v.corrections.filling import filled
 
@@ -29,6 +30,13 @@ class Batch(NamedTuple):
     target: np.ndarray
     weights: np.ndarray
     """Zero except at the blind spots. They sum to one, so a weighted sum of errors is their mean."""
+    trust: np.ndarray | None = None
+    """A further factor for each pixel, which counts in the loss and not in the errors that are reported."""
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        """What goes to the device."""
+        return [array for array in self if array is not None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +50,10 @@ class Masking:
     """Whether all channels have the same blind spots, as they must if one network sees them all."""
     replacement: Replacement | Replacer
     radius: int = 5
+    noise_levels: Sequence[float] = ()
+    """Each channel's noise. With these, pixels in noisier places count less."""
+    any_brightness: bool = False
+    """Whether a dim patch then counts as much as a bright one."""
 
     def __call__(self, patches: Sequence[Patch], rng: np.random.Generator) -> Batch:
         """Hide pixels of the frame itself. Its time context stays as it is."""
@@ -58,7 +70,12 @@ class Masking:
             taught = spots & measured[..., channel]
             weights[..., channel] = taught / np.float32((np.count_nonzero(taught) or 1) * channels)
         inputs = without_gaps(inputs, channels)  # only now, since a mirror would show the hidden pixels
-        return Batch(inputs, np.where(measured, target, inputs[..., :channels]), weights)
+        if not measured.all():
+            target = np.where(measured, target, inputs[..., :channels])
+        if not self.noise_levels:
+            return Batch(inputs, target, weights)
+        trust = reliability(inputs, target, self.noise_levels, any_brightness=self.any_brightness)
+        return Batch(inputs, target, weights, trust)
 
 
 def without_gaps(patches: np.ndarray, channels: int) -> np.ndarray:

@@ -11,3 +11,4 @@ class Stream(IntEnum):
     TRAINING = 2
     VALIDATION = 3
     STAND_INS = 4
+    SIMULATION = 5

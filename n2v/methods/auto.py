@@ -10,18 +10,28 @@ from dataclasses import replace
 
 import numpy as np
 
+from n2v.blindspot.masking import Masking
+from n2v.config import Config
 from n2v.footprint import is_wide
-from n2v.methods.method import Method, pools
+from n2v.methods.method import Method, mask_fractions, pools
 from n2v.methods.task import Recipe, Task
 from n2v.model.architecture import Architecture
+from n2v.model.graph import Weights
 from n2v.model.preprocessing import Preprocessing
 from n2v.model.restoration import FINEST_BOX
 from n2v.network.objective import Objective, Twins
+from n2v.starting import shipped
+from n2v.starting.transfer import started
 
 # A wider network pays only if there is both the time to train it and the data to keep it from memorising.
 NARROWEST = 16
 WIDER = ((32, 6e8, 6e6), (24, 1.5e8, 3e6))  # filters, from so much work and so many pixels on
 MAX_WIDENING = 4  # of a deep level's filters over the first level's
+MOST_TOWERS = 6  # joint channels each start with a U-Net of their own, as long as a step stays affordable
+
+# From the starting weights, the rate is lower and the weights decay towards them.
+STARTED_RATE = 1e-3
+ANCHOR_DECAY = 1.0
 
 # Weight decay keeps the network from learning the noise by heart, so it grows with the passes over the data.
 BASE_DECAY = 0.1
@@ -30,6 +40,8 @@ DECAY_GROWTH = 0.6
 MAX_DECAY = 1.0
 # Under a wide footprint the network would otherwise learn to recognise the holes, which prediction does not have.
 MIN_DECAY_UNDER_WIDE_FOOTPRINT = 0.7
+
+_WIRING = ("depth", "batch_norm", "pooling", "top_skip", "residual")
 
 
 class Auto(Method):
@@ -58,6 +70,7 @@ class Auto(Method):
         widths = [first * min(2**level, MAX_WIDENING) for level in range(recipe.depth + 1)]
         is_separable = task.rank == 3
         convolutions_up = 1 if is_separable else 2
+        has_towers = task.from_starting_weights and task.joint and task.channels <= MOST_TOWERS
         architecture = Architecture(
             channels=task.channels,
             kernel=(recipe.kernel,) * task.rank,
@@ -66,6 +79,7 @@ class Auto(Method):
             middle=(widths[-1],),
             up=tuple((width,) * convolutions_up for width in widths[:-1]),
             joint=task.joint or task.channels == 1,
+            towers=task.channels if has_towers else 1,
             time_context=task.chosen.time_context,
             pooling=recipe.pooling,
             merge="add",
@@ -82,29 +96,64 @@ class Auto(Method):
         """The network finds its own zero and unit."""
         return fitted.uncentred()
 
+    def has_starting_weights(self, chosen: Config) -> bool:
+        """The network must be wired as theirs is, and be at least as large."""
+        recipe = self.defaults.overridden_by(chosen)
+        is_as_large = (chosen.width or NARROWEST) >= shipped.WIDTH and recipe.kernel >= shipped.KERNEL
+        return is_as_large and all(getattr(recipe, name) == getattr(self.defaults, name) for name in _WIRING)
+
+    def initial_weights(self, task: Task, architecture: Architecture, rng: np.random.Generator) -> Weights:
+        """The starting weights for each channel's kind of noise."""
+        random = architecture.initial_weights(rng)
+        if not task.from_starting_weights:
+            return random
+        return started(architecture, random, correlated=[footprint.sum() > 1 for footprint in task.footprints])
+
+    def simulated(self, task: Task) -> tuple[bool, ...]:
+        """Where a footprint would hide a small spot. What channels or frames share of the noise is not simulated."""
+        sees_others = task.chosen.time_context > 0 or (task.joint and task.channels > 1)
+        return tuple(channel in task.can_simulate and not sees_others for channel in range(task.channels))
+
+    def _with_simulated(self, task: Task) -> list[tuple[np.ndarray, bool]]:
+        return list(zip(task.footprints, self.simulated(task), strict=True))
+
     def adapted(self, architecture: Architecture, task: Task) -> Architecture:
-        """Restore detail under the footprints that are wide."""
-        boxes = map(_restoration_box, task.footprints[: architecture.networks])
-        return replace(architecture, restoration_boxes=tuple(boxes))
+        """Restore detail under the wide footprints that are hidden."""
+        boxes = [0 if simulated else _restoration_box(own) for own, simulated in self._with_simulated(task)]
+        return replace(architecture, restoration_boxes=tuple(boxes[: architecture.networks]))
+
+    def masking(self, task: Task, architecture: Architecture) -> Masking:
+        """Under the squared error, each blind spot counts by the noise around it."""
+        return replace(
+            super().masking(task, architecture),
+            noise_levels=task.noise_levels if task.recipe.loss == "mse" else (),
+            any_brightness=architecture.local_units,
+        )
 
     def objective(self, task: Task) -> Objective:
-        """The shared loss, with pixel weights and twin masks, and Muon."""
+        """The shared loss with twin masks, and Muon."""
         return replace(
             super().objective(task),
-            noise_levels=task.noise_levels if task.recipe.loss == "mse" else (),
             twins=self._twins(task),
             optimizer="muon",
-            weight_decay=_weight_decay(task),
+            weight_decay=ANCHOR_DECAY if task.from_starting_weights else _weight_decay(task),
+            anchored=task.from_starting_weights,
         )
+
+    def peak_rate(self, task: Task) -> float:
+        """The starting weights need only small changes."""
+        if task.from_starting_weights and not task.chosen.learning_rate:
+            return STARTED_RATE
+        return super().peak_rate(task)
 
     def _twins(self, task: Task) -> Twins | None:
         """Their statistics hold for the squared error and a smooth replacement, and not under a wide footprint."""
-        channels = tuple(not is_wide(footprint) for footprint in task.footprints)
+        channels = tuple(not (is_wide(own) or simulated) for own, simulated in self._with_simulated(task))
         if not any(channels) or task.recipe.loss != "mse" or task.recipe.replacement != "gaussian":
             return None
         return Twins(
             channels=channels,
-            fractions=tuple(self.masking(task).fractions),
+            fractions=mask_fractions(task),
             spans=tuple(int(footprint.sum()) for footprint in task.footprints),
         )
 

@@ -10,9 +10,11 @@ from typing import ClassVar
 import numpy as np
 
 from n2v.blindspot.masking import Masking
+from n2v.config import Config
 from n2v.methods import budget
 from n2v.methods.task import Recipe, Task
 from n2v.model.architecture import Architecture
+from n2v.model.graph import Weights
 from n2v.model.preprocessing import Preprocessing
 from n2v.network.environment import Profile
 from n2v.network.objective import Objective
@@ -51,6 +53,18 @@ class Method(ABC):
         """The preprocessing of a new model, given that which was fitted to its images."""
         return fitted
 
+    def has_starting_weights(self, chosen: Config) -> bool:
+        """Whether weights come with n2v for the network that these settings give."""
+        return False
+
+    def initial_weights(self, task: Task, architecture: Architecture, rng: np.random.Generator) -> Weights:
+        """The weights that a new model begins with."""
+        return architecture.initial_weights(rng)
+
+    def simulated(self, task: Task) -> tuple[bool, ...]:
+        """For each channel, whether it learns from simulated noise, and not from blind spots."""
+        return (False,) * task.channels
+
     def adapted(self, architecture: Architecture, task: Task) -> Architecture:
         """The network of a model that is trained further. It must take the same weights."""
         return architecture
@@ -77,15 +91,11 @@ class Method(ABC):
         least = MIN_BATCH if pixels <= LARGE_PATCH else MIN_BATCH_OF_LARGE_PATCHES
         return int(np.clip(2 * pairs, least, MAX_BATCH)) * task.devices
 
-    def masking(self, task: Task) -> Masking:
+    def masking(self, task: Task, architecture: Architecture) -> Masking:
         """Where the blind spots are, and what takes their place."""
-        fractions = [
-            task.chosen.mask_fraction or min(task.recipe.mask_fraction, _most_blind_spots(footprint))
-            for footprint in task.footprints
-        ]
         return Masking(
             footprints=task.footprints,
-            fractions=fractions,
+            fractions=mask_fractions(task),
             joint=task.joint,
             replacement=task.recipe.replacement,
             radius=task.recipe.radius,
@@ -103,9 +113,9 @@ class Method(ABC):
             mixed_precision=mixed_precision,
         )
 
-    def peak_rate(self, task: Task, *, is_further: bool) -> float:
+    def peak_rate(self, task: Task) -> float:
         """The highest learning rate of the run."""
-        if is_further and not task.chosen.learning_rate:
+        if task.is_further and not task.chosen.learning_rate:
             return FURTHER_RATE * task.recipe.learning_rate
         return task.recipe.learning_rate
 
@@ -124,6 +134,14 @@ def pools(task: Task, *, min_pooled_slices: float) -> tuple[tuple[int, ...], ...
     return tuple(
         tuple(2 if side // 2**level >= shortest else 1 for side, shortest in zip(sides, least, strict=True))
         for level in range(task.recipe.depth)
+    )
+
+
+def mask_fractions(task: Task) -> tuple[float, ...]:
+    """For each channel, the share of pixels that are blind spots."""
+    return tuple(
+        task.chosen.mask_fraction or min(task.recipe.mask_fraction, _most_blind_spots(footprint))
+        for footprint in task.footprints
     )
 
 

@@ -51,6 +51,12 @@ class Task:
     joint: bool
     work: float
     """About how many pixels each network will be shown."""
+    from_starting_weights: bool = False
+    """Whether the model begins, or once began, with the weights that come with n2v."""
+    can_simulate: frozenset[int] = frozenset()
+    """The channels whose noise is correlated in both Y and X, and was measured for simulating it."""
+    is_further: bool = False
+    """Whether a trained model is trained further."""
     hardware: Profile = "cpu"
     devices: int = 1
 

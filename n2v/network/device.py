@@ -17,7 +17,7 @@ from n2v.network.backend import tf
 from n2v.network.environment import Profile, installed
 
 _AMPERE = (8, 0)  # the first compute capability with bfloat16
-_REQUEST = re.compile(r"(?P<kind>auto|cpu|gpu|cuda|metal)(:(?P<index>\d+))?")
+_REQUEST = re.compile(r"(?P<kind>auto|cpu|gpu|cuda|metal)(:(?P<which>all|\d+(,\d+)*))?")
 
 
 class Speedup(StrEnum):
@@ -112,7 +112,7 @@ def gpus() -> tuple[Device, ...]:
 
 
 def choose(request: str | None = None) -> Device:
-    """``auto``, ``cpu``, ``gpu``, ``cuda`` or ``metal``; ``cuda:1`` picks one GPU of several."""
+    """``auto``, ``cpu``, ``gpu``, ``cuda`` or ``metal``; ``cuda:1``, ``cuda:0,1`` and ``cuda:all`` pick among GPUs."""
     forced = _forced_profile()
     device = _find(str(request or "auto"), forced)
     if forced is None or forced == device.profile:
@@ -124,13 +124,14 @@ def choose(request: str | None = None) -> Device:
 def _find(request: str, forced: Profile | None) -> Device:
     match = _REQUEST.fullmatch(request.lower())
     if not match:
-        raise DeviceError(f"device must be auto, cpu, gpu, cuda, cuda:N or metal, got {request!r}")
+        raise DeviceError(f"device must be auto, cpu, gpu, cuda, cuda:N, cuda:N,M, cuda:all or metal, got {request!r}")
     kind = match["kind"]
     if kind == "cpu" or (kind == "auto" and forced == "cpu"):
         return cpu("it was asked for")
     found = [gpu for gpu in gpus() if kind in ("auto", "gpu", gpu.profile)]
-    if match["index"] is not None:
-        found = [gpu for index, gpu in enumerate(found) if index == int(match["index"])]
+    if match["which"] != "all":  # the network is so small that several GPUs mostly wait for each other
+        indices = sorted(set(map(int, (match["which"] or "0").split(","))))
+        found = [found[index] for index in indices] if indices[-1] < len(found) else []
     if found:
         return _together(found, reason="a GPU was found" if kind == "auto" else "it was asked for")
     if kind in ("auto", forced):

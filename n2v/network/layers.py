@@ -170,6 +170,7 @@ class Pool(_Spatial):
         self.op = Op(op)  # given as text, which a Keras file can hold
         self.stride = tuple(stride)
         self.same = same
+        self.goes_axis_by_axis = same and self.op is Op.AVERAGE and profile == "cpu"
 
     def resized(self, axis: int, length: int) -> int:
         """The output's length along an axis."""
@@ -177,6 +178,8 @@ class Pool(_Spatial):
 
     def call(self, x: Tensor) -> Tensor:
         """Pool."""
+        if self.goes_axis_by_axis:
+            return self._axis_by_axis(x)
         if len(self.size) == 2:
             return self._on_images(x, self.size, self.stride)
         if self.is_native:
@@ -190,6 +193,23 @@ class Pool(_Spatial):
         size = (self.size[0], 1)
         stride = (self.stride[0], 1)
         return self._along_z(lambda images: self._on_images(images, size, stride), x, self.resized(0, depth))
+
+    def _axis_by_axis(self, x: Tensor) -> Tensor:
+        """A CPU pools many channels as quickly as one, so all that lies after an axis counts as channels."""
+        *leading, y_axis, x_axis, channels = range(len(x.shape))
+        for axis, side in enumerate(self.size[:-1], start=1):
+            x = self._along(x, axis, side)
+        if self.size[-1] == 1:
+            return x
+        swap = [*leading, x_axis, y_axis, channels]
+        return tf.transpose(self._along(tf.transpose(x, swap), y_axis, self.size[-1]), swap)
+
+    def _along(self, x: Tensor, axis: int, side: int) -> Tensor:
+        if side == 1:
+            return x
+        shape = _shape(x)
+        columns = tf.reshape(x, [math.prod(shape[:axis]), shape[axis], 1, math.prod(shape[axis + 1 :])])
+        return tf.reshape(self._pooled(columns, (side, 1), (1, 1)), shape)
 
     def _on_images(self, images: Tensor, size: Sequence[int], stride: Sequence[int]) -> Tensor:
         return self._slide(lambda x: self._pooled(x, size, stride), images, size, stride, same=self.same)

@@ -12,7 +12,7 @@ from n2v.model.graph import Role, Weights
 from n2v.network import builder
 from n2v.network.backend import Tensor, Variable, tf
 from n2v.network.device import Device
-from n2v.network.loss import blind_spot_loss, reliability, twin_loss
+from n2v.network.loss import blind_spot_loss, twin_loss
 from n2v.network.objective import Errors, Objective
 from n2v.network.optimizers import Adam, KerasOptimizer, Muon, Optimizer
 
@@ -58,16 +58,13 @@ class Learner:
             for name, parameter in self.architecture.parameters.items()
             if parameter.part == "kernel" and parameter.step.role is not Role.OUTPUT
         ]
-        return Muon(self.trainable, hidden, objective.weight_decay, objective.beta2)
+        return Muon(self.trainable, hidden, objective.weight_decay, objective.beta2, anchored=objective.anchored)
 
     def step(self, batch: Batch, rate: float) -> Errors | None:
         """Learn from one batch, and return its errors. None if the gradient was not finite, and nothing changed."""
-        arrays = list(batch)
-        if self.objective.noise_levels:
-            arrays.append(reliability(batch, self.objective.noise_levels, any_brightness=self.architecture.local_units))
         with tf.device(self.device.names[0]):
             try:
-                summary, gradient = self.gradients(*arrays)
+                summary, gradient = self.gradients(*batch.arrays)
                 mse, mae, squared_norm = summary.numpy().tolist()
                 if math.isfinite(mse + squared_norm):  # checked here because Apple GPUs have no IsFinite
                     shortening = min(1.0, self.objective.max_norm / (squared_norm**0.5 + _TINY))

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
-from scipy import ndimage
 
-from n2v.blindspot.masking import Batch
 from n2v.config import Loss
 from n2v.network.backend import Tensor, tf
 from n2v.network.objective import Twins
@@ -17,36 +13,6 @@ OWN_GAIN = 2.0  # a pixel's own weight is g*q / (1 + g*q), where q is its sensit
 CALIBRATION_WEIGHT = 0.3  # of learning the sensitivity, beside learning to denoise
 INITIAL_LOG_SENSITIVITY = -2.0  # what an untrained network reports: a pixel is worth about a seventh of its estimate
 MAX_LOG_SENSITIVITY = 3.0  # above it the exponential goes on as a line, so that its gradient cannot explode
-
-# Pixel weights.
-SECOND_DIFFERENCE = np.array([1, -2, 1]) / 6**0.5  # removes slopes, and keeps the variance of white noise
-NOISE_WINDOW = 7  # pixels on a side: 49 values give the variance to about a third
-VARIANCE_FLOOR = np.float32(0.1)  # of the typical variance: no pixel counts more than about three typical ones
-LEAST_PATCH_VARIANCE = np.float32(1e-6)  # of the typical one: the noise of a well that is a million times dimmer
-
-_PLANE = (-3, -2)
-
-
-def reliability(batch: Batch, levels: Sequence[float], *, any_brightness: bool) -> np.ndarray:
-    """A weight for each pixel: 1 / the noise around it, in units of its channel's noise ``levels``.
-
-    Noisy bright pixels would otherwise drown what the others teach. It is taken from the masked inputs, so it knows
-    nothing of a target's own noise, and biases no estimate. With ``any_brightness``, each patch's errors are counted
-    in units of its own noise, so a dim one teaches as much as a bright one.
-    """
-    variance = ndimage.uniform_filter(_fine_energy(batch.inputs, levels), NOISE_WINDOW, axes=_PLANE)
-    typical = np.float32(1)
-    if any_brightness:  # from the targets, since the hidden pixels may be a patch's only photons
-        within_patch = tuple(range(1, batch.target.ndim - 1))
-        typical = _fine_energy(batch.target, levels).mean(axis=within_patch, keepdims=True) + LEAST_PATCH_VARIANCE
-    return 1 / (typical * np.sqrt(np.maximum(variance, 0) / typical + VARIANCE_FLOOR))
-
-
-def _fine_energy(pixels: np.ndarray, levels: Sequence[float]) -> np.ndarray:
-    fine = pixels[..., : len(levels)] / np.array(levels, np.float32)
-    for axis in _PLANE:
-        fine = ndimage.correlate1d(fine, SECOND_DIFFERENCE, axis)
-    return np.square(fine)
 
 
 def blind_spot_loss(prediction: Tensor, target: Tensor, weights: Tensor, kind: Loss = "mse") -> Tensor:

@@ -27,8 +27,6 @@ class Objective:
     loss: Loss = "mse"
     emphasis: tuple[float, ...] = (1.0,)
     """The weight of each channel."""
-    noise_levels: tuple[float, ...] = ()
-    """Each channel's noise. With these, pixels in noisier places count less."""
     log_floor: float = 0.0
     """If set, the logarithm of each example's loss plus this is minimised, so that every decibel counts alike."""
     twins: Twins | None = None
@@ -37,6 +35,8 @@ class Objective:
     """The caller's own, which the 0.3.x API accepts in place of ``optimizer``."""
     weight_decay: float = 0.0
     """For the kernels that Muon updates."""
+    anchored: bool = False
+    """Whether they decay towards the weights that the run began with, and not towards zero."""
     beta2: float = 0.99
     """Adam's memory for squared gradients: 100 steps, since a whole run may be shorter than the usual 1,000."""
     max_norm: float = 1.0

@@ -85,6 +85,11 @@ class _KernelGroup:
         self.size = len(kernels) * self.slot
         self.shape = (len(kernels), self.slot // filters, filters)
         self.momentum = _zeros(self.shape)
+        self.anchor: Variable = None
+        """The kernels that these decay towards, if not zeros."""
+
+    def anchor_here(self) -> None:
+        self.anchor = tf.Variable(tf.reshape(tf.concat(self.parts(self.kernels), 0), self.shape), trainable=False)
 
     def parts(self, gradients: Mapping[str, Tensor]) -> list[Tensor]:
         parts = []
@@ -98,6 +103,8 @@ class _KernelGroup:
         gradient = tf.reshape(gradient, self.shape)
         momentum = _assigned(self.momentum, MUON_MOMENTUM * self.momentum + gradient)
         steps = rate * _orthogonalised(gradient + MUON_MOMENTUM * momentum)
+        if self.anchor is not None:
+            steps -= (1 - kept) * self.anchor
         lengths = []
         for kernel in self.kernels.values():
             lengths += [_size(kernel), self.slot - _size(kernel)]
@@ -123,7 +130,13 @@ class Muon:
     """
 
     def __init__(
-        self, variables: Mapping[str, Variable], hidden: Sequence[str], weight_decay: float, beta2: float
+        self,
+        variables: Mapping[str, Variable],
+        hidden: Sequence[str],
+        weight_decay: float,
+        beta2: float,
+        *,
+        anchored: bool = False,
     ) -> None:
         self.weight_decay = weight_decay
         self.adam = Adam({name: variable for name, variable in variables.items() if name not in hidden}, beta2)
@@ -132,6 +145,9 @@ class Muon:
             by_filters.setdefault(variables[name].shape[-1], {})[name] = variables[name]
         self.groups = [_KernelGroup(kernels, filters) for filters, kernels in by_filters.items()]
         self.state = self.adam.state | {f"momentum{index}": group.momentum for index, group in enumerate(self.groups)}
+        for index, group in enumerate(self.groups if anchored else ()):
+            group.anchor_here()
+            self.state[f"anchor{index}"] = group.anchor
 
     def pack(self, gradients: Mapping[str, Tensor]) -> Tensor:
         """The gradients of its variables, as one vector."""

@@ -127,7 +127,7 @@ def _probe_training(learner: Learner, batch: Batch, rng: np.random.Generator) ->
     # The update takes a fixed gradient, so that it is judged by itself.
     fixed = {name: rng.standard_normal(variable.shape, np.float32) for name, variable in learner.trainable.items()}
     with tf.device(learner.device.names[0]):
-        _, gradient = learner.gradients(*batch)
+        _, gradient = learner.gradients(*batch.arrays)
         learner.update(learner.optimizer.pack(fixed), np.array([_RATE, 1], np.float32))
     after = learner.weights()
     return {

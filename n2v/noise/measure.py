@@ -43,6 +43,7 @@ def measure(volumes: Sequence[np.ndarray], rank: int, pairs: Sequence[np.ndarray
         cross=choice.cross,
         textured=choice.textured,
         ambiguous=choice.ambiguous,
+        smooth=choice.smooth,
         sigma=level.typical,
         intensities=level.intensities,
         sigmas=level.sigmas,

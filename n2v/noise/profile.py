@@ -21,6 +21,7 @@ STRUCTURE_BELOW = 0.065  # blocks are chosen by their power here, so
 LEVEL_BELOW = 0.08  # up to here the spectrum cannot be measured. It is taken to be level,
 LEVEL_UP_TO = 0.12  # at the mean from there to here
 NOISE_ABOVE = 0.16  # a calm block has next to no specimen here
+ACROSS_ABOVE = 0.24  # and even a crowded one has little here
 SMOOTHING = 0.5  # of the spectrum, in its own steps
 
 _FREQUENCY = np.hypot(*np.meshgrid(fft.fftfreq(SIDE), fft.fftfreq(SIDE)))
@@ -37,17 +38,24 @@ class NoiseProfile(NamedTuple):
     intensities: list[float]
     sigmas: list[float]
 
+    def scaled(self, zero: float, unit: float) -> NoiseProfile:
+        """The same on another scale of intensities."""
+        intensities = [(intensity - zero) / unit for intensity in self.intensities]
+        return self._replace(intensities=intensities, sigmas=[sigma / unit for sigma in self.sigmas])
+
 
 def noise_profile(noise: Noise, volumes: Sequence[np.ndarray], pairs: Sequence[np.ndarray]) -> NoiseProfile:
     """From what ``measure`` has found in these (Z, Y, X) excerpts and (2, Y, X) pairs of planes."""
     along_z = noise.correlation["Z"][: noise.footprint[0] // 2] if len(noise.footprint) == 3 else []
     blocks = _blocks([volume[index : index + 1] for volume in volumes for index in range(len(volume))])[:, 0]
-    if not noise.grainy or len(blocks) < FEWEST_BLOCKS:
+    if len(blocks) < FEWEST_BLOCKS:
         spectrum = np.outer(*(_along_axis(noise, axis) for axis in "YX"))
         return NoiseProfile(spectrum / spectrum.mean(), along_z, noise.intensities, noise.sigmas)
 
     power = _power(blocks)
     shape = _shape(power, chosen_by=power)
+    if not noise.smooth:
+        shape = np.minimum(shape, _separable(shape))
     slices = [volume[index : index + 2] for volume in volumes for index in range(0, len(volume) - 1, 2)]
     if len(paired := _blocks(pairs or slices, planes=2)) >= FEWEST_BLOCKS and not along_z:
         # Each of the two can only be too high: one by the specimen's grain, the other by its movement.
@@ -62,11 +70,22 @@ def noise_profile(noise: Noise, volumes: Sequence[np.ndarray], pairs: Sequence[n
     return profile
 
 
+def _separable(spectrum: np.ndarray) -> np.ndarray:
+    """The spectrum of noise that is smeared along each axis, as read at the high frequencies across it."""
+    high = np.abs(fft.fftfreq(SIDE)) > ACROSS_ABOVE
+    return np.outer(spectrum[:, high].mean(axis=1), spectrum[high].mean(axis=0)) / spectrum[high][:, high].mean()
+
+
 def _along_axis(noise: Noise, axis: str) -> np.ndarray:
     """The spectrum that follows from the correlation along an axis, as far as the footprint and one pixel more."""
     size = noise.footprint["YX".index(axis) - 2]
     lags = noise.correlation[axis][: size // 2 + 1] if size > 1 else []
-    return np.maximum(2 * fft.fft([0.5, *lags], SIDE).real, 0)
+    return axis_spectrum(lags, SIDE)
+
+
+def axis_spectrum(correlation: Sequence[float], length: int) -> np.ndarray:
+    """The power at each frequency of an FFT of this length, for a correlation at 1, 2... pixels."""
+    return np.maximum(2 * fft.fft([0.5, *correlation], length).real, 0)
 
 
 def _blocks(regions: Sequence[np.ndarray], planes: int = 1) -> np.ndarray:
@@ -102,4 +121,6 @@ def _shape(power: np.ndarray, chosen_by: np.ndarray) -> np.ndarray:
     flat = power[_flattest(chosen_by)]
     spectrum = np.mean(flat / _fine(flat)[:, None, None], axis=0)
     level = spectrum[(_FREQUENCY >= LEVEL_BELOW) & (_FREQUENCY < LEVEL_UP_TO)].mean()
-    return np.asarray(ndimage.gaussian_filter(np.where(_FREQUENCY < LEVEL_BELOW, level, spectrum), SMOOTHING, mode="wrap"))
+    return np.asarray(
+        ndimage.gaussian_filter(np.where(_FREQUENCY < LEVEL_BELOW, level, spectrum), SMOOTHING, mode="wrap")
+    )

@@ -35,3 +35,5 @@ class Noise:
     """Whether the finest detail is mostly the specimen's and not noise."""
     ambiguous: bool = False
     """Whether a fine grain may be correlated noise or the specimen's. The footprint then leaves it visible."""
+    smooth: bool = False
+    """Whether the noise has a smooth part that the finest detail does not show."""

@@ -55,11 +55,11 @@ SKEWED = 0.27  # noise stays below this from about ten photons on
 
 
 def is_skewed(flat: np.ndarray) -> bool:
-    """Whether the grain has more peaks than pits, as spots and lines do, or the other way round."""
-    return bool(abs(np.mean(band(flat, GRAIN) ** 3)) > SKEWED)
+    """Whether the grain has more peaks than pits, as spots and lines do, or the other way round. In most blocks."""
+    return bool(abs(np.median(block_means(band(flat, GRAIN) ** 3))) > SKEWED)
 
 
-PEAKED = 4  # a kurtosis. Derived for Gaussian noise: 3
+PEAKED = 4  # a kurtosis, well above the 3 of Gaussian noise
 
 
 def is_peaked(changes: np.ndarray) -> bool:
@@ -94,11 +94,17 @@ def is_specimen_throughout(blocks: np.ndarray, high_passed: Correlation) -> bool
 
 ENDED = 0.02  # the plain correlation of smooth noise is below this at four pixels,
 DEEPEST_DIP = -0.25  # and never below this, as that of a periodic specimen is
+WIDEST_GRAIN = 0.6  # at two pixels it is less than this share of that at one. A blur of 1.8 pixels gives that
 
 
 def is_short(plain: Correlation, chance: float) -> bool:
     """Whether the correlation ends within four pixels."""
-    return all(values[AT_4_PIXELS] < ENDED + chance and values.min() > DEEPEST_DIP for values in plain.values())
+    return all(
+        values[AT_2_PIXELS] < WIDEST_GRAIN * values[AT_1_PIXEL]
+        and values[AT_4_PIXELS] < ENDED + chance
+        and values.min() > DEEPEST_DIP
+        for values in plain.values()
+    )
 
 
 FEWEST_BLOCKS = 60  # to see how evenly the grain is spread

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from scipy import spatial
+import scipy
 
 from n2v.simulation.drawing import Canvas
 
@@ -50,7 +50,9 @@ def curves(canvas: Canvas) -> np.ndarray:
     length = canvas.between(6, 200)
     starts = canvas.places(canvas.between(3, 25) * length ** (1 / len(canvas.shape)) / 2)
     shape = (len(starts), round(2 * length), len(canvas.shape))
-    headings = rng.standard_normal((shape[0], 1, shape[2])) + canvas.chance(0.4) * canvas.between(2, 20) * canvas.direction()
+    headings = (
+        rng.standard_normal((shape[0], 1, shape[2])) + canvas.chance(0.4) * canvas.between(2, 20) * canvas.direction()
+    )
     headings /= np.linalg.norm(headings, axis=-1, keepdims=True)
     turning = rng.standard_normal(shape).cumsum(axis=1) * canvas.between(0.02, 2) / length**0.5 / 5
     headings = headings + turning + turning.cumsum(axis=1) / 30
@@ -91,7 +93,7 @@ def tissue(canvas: Canvas) -> np.ndarray:
     bend = canvas.between(0.01, 0.15) * size
     pixels = np.moveaxis(np.indices(canvas.shape), 0, -1) * canvas.steps
     pixels += np.stack([bend * canvas.smooth_field(size / 4) for _ in canvas.shape], axis=-1)
-    distances, nearest = spatial.KDTree(seeds).query(pixels, k=2)
+    distances, nearest = scipy.spatial.KDTree(seeds).query(pixels, k=2)
     from_wall = (distances[..., 1] - distances[..., 0]) / 2
     levels = canvas.rng.random(len(seeds))[nearest]
     share = (0.5 + from_wall).clip(0, 1)

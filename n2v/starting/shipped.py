@@ -11,7 +11,6 @@ from n2v.model.graph import Weights
 
 FOLDER = Path(__file__).parent
 WIDTH = 16
-DEPTH = 2
 KERNEL = 3
 
 

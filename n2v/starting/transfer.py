@@ -12,14 +12,7 @@ import numpy as np
 from n2v.model.architecture import Architecture
 from n2v.model.graph import Role, Weights
 from n2v.model.unet import tower_name
-from n2v.starting.shipped import DEPTH, KERNEL, WIDTH, set_name, shipped
-
-
-def can_start(architecture: Architecture) -> bool:
-    """Whether a network of `auto` holds that of the starting weights."""
-    is_as_large = architecture.width >= WIDTH and min(architecture.kernel) >= KERNEL
-    is_wired_alike = len(architecture.pools) == DEPTH and architecture.pooling == "average" and architecture.top_skip
-    return is_as_large and is_wired_alike and not (architecture.batch_norm or architecture.residual)
+from n2v.starting.shipped import WIDTH, set_name, shipped
 
 
 def started(architecture: Architecture, random: Weights, correlated: Sequence[bool]) -> Weights:

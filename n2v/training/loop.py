@@ -15,6 +15,7 @@ from n2v.network.inference import TensorFlowRuntime
 from n2v.network.objective import Errors
 from n2v.prediction.predictor import Predictor
 from n2v.training.callbacks.callback import Callback, Checked
+from n2v.training.feed import Feed
 from n2v.training.plan import Plan
 from n2v.training.recovery import RecoveringLearner
 from n2v.training.stopwatch import Stopwatch
@@ -36,7 +37,8 @@ class Training:
         """Whether the run has reached its end, as opposed to being interrupted."""
         self.preferred_weights: Weights | None = None
         """What stands for the model in place of the optimizer's own weights, such as their average."""
-        self._learner = RecoveringLearner(plan, device)
+        self.feed = Feed(plan.batches, plan.feeding_threads)
+        self._learner = RecoveringLearner(plan, self.feed, device)
         self._predictor: Predictor | None = None
 
     # The loop
@@ -45,6 +47,7 @@ class Training:
         """Train until the schedule or a callback ends the run."""
         try:
             with ExitStack() as running:
+                running.callback(self.feed.close)
                 for callback in self.callbacks:
                     running.enter_context(callback.around_run(self))
                 while not (self.finished or any(callback.interrupts() for callback in self.callbacks)):

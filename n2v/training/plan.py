@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -11,8 +12,8 @@ from n2v.blindspot.batches import Batches
 from n2v.blindspot.masking import Batch
 from n2v.blindspot.patches import Patches
 from n2v.blindspot.randomness import Stream
-from n2v.config import Config
-from n2v.corrections.flaws import Corrections
+from n2v.blindspot.simulated import SimulatedNoise, generated_scenes
+from n2v.methods.auto import MOST_TOWERS
 from n2v.methods.budget import work
 from n2v.methods.method import fitted_patch
 from n2v.methods.task import Task
@@ -31,6 +32,8 @@ VALIDATION_SIDE = 32  # a held-out cell with its surroundings
 VALIDATION_PIXELS = 2**17  # a check then costs about three steps
 MAX_VALIDATION_PATCHES = 256
 MIN_NOISE_LEVEL = 0.003  # one grey level of 8 bits. It bounds the gains and weights that follow from the level
+MOST_FEEDING_THREADS = 4  # for each GPU; more would wait for Python's lock
+SCENE_USES = 4  # no more scenes are generated than a run shows this often
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,53 +46,100 @@ class Plan:
     validation: list[Batch]
     objective: Objective
     schedule: Schedule
+    feeding_threads: int = 0
+    """How many build batches ahead."""
 
 
 def plan_run(study: Study, budget: Budget, seed: int, hardware: Profile = "cpu", devices: int = 1) -> Plan:
     """Ask the method for each of its choices, for this budget on this hardware."""
     method = study.method
-    pixels = sum(stack.pixels for stack in study.stacks)
-    networks = 1 if study.joint else len(study.noise)
     is_adaptive = budget == Budget()
     if is_adaptive:
-        budget = Budget(seconds=method.default_seconds(pixels, networks, hardware))
-    task = Task(
+        budget = Budget(seconds=method.default_seconds(_pixels(study), _unets(study), hardware))
+    task = _task(study, budget, hardware, devices)
+    model = _model(study, task, seed)
+    objective = method.objective(task)
+    batches = _batches(study, task, model.architecture, seed, copies=2 if objective.twins else 1)
+    peak_rate = method.peak_rate(task)
+    used = replace(
+        model.used,
+        patch=batches.patches.shape,
+        batch_size=batches.size,
+        mask_fraction=max(batches.masking.fractions),
+        learning_rate=peak_rate if task.from_starting_weights else task.recipe.learning_rate,
+    )
+    return Plan(
+        model=replace(model, used=used),
+        batches=batches,
+        validation=_validation(study, task, model.architecture, batches),
+        objective=objective,
+        schedule=BudgetSchedule(peak=peak_rate, seconds=budget.seconds, steps=budget.steps, adaptive=is_adaptive),
+        feeding_threads=1 if hardware == "cpu" else min(MOST_FEEDING_THREADS * devices, os.cpu_count() or 1),
+    )
+
+
+def untrained_model(study: Study, seed: int) -> Model:
+    """The model that a run would begin with."""
+    return _model(study, _task(study, Budget(seconds=0), "cpu", 1), seed)
+
+
+def _pixels(study: Study) -> int:
+    return sum(stack.pixels for stack in study.stacks)
+
+
+def _unets(study: Study) -> int:
+    """How many share the budget."""
+    channels = len(study.noise)
+    has_towers = study.from_starting_weights and channels <= MOST_TOWERS
+    return channels if has_towers or not study.joint else 1
+
+
+def _task(study: Study, budget: Budget, hardware: Profile, devices: int) -> Task:
+    return Task(
         chosen=study.chosen,
-        recipe=method.defaults.overridden_by(study.chosen),
+        recipe=study.method.defaults.overridden_by(study.chosen),
         shape=tuple(np.median([stack.shape for stack in study.stacks], axis=0).astype(int).tolist()),
-        pixels=pixels,
+        pixels=_pixels(study),
         noise_levels=_noise_levels(study),
         footprints=study.footprints,
         joint=study.joint,
-        work=work(budget.seconds, budget.steps, networks, hardware),
+        work=work(budget.seconds, budget.steps, _unets(study), hardware),
+        from_starting_weights=study.from_starting_weights,
+        can_simulate=frozenset(study.profiles),
+        is_further=study.start is not None,
         hardware=hardware,
         devices=devices,
     )
+
+
+def _model(study: Study, task: Task, seed: int) -> Model:
     architecture, weights = _network(study, task, seed)
-    objective = method.objective(task)
-    batches = _batches(study, task, architecture, seed, copies=2 if objective.twins else 1)
-    model = Model(
+    corrections = study.stacks[0].corrections
+    used = replace(
+        replace(task.chosen, **asdict(task.recipe)),
+        depth=len(architecture.pools),
+        width=architecture.width,
+        channels="joint" if task.joint else "independent",
+        hot_pixels=corrections.hot_pixels,
+        stripes=corrections.stripes,
+        starting_weights=task.from_starting_weights,
+        simulate_noise=any(study.method.simulated(task)),
+        tensorboard=None,
+    )
+    return Model(
         architecture=architecture,
         weights=weights,
         preprocessing=study.preprocessing,
         footprints=study.footprints,
-        method=method.name,
-        corrections=study.stacks[0].corrections,
+        method=study.method.name,
+        corrections=corrections,
         picked_channels=study.picked_channels,
         chosen=study.chosen,
-        used=_used_settings(task, architecture, batches, study.stacks[0].corrections),
+        used=used,
         seed=seed,
         noise=study.noise,
         history=study.start.history if study.start else (),
     )
-    schedule = BudgetSchedule(
-        peak=method.peak_rate(task, is_further=study.start is not None),
-        seconds=budget.seconds,
-        steps=budget.steps,
-        adaptive=is_adaptive,
-    )
-    validation = _validation(study, task, architecture, batches)
-    return Plan(model=model, batches=batches, validation=validation, objective=objective, schedule=schedule)
 
 
 def _noise_levels(study: Study) -> tuple[float, ...]:
@@ -107,7 +157,7 @@ def _network(study: Study, task: Task, seed: int) -> tuple[Architecture, Weights
         rewired = replace(study.start.architecture, reads_last_channel=False)
         return study.method.adapted(rewired, task), study.start.weights
     architecture = study.method.architecture(task)
-    return architecture, architecture.initial_weights(np.random.default_rng([seed, Stream.WEIGHTS]))
+    return architecture, study.method.initial_weights(task, architecture, np.random.default_rng([seed, Stream.WEIGHTS]))
 
 
 def _batches(study: Study, task: Task, architecture: Architecture, seed: int, copies: int) -> Batches:
@@ -117,7 +167,24 @@ def _batches(study: Study, task: Task, architecture: Architecture, seed: int, co
     patches = Patches(
         study.stacks, study.preprocessing, shape, seed, hold_out=hold_out, any_brightness=architecture.local_units
     )
-    return Batches(patches, study.method.masking(task), size, augment=task.recipe.augment, copies=copies)
+    masking = study.method.masking(task, architecture)
+    simulated = _simulated_noise(study, task, shape, seed)
+    return Batches(patches, masking, size, augment=task.recipe.augment, copies=copies, simulated=simulated)
+
+
+def _simulated_noise(study: Study, task: Task, patch: tuple[int, ...], seed: int) -> dict[int, SimulatedNoise]:
+    channels = np.flatnonzero(study.method.simulated(task)).tolist()
+    if not channels:
+        return {}
+    rng = np.random.default_rng([seed, Stream.SIMULATION])
+    scenes = generated_scenes(rng, patch, most_pixels=task.work / SCENE_USES)
+    scale = study.preprocessing.normalisation
+    return {
+        channel: SimulatedNoise(
+            study.profiles[channel].scaled(scale.means[channel], scale.stds[channel]), scenes, patch, rng
+        )
+        for channel in channels
+    }
 
 
 def _validation(study: Study, task: Task, architecture: Architecture, batches: Batches) -> list[Batch]:
@@ -125,18 +192,3 @@ def _validation(study: Study, task: Task, architecture: Architecture, batches: B
     count = min(VALIDATION_PIXELS // math.prod(shape), MAX_VALIDATION_PATCHES)
     source = Patches(study.validation, study.preprocessing, shape, batches.patches.seed) if study.validation else None
     return batches.validation(shape, count, source)
-
-
-def _used_settings(task: Task, architecture: Architecture, batches: Batches, corrections: Corrections) -> Config:
-    return replace(
-        replace(task.chosen, **asdict(task.recipe)),
-        depth=len(architecture.pools),
-        width=architecture.width,
-        channels="joint" if task.joint else "independent",
-        patch=batches.patches.shape,
-        batch_size=batches.size,
-        mask_fraction=max(batches.masking.fractions),
-        hot_pixels=corrections.hot_pixels,
-        stripes=corrections.stripes,
-        tensorboard=None,
-    )

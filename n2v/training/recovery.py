@@ -7,13 +7,15 @@ from n2v.network.device import Device
 from n2v.network.faults import DEVICE_FAULT, explain, fall_back, is_out_of_memory
 from n2v.network.learner import Learner
 from n2v.network.objective import Errors
+from n2v.training.feed import Feed
 from n2v.training.plan import Plan
 
 
 class RecoveringLearner:
     """When its device fails, it goes on with smaller batches, without a speed-up, or on the CPU."""
 
-    def __init__(self, plan: Plan, device: Device) -> None:
+    def __init__(self, plan: Plan, feed: Feed, device: Device) -> None:
+        self.feed = feed
         self.batches = plan.batches
         self.current = Learner(plan.model.architecture, plan.model.weights, device, plan.objective)
 
@@ -21,7 +23,7 @@ class RecoveringLearner:
         """Learn from the batch of this step, as ``Learner.step`` does."""
         while True:
             try:
-                return self.current.step(self.batches(step), rate)
+                return self.current.step(self.feed(step), rate)
             except DEVICE_FAULT as error:
                 self._recover(error)
 
@@ -30,6 +32,7 @@ class RecoveringLearner:
         unit = len(failed.device.names) * self.batches.copies
         half = self.batches.size // (2 * unit) * unit
         if is_out_of_memory(error) and half > 0:
+            self.feed.discard()
             self.batches.size = half
             warn(f"{failed.device.label} ran out of memory; going on with batches of {half}")
         elif failed.device.gpu:

@@ -9,11 +9,11 @@ from n2v.files import check_output, reserved
 from n2v.images import storage
 from n2v.images.protection import Protected
 from n2v.model.checkpoint import RunIdentity
-from n2v.model.file.archive import read_model, reading
+from n2v.model.file.archive import read_model, reading, write_model
 from n2v.model.file.conversion import Stored
 from n2v.model.model import Model
 from n2v.progress import Progress
-from n2v.training.plan import Plan, plan_run
+from n2v.training.plan import Plan, plan_run, untrained_model
 from n2v.training.request import Budget, Observer, Request
 from n2v.training.resuming import as_first_measured, check_same_run, identify, resumed_plan
 from n2v.training.study import Study, study_images
@@ -40,6 +40,8 @@ def _start_or_resume(request: Request, observer: Observer, saved: Stored | None)
     study = study_images(request, saved.model if saved else None)
     if saved is None:
         seed = secrets.randbelow(SEED_LIMIT) if request.seed is None else int(request.seed)
+        if request.budget.seconds == 0:
+            return _without_training(request, observer, study, seed)
         return _train(request, observer, study, identify(request, study, seed), None)
     check_same_run(request, study, saved)
     if saved.checkpoint is None or saved.checkpoint.finished:
@@ -47,6 +49,16 @@ def _start_or_resume(request: Request, observer: Observer, saved: Stored | None)
         observer.listener(Progress(stage="train", fraction=1.0, message=message))
         return saved.model
     return _train(request, observer, as_first_measured(study, saved.model), saved.checkpoint.identity, saved)
+
+
+def _without_training(request: Request, observer: Observer, study: Study, seed: int) -> Model:
+    model = study.start or untrained_model(study, seed)
+    if request.checkpoint:
+        write_model(request.checkpoint, model)
+    observer.listener(Progress(stage="train", message=study.in_words()))
+    which = "the model stays as it is" if study.start else "the starting weights are used as they are"
+    observer.listener(Progress(stage="train", fraction=1.0, message=f"No training: {which}."))
+    return model
 
 
 def _train(request: Request, observer: Observer, study: Study, identity: RunIdentity, saved: Stored | None) -> Model:
@@ -60,6 +72,8 @@ def _train(request: Request, observer: Observer, study: Study, identity: RunIden
     termination = Termination()
     training = Training(plan, device, [termination, *standard_callbacks(request, observer, study, plan, identity)])
     message = f"Training on {device.label} ({device.reason}) for {plan.schedule.in_words()}."
+    if plan.batches.simulated:
+        message += " The correlated noise is simulated."
     if saved and saved.checkpoint and request.checkpoint:
         with reading(request.checkpoint):
             training.resume(saved.checkpoint)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.corrections.flaws import Corrections
 from n2v.corrections.tally import Tally
 from n2v.errors import InputError, warn
-from n2v.footprint import footprint_name, is_auto, parse_footprint
+from n2v.footprint import footprint_name, is_auto, is_planar, parse_footprint
 from n2v.images.channels import channel_count
 from n2v.images.sources import announce
 from n2v.images.stack import Stack, check_pixels
@@ -21,17 +21,20 @@ from n2v.methods import method_named
 from n2v.methods.method import Method
 from n2v.model.model import Model
 from n2v.model.preprocessing import Preprocessing
+from n2v.noise.blocks import channel_of
 from n2v.noise.defects import AMBIGUOUS_GRAIN
 from n2v.noise.excerpts import excerpts
 from n2v.noise.footprints import covering
 from n2v.noise.inspection import survey
 from n2v.noise.pairs import plane_pairs
+from n2v.noise.profile import NoiseProfile, noise_profile
 from n2v.noise.record import Noise
 from n2v.prediction.suitability import warn_if_unlike
 from n2v.training.channels import share_a_network
 from n2v.training.request import Request
 from n2v.training.stacks import training_stacks
 
+MOST_NETWORKS_APART = 64  # more take too long to build
 _NETWORK_SETTINGS = (
     "depth",
     "width",
@@ -42,6 +45,7 @@ _NETWORK_SETTINGS = (
     "residual",
     "channels",
     "time_context",
+    "starting_weights",
 )
 
 
@@ -55,6 +59,9 @@ class Study:
     noise: tuple[Noise, ...]
     footprints: tuple[np.ndarray, ...]
     footprints_are_measured: bool
+    profiles: Mapping[int, NoiseProfile]
+    """By channel, the noise that may be simulated."""
+    from_starting_weights: bool
     joint: bool
     method: Method
     chosen: Config
@@ -96,6 +103,7 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
     start = request.start
     method = _method(request)
     chosen = _continued_settings(start, request.config) if start else request.config
+    from_starting_weights = _starts_from_weights(request, method, chosen, saved)
     wanted = Corrections(padding=True, hot_pixels=chosen.hot_pixels is not False, stripes=chosen.stripes is not False)
     stacks, validation = training_stacks(request, chosen, saved.corrections if saved else wanted)
     announce([stack.image for stack in stacks])
@@ -118,13 +126,17 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
         if footprints_are_measured or finding["code"] != AMBIGUOUS_GRAIN.code:
             warn(f"{subject}: {finding['message']}")
 
+    may_simulate = from_starting_weights and given is None and chosen.simulate_noise is not False
     if start:
+        may_simulate = may_simulate and bool(start.used.simulate_noise)
         warn_if_unlike(start, first, noise)
         preprocessing = start.preprocessing
         joint = start.architecture.joint
         footprints = start.footprints
     else:
-        joint = _is_joint(first, parts, chosen)
+        is_planar_anywhere = any(is_planar(covering([own])) for own in noise)
+        prefers_apart = request.budget.seconds == 0 or (may_simulate and is_planar_anywhere)
+        joint = _is_joint(first, parts, chosen, prefers_apart=prefers_apart)
         footprints = tuple(covering(noise if joint else [own]) for own in noise)
     return Study(
         stacks=stacks,
@@ -133,12 +145,40 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
         noise=tuple(noise),
         footprints=footprints if given is None else (given,) * first.channels,
         footprints_are_measured=footprints_are_measured,
+        profiles=_profiles(stacks, parts, noise, footprints) if may_simulate else {},
+        from_starting_weights=from_starting_weights,
         joint=joint,
         method=method,
         chosen=chosen,
         start=start,
         digest=_digest([*stacks, *validation], parts + (excerpts(validation) if validation else [])),
     )
+
+
+def _profiles(
+    stacks: Sequence[Stack], parts: Sequence[np.ndarray], noise: Sequence[Noise], footprints: Sequence[np.ndarray]
+) -> dict[int, NoiseProfile]:
+    channels = [
+        channel for channel, footprint in enumerate(footprints) if is_planar(footprint) and noise[channel].sigma
+    ]
+    pairs = plane_pairs(stacks) if channels else []
+    return {
+        channel: noise_profile(noise[channel], channel_of(parts, channel), channel_of(pairs, channel))
+        for channel in channels
+    }
+
+
+def _starts_from_weights(request: Request, method: Method, chosen: Config, saved: Model | None) -> bool:
+    if earlier := saved or request.start:
+        return bool(earlier.used.starting_weights)
+    if method.has_starting_weights(chosen) and chosen.starting_weights is not False:
+        return True
+    if chosen.starting_weights or request.budget.seconds == 0:
+        raise InputError(
+            "there are no starting weights for these settings, so the network needs time to train. They fit the "
+            "method auto, with any width from 16 and any kernel from 3, and no other change to its network"
+        )
+    return False
 
 
 def _digest(stacks: Sequence[Stack], parts: Sequence[np.ndarray]) -> str:
@@ -166,7 +206,10 @@ def _continued_settings(start: Model, chosen: Config) -> Config:
     return replace(chosen.over(start.chosen), time_context=start.architecture.time_context)
 
 
-def _is_joint(first: Stack, parts: Sequence[np.ndarray], chosen: Config) -> bool:
+def _is_joint(first: Stack, parts: Sequence[np.ndarray], chosen: Config, *, prefers_apart: bool) -> bool:
+    """Only blind-spot training can teach what channels share."""
     if chosen.channels:
         return chosen.channels == "joint"
+    if prefers_apart and 1 < first.channels <= MOST_NETWORKS_APART:
+        return False
     return share_a_network(parts, is_colour=first.channels == 3 and first.image.axes.endswith("YXC"))

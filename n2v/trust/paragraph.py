@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from n2v import __version__
 from n2v.citations import Citation, citations
-from n2v.footprint import footprint_name
+from n2v.footprint import footprint_name, is_planar
 from n2v.trust.summary import ModelSummary, Settings
 
 OPENING = f"Images were denoised with n2v {__version__}, an independent implementation of Noise2Void [1]."
@@ -23,34 +25,53 @@ def methods_paragraph(model: ModelSummary | None) -> Paragraph:
     """Say how a result was made, as far as that is known."""
     if model is None:
         return Paragraph(f"{OPENING} The result does not record the settings that made it.", citations())
+    settings = model.settings
     sentences = [OPENING, _training(model)]
-    if model.settings:
-        sentences += _network_and_masks(model.settings)
-    footprints = list(dict.fromkeys(footprint_name(footprint) for footprint in model.footprints))
-    structured = footprints != ["none"]
+    if settings:
+        sentences += _network_and_masks(settings, model)
+    footprints = [footprint for footprint in model.footprints if _was_masked(settings, footprint)]
+    names = list(dict.fromkeys(map(footprint_name, footprints)))
+    structured = bool(set(names) - {"none"})
     if structured:
-        names = " and ".join(footprints)
-        sentences.append(f"Neighbouring pixels were hidden with each blind spot (footprint: {names}) [2].")
+        sentences.append(
+            f"Neighbouring pixels were hidden with each blind spot (footprint: {' and '.join(names)}) [2]."
+        )
     return Paragraph(" ".join(sentences), citations(model.method, structured))
 
 
+def _was_masked(settings: Settings | None, footprint: np.ndarray) -> bool:
+    return settings is None or bool(settings.patch and not (settings.simulate_noise and is_planar(footprint)))
+
+
 def _training(model: ModelSummary) -> str:
-    clauses = [f"A {model.rank}D U-Net (method {model.method}) was trained on the noisy images alone"]
+    settings = model.settings
+    network = f"A {model.rank}D U-Net (method {model.method})"
+    clauses = [f"{network} was trained on the noisy images alone"]
+    if settings and settings.starting_weights:
+        network += " with n2v's starting weights, which were learnt from generated scenes,"
+        if not settings.patch:
+            return f"{network} was applied without training."
+        clauses = [f"{network} was trained further without any clean image of the specimen"]
     if model.steps:
         clauses.append(f"for {model.steps} steps")
-    if model.settings:
-        patch = "x".join(map(str, model.settings.patch))
-        clauses.append(f"on batches of {model.settings.batch_size} patches of {patch} pixels")
+    if settings and settings.patch:
+        clauses.append(f"on batches of {settings.batch_size} patches of {'x'.join(map(str, settings.patch))} pixels")
     return ", ".join(clauses) + "."
 
 
-def _network_and_masks(settings: Settings) -> list[str]:
+def _network_and_masks(settings: Settings, model: ModelSummary) -> list[str]:
     seed = "" if settings.seed is None else f" (seed {settings.seed})"
-    sentences = [
-        f"It had depth {settings.depth} and {settings.width} filters at full resolution.",
-        f"{settings.mask_fraction:.1%} of the pixels were blind spots, with {settings.replacement} replacement "
-        f"and the {settings.loss.upper()} loss{seed}.",
-    ]
+    sentences = [f"It had depth {settings.depth} and {settings.width} filters at full resolution."]
+    if any(_was_masked(settings, footprint) for footprint in model.footprints):
+        sentences.append(
+            f"{settings.mask_fraction:.1%} of the pixels were blind spots, with {settings.replacement} replacement "
+            f"and the {settings.loss.upper()} loss{seed}."
+        )
+    if settings.patch and settings.simulate_noise:
+        sentences.append(
+            "Where the noise was correlated between pixels, the network learnt to remove simulated noise of the "
+            f"measured spectrum from generated scenes and from its own results{seed}."
+        )
     if settings.time_context:
         sentences.append(f"The network also saw {settings.time_context} frame(s) on each side.")
     if settings.hot_pixels:

@@ -22,8 +22,9 @@ T = TypeVar("T")
 class Settings:
     """The settings that a methods paragraph names, as they were used."""
 
-    batch_size: int
-    patch: tuple[int, int] | tuple[int, int, int]
+    batch_size: int | None
+    patch: tuple[int, int] | tuple[int, int, int] | None
+    """Both are None if there was no training."""
     depth: int
     width: int
     mask_fraction: float
@@ -32,6 +33,8 @@ class Settings:
     time_context: int = 0
     hot_pixels: bool | None = None
     stripes: bool | None = None
+    starting_weights: bool | None = None
+    simulate_noise: bool | None = None
     seed: int | None = None
 
 
@@ -95,7 +98,9 @@ class ModelSummary:
         if not method or not names:
             return None
         settings = _valid(Settings, record.get("settings"))
-        rank = len(settings.patch) if settings else image_rank  # a 2D network may have denoised a volume
+        rank = (
+            len(settings.patch) if settings and settings.patch else image_rank
+        )  # a 2D network may have denoised a volume
         try:
             footprints = [parse_footprint(name, rank) for name in names]
         except InputError:

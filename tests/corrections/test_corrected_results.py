@@ -53,7 +53,7 @@ def test_stripes_are_removed_and_named(model):
     image, truth = noisy((256, 256), seed=3)
     with pytest.warns(n2v.N2VWarning, match="stripes are removed.*stripes=false"):
         result = model.predict(with_stripes(image), **QUIET)
-    assert (result - truth).mean(axis=0).std() < 10 / 4
+    assert np.diff((result - truth).mean(axis=0)).std() < 10 / 8
 
 
 @ignoring("hot or dead", "offsets")

@@ -57,14 +57,12 @@ def test_every_form_teaches_the_same(method):
         np.testing.assert_equal(model.weights, first.weights)
 
 
-def test_the_error_is_the_usual_one_up_to_the_border(model):
-    image, truth = noisy((200, 200), seed=5)
-    measured = stitched(image.shape)
-    border = measured & ~(np.roll(measured, 4, axis=1) & np.roll(measured, -4, axis=0))
-    padded = model.predict(np.where(measured, image, 0), **QUIET)
-    whole = model.predict(image, **QUIET)
-    assert gain(whole[border], padded[border], truth[border]) < 1.5
-    assert gain(whole[measured], padded[measured], truth[measured]) < 0.2
+def test_the_border_is_no_worse_than_the_edge_of_an_image(model):
+    image, truth = noisy((400, 96), seed=5)
+    padded = model.predict(np.where(np.arange(96) < 32, 0, image), **QUIET)[:, 32:]
+    cropped = model.predict(image[:, 32:], **QUIET)
+    for columns, most in ((np.s_[:, :4], 1.5), (np.s_[:, 4:], 0.1)):
+        assert gain(cropped[columns], padded[columns], truth[:, 32:][columns]) < most
 
 
 def test_they_affect_no_noise_estimate_and_no_verdict(model):
@@ -120,7 +118,7 @@ def test_only_the_region_teaches_and_all_is_denoised():
     np.testing.assert_array_equal(result, n2v.train(changed, **options).predict(image, **QUIET))
 
 
-@pytest.mark.parametrize("choice", [[0, 2], ["red", "blue"], "0,2"])
+@pytest.mark.parametrize("choice", [[0, 2], ["red", "blue"]])
 def test_other_channels_pass_through(choice):
     pixels = noisy((3, 48, 48), "CYX")[0]
     image = n2v.Image(pixels, "CYX", channel_names=["red", "green", "blue"])

@@ -110,6 +110,7 @@ class Noise(Record):
     correlation_map: list[Curve]
     textured: bool
     ambiguous: bool = False
+    smooth: bool = False
 
     @model_validator(mode="after")
     def _has_a_curve(self) -> Self:

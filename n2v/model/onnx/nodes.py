@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import ArrayLike
 
 from n2v import __version__
+from n2v.model.onnx import messages
 
 OPSET = 15  # deepImageJ reads up to 18, and nothing newer is needed
 IR_VERSION = 8  # the one that goes with that opset
@@ -54,14 +54,14 @@ class OnnxGraph:
     """Collects nodes and constants."""
 
     def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
+        self.nodes: list[bytes] = []
+        self.constants: list[bytes] = []
 
     def node(self, op: str, *inputs: Value | ArrayLike | None, name: str = "", **attributes: Any) -> Value:
         """Add a node. An input that is not a ``Value`` becomes a constant, and None leaves an optional one out."""
         names = [self._name_of(value) for value in inputs]
         name = name or f"{op}{len(self.nodes)}"
-        self.nodes.append(onnx.helper.make_node(op, names, [name], **attributes))
+        self.nodes.append(messages.node(op, names, name, attributes))
         return Value(self, name)
 
     def _name_of(self, value: Value | ArrayLike | None) -> str:
@@ -71,23 +71,11 @@ class OnnxGraph:
             return value.name
         array = np.asarray(value)
         name = f"constant{len(self.constants)}"
-        self.constants.append(onnx.numpy_helper.from_array(array.astype(_CONSTANT_TYPES[array.dtype.kind]), name))
+        self.constants.append(messages.tensor(name, array.astype(_CONSTANT_TYPES[array.dtype.kind])))
         return name
 
     def serialised(self, input: Value, output: Value, sides: list[str], note: str) -> bytes:
-        """The checked model. Its input and output have the named ``sides``, of any length, and then channels."""
-        helper = onnx.helper
-
-        def declared(value: Value) -> Any:
-            return helper.make_tensor_value_info(value.name, onnx.TensorProto.FLOAT, [*sides, value.channels])
-
-        model = helper.make_model(
-            helper.make_graph(self.nodes, "n2v", [declared(input)], [declared(output)], self.constants),
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
-            producer_name="n2v",
-            producer_version=__version__,
-            doc_string=note,
-        )
-        onnx.checker.check_model(model)
-        return bytes(model.SerializeToString())
+        """The model. Its input and output have the named ``sides``, of any length, and then channels."""
+        ends = (messages.value_info(value.name, [*sides, value.channels]) for value in (input, output))
+        graph = messages.graph("n2v", self.nodes, self.constants, *ends)
+        return messages.model(graph, ir_version=IR_VERSION, opset=OPSET, producer="n2v", version=__version__, note=note)

@@ -10,6 +10,7 @@ from n2v.training.callbacks.checkpoints import Checkpoints
 from n2v.training.callbacks.divergence import Divergence
 from n2v.training.callbacks.interruption import Interruption
 from n2v.training.callbacks.mean_correction import MeanCorrection
+from n2v.training.callbacks.own_results import OwnResults
 from n2v.training.callbacks.reports import Reports
 from n2v.training.callbacks.tensorboard import TensorBoard
 from n2v.training.plan import Plan
@@ -27,6 +28,8 @@ def standard_callbacks(
     callbacks: list[Callback] = [Interruption(observer.cancel)]
     if not architecture.batch_norm:  # its statistics would not fit averaged weights
         callbacks.append(WeightAverage(plan.model.weights))
+    if plan.batches.simulated:
+        callbacks.append(OwnResults())
     callbacks.append(BestWeights())
     if plan.objective.loss == "mse" and not architecture.last_relu:  # the absolute error keeps the median instead
         callbacks.append(MeanCorrection())

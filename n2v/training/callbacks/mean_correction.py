@@ -29,7 +29,7 @@ class MeanCorrection(Callback):
         """Add to the output layers' biases what the result lacks."""
         if training.position.step == 0:
             return model
-        batches = training.plan.batches.unmasked()
+        batches = training.plan.batches.unmasked(training.position.step)
         lacking = _mean_removed(training.predictor(model), batches)
         # The output layers have units of their own, so what a bias of 1 adds is measured.
         raised = _with_biases_raised(model, np.ones_like(lacking))
