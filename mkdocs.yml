@@ -7,6 +7,7 @@ nav:
   - Home: index.md
   - Using n2v:
       - usage.md
+      - corrections.md
       - trust.md
       - napari.md
       - files.md

@@ -20,6 +20,7 @@ from scipy import ndimage
 
 DATA = Path(os.environ.get("N2V_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 N2V = [sys.executable, "-m", "n2v"]
+TARGET_SECONDS = (0, 10, 60)
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,9 @@ class Case:
     name: str
     axes: str
     floor: float
-    target: float
-    """The PSNR that a minute of training must reach, and the one that it aims for."""
+    """The PSNR that a minute of training must reach: release 1's, less 0.1 dB."""
+    targets: tuple[float, float, float]
+    """What it aims for at each of ``TARGET_SECONDS``."""
     footprints: tuple[str, ...]
     """What an expert would try by hand."""
 
@@ -49,13 +51,13 @@ class Case:
 CASES = {
     case.name: case
     for case in (
-        Case("fish", "SYX", 32.4, 32.9, ("none", "1x3")),
-        Case("two_photon", "SYX", 34.1, 34.6, ("none", "1x3")),
-        Case("nuclei", "SYX", 38.1, 38.6, ("none", "1x3")),
-        Case("dense", "SYX", 32.7, 33.4, ("none", "1x3", "3x3")),
-        Case("widefield", "SYX", 32.1, 33.0, ("5x5", "7x7", "9x9")),
-        Case("line_noise", "YX", 27.0, 27.5, ("none", "1x3", "1x5")),
-        Case("volume", "ZYX", 41.8, 43.0, ("none", "1x1x3")),
+        Case("fish", "SYX", 32.86, (32.8, 32.95, 33.1), ("none", "1x3")),
+        Case("two_photon", "SYX", 34.46, (34.4, 34.55, 34.7), ("none", "1x3")),
+        Case("nuclei", "SYX", 38.24, (38.1, 38.35, 38.6), ("none", "1x3")),
+        Case("dense", "SYX", 33.31, (32.9, 33.3, 33.5), ("none", "1x3", "3x3")),
+        Case("widefield", "SYX", 32.6, (32.3, 32.8, 33.0), ("5x5", "7x7", "9x9")),
+        Case("line_noise", "YX", 27.15, (26.9, 27.3, 27.5), ("none", "1x3", "1x5")),
+        Case("volume", "ZYX", 42.72, (42.0, 42.8, 43.2), ("none", "1x1x3")),
     )
 }
 

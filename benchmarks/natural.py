@@ -19,7 +19,7 @@ def with_noise(folder: str, seed: int) -> tuple[list[np.ndarray], list[np.ndarra
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--times", nargs="+", default=["1min", "5min", "10min"])
+    parser.add_argument("--times", nargs="+", default=["0s", "10s", "1min"])
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     training, (noisy, clean) = with_noise("train400", 1)[0], with_noise("bsd68", 2)
@@ -32,7 +32,7 @@ def main() -> None:
             )
             for tta in (False, True)
         ]
-        row(time, model.config.width, model.history[-1]["step"], *scores)
+        row(time, model.config.width, model.history[-1]["step"] if model.history else 0, *scores)
 
 
 if __name__ == "__main__":

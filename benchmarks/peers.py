@@ -1,7 +1,8 @@
 """PSNR against training time, beside n2v 0.3.3, CAREamics, BM3D and a Gaussian filter.
 
 Each peer gets an environment of its own, made with uv on first use. Finished trials are kept in the results file
-and not repeated, so a run can be stopped and continued.
+and not repeated, so a run can be stopped and continued. With `--tools n2v`, the others' figures come from
+peers_measured.jsonl, which holds each one's mean at 60 s and its best reading.
 """
 
 from __future__ import annotations
@@ -72,7 +73,7 @@ def main() -> None:
     parser.add_argument("--tools", nargs="+", choices=list(TOOLS), default=list(TOOLS))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=600, help="how long each peer trains")
-    parser.add_argument("--ours", type=int, nargs="+", default=[2, 5, 15, 60], help="our budgets, in seconds")
+    parser.add_argument("--ours", type=int, nargs="+", default=[0, 2, 10, 60], help="our budgets, in seconds")
     parser.add_argument("--folder", type=Path, default=Path("build/peers"), help="for environments, results and plot")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
@@ -89,7 +90,10 @@ def main() -> None:
         print(found[key], file=sys.stderr, flush=True)
         with results.open("a") as file:
             print(json.dumps(found[key]), file=file)
-    trials = sorted(found.values(), key=lambda result: list(CASES).index(result["case"]))
+    measured = {(tool, name) for tool, name, _ in found}
+    earlier = map(json.loads, Path(__file__).with_name("peers_measured.jsonl").read_text().splitlines())
+    others = [old for old in earlier if old["case"] in options.cases and (old["tool"], old["case"]) not in measured]
+    trials = sorted([*found.values(), *others], key=lambda result: list(CASES).index(result["case"]))
     tables(trials)
     plot(trials, options.folder / "psnr_against_time.png")
 

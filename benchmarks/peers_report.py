@@ -77,15 +77,17 @@ def plot(trials: Trials, path: Path) -> None:
     for (case, tools), panel in zip(cases, figure.subplots(1, len(cases), squeeze=False)[0], strict=True):
         for tool, runs in tools.items():
             scores = _scores(runs)
-            if 0 in scores:
+            if list(scores) == [0]:
                 panel.axhline(scores[0][0], label=f"{tool}, tuned on the truth", **STYLES[tool])
                 continue
             panel.plot(list(scores), [np.mean(found) for found in scores.values()], label=tool, **STYLES[tool])
             low, high = ([pick(found) for found in scores.values()] for pick in (min, max))
             panel.fill_between(list(scores), low, high, color=STYLES[tool]["color"], alpha=0.2, linewidth=0)
         best = sorted(max(map(max, _scores(runs).values())) for runs in tools.values())
-        panel.set(title=case, xscale="log", xlabel="training time (s)", ylim=(best[0] - 3, best[-1] + 0.5))
-        ticks = [n for n in (2, 5, 15, 60, 240, 600) if n <= panel.get_xlim()[1]]
+        panel.set(title=case, xlabel="training time (s)", ylim=(best[0] - 3, best[-1] + 0.5))
+        panel.set_xscale("symlog", linthresh=2, linscale=0.5)
+        panel.set_xlim(-0.4, 800)
+        ticks = (0, 2, 10, 60, 240, 600)
         panel.set_xticks(ticks, [str(n) for n in ticks])
     figure.axes[0].set_ylabel("PSNR (dB)")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, fontsize=9)

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-import math
+import itertools
 import os
-import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import N2V, header, row
+from common import N2V, header, row, run
 
 import n2v
-from n2v.model.architecture import Architecture
-from n2v.model.graph import Op
 from n2v.network.backend import tf
 from n2v.network.device import cpu
 from n2v.network.learner import Learner
+from n2v.training.feed import Feed
 from n2v.training.plan import Plan, plan_run
 from n2v.training.request import Budget, Request
 from n2v.training.study import study_images
+
+OPERATIONS_IN_A_STEP = 6  # for each multiplication of a prediction: an addition, and twice both on the way back
 
 
 def timed(action: Callable[[], object], seconds: float = 3.0) -> float:
@@ -35,45 +39,58 @@ def timed(action: Callable[[], object], seconds: float = 3.0) -> float:
     return float(np.median(times))
 
 
-def planned(sample: str, method: str, **settings: Any) -> Plan:
+def planned(sample: str, method: str, hardware: str = "cpu", **settings: Any) -> Plan:
     request = Request(images=[n2v.sample(sample)], method=method, footprint="none", config=n2v.Config(**settings))
-    return plan_run(study_images(request), Budget(seconds=60), seed=0)
+    return plan_run(study_images(request), Budget(seconds=60), seed=0, hardware=hardware)
 
 
-def operations(architecture: Architecture, pixels: int) -> float:
-    """Floating-point operations of the convolutions in a training step: forward, and twice that backward."""
-    sizes, total = {"input": float(pixels)}, 0.0
-    for step in architecture.graph.steps:
-        sizes[step.name] = (
-            sizes[step.inputs[0]] / math.prod(step.stride) * (math.prod(step.size) if step.op is Op.UP else 1)
-        )
-        if step.op is Op.CONV:
-            total += 6 * sizes[step.name] * math.prod(architecture.parameters[step.weight_names["kernel"]].shape)
-    return total
+def start_up() -> None:
+    """Whole commands on 512 x 512 pixels, in turns with the import that they avoid."""
+    with tempfile.TemporaryDirectory() as folder:
+        noisy, model, result = (Path(folder, name) for name in ("noisy.tif", "model.n2v", "result.tif"))
+        n2v.write(noisy, np.tile(n2v.sample(), (2, 2))[:512, :512])
+        n2v.train(noisy, time=0, progress=False).save(model)
+        commands = {
+            "import tensorflow": [sys.executable, "-c", "import tensorflow"],
+            "n2v --help": [*N2V, "--help"],
+            "n2v denoise --time 0": [*N2V, "denoise", noisy, "-o", result, "--overwrite", "--time", 0],
+            "n2v predict": [*N2V, "predict", model, noisy, "-o", result, "--overwrite"],
+        }
+        seconds = np.median([[run(command).seconds for command in commands.values()] for _ in range(3)], axis=0)
+    header("command", "seconds", "share of the import")
+    for name, own in zip(commands, seconds.tolist(), strict=True):
+        row(name, own, f"{own / seconds[0]:.0%}")
+
+
+def feeding() -> None:
+    header("batches of a GPU", "million pixels a second on one core")
+    for sample in ("2d", "3d"):
+        batches = planned(sample, "auto", hardware="cuda").batches
+        row(sample.upper(), batches(0).target.size / timed(partial(batches, 1), 1) / 1e6)
 
 
 def profile() -> None:
     square = tf.random.normal((2048, 2048))
     peak = 2 * 2048**3 / timed(lambda: tf.matmul(square, square))
-    header("step", "ms", "data", "gradient", "update", "GFLOP/s", f"of matrix multiplication ({peak / 1e9:.0f})")
+    header("step", "ms", "update", "GFLOP/s", f"of matrix multiplication ({peak / 1e9:.0f})")
     for sample in ("2d", "3d"):
-        run = planned(sample, "auto")
-        learner = Learner(run.model.architecture, run.model.weights, cpu(), run.objective)
-        batch = run.batches(0)
-        data = timed(lambda run=run: run.batches(1), 1)
-        packed, factors = learner.gradients(*batch)[1], np.float32([1e-5, 1])
-        update = timed(lambda learner=learner, packed=packed, factors=factors: learner.update(packed, factors), 1)
-        step = data + timed(lambda learner=learner, batch=batch: learner.step(batch, 1e-5))
-        rate = operations(run.model.architecture, math.prod(batch.inputs.shape[:-1])) / step
-        shares = (f"{part / step:.0%}" for part in (data, step - data - update, update))
-        row(sample.upper(), round(1000 * step, 1), *shares, round(rate / 1e9), f"{rate / peak:.0%}")
+        plan = planned(sample, "auto")
+        learner = Learner(plan.model.architecture, plan.model.weights, cpu(), plan.objective)
+        batch = plan.batches(0)
+        update = timed(partial(learner.update, learner.gradients(*batch.arrays)[1], np.float32([1e-5, 1])), 1)
+        feed = Feed(plan.batches, plan.feeding_threads)
+        batches = map(feed, itertools.count())
+        step = timed(lambda learner=learner, batches=batches: learner.step(next(batches), 1e-5))
+        feed.close()
+        rate = OPERATIONS_IN_A_STEP * plan.model.architecture.multiplications * batch.target.size / step
+        row(sample.upper(), round(1000 * step, 1), f"{update / step:.0%}", round(rate / 1e9), f"{rate / peak:.0%}")
 
 
-def stepper(run: Plan, kind: str) -> Callable[[], object]:
+def stepper(plan: Plan, kind: str) -> Callable[[], object]:
     """The whole step, with the network built from our layers (``cpu``) or from Keras' (``stock``)."""
     device = replace(cpu(), profile=kind)
-    learner = Learner(run.model.architecture, run.model.weights, device, run.objective)
-    batch = run.batches(0)
+    learner = Learner(plan.model.architecture, plan.model.weights, device, plan.objective)
+    batch = plan.batches(0)
     return lambda: learner.step(batch, 1e-5)
 
 
@@ -81,14 +98,15 @@ def against_stock() -> None:
     print(f"\nTF_ENABLE_ONEDNN_OPTS={os.environ.get('TF_ENABLE_ONEDNN_OPTS')}")
     header("3D network", "our layers (ms)", "stock layers (ms)", "ratio")
     for method in ("auto", "n2v", "n2v2"):
-        run = planned("3d", method)
-        steps = stepper(run, "cpu"), stepper(run, "stock")
+        plan = planned("3d", method)
+        steps = stepper(plan, "cpu"), stepper(plan, "stock")
         # In turns, so that a machine whose speed drifts treats both alike.
         ours, stock = np.median([[timed(step, 0.5) for step in steps] for _ in range(3)], axis=0).tolist()
         row(method, round(1000 * ours), round(1000 * stock), round(stock / ours, 1))
 
 
 if __name__ == "__main__":
-    print(f"n2v --help: {timed(lambda: subprocess.run([*N2V, '--help'], capture_output=True, check=True), 2):.2f} s")
+    start_up()
+    feeding()
     profile()
     against_stock()

@@ -450,7 +450,8 @@ def train(
     only_channels : list of int or str, optional
         The channels to learn from, by number from 0 or by name. The model passes the others through.
     time : float or str, optional
-        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about a minute.
+        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about 15 s.
+        With 0, the starting weights are used as they are.
     steps : int, optional
         How many steps to train for, in place of `time`.
     seed : int, optional
@@ -462,6 +463,7 @@ def train(
         ``"none"``, ``"cross"``, sizes such as ``"1x5"`` (Y by X), or an array of 0 and 1.
     device : str, optional
         ``"auto"`` (the default), ``"cpu"``, ``"gpu"``, ``"cuda"``, ``"cuda:N"`` or ``"metal"``.
+        ``"cuda:0,1"`` and ``"cuda:all"`` train on several GPUs.
     config : Config, optional
         Further settings.
     validation : array, path, Image, or a list of them, optional
@@ -601,7 +603,8 @@ def denoise(
     only_channels : list of int or str, optional
         The channels to denoise, by number from 0 or by name. The others come back as they were.
     time : float or str, optional
-        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about a minute.
+        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about 15 s.
+        With 0, the starting weights are used as they are.
     steps : int, optional
         How many steps to train for, in place of `time`.
     seed : int, optional
@@ -613,6 +616,7 @@ def denoise(
         ``"1x5"`` (Y by X), or an array of 0 and 1.
     device : str, optional
         ``"auto"`` (the default), ``"cpu"``, ``"gpu"``, ``"cuda"``, ``"cuda:N"`` or ``"metal"``.
+        ``"cuda:0,1"`` and ``"cuda:all"`` train on several GPUs.
     config : Config, optional
         Further settings.
     memory : int or str, optional

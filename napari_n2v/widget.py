@@ -19,7 +19,8 @@ from napari_n2v.process import Child
 from napari_n2v.results import PREVIEW_MARK, RESULT_MARK, ResultLayers
 
 TIMES = [
-    ("automatic (about a minute)", ""),
+    ("automatic (about 15 seconds)", ""),
+    ("no time (starting weights)", "0"),
     ("10 seconds", "10s"),
     ("30 seconds", "30s"),
     ("1 minute", "1min"),

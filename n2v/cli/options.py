@@ -40,13 +40,16 @@ OnlyChannels = Annotated[
     str | None, Option(help="Denoise only these channels, by number from 0 or by name: 0,2. The rest pass through.")
 ]
 Summary = Annotated[Path | None, Option(help="Write a CSV table with one row for each image to this file.")]
-Device = Annotated[str | None, Option(help="auto, cpu, gpu, cuda, cuda:N or metal.")]
+Device = Annotated[str | None, Option(help="auto, cpu, gpu, cuda, cuda:N, cuda:all or metal.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace outputs that exist.")]
 Json = Annotated[bool, Option("--json", help="Print the findings as JSON.")]
 Report = Annotated[Path | None, Option(help="Write a self-contained HTML report to this file.")]
 
 Time = Annotated[
-    str | None, Option(help="How long to train: 90s, 5min, 1h30. By default about a minute.", rich_help_panel=TRAINING)
+    str | None,
+    Option(
+        help="How long to train: 90s, 5min, 1h30, or 0 for not at all. By default about 15 s.", rich_help_panel=TRAINING
+    ),
 ]
 Steps = Annotated[int | None, Option(help="Train for this many steps instead.", rich_help_panel=TRAINING)]
 Seed = Annotated[int | None, Option(help="With --steps, makes the result repeatable.", rich_help_panel=TRAINING)]

@@ -1,4 +1,4 @@
-"""The default method, built to get the most out of a minute on a CPU.
+"""The default method, built to get the most out of a few seconds on a CPU.
 
 Its numbers were chosen by trial on the cases of benchmarks/quality.py and benchmarks/situations.py.
 """

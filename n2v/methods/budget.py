@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from n2v.network.environment import Profile
@@ -10,22 +12,29 @@ from n2v.network.environment import Profile
 PIXEL_RATE: dict[Profile, float] = {"cpu": 1e6, "metal": 4e6, "cuda": 2e7}  # a second, for the smallest network
 BATCH_PIXELS: dict[Profile, int] = {"cpu": 2**14, "metal": 2**16, "cuda": 2**17}  # enough to keep the device busy
 
-# The default time, chosen so that nobody waits long: a minute for a usual image, and little more for much more data.
-USUAL_SECONDS = 60
+
+class Seconds(NamedTuple):
+    """A default budget: that for a usual image, and its bounds for any data."""
+
+    usual: float
+    least: float
+    most: float
+
+
+FROM_RANDOM_WEIGHTS = Seconds(usual=60, least=20, most=150)  # as long as anybody likes to wait
+FROM_STARTING_WEIGHTS = Seconds(usual=15, least=8, most=60)  # four times as long gains about a tenth of a decibel
 USUAL_PIXELS = 512**2
 GROWTH_WITH_PIXELS = 0.2  # exponents: 32 times the pixels, or 10 times the networks, get twice the time
 GROWTH_WITH_NETWORKS = 0.3
-MIN_SECONDS = 20
-MAX_SECONDS = 150
 SHARE_ON_A_GPU = 0.5
 
 
-def default_seconds(pixels: int, networks: int, hardware: Profile) -> float:
+def default_seconds(scale: Seconds, pixels: int, networks: int, hardware: Profile) -> float:
     """The budget of a run that was given none."""
-    seconds = float(np.clip(USUAL_SECONDS * (pixels / USUAL_PIXELS) ** GROWTH_WITH_PIXELS, MIN_SECONDS, MAX_SECONDS))
+    seconds = float(np.clip(scale.usual * (pixels / USUAL_PIXELS) ** GROWTH_WITH_PIXELS, scale.least, scale.most))
     if hardware != "cpu":
         seconds *= SHARE_ON_A_GPU
-    return min(MAX_SECONDS, round(seconds) * networks**GROWTH_WITH_NETWORKS)
+    return min(scale.most, round(seconds) * networks**GROWTH_WITH_NETWORKS)
 
 
 def work(seconds: float | None, steps: int | None, networks: int, hardware: Profile) -> float:

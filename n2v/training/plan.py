@@ -55,7 +55,10 @@ def plan_run(study: Study, budget: Budget, seed: int, hardware: Profile = "cpu",
     method = study.method
     is_adaptive = budget == Budget()
     if is_adaptive:
-        budget = Budget(seconds=method.default_seconds(_pixels(study), _unets(study), hardware))
+        is_started = study.from_starting_weights
+        budget = Budget(
+            method.default_seconds(_pixels(study), _unets(study), hardware, from_starting_weights=is_started)
+        )
     task = _task(study, budget, hardware, devices)
     model = _model(study, task, seed)
     objective = method.objective(task)
