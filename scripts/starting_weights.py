@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from n2v.blindspot.hiding import choose_spots, hide
-from n2v.blindspot.masking import Batch, without_gaps
+from n2v.blindspot.masking import Batch, Masking, Patch, without_gaps
 from n2v.blindspot.symmetry import symmetries
 from n2v.config import Config
 from n2v.files import write_bytes
@@ -29,7 +29,7 @@ from n2v.model.architecture import Architecture
 from n2v.model.graph import Role, Weights
 from n2v.network.device import choose
 from n2v.network.learner import Learner
-from n2v.network.objective import Objective
+from n2v.network.objective import Objective, Twins
 from n2v.simulation.detector import expose
 from n2v.simulation.scenes import scene
 from n2v.starting.shipped import FOLDER
@@ -44,6 +44,8 @@ PEAK_RATE = 2e-3
 WARM_UP_STEPS = 200
 WEIGHT_DECAY = 0.02
 REPORTS = 20
+SENSITIVITY_STEPS = 250
+SENSITIVITY_RATE = 0.04
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,14 +137,36 @@ def train(name: str, steps: int | None, folder: Path) -> Weights:
             gain = -10 * np.log10(np.median(losses))
             print(f"step {step}: {gain:.2f} dB in the median batch, {time.monotonic() - began:.0f} s", flush=True)
             losses.clear()
-    return without_sensitivity(architecture, learner.weights())
+    return with_sensitivity(architecture, learner.weights(), course, min(steps, SENSITIVITY_STEPS))
 
 
-def without_sensitivity(architecture: Architecture, weights: Weights) -> Weights:
-    """Only blind-spot training teaches the second output. It starts from zero."""
+def with_sensitivity(architecture: Architecture, weights: Weights, course: Course, steps: int) -> Weights:
+    """Fit the second output, which twin masks need, and leave the rest. Untaught, it would mislead the first steps."""
+    rng = np.random.default_rng([SEED, len(course.patch), 1])
+    fraction = Auto.defaults.mask_fraction
+    point = np.ones((1,) * len(course.patch), bool)
+    masking = Masking(
+        footprints=[point],
+        fractions=[fraction],
+        joint=True,
+        replacement="gaussian",
+        noise_levels=[1],
+        any_brightness=True,
+    )
+    twins = Twins(channels=(True,), fractions=(fraction,), spans=(1,))
+    learner = Learner(architecture, weights, choose("cpu"), Objective(twins=twins))
     [output] = [step for step in architecture.graph.steps if step.role is Role.OUTPUT]
     for name in output.weight_names.values():
         weights[name][..., 1] = 0
+    for step in range(steps):
+        truths = [scene(rng, course.patch) for _ in range(course.batch_size // 2)]
+        noisy = [truth + expose(rng, truth).noise for truth in truths]
+        patches = [Patch(image[..., None] / image.std(), np.ones(course.patch, bool)) for image in noisy for _ in "ab"]
+        learner.load(weights, learner.optimizer_state())
+        learner.step(masking(patches, rng), SENSITIVITY_RATE * (1 - step / steps))
+        learnt = learner.weights()
+        for name in output.weight_names.values():
+            weights[name][..., 1] = learnt[name][..., 1]
     return weights
 
 

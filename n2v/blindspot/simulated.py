@@ -64,7 +64,7 @@ class SimulatedNoise:
         return truth[flips], sigmas[flips]
 
     def _generated(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        truth = self._window(self.scenes[rng.integers(len(self.scenes))], rng)[self._flips(rng)]
+        truth = self._window(self.scenes[int(rng.integers(len(self.scenes)))], rng)[self._flips(rng)]
         mean = float(truth.mean())
         sigma = log_uniform(rng, *NOISE_SHARES) * max(float(truth.std()), LEAST_SPREAD * mean)
         read_share = rng.uniform(LEAST_READ_SHARE, 1)

@@ -82,7 +82,7 @@ class Canvas:
 
     def places(self, spacing: float) -> np.ndarray:
         """Random positions, about this far apart, as (count, axes)."""
-        extent = self.shape * self.steps
+        extent = self.steps * self.shape
         count = max(1, round(np.prod(np.maximum(extent / spacing, 1))))
         return np.asarray(self.rng.random((count, len(extent))) * extent)
 
