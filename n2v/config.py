@@ -69,7 +69,11 @@ class Config:
         Literal["joint", "independent"] | None,
         _setting("``joint`` for one network that sees all channels, ``independent`` for one network each."),
     ] = None
-    time_context: Annotated[int, _setting("How many frames on each side the network also sees.", ge=0, le=8)] = 0
+    time_context: Annotated[
+        int | None,
+        _setting("How many single frames on each side the network sees. By default it sees means of many.", ge=0, le=8),
+    ] = None
+    causal: Annotated[bool | None, _setting("Whether no later frame of a movie may affect a result.")] = None
     patch: Annotated[
         tuple[_PatchSide, ...] | None,
         _setting("The size of a training patch along each spatial axis, such as (64, 64).", min_length=2, max_length=3),

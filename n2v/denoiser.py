@@ -228,7 +228,7 @@ class Denoiser:
         with ExitStack() as closing:
             views = len(tta_symmetries(model)) if tta else 1
             runner = self._runner(device, scheduler, views * stack.pixels, closing)
-            layout = plan_layout(runner, stack, budget)
+            layout = plan_layout(model, stack, budget, gpu=runner.gpu)
             record = result_record(model, stack, tta=tta, dtype=target.dtype)
             writer = closing.enter_context(target.open(layout.block_shape(stack), record))
             listener = closing.enter_context(listening(progress))
@@ -382,13 +382,16 @@ class Denoiser:
         check_output(Path(path), overwrite=True)
         write_model(Path(path), self._model)
 
-    def export(self, path: PathLike) -> None:
+    def export(self, path: PathLike, *, with_context: bool = False) -> None:
         """Write the model for other programs, after checking that it predicts there as it does here.
 
         Parameters
         ----------
         path : path
             A name that ends in ``.onnx`` for ONNX, or in ``.zip`` for a BioImage.IO package.
+        with_context : bool, default False
+            For a movie model that sees means of other frames: take those as further channels. By default the export
+            takes single frames, and removes less noise. A model with a number for ``time_context`` always takes them.
 
         Raises
         ------
@@ -402,7 +405,7 @@ class Denoiser:
         >>> import n2v
         >>> n2v.train(n2v.sample(), steps=2, progress=False).export("cells.onnx")
         """
-        export_model(self._model, Path(path))
+        export_model(self._model, Path(path), with_context=with_context)
 
 
 def train(
@@ -419,6 +422,8 @@ def train(
     seed: int | None = None,
     method: str = "auto",
     footprint: FootprintChoice = "auto",
+    time_context: int | None = None,
+    causal: bool | None = None,
     device: str | None = None,
     config: Config | None = None,
     validation: Any = None,
@@ -450,8 +455,8 @@ def train(
     only_channels : list of int or str, optional
         The channels to learn from, by number from 0 or by name. The model passes the others through.
     time : float or str, optional
-        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about 15 s.
-        With 0, the starting weights are used as they are.
+        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about 15 s, and up
+        to a minute for a movie. With 0, the starting weights are used as they are, on each frame by itself.
     steps : int, optional
         How many steps to train for, in place of `time`.
     seed : int, optional
@@ -461,6 +466,11 @@ def train(
     footprint : str or array, default "auto"
         The pixels hidden around each blind spot, for noise that neighbours share: ``"auto"`` measures it; or
         ``"none"``, ``"cross"``, sizes such as ``"1x5"`` (Y by X), or an array of 0 and 1.
+    time_context : int, optional
+        By default ``"auto"`` denoises each frame of a movie with the help of hundreds of others. 0 takes each frame
+        by itself, and 1 to 8 shows the network so many single frames on each side.
+    causal : bool, optional
+        True lets no later frame affect a result, so that no event starts early. More noise then stays.
     device : str, optional
         ``"auto"`` (the default), ``"cpu"``, ``"gpu"``, ``"cuda"``, ``"cuda:N"`` or ``"metal"``.
         ``"cuda:0,1"`` and ``"cuda:all"`` train on several GPUs.
@@ -514,7 +524,7 @@ def train(
         method=method,
         footprint=footprint,
         device=device,
-        config=as_config(config),
+        config=Config(time_context=time_context, causal=causal).over(as_config(config)),
         start=model._model if model else None,
         checkpoint=None if checkpoint is None else Path(checkpoint),
         resume=resume,
@@ -578,6 +588,8 @@ def denoise(
     seed: int | None = None,
     method: str = "auto",
     footprint: FootprintChoice = "auto",
+    time_context: int | None = None,
+    causal: bool | None = None,
     device: str | None = None,
     config: Config | None = None,
     memory: int | str | None = None,
@@ -603,8 +615,8 @@ def denoise(
     only_channels : list of int or str, optional
         The channels to denoise, by number from 0 or by name. The others come back as they were.
     time : float or str, optional
-        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about 15 s.
-        With 0, the starting weights are used as they are.
+        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about 15 s, and up
+        to a minute for a movie. With 0, the starting weights are used as they are, on each frame by itself.
     steps : int, optional
         How many steps to train for, in place of `time`.
     seed : int, optional
@@ -614,6 +626,11 @@ def denoise(
     footprint : str or array, default "auto"
         The pixels hidden around each blind spot: ``"auto"`` measures it; or ``"none"``, ``"cross"``, sizes such as
         ``"1x5"`` (Y by X), or an array of 0 and 1.
+    time_context : int, optional
+        By default ``"auto"`` denoises each frame of a movie with the help of hundreds of others. 0 takes each frame
+        by itself, and 1 to 8 shows the network so many single frames on each side.
+    causal : bool, optional
+        True lets no later frame affect a result, so that no event starts early. More noise then stays.
     device : str, optional
         ``"auto"`` (the default), ``"cpu"``, ``"gpu"``, ``"cuda"``, ``"cuda:N"`` or ``"metal"``.
         ``"cuda:0,1"`` and ``"cuda:all"`` train on several GPUs.
@@ -652,6 +669,8 @@ def denoise(
         seed=seed,
         method=method,
         footprint=footprint,
+        time_context=time_context,
+        causal=causal,
         device=device,
         config=config,
         progress=progress,

@@ -11,9 +11,9 @@ from n2v.blindspot.hiding import choose_spots, cover, hide
 from n2v.blindspot.masking import Masking
 from n2v.blindspot.patches import Patches
 from n2v.blindspot.symmetry import symmetries
-from n2v.images.context import TimeContext
 from n2v.images.stack import Stack
 from n2v.model.preprocessing import Preprocessing
+from n2v.movies.context import TimeContext
 
 PLAIN = Preprocessing()
 POINT = np.ones((1, 1), bool)

@@ -16,6 +16,7 @@ from n2v.blindspot.randomness import Stream
 from n2v.blindspot.simulated import SimulatedNoise
 from n2v.blindspot.symmetry import Symmetry, symmetries
 
+SHARE_WITHOUT_CONTEXT = 0.08  # of a movie's patches, so that its model also serves for single frames
 VALIDATION_BATCH = 8  # patches; one size, so that a GPU sees one shape
 SIMULATED_VALIDATION_BATCHES = 4  # every pixel of these counts, against a truth
 # Unmasked batches stand for the images with this many pixels, or batches if that is less: the cost of some 20 steps.
@@ -89,9 +90,12 @@ class Batches:
         symmetry = self.symmetries[rng.integers(len(self.symmetries))]
         pixels = symmetry.apply(patch.pixels)
         if context := self.patches.context:
-            if self.augment and rng.random() < 0.5:
+            if self.augment and context.is_reversible and rng.random() < 0.5:
                 pixels = context.backwards(pixels)
             pixels = add_flashes(pixels, context, rng)
+            if context.means and rng.random() < SHARE_WITHOUT_CONTEXT:
+                pixels = pixels.copy()
+                pixels[..., len(self.masking.footprints) :] = np.nan
         return Patch(pixels, symmetry.apply_to_mask(patch.targets))
 
     def unmasked(self, step: int = 0) -> list[Batch]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from n2v.images.context import TimeContext
+from n2v.movies.context import TimeContext
 
 # All chosen by trial, to span the events that a movie may hold. With fewer flashes, a real one spread to other frames.
 SHARE_OF_PATCHES = 0.5

@@ -54,9 +54,11 @@ class Masking:
     """Each channel's noise. With these, pixels in noisier places count less."""
     any_brightness: bool = False
     """Whether a dim patch then counts as much as a bright one."""
+    through_time: Sequence[int] = ()
+    """The channels whose blind spots are hidden in the time context too, since their noise repeats there."""
 
     def __call__(self, patches: Sequence[Patch], rng: np.random.Generator) -> Batch:
-        """Hide pixels of the frame itself. Its time context stays as it is."""
+        """Hide pixels of the frame itself."""
         inputs, allowed = map(np.stack, zip(*patches, strict=True))
         channels = len(self.footprints)
         target = inputs[..., :channels].copy()
@@ -66,7 +68,9 @@ class Masking:
             if channel == 0 or not self.joint:
                 eligible = measured.any(axis=-1) if self.joint else measured[..., channel]
                 spots = choose_spots(allowed & eligible, fraction, rng)
-            inputs[..., channel] = hide(target[..., channel], spots, footprint, self.replacement, rng, self.radius)
+            for plane in range(channel, inputs.shape[-1] if channel in self.through_time else channels, channels):
+                pixels = np.ascontiguousarray(inputs[..., plane])
+                inputs[..., plane] = hide(pixels, spots, footprint, self.replacement, rng, self.radius)
             taught = spots & measured[..., channel]
             weights[..., channel] = taught / np.float32((np.count_nonzero(taught) or 1) * channels)
         inputs = without_gaps(inputs, channels)  # only now, since a mirror would show the hidden pixels

@@ -41,7 +41,7 @@ class Patches:
         """A patch for training, whose targets are the pixels that are not held out."""
         self.pool.advance(step)
         block, region = self._place(rng)
-        return Patch(block.pixels[region], ~block.is_held_out(region))
+        return Patch(block.patch(region), ~block.is_held_out(region))
 
     def _place(self, rng: np.random.Generator) -> tuple[Block, Region]:
         pool = self.pool
@@ -66,7 +66,7 @@ class Patches:
         for index in np.resize(rng.permutation(len(cells)), count):
             block, cell = cells[index]
             region = block.around((cell + 0.5) * block.cell, shape)
-            found.append(Patch(block.pixels[region], block.is_held_out(region)))
+            found.append(Patch(block.patch(region), block.is_held_out(region)))
         return found
 
     def tiles(self, most: int) -> list[Patch]:
@@ -75,25 +75,25 @@ class Patches:
         If that takes more than ``most``, they are picked evenly from dark to bright, so that they keep the mean.
         """
         tiles = [tile for block in self.pool.blocks for tile in self._cover(block)]
-        tiles = [(pixels, own) for pixels, own in tiles if not np.isnan(pixels[own]).all()]
+        tiles = [(block, region, own) for block, region, own in tiles if not np.isnan(block.pixels[region][own]).all()]
         if len(tiles) > most:
-            by_brightness = np.argsort([np.nanmean(pixels) for pixels, _ in tiles])
+            by_brightness = np.argsort([np.nanmean(block.pixels[region]) for block, region, _ in tiles])
             middles_of_equal_groups = np.arange(1, 2 * most, 2) * len(tiles) // (2 * most)
             tiles = [tiles[index] for index in by_brightness[middles_of_equal_groups]]
         found = []
-        for pixels, own in tiles:
+        for block, region, own in tiles:
             targets = np.zeros(self.shape, bool)
             targets[own] = True
-            found.append(Patch(pixels, targets))
+            found.append(Patch(block.patch(region), targets))
         return found
 
-    def _cover(self, block: Block) -> Iterator[tuple[np.ndarray, Region]]:
-        """Each tile's pixels, and its own part of them: a tile at the far edge overlaps the one before."""
+    def _cover(self, block: Block) -> Iterator[tuple[Block, Region, Region]]:
+        """Each tile's place, and its own part of that: a tile at the far edge overlaps the one before."""
         along_axes = [range(0, length, side) for length, side in zip(block.shape, self.shape, strict=True)]
         for corner in itertools.product(*along_axes):
             starts = np.minimum(corner, np.subtract(block.shape, self.shape))
             region = tuple(map(slice, starts, starts + self.shape))
-            yield block.pixels[region], tuple(slice(overlap, None) for overlap in corner - starts)
+            yield block, region, tuple(slice(overlap, None) for overlap in corner - starts)
 
 
 def _pick(running_total: np.ndarray, rng: np.random.Generator) -> int:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from n2v.blindspot.clips import Clip, clips, shifted
 from n2v.blindspot.randomness import Stream
 from n2v.errors import InputError
 from n2v.images.stack import Region, Stack, part_counts
@@ -40,6 +41,8 @@ class Block:
     """One flag per cell: whether any of its pixels was."""
     content: np.ndarray
     """A running total over the cells of how much there is to see."""
+    patch: Callable[[Region], np.ndarray]
+    """Gives the network's input for a region: ``pixels``, and in a movie their time context."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -72,7 +75,8 @@ class Pool:
         *,
         any_brightness: bool,
     ) -> None:
-        self.stacks = stacks
+        self.context = stacks[0].context
+        self.sources: Sequence[Stack | Clip] = clips(stacks, patch) if self.context else stacks
         self.preprocessing = preprocessing
         self.patch = tuple(patch)
         self.seed = seed
@@ -82,12 +86,14 @@ class Pool:
         rank = len(patch)
         self.cell = np.clip(np.array(patch) // 2, 1, CELL[rank])
 
-        pixels = sum(stack.samples * math.prod(np.maximum(stack.shape, patch).tolist()) for stack in stacks)
-        size = pixels * stacks[0].channels * stacks[0].context.frames * _FLOAT_BYTES
+        pixels = sum(source.samples * math.prod(np.maximum(source.shape, patch).tolist()) for source in self.sources)
+        if pixels == 0:
+            raise InputError(f"{stacks[0].image.name}: no pixel was measured")
+        size = pixels * stacks[0].channels * _FLOAT_BYTES
         fits = size <= POOL_BYTES
         block = np.maximum(BLOCK[rank], 2 * np.array(patch)).tolist()
-        self._cuts = [[1] * rank if fits else part_counts(stack.shape, block) for stack in stacks]
-        counts = [stack.samples * math.prod(cuts) for stack, cuts in zip(stacks, self._cuts, strict=True)]
+        self._cuts = [[1] * rank if fits else part_counts(source.shape, block) for source in self.sources]
+        counts = [source.samples * math.prod(cuts) for source, cuts in zip(self.sources, self._cuts, strict=True)]
         self._first_index = np.cumsum([0, *counts])
         self._count = sum(counts)
         self._slots = min(self._count, max(MIN_BLOCKS, POOL_BYTES * self._count // size))
@@ -128,28 +134,33 @@ class Pool:
                 raise InputError(f"{stack.image.name}: no pixel was measured")
         return self._is_empty[index]
 
-    def _locate(self, index: int) -> tuple[Stack, int, Region]:
+    def _locate(self, index: int) -> tuple[Stack | Clip, int, Region]:
         which = int(np.searchsorted(self._first_index, index, side="right")) - 1
-        stack = self.stacks[which]
-        return stack, *stack.region(index - int(self._first_index[which]), self._cuts[which])
+        source = self.sources[which]
+        return source, *source.region(index - int(self._first_index[which]), self._cuts[which])
 
     def _load(self, index: int) -> Block:
-        stack, sample, region = self._locate(index)
-        pixels = self.preprocessing.before(stack.read(sample, region), stack.context)
+        source, sample, region = self._locate(index)
+        pixels = self.preprocessing.before(source.read(sample, region))
         cells = np.maximum(pixels.shape[:-1] // self.cell, 1)
-        missing = np.maximum(np.subtract(self.patch, pixels.shape[:-1]), 0)
-        if missing.any():  # an image smaller than the others. Mirroring it would show the network its hidden pixels
-            pixels = np.pad(pixels, [*((0, length) for length in missing), (0, 0)], constant_values=np.nan)
-        frame = pixels[..., : stack.channels]
-        content, background = _content(frame, cells, self.cell)
+        pixels = _at_least(pixels, self.patch)
+
+        def patch(part: Region) -> np.ndarray:
+            if not isinstance(source, Clip):
+                return pixels[part]
+            inputs = self.preprocessing.before(source.with_context(sample, shifted(part, region)), self.context)
+            return _at_least(inputs, [side.stop - side.start for side in part])
+
+        content, background = _content(pixels, cells, self.cell)
         if self.any_brightness and content.any():
             content = content / max(content.mean() / ENOUGH_CONTENT, background)
         return Block(
             pixels=pixels,
             cell=self.cell,
             held_out=self._choose_held_out(index, cells),
-            measured=_any_in_cell(~np.isnan(frame).all(axis=-1), cells, self.cell),
+            measured=_any_in_cell(~np.isnan(pixels).all(axis=-1), cells, self.cell),
             content=np.cumsum(content, dtype=np.float64),
+            patch=patch,
         )
 
     def _choose_held_out(self, index: int, cells: np.ndarray) -> np.ndarray:
@@ -160,6 +171,14 @@ class Pool:
         count = int(self.hold_out * held_out.size + rng.random())
         held_out.flat[order[:count]] = True
         return held_out
+
+
+def _at_least(pixels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """For an image that is smaller than the others. Mirroring it would show the network its hidden pixels."""
+    missing = np.maximum(np.subtract(shape, pixels.shape[:-1]), 0)
+    if not missing.any():
+        return pixels
+    return np.pad(pixels, [*((0, length) for length in missing), (0, 0)], constant_values=np.nan)
 
 
 def _mixing_stride(count: int) -> int:

@@ -46,7 +46,8 @@ def denoise(
     seed: options.Seed = None,
     method: options.Method = "auto",
     footprint: options.Footprint = "auto",
-    time_context: options.TimeContext = 0,
+    time_context: options.TimeContext = None,
+    causal: options.Causal = False,
     validation: options.Validation = None,
     tensorboard: options.TensorBoard = None,
     settings: options.Settings = None,
@@ -63,7 +64,7 @@ def denoise(
     from n2v.quantities import byte_count
     from n2v.training.request import Budget
 
-    config = options.to_config(settings, time_context, tensorboard)
+    config = options.to_config(settings, time_context, causal, tensorboard)
     Budget.parse(time, steps)  # a mistake here must not leave a summary
     channels = options.to_channels(only_channels)
     budget = byte_count(memory) if memory else None

@@ -14,6 +14,9 @@ from n2v.cli.outputs import check_new_files, model_files
 def export(
     model: options.ModelPath,
     output: Annotated[Path, Option("--output", "-o", help="NAME.onnx, NAME.bioimageio.zip, or NAME.n2v.")],
+    with_context: Annotated[
+        bool, Option("--with-context", help="For a movie model: also take the means of other frames, as channels.")
+    ] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Export a model as ONNX or BioImage.IO, or convert one of 0.3.x to .n2v."""
@@ -23,5 +26,5 @@ def export(
         denoiser.save(output)
         say(f"Wrote {output}")
     else:
-        denoiser.export(output)
+        denoiser.export(output, with_context=with_context)
         say(f"Wrote {output}, which was run and predicts what n2v does")

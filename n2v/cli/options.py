@@ -64,7 +64,14 @@ Region = Annotated[
     Path | None, Option(help="An image that is 0 where the model is not to learn.", rich_help_panel=TRAINING)
 ]
 TimeContext = Annotated[
-    int, Option(help="For movies: let the network see this many frames on each side.", rich_help_panel=TRAINING)
+    int | None,
+    Option(
+        help="For movies: 0 takes each frame by itself, and 1 to 8 so many on each side. By default, hundreds.",
+        rich_help_panel=TRAINING,
+    ),
+]
+Causal = Annotated[
+    bool, Option("--causal", help="For movies: use no later frame, so no event starts early.", rich_help_panel=TRAINING)
 ]
 Validation = Annotated[
     list[Path] | None, Option(help="A separate file or folder to validate on.", rich_help_panel=TRAINING)
@@ -88,11 +95,11 @@ Scheduler = Annotated[
 ]
 
 
-def to_config(settings: list[str] | None, time_context: int, tensorboard: Path | None) -> "Config":
+def to_config(settings: list[str] | None, time_context: int | None, causal: bool, tensorboard: Path | None) -> "Config":
     """The settings of every ``--set``, and those that have a flag of their own."""
     from n2v.config import Config
 
-    values: dict[str, Any] = {"time_context": time_context, "tensorboard": tensorboard}
+    values: dict[str, Any] = {"time_context": time_context, "causal": causal or None, "tensorboard": tensorboard}
     for setting in settings or ():
         name, equals, text = setting.partition("=")
         if not equals:

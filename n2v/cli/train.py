@@ -28,7 +28,8 @@ def train(
     seed: options.Seed = None,
     method: options.Method = "auto",
     footprint: options.Footprint = "auto",
-    time_context: options.TimeContext = 0,
+    time_context: options.TimeContext = None,
+    causal: options.Causal = False,
     validation: options.Validation = None,
     tensorboard: options.TensorBoard = None,
     settings: options.Settings = None,
@@ -40,7 +41,7 @@ def train(
     from n2v.batch.outputs import check_distinct
     from n2v.images.folders import real_path
 
-    config = options.to_config(settings, time_context, tensorboard)
+    config = options.to_config(settings, time_context, causal, tensorboard)
     check_output(output, overwrite=True)
     checkpoint = output.with_name(output.name + ".checkpoint")
     images = image_files([*inputs, *(validation or [])], recursive=recursive) + mask_files(mask, region)

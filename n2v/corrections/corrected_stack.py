@@ -13,10 +13,10 @@ from n2v.corrections.flaws import NO_CORRECTIONS, Corrections, Flaws, Window, fi
 from n2v.corrections.panels import Overlap, overlaps, panel_count
 from n2v.corrections.tally import Tally
 from n2v.errors import InputError
-from n2v.images.context import SINGLE_FRAME, TimeContext
 from n2v.images.image import Image
 from n2v.images.mask import Mask, own_mask
 from n2v.images.stack import Region, Stack, part_counts
+from n2v.movies.context import SINGLE_FRAME, TimeContext
 
 KEPT_PANELS = 2**13  # whose flaws are remembered: those of a gigabyte of pixels or more, in some ten megabytes
 MOST_TRIES = 2**15  # regions that are looked at to find measured ones: a few seconds, for a share down to 1 in 10,000

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,15 @@ from n2v.files import check_output, write_bytes
 from n2v.model.model import Model
 
 
-def export_model(model: Model, path: Path, **description: Any) -> None:
+def export_model(model: Model, path: Path, *, with_context: bool = False, **description: Any) -> None:
     """Write the format that the suffix names. ``description`` is for ``write_package``."""
     if path.suffix.lower() not in (".onnx", ".zip"):
         raise InputError(f"{path}: end the name in .onnx for ONNX, or in .bioimageio.zip for BioImage.IO")
     check_output(path, overwrite=True)
+    if with_context and not model.architecture.context:
+        raise InputError("this model sees single frames, so it has no time context to export")
+    if model.architecture.time_means and not with_context:
+        model = replace(model, architecture=replace(model.architecture, stands_alone=True))
     if path.suffix.lower() == ".onnx":
         from n2v.export.onnx import verified_onnx
 

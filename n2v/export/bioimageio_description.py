@@ -86,8 +86,8 @@ def readme(model: Model, name: str) -> str:
     """The package's documentation, as Markdown."""
     title = re.sub(r"([^\w ])", r"\\\1", name)  # so that Markdown takes it as plain text
     usage = "It takes and returns raw intensities, channels last."
-    if frames := model.architecture.time_context:
-        usage += f" After the frame's own channels come those of frames -1, +1, ... up to {frames} away."
+    if context := model.architecture.context:
+        usage += f" After the frame's own channels come those of {context.in_words()}."
     if lacking := lacking_steps(model):
         usage += f" {lacking}"
     likeness = "the kind of noise" if model.architecture.local_units else "the intensities and the noise"

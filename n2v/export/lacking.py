@@ -12,6 +12,8 @@ def lacking_steps(model: Model) -> str:
         "leave out padding, NaN or masked pixels": corrections.padding,
         "fill in hot pixels": corrections.hot_pixels,
         "remove stripes": corrections.stripes,
+        "use other frames": model.architecture.stands_alone,
+        "align the other frames, or stop at a cut": model.architecture.context.means,
         "pick channels": bool(model.picked_channels),
     }
     lacking = [step for step, is_used in steps.items() if is_used]

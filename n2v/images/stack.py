@@ -14,9 +14,12 @@ import numpy as np
 
 from n2v.errors import InputError
 from n2v.images.channels import channel_count
-from n2v.images.context import SINGLE_FRAME, TimeContext
 from n2v.images.image import Image
 from n2v.images.pieces import PieceReader
+from n2v.movies.context import SINGLE_FRAME, TimeContext
+from n2v.movies.sums import holds, widened
+from n2v.movies.track import Track
+from n2v.movies.window import Window, margins
 
 Region = tuple[slice, ...]
 
@@ -52,6 +55,16 @@ def grid(shape: Sequence[int], block: Sequence[int]) -> Iterator[Region]:
     return itertools.product(*parts)
 
 
+def numbered_region(index: int, samples: int, shape: Sequence[int], counts: Sequence[int]) -> tuple[int, Region]:
+    """Sample and region number ``index``, when each axis is cut into ``counts`` parts."""
+    sample, *parts = map(int, np.unravel_index(index, (samples, *counts)))
+    region = tuple(
+        slice(part * length // count, (part + 1) * length // count)
+        for part, length, count in zip(parts, shape, counts, strict=True)
+    )
+    return sample, region
+
+
 class Stack:
     """Every axis that is neither spatial nor C is looped over, as one running sample index."""
 
@@ -65,7 +78,6 @@ class Stack:
         changed: Sequence[int] | None = None,
     ) -> None:
         self.image = image
-        self.context = context
         self.rank = rank or spatial_rank(image)
         self.spatial = "ZYX"[-self.rank :]
         self.sizes = image.sizes
@@ -79,11 +91,19 @@ class Stack:
         self.channels = len(self.picked)
         self.whole: Region = tuple(slice(0, length) for length in self.shape)
         self._order = [axis for axis in (*self.looped, *self.spatial, "C") if axis in self.sizes]
-        if context and self.sizes.get("T", 1) < 2:
+        self._tracks: dict[range, Track] = {}
+        self._dwelling: tuple[range, Window] | None = None
+        self.use_context(context)
+
+    def use_context(self, context: TimeContext) -> None:
+        """Read with this context from now on. Only means can do without other frames."""
+        if context.reach and self.sizes.get("T", 1) < 2:
             raise InputError(
-                f"{image.name}: time context needs a T axis of at least two frames, but the axes are "
-                f"{image.axes} {image.shape}. Name the time axis with --axes"
+                f"{self.image.name}: time context needs a T axis of at least two frames, but the axes are "
+                f"{self.image.axes} {self.image.shape}. Name the time axis with --axes"
             )
+        self.context = context
+        self._dwelling = None
 
     @cached_property
     def _reader(self) -> PieceReader:
@@ -92,7 +112,7 @@ class Stack:
     def without_context(self) -> Self:
         """The same frames, each by itself. What one of the two stacks has decoded, the other need not."""
         frames = copy.copy(self)
-        frames.context = SINGLE_FRAME
+        frames.use_context(SINGLE_FRAME)
         frames._reader = self._reader
         return frames
 
@@ -109,6 +129,19 @@ class Stack:
         """A sample's index along each axis that is looped over."""
         indices = np.unravel_index(sample, tuple(self.looped.values())) if self.looped else ()
         return dict(zip(self.looped, map(int, indices), strict=True))
+
+    def samples_along(self, axis: str, sample: int) -> range:
+        """All samples that differ from this one only in their place along an axis, which need not exist."""
+        if axis not in self.looped:
+            return range(sample, sample + 1)
+        stride = math.prod(list(self.looped.values())[list(self.looped).index(axis) + 1 :])
+        first = sample - self.place(sample)[axis] * stride
+        return range(first, first + self.looped[axis] * stride, stride)
+
+    @property
+    def movies(self) -> list[range]:
+        """The samples of each. A still image is a movie of one frame."""
+        return list(dict.fromkeys(self.samples_along("T", sample) for sample in range(self.samples)))
 
     def key(self, sample: int, region: Region) -> Region:
         """Where a region of a sample lies in the image. All slices, so no axis is dropped."""
@@ -128,11 +161,33 @@ class Stack:
         """A region as float32, with its time context."""
         if not self.context:
             return self._frame(sample, region)
-        place = self.place(sample)
-        frames = [place["T"], *self.context.neighbours(place["T"], self.sizes["T"])]
-        places = [tuple({**place, "T": frame}.values()) for frame in frames]
-        samples = [int(np.ravel_multi_index(indices, tuple(self.looped.values()))) for indices in places]
-        return np.concatenate([self._frame(other, region) for other in samples], axis=-1)
+        movie = self.samples_along("T", sample)
+        return self.dwell_on(movie, region).with_context(movie.index(sample), region)
+
+    def dwell_on(self, movie: range, region: Region) -> Window:
+        """Keep what this region of a movie takes to read, until another is read."""
+        box = widened(region, margins(self.context, self.rank), self.whole)
+        if self._dwelling and self._dwelling[0] == movie and holds(self._dwelling[1].box, box):
+            return self._dwelling[1]
+        self.let_go()
+        self._dwelling = (movie, self.window(movie, box, range(len(movie))))
+        return self._dwelling[1]
+
+    def let_go(self) -> None:
+        """Free the frames that were kept."""
+        if self._dwelling:
+            self._dwelling[1].close()
+        self._dwelling = None
+
+    def window(self, movie: range, box: Region, frames: range, *, keeps_all: bool = False) -> Window:
+        """A window onto some frames of a movie."""
+        if movie not in self._tracks:
+            self._tracks[movie] = Track(len(movie), self.shape)
+
+        def read(frame: int, region: Region) -> np.ndarray:
+            return self._frame(movie[frame], region)
+
+        return Window(read, box, frames, self.context, self._tracks[movie], keeps_all=keeps_all)
 
     def _frame(self, sample: int, region: Region) -> np.ndarray:
         """Every pixel counts as measured here, as the 0.3.x API has it. ``CorrectedStack`` knows better."""
@@ -184,12 +239,7 @@ class Stack:
 
     def region(self, index: int, counts: Sequence[int]) -> tuple[int, Region]:
         """Sample and region number ``index``, when each axis is cut into ``counts`` parts."""
-        sample, *parts = map(int, np.unravel_index(index, (self.samples, *counts)))
-        region = tuple(
-            slice(part * length // count, (part + 1) * length // count)
-            for part, length, count in zip(parts, self.shape, counts, strict=True)
-        )
-        return sample, region
+        return numbered_region(index, self.samples, self.shape, counts)
 
 
 def scan(stacks: Sequence[Stack]) -> Iterator[np.ndarray]:

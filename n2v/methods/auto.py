@@ -48,6 +48,7 @@ class Auto(Method):
     """A light U-Net in units of the local noise, trained by Muon on many blind spots and twin masks."""
 
     name = "auto"
+    uses_time = True
     defaults = Recipe(
         depth=2,
         kernel=3,
@@ -80,7 +81,9 @@ class Auto(Method):
             up=tuple((width,) * convolutions_up for width in widths[:-1]),
             joint=task.joint or task.channels == 1,
             towers=task.channels if has_towers else 1,
-            time_context=task.chosen.time_context,
+            time_context=task.context.reach,
+            time_means=task.context.means,
+            causal=task.context.causal,
             pooling=recipe.pooling,
             merge="add",
             top_skip=recipe.top_skip,
@@ -111,7 +114,7 @@ class Auto(Method):
 
     def simulated(self, task: Task) -> tuple[bool, ...]:
         """Where a footprint would hide a small spot. What channels or frames share of the noise is not simulated."""
-        sees_others = task.chosen.time_context > 0 or (task.joint and task.channels > 1)
+        sees_others = bool(task.context) or (task.joint and task.channels > 1)
         return tuple(channel in task.can_simulate and not sees_others for channel in range(task.channels))
 
     def _with_simulated(self, task: Task) -> list[tuple[np.ndarray, bool]]:

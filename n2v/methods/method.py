@@ -44,6 +44,8 @@ class Method(ABC):
 
     name: ClassVar[str]
     defaults: ClassVar[Recipe]
+    uses_time: ClassVar[bool] = False
+    """Whether its network can take means of other frames, which it then does in a movie."""
 
     @abstractmethod
     def architecture(self, task: Task) -> Architecture:
@@ -69,10 +71,12 @@ class Method(ABC):
         """The network of a model that is trained further. It must take the same weights."""
         return architecture
 
-    def default_seconds(self, pixels: int, networks: int, hardware: Profile, *, from_starting_weights: bool) -> float:
+    def default_seconds(
+        self, pixels: int, networks: int, hardware: Profile, *, from_starting_weights: bool, for_movie: bool = False
+    ) -> float:
         """The budget of a run that was given none."""
         scale = budget.FROM_STARTING_WEIGHTS if from_starting_weights else budget.FROM_RANDOM_WEIGHTS
-        return budget.default_seconds(scale, pixels, networks, hardware)
+        return budget.default_seconds(budget.FOR_A_MOVIE if for_movie else scale, pixels, networks, hardware)
 
     def patch_shape(self, task: Task, architecture: Architecture) -> tuple[int, ...]:
         """The size of a training patch."""
@@ -100,6 +104,7 @@ class Method(ABC):
             joint=task.joint,
             replacement=task.recipe.replacement,
             radius=task.recipe.radius,
+            through_time=task.repeating,
         )
 
     def objective(self, task: Task) -> Objective:

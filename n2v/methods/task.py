@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from n2v.config import Config, Loss, Pooling, Replacement, stated
+from n2v.movies.context import SINGLE_FRAME, TimeContext
 from n2v.network.environment import Profile
 
 
@@ -51,6 +52,9 @@ class Task:
     joint: bool
     work: float
     """About how many pixels each network will be shown."""
+    context: TimeContext = SINGLE_FRAME
+    repeating: tuple[int, ...] = ()
+    """The channels in which a part of the noise repeats from frame to frame."""
     from_starting_weights: bool = False
     """Whether the model begins, or once began, with the weights that come with n2v."""
     can_simulate: frozenset[int] = frozenset()

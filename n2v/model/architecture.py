@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 
 from n2v.config import Pooling
-from n2v.images.context import TimeContext
 from n2v.model.graph import Graph, Parameter, Weights
 from n2v.model.unet import wire
+from n2v.movies.context import SINGLE_FRAME, TimeContext
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,11 @@ class Architecture:
     towers: int = 1
     """How many U-Nets stand side by side within a network. All see its whole input, and one layer reads them all."""
     time_context: int = 0
+    time_means: bool = False
+    causal: bool = False
+    """These three are the fields of the ``TimeContext`` that the network was built for."""
+    stands_alone: bool = False
+    """Whether the input is a single frame all the same, which stands in for its own context. It is never saved."""
     pooling: Pooling = "max"
     merge: Literal["concat", "add"] = "concat"
     """How a skip connection joins the way up."""
@@ -60,7 +65,12 @@ class Architecture:
     @property
     def context(self) -> TimeContext:
         """The frames that the input holds."""
-        return TimeContext(self.time_context)
+        return SINGLE_FRAME if self.stands_alone else self.wired_context
+
+    @property
+    def wired_context(self) -> TimeContext:
+        """The frames that the network reads."""
+        return TimeContext(self.time_context, self.time_means, self.causal)
 
     @property
     def inputs(self) -> int:

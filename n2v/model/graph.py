@@ -19,6 +19,7 @@ INPUT = "input"
 NORM_EPSILON = 1e-3  # Keras' default, which the models of 0.3.x were trained with
 SHARE_EPSILON = 1e-12  # keeps 0 / 0 out of flat areas
 ROOT_EPSILON = 1e-30  # keeps a root above zero, and below anything that float32 can square
+CLIP_LIMIT = 40.0  # in units of the local noise. Frames that differ by more have nothing to tell about each other
 
 
 class Op(Enum):
@@ -45,6 +46,8 @@ class Op(Enum):
     DIVIDE = auto()
     ROOT = auto()
     """The square root of |a| + ROOT_EPSILON. A pool's rounding may leave a mean of squares just below zero."""
+    CLIP = auto()
+    """Limit to between -CLIP_LIMIT and CLIP_LIMIT."""
 
 
 class Role(Enum):

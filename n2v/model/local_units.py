@@ -27,6 +27,8 @@ class LocalUnits(NamedTuple):
     """The detail of every frame, then the shapes of the frame itself."""
     base: str
     unit: str
+    far: str = ""
+    """The wide mean that the shapes are measured against."""
 
 
 def local_units(graph: Graph, network: str, frames: str, channels: int) -> LocalUnits:
@@ -48,7 +50,8 @@ def local_units(graph: Graph, network: str, frames: str, channels: int) -> Local
     own = graph.take(name("own"), frames, range(channels))
     base = graph.slide(Op.AVERAGE, name("base"), own, (SLICES, NEAR, NEAR))
     detail = graph.subtract(name("detail"), frames, for_every_frame("base", base))
-    shapes = graph.subtract(name("shapes"), own, box("far", own, FAR))
+    far = box("far", own, FAR)
+    shapes = graph.subtract(name("shapes"), own, far)
 
     own_detail = graph.take(name("own_detail"), detail, range(channels))
     finest = graph.subtract(name("finest"), own_detail, graph.slide(Op.AVERAGE, name("rest"), own_detail, (NEAR, NEAR)))
@@ -67,4 +70,4 @@ def local_units(graph: Graph, network: str, frames: str, channels: int) -> Local
         graph.apply(Op.DIVIDE, name("detail_in_units"), detail, for_every_frame("unit", unit)),
         graph.apply(Op.DIVIDE, name("shapes_in_units"), shapes, unit),
     )
-    return LocalUnits(seen, base, unit)
+    return LocalUnits(seen, base, unit, far)

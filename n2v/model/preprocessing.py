@@ -15,8 +15,8 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 import numpy as np
 
 from n2v.config import Config
-from n2v.images.context import SINGLE_FRAME, TimeContext
 from n2v.images.stack import Stack, scan
+from n2v.movies.context import SINGLE_FRAME, TimeContext
 
 ChannelValues = Mapping[str, tuple[float, ...]]
 """A step's numbers as a model file keeps them: under each name, one number per channel."""

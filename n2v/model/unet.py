@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from n2v.model.graph import INPUT, Graph, Op, Role
 from n2v.model.local_units import LocalUnits, local_units
 from n2v.model.restoration import restore_detail
+from n2v.model.time_means import blended, time_view
 
 if TYPE_CHECKING:
     from n2v.model.architecture import Architecture
@@ -56,10 +57,17 @@ class _Network:
         source = self._source()
         view = self._view(source)
         filters = 2 * self.channels if architecture.sensitivity else self.channels
+        time = None
+        if architecture.time_means:
+            time = time_view(graph, self.name, source, view, self.channels)
+            view = view._replace(seen=time.seen)
+            filters *= 2
         towers = [_Tower(graph, architecture, tower_name(self.index, index)) for index in range(architecture.towers)]
         features = graph.concat(f"{self.name}_towers", *(tower.wire(view.seen) for tower in towers), role=Role.HIDDEN)
         head = graph.conv(f"{self.name}_out", features, filters, self.pointwise, Role.OUTPUT)
         x = self._first_channels("value", head)
+        if time:
+            x = blended(graph, self.name, x, head, time)
         if view.unit:
             x = graph.apply(Op.MULTIPLY, f"{self.name}_correction", x, view.unit)
         elif self.gains:
@@ -76,14 +84,15 @@ class _Network:
             final = restore_detail(graph, self.name, self._first_channels("noisy", source), x, box)
         sensitivity = ""
         if architecture.sensitivity:
-            sensitivity = graph.take(f"{self.name}_sensitivity", head, range(self.channels, filters))
+            sensitivity = graph.take(f"{self.name}_sensitivity", head, range(self.channels, 2 * self.channels))
         return _Outputs(trained=x, final=final, sensitivity=sensitivity)
 
     def _view(self, source: str) -> LocalUnits:
         """What the U-Net sees. The base and the unit are empty where the network has none."""
         graph = self.graph
         if self.architecture.local_units:
-            return local_units(graph, self.name, source, self.channels)
+            frames = self._first_channels("frame", source) if self.architecture.time_means else source
+            return local_units(graph, self.name, frames, self.channels)
         if not self.gains:
             return LocalUnits(source, base="", unit="")
         local_mean = graph.slide(Op.AVERAGE, f"{self.name}_local", source, _LOCAL_MEAN)
@@ -95,7 +104,9 @@ class _Network:
         """Its own channels, in every frame of the input."""
         architecture = self.architecture
         first = architecture.networks - 1 if architecture.reads_last_channel else self.index
-        return self.graph.take(f"{self.name}_input", INPUT, range(first, architecture.inputs, architecture.networks))
+        own = self.graph.take(f"{self.name}_input", INPUT, range(first, architecture.inputs, architecture.networks))
+        copies = architecture.wired_context.frames if architecture.stands_alone else 1
+        return self.graph.concat(f"{self.name}_as_context", *[own] * copies)
 
     def _first_channels(self, name: str, x: str) -> str:
         return self.graph.take(f"{self.name}_{name}", x, range(self.channels))

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from n2v.model.architecture import Architecture
-from n2v.model.graph import INPUT, NORM_EPSILON, ROOT_EPSILON, SHARE_EPSILON, Op, Step, Weights
+from n2v.model.graph import CLIP_LIMIT, INPUT, NORM_EPSILON, ROOT_EPSILON, SHARE_EPSILON, Op, Step, Weights
 from n2v.network import layers
 from n2v.network.backend import KerasModel, Tensor, Variable, keras
 from n2v.network.environment import Profile
@@ -124,6 +124,8 @@ def _layer(step: Step, rank: int, style: Style, *, with_relu: bool) -> Callable[
             return lambda pair: pair[0] / pair[1]
         case Op.ROOT:
             return lambda x: keras.ops.sqrt(keras.ops.abs(x) + ROOT_EPSILON)
+        case Op.CLIP:
+            return lambda x: keras.ops.clip(x, -CLIP_LIMIT, CLIP_LIMIT)
 
 
 def variables(model: KerasModel, architecture: Architecture) -> dict[str, Variable]:

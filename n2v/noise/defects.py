@@ -40,6 +40,17 @@ AMBIGUOUS_GRAIN = Defect(
 )
 
 
+REPEATING = "repeating_noise"
+
+
+def repeating(share: float) -> Defect:
+    """Noise that frames share."""
+    return Defect(
+        REPEATING,
+        f"{share:.0%} of the noise repeats from frame to frame, as a camera's fixed pattern or a running average does",
+    )
+
+
 def defects(volumes: Sequence[np.ndarray], noise: Noise, jpeg: bool = False) -> Iterator[Defect]:
     """Each defect in (Z, Y, X) excerpts of one channel. ``jpeg`` says that the file is known to be a JPEG."""
     if noise.std == 0:
@@ -57,6 +68,8 @@ def defects(volumes: Sequence[np.ndarray], noise: Noise, jpeg: bool = False) -> 
         yield JPEG
     elif sampled and smeared_both_ways and _is_upsampled(sampled):
         yield UPSAMPLED
+    if noise.repeated:
+        yield repeating(noise.repeated)
     if noise.ambiguous:
         yield AMBIGUOUS_GRAIN
     elif noise.textured or noise.sigma < CLEAN_SHARE * (noise.high - noise.low):

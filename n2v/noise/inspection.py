@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -23,6 +24,7 @@ from n2v.noise.footprints import covering
 from n2v.noise.measure import measure
 from n2v.noise.pairs import plane_pairs
 from n2v.noise.record import Noise
+from n2v.noise.repeats import frame_runs, repeated_share
 
 
 class ImageWarning(TypedDict):
@@ -46,12 +48,14 @@ def survey(stacks: Sequence[Stack], parts: Sequence[np.ndarray], rank: int, tall
     """
     jpeg = any(stack.image.metadata.get("jpeg") for stack in stacks)
     pairs = plane_pairs(stacks)
+    runs = frame_runs(stacks)
     channels = parts[0].shape[-1]
     noises = []
     channels_with: dict[Defect, list[int]] = defaultdict(list)
     for channel, number in enumerate(stacks[0].picked):
         volumes = channel_of(parts, channel)
         noise = measure(volumes, rank, channel_of(pairs, channel))
+        noise = replace(noise, repeated=repeated_share(channel_of(runs, channel)))
         noises.append(noise)
         for defect in (*defects(volumes, noise, jpeg), *(flaws(tallies[channel]) if tallies else ())):
             channels_with[defect].append(number)

@@ -32,9 +32,8 @@ def _neighbour(stack: Stack, sample: int) -> int:
     """The next sample in time, or else along the last axis that has several. At the end it is the one before."""
     axes = [axis for axis, length in stack.looped.items() if length > 1]
     axis = "T" if "T" in axes else axes[-1]
-    place = stack.place(sample)
-    place[axis] += 1 if place[axis] + 1 < stack.looped[axis] else -1
-    return int(np.ravel_multi_index(tuple(place.values()), tuple(stack.looped.values())))
+    line = stack.samples_along(axis, sample)
+    return sample + line.step if sample + line.step in line else sample - line.step
 
 
 def flat_block_pairs(volumes: Sequence[np.ndarray]) -> np.ndarray:

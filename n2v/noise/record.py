@@ -37,3 +37,5 @@ class Noise:
     """Whether a fine grain may be correlated noise or the specimen's. The footprint then leaves it visible."""
     smooth: bool = False
     """Whether the noise has a smooth part that the finest detail does not show."""
+    repeated: float = 0.0
+    """In a movie, the share of the noise's variance that is the same in the next frame."""

@@ -10,12 +10,12 @@ import numpy as np
 
 from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.corrections.filling import margins
-from n2v.images.context import TimeContext
 from n2v.images.image import Image
 from n2v.images.mask import is_masked_array
-from n2v.images.stack import Region, Stack
+from n2v.images.stack import Stack
 from n2v.model.model import Model
 from n2v.prediction.dask_corrections import CHUNK_PIXELS, WHOLE, lazy_corrections, without_pixels, without_short_end
+from n2v.prediction.dask_movies import lazy_movie
 from n2v.prediction.streaming import predict_array, read_filled
 from n2v.prediction.tiles import padding, plan_tiles
 from n2v.prediction.workers import worker_predictor
@@ -23,9 +23,6 @@ from n2v.quantities import round_up
 
 if TYPE_CHECKING:
     from dask.array import Array
-
-OVERLAP_IN_REACHES = 2  # at a movie's end, context comes from twice as far on the other side
-CHUNK_IN_OVERLAPS = 4  # along T
 
 
 class _Cut(NamedTuple):
@@ -47,33 +44,14 @@ class _ChunkDenoiser:
     tta: bool
     device: str | None
 
-    def __call__(self, frames: np.ndarray, context: np.ndarray | None = None) -> np.ndarray:
-        architecture = self.model.architecture
-        stack = Stack(replace(self.like, data=frames), architecture.rank)
-        if context is not None:
-            stack = _WithContext(stack, replace(self.like, data=context), architecture.context)
+    def __call__(self, chunk: np.ndarray) -> np.ndarray:
+        stack = Stack(replace(self.like, data=chunk), self.model.architecture.rank)
         return predict_array(worker_predictor(self.model, self.device), stack, memory=self.memory, tta=self.tta)
-
-
-class _WithContext(CorrectedStack):
-    """Frames that are filled in already, with a context that is not, as it takes the values of each frame."""
-
-    def __init__(self, frames: Stack, image: Image, context: TimeContext) -> None:
-        super().__init__(image, frames.rank, context)
-        self.frames = frames
-
-    def read(self, sample: int, region: Region) -> np.ndarray:
-        block = super().read(sample, region)
-        block[..., : self.channels] = self.frames.read(sample, region)
-        return block
-
-    def result(self, sample: int, region: Region, estimate: np.ndarray) -> np.ndarray:
-        return estimate
 
 
 @dataclass(frozen=True)
 class _ChunkFiller:
-    """Fills in the NaN of the frames themselves."""
+    """Fills in the NaN."""
 
     model: Model
     like: Image
@@ -95,18 +73,24 @@ def is_dask(data: object) -> bool:
 
 
 def lazy_prediction(model: Model, stack: CorrectedStack, *, memory: int | None, tta: bool, device: str | None) -> Array:
-    """Correct, fill in, denoise, and put back what must stay. Nothing is computed here."""
+    """Nothing is computed here."""
+    import dask.array as da
+
+    result = (lazy_movie if stack.context else _lazy_frames)(model, stack, memory=memory, tta=tta, device=device)
+    data = stack.image.data
+    return da.ma.masked_array(result, da.ma.getmaskarray(data)) if is_masked_array(data) else result
+
+
+def _lazy_frames(model: Model, stack: CorrectedStack, *, memory: int | None, tta: bool, device: str | None) -> Array:
+    """Correct, fill in, denoise, and put back what must stay."""
     import dask.array as da
 
     image = stack.image
     corrected, unmeasured = lazy_corrections(model, stack)
     like = without_pixels(image, stack.channels)
     cuts = _cuts(model, stack)
-    filled = _in_overlapping_chunks(
-        _ChunkFiller(model, like), [corrected], _with_margins(cuts, stack, model), "n2v-fill"
-    )
-    inputs = [filled, corrected] if stack.context else [filled]
-    denoised = _in_overlapping_chunks(_ChunkDenoiser(model, like, memory, tta, device), inputs, cuts, "n2v")
+    filled = _in_overlapping_chunks(_ChunkFiller(model, like), corrected, _with_margins(cuts, stack, model), "n2v-fill")
+    denoised = _in_overlapping_chunks(_ChunkDenoiser(model, like, memory, tta, device), filled, cuts, "n2v")
 
     raw = da.ma.getdata(image.data).astype(np.float32)
     if stack.channels < stack.sizes.get("C", 1) or stack.changed != stack.picked:
@@ -116,21 +100,18 @@ def lazy_prediction(model: Model, stack: CorrectedStack, *, memory: int | None, 
         passes = np.isin(channels, stack.changed, invert=True).reshape(-1, *[1] * (image.ndim - 1 - axis))
         denoised = da.take(denoised, places, axis=axis)
         unmeasured = da.take(unmeasured, places, axis=axis) | passes
-    result: Array = da.where(unmeasured.rechunk(denoised.chunks), raw.rechunk(denoised.chunks), denoised)
-    return da.ma.masked_array(result, da.ma.getmaskarray(image.data)) if is_masked_array(image.data) else result
+    return da.where(unmeasured.rechunk(denoised.chunks), raw.rechunk(denoised.chunks), denoised)
 
 
-def _in_overlapping_chunks(
-    function: Callable[..., np.ndarray], arrays: Sequence[Array], cuts: Sequence[_Cut], name: str
-) -> Array:
+def _in_overlapping_chunks(function: Callable[..., np.ndarray], x: Array, cuts: Sequence[_Cut], name: str) -> Array:
     """Apply a function that keeps the shape, and looks no further than the overlap."""
     import dask.array as da
 
     overlaps = {axis: cut.overlap for axis, cut in enumerate(cuts)}
-    overlapping = [da.overlap.overlap(_cut(x, cuts), overlaps, boundary="none", allow_rechunk=False) for x in arrays]
-    done = da.map_blocks(function, *overlapping, meta=np.empty((0,) * len(cuts), np.float32), token=name)
+    overlapping = da.overlap.overlap(_cut(x, cuts), overlaps, boundary="none", allow_rechunk=False)
+    done = da.map_blocks(function, overlapping, meta=np.empty((0,) * len(cuts), np.float32), token=name)
     starts = [cut.padding[0] for cut in cuts]
-    inside = (slice(start, start + length) for start, length in zip(starts, arrays[0].shape, strict=True))
+    inside = (slice(start, start + length) for start, length in zip(starts, x.shape, strict=True))
     return da.overlap.trim_internal(done, overlaps, boundary="none")[*inside]
 
 
@@ -162,8 +143,4 @@ def _cuts(model: Model, stack: Stack) -> list[_Cut]:
     for letter, axis in zip(stack.spatial, tiling.axes, strict=True):
         cut = _Cut(axis.core, axis.halo) if axis.count > 1 else _Cut(WHOLE)
         cuts[letter] = cut._replace(padding=padding(axis.size, axis.multiple))
-    if stack.context:
-        overlap = OVERLAP_IN_REACHES * stack.context.reach
-        chunk = CHUNK_IN_OVERLAPS * overlap
-        cuts["T"] = _Cut(chunk, overlap) if stack.sizes["T"] > 2 * chunk else _Cut(WHOLE)
     return [cuts.get(letter, _Cut()) for letter in stack.image.axes]

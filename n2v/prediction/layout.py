@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from n2v.errors import warn
 from n2v.images.stack import Stack
 from n2v.model.architecture import Architecture
-from n2v.prediction.predictor import Runner
+from n2v.model.model import Model
+from n2v.movies.window import kept_planes
 from n2v.prediction.tiles import Tiling, plan_tiles
 
 CPU_MEMORY = 500 * 10**6  # defaults that fit a laptop, and a small GPU
@@ -34,17 +38,41 @@ class Layout(NamedTuple):
 
     tiling: Tiling
     batch_size: int
+    sheet: tuple[int, ...]
+    """How many tiles along each axis go through a whole movie together, sharing the frames that are kept."""
+
+    @property
+    def sheet_shape(self) -> list[int]:
+        """The size of what they write."""
+        return [count * axis.core for count, axis in zip(self.sheet, self.tiling.axes, strict=True)]
+
+    @property
+    def sheets(self) -> list[list[int]]:
+        """The tiles of each."""
+        starts = [range(0, axis.size, side) for axis, side in zip(self.tiling.axes, self.sheet_shape, strict=True)]
+        return list(map(self.sheet_at, itertools.product(*starts)))
+
+    def sheet_at(self, corner: Sequence[int]) -> list[int]:
+        """The tiles of the one that begins at this pixel."""
+        axes = self.tiling.axes
+        places = [
+            range(start // axis.core, min(start // axis.core + count, axis.count))
+            for start, count, axis in zip(corner, self.sheet, axes, strict=True)
+        ]
+        return [int(np.ravel_multi_index(place, [axis.count for axis in axes])) for place in itertools.product(*places)]
 
     def block_shape(self, stack: Stack) -> list[int]:
         """The size of what one tile writes, along the image's own axes."""
         return [part.stop - part.start for part in stack.key(0, self.tiling[0].write)]
 
 
-def plan_layout(runner: Runner, stack: Stack, memory: int | None = None, parts: Sequence[int] | None = None) -> Layout:
+def plan_layout(
+    model: Model, stack: Stack, memory: int | None = None, parts: Sequence[int] | None = None, *, gpu: bool = False
+) -> Layout:
     """The layout for an image. ``parts`` asks for at least so many tiles along each axis."""
-    architecture = runner.model.architecture
+    architecture = model.architecture
     cost = _bytes_per_pixel(architecture)
-    usual_memory = GPU_MEMORY if runner.gpu else CPU_MEMORY
+    usual_memory = GPU_MEMORY if gpu else CPU_MEMORY
     if memory is not None and memory < LEAST_MEMORY:
         warn(
             f"a memory of {memory} bytes holds no tile, so the usual {usual_memory / 1e6:.0f} MB are used, which is "
@@ -52,10 +80,10 @@ def plan_layout(runner: Runner, stack: Stack, memory: int | None = None, parts: 
         )
         memory = None
     room = (memory or usual_memory) // cost
-    smallest_batch = 1 if runner.gpu else CPU_BATCH
+    smallest_batch = 1 if gpu else CPU_BATCH
 
     tile_pixels = room // smallest_batch
-    if architecture.rank == 2 and not runner.gpu:
+    if architecture.rank == 2 and not gpu:
         tile_pixels = min(tile_pixels, max(CACHE_PIXELS, MIN_HALOS_ACROSS**2 * math.prod(architecture.halo)))
     keeps_slices = architecture.rank == 3 and architecture.multiple[0] == 1
     least_slices = MIN_SLICES if keeps_slices else 1
@@ -69,9 +97,22 @@ def plan_layout(runner: Runner, stack: Stack, memory: int | None = None, parts: 
         megabytes = tiling.pixels * smallest_batch * cost / 1e6
         warn(f"this network's smallest tiles need about {megabytes:.0f} MB, which is more than asked")
 
-    batch_pixels = room if runner.gpu else min(room, CPU_BATCH * CACHE_PIXELS)
+    batch_pixels = room if gpu else min(room, CPU_BATCH * CACHE_PIXELS)
     batch_size = min(batch_pixels // tiling.pixels, len(tiling) * stack.samples)
-    return Layout(tiling, max(batch_size, smallest_batch))
+    sheet_pixels = (memory or CPU_MEMORY) // (_FLOAT_BYTES * stack.channels * kept_planes(stack.context))
+    return Layout(tiling, max(batch_size, smallest_batch), _sheet(tiling, sheet_pixels))
+
+
+def _sheet(tiling: Tiling, pixels: int) -> tuple[int, ...]:
+    """As many tiles as hold so many pixels, and at least one. The longest side is cut first."""
+    counts = [axis.count for axis in tiling.axes]
+    while max(counts) > 1:
+        sides = [count * axis.core for count, axis in zip(counts, tiling.axes, strict=True)]
+        if math.prod(sides) <= pixels:
+            break
+        longest = int(np.argmax(np.where(np.greater(counts, 1), sides, 0)))
+        counts[longest] = math.ceil(counts[longest] / 2)
+    return tuple(counts)
 
 
 def _bytes_per_pixel(architecture: Architecture) -> int:

@@ -15,6 +15,7 @@ from n2v.errors import CancelledError, DeviceError
 from n2v.images.stack import Region, Stack
 from n2v.images.writing import Writer
 from n2v.model.model import Model
+from n2v.movies.sums import widened, within
 from n2v.prediction.layout import Layout, plan_layout
 from n2v.prediction.predictor import Runner
 from n2v.prediction.suitability import ConstantChannels
@@ -22,9 +23,18 @@ from n2v.prediction.tiles import Tile, Tiling
 from n2v.progress import Cancel, Listener, Progress
 
 
+class Piece(NamedTuple):
+    """Tiles, by their index, of samples that follow each other. With time context, those are frames of one movie."""
+
+    samples: Sequence[int]
+    tiles: Sequence[int]
+
+
 class _Block(NamedTuple):
     """One tile of one sample. A resumable writer knows it by its number."""
 
+    turn: int
+    """How many blocks come before it, made or not."""
     number: int
     sample: int
     tile: Tile
@@ -39,14 +49,16 @@ def stream(
     tta: bool = False,
     listener: Listener | None = None,
     cancel: Cancel | None = None,
+    pieces: Sequence[Piece] | None = None,
 ) -> None:
-    """Denoise every block that ``writer`` does not have yet."""
-    total = stack.samples * len(layout.tiling)
+    """Denoise every block that ``writer`` does not have yet: of ``pieces``, or of the whole image."""
+    pieces = pieces or _pieces(stack, layout)
+    total = sum(len(piece.samples) * len(piece.tiles) for piece in pieces)
     began = time.monotonic()
     under_way: deque[list[_Block]] = deque()
 
     def batches() -> Iterator[np.ndarray]:
-        needed = _needed_blocks(runner.model, stack, writer, layout.tiling, cancel)
+        needed = _needed_blocks(runner.model, stack, writer, layout.tiling, pieces, cancel)
         while group := list(itertools.islice(needed, layout.batch_size)):
             under_way.append([block for block, _ in group])
             tiles = [pixels for _, pixels in group]
@@ -62,7 +74,7 @@ def stream(
         written += len(blocks)
         if listener is not None:
             elapsed = time.monotonic() - began
-            done = blocks[-1].number + 1
+            done = blocks[-1].turn + 1
             event = Progress(
                 stage="predict",
                 fraction=done / total,
@@ -74,20 +86,37 @@ def stream(
             listener(event)
 
 
+def _pieces(stack: Stack, layout: Layout) -> list[Piece]:
+    if not stack.context:
+        return [Piece(range(stack.samples), range(len(layout.tiling)))]
+    return list(itertools.starmap(Piece, itertools.product(stack.movies, layout.sheets)))
+
+
 def _needed_blocks(
-    model: Model, stack: Stack, writer: Writer, tiling: Tiling, cancel: Cancel | None
+    model: Model, stack: Stack, writer: Writer, tiling: Tiling, pieces: Sequence[Piece], cancel: Cancel | None
 ) -> Iterator[tuple[_Block, np.ndarray]]:
     """Each block that is still to be made, with what the network is to see of it."""
     constant = ConstantChannels(model, stack)
-    for number in range(stack.samples * len(tiling)):
-        if cancel is not None and cancel.is_set():
-            raise CancelledError(f"{stack.image.name}: cancelled")
-        sample, index = divmod(number, len(tiling))
-        tile = tiling[index]
-        pixels = read_filled(model, stack, sample, tile.read)
-        constant.watch(pixels)
-        if writer.needs(number, pixels):
-            yield _Block(number, sample, tile), tile.pad(pixels)
+    turns = itertools.count()
+    for samples, tiles in pieces:
+        if stack.context:
+            corners = zip(tiling[tiles[0]].read, tiling[tiles[-1]].read, strict=True)
+            sheet = tuple(slice(first.start, last.stop) for first, last in corners)
+            stack.dwell_on(stack.samples_along("T", samples[0]), _with_filling_margins(model, stack, sheet))
+        for sample in samples:
+            for index in tiles:
+                if cancel is not None and cancel.is_set():
+                    raise CancelledError(f"{stack.image.name}: cancelled")
+                block = _Block(next(turns), sample * len(tiling) + index, sample, tiling[index])
+                pixels = read_filled(model, stack, sample, block.tile.read)
+                constant.watch(pixels)
+                if writer.needs(block.number, pixels):
+                    yield block, block.tile.pad(pixels)
+    stack.let_go()
+
+
+def _with_filling_margins(model: Model, stack: Stack, region: Region) -> Region:
+    return widened(region, margins(model.architecture.halo), stack.whole)
 
 
 def read_filled(model: Model, stack: Stack, sample: int, region: Region) -> np.ndarray:
@@ -95,15 +124,10 @@ def read_filled(model: Model, stack: Stack, sample: int, region: Region) -> np.n
     pixels = stack.read(sample, region)
     if not np.isnan(pixels).any():
         return pixels
-    reach = model.architecture.halo
-    wider = tuple(
-        slice(max(part.start - margin, 0), min(part.stop + margin, length))
-        for part, margin, length in zip(region, margins(reach), stack.shape, strict=True)
-    )
+    wider = _with_filling_margins(model, stack, region)
     if wider != region:
         pixels = stack.read(sample, wider)
-    inside = (slice(part.start - wide.start, part.stop - wide.start) for part, wide in zip(region, wider, strict=True))
-    return filled(pixels, reach, model.preprocessing.normalisation.means)[*inside]
+    return filled(pixels, model.architecture.halo, model.preprocessing.normalisation.means)[within(region, wider)]
 
 
 def _write(writer: Writer, stack: Stack, block: _Block, result: np.ndarray) -> None:
@@ -120,5 +144,5 @@ def predict_array(
     """Denoise an image into a new float32 array."""
     result = np.empty(stack.image.shape, np.float32)
     writer = Writer(result.__setitem__, result.dtype)
-    stream(runner, stack, writer, plan_layout(runner, stack, memory, parts), tta=tta)
+    stream(runner, stack, writer, plan_layout(runner.model, stack, memory, parts, gpu=runner.gpu), tta=tta)
     return result

@@ -15,15 +15,19 @@ from n2v.images.mask import as_mask
 from n2v.images.stack import Stack
 from n2v.model.architecture import Architecture
 from n2v.model.model import Model
+from n2v.movies.context import TimeContext
 from n2v.noise.blocks import channel_of
+from n2v.noise.defects import repeating
 from n2v.noise.excerpts import excerpts
 from n2v.noise.measure import measure
 from n2v.noise.mismatch import mismatch
 from n2v.noise.record import Noise
+from n2v.noise.repeats import frame_runs, repeated_share, show_one_scene
 
 # A quick look before each prediction: small pieces from all over, for a twentieth of a second.
 QUICK_PIXELS = 2**17
 QUICK_SIDE = 48
+QUICK_FRAMES = 3
 # A model of 0.3.x knows only its data's mean and spread. Fluorescence reaches further above its mean than below.
 ASSUMED_STDS_BELOW = 2
 ASSUMED_STDS_ABOVE = 4
@@ -90,12 +94,17 @@ def _with_needed_axis(image: Image, architecture: Architecture) -> Image:
         return image
     if architecture.rank == 3 and "Z" not in image.axes:
         image = relabel(image, image.axes.replace("S", "Z"))
-    elif architecture.context and "T" not in image.axes:
+    elif "T" not in image.axes and _needs_time(image, architecture.context):
         image = relabel(image, image.axes.replace("S", "T"))
     else:
         return image
     warn(f"{image.name}: the axes are not named. They are taken as {image.axes}, which is what the model needs")
     return image
+
+
+def _needs_time(image: Image, context: TimeContext) -> bool:
+    """Means do without other frames, so there the planes must look like frames."""
+    return show_one_scene(frame_runs([CorrectedStack(image)], "S")) if context.means else bool(context)
 
 
 def warn_if_single_planes(model: Model, stack: Stack) -> None:
@@ -113,6 +122,20 @@ def warn_if_unsuited(model: Model, stack: Stack) -> None:
     channels = [channel_of(parts, channel) for channel in range(stack.channels)]
     noise = [None if all(np.isnan(part).all() for part in own) else measure(own, 2) for own in channels]
     warn_if_unlike(model, stack, noise)
+    if stack.context:
+        _warn_if_noise_repeats(model, stack)
+
+
+def _warn_if_noise_repeats(model: Model, stack: Stack) -> None:
+    runs = frame_runs([stack], frames=QUICK_FRAMES)
+    for index, channel in enumerate(stack.picked):
+        is_expected = bool(model.noise and model.noise[index].repeated)
+        if not is_expected and (share := repeated_share(channel_of(runs, index))):
+            warn(
+                f"{stack.title(channel)}: {repeating(share).message}. This model takes that for signal; "
+                "train one on movies like this one"
+            )
+            return
 
 
 def warn_if_unlike(model: Model, stack: Stack, noise: Sequence[Noise | None]) -> None:

@@ -61,6 +61,6 @@ def _copy_output(architecture: Architecture, weights: Weights, source: Weights, 
     for tower, share in enumerate(to_channels):
         first = tower * architecture.width
         kernel[..., first : first + WIDTH, :channels] = source["out.kernel"][..., :1] * share
-        kernel[..., first : first + WIDTH, channels:] = source["out.kernel"][..., 1:] * (share > 0)
+        kernel[..., first : first + WIDTH, channels : 2 * channels] = source["out.kernel"][..., 1:] * (share > 0)
     bias[:channels] = source["out.bias"][0] * to_channels.sum(axis=0)
-    bias[channels:] = source["out.bias"][1]
+    bias[channels : 2 * channels] = source["out.bias"][1]

@@ -55,10 +55,14 @@ def plan_run(study: Study, budget: Budget, seed: int, hardware: Profile = "cpu",
     method = study.method
     is_adaptive = budget == Budget()
     if is_adaptive:
-        is_started = study.from_starting_weights
-        budget = Budget(
-            method.default_seconds(_pixels(study), _unets(study), hardware, from_starting_weights=is_started)
+        seconds = method.default_seconds(
+            _pixels(study),
+            _unets(study),
+            hardware,
+            from_starting_weights=study.from_starting_weights,
+            for_movie=study.context.means and study.from_starting_weights,
         )
+        budget = Budget(seconds)
     task = _task(study, budget, hardware, devices)
     model = _model(study, task, seed)
     objective = method.objective(task)
@@ -107,6 +111,8 @@ def _task(study: Study, budget: Budget, hardware: Profile, devices: int) -> Task
         footprints=study.footprints,
         joint=study.joint,
         work=work(budget.seconds, budget.steps, _unets(study), hardware),
+        context=study.context,
+        repeating=tuple(channel for channel, noise in enumerate(study.noise) if noise.repeated),
         from_starting_weights=study.from_starting_weights,
         can_simulate=frozenset(study.profiles),
         is_further=study.start is not None,
@@ -123,6 +129,8 @@ def _model(study: Study, task: Task, seed: int) -> Model:
         depth=len(architecture.pools),
         width=architecture.width,
         channels="joint" if task.joint else "independent",
+        time_context=None if architecture.time_means else architecture.time_context,
+        causal=architecture.causal or task.chosen.causal,
         hot_pixels=corrections.hot_pixels,
         stripes=corrections.stripes,
         starting_weights=task.from_starting_weights,

@@ -15,6 +15,7 @@ from n2v.prediction.streaming import predict_array
 from n2v.prediction.suitability import fitting_stack
 
 CENTRE = {2: {"Y": 256, "X": 256}, 3: {"Z": 12, "Y": 128, "X": 128}}  # by rank: what takes a few steps' time
+FRAMES_FOR_MEANS = 11  # those of the three nearest bands
 
 
 class Previewed(NamedTuple):
@@ -33,7 +34,9 @@ class Preview:
     @classmethod
     def of_centre(cls, stack: CorrectedStack) -> Preview:
         """The preview of a small piece from the middle of an image."""
-        wanted = {**CENTRE[stack.rank], "C": stack.sizes.get("C", 1), "T": stack.context.frames}
+        wanted = {**CENTRE[stack.rank], "C": stack.sizes.get("C", 1), "T": 1 + 2 * stack.context.reach}
+        if stack.context.means:
+            wanted.update(Y=wanted["Y"] // 2, X=wanted["X"] // 2, T=FRAMES_FOR_MEANS)
         key = []
         for axis, size in stack.sizes.items():
             length = min(size, wanted.get(axis, 1))

@@ -11,7 +11,6 @@ from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.corrections.flaws import Corrections
 from n2v.errors import InputError
 from n2v.images.channels import chosen_channels
-from n2v.images.context import TimeContext
 from n2v.images.image import Image
 from n2v.images.mask import as_mask
 from n2v.images.stack import Stack, spatial_rank
@@ -37,7 +36,6 @@ def training_stacks(
         return CorrectedStack(
             image,
             rank,
-            TimeContext(chosen.time_context),
             corrections=corrections,
             masks=[as_mask(mask, image), as_mask(region, image, "region")],
             picked=chosen_channels(image, request.only_channels),

@@ -21,8 +21,9 @@ from n2v.methods import method_named
 from n2v.methods.method import Method
 from n2v.model.model import Model
 from n2v.model.preprocessing import Preprocessing
+from n2v.movies.context import TimeContext
 from n2v.noise.blocks import channel_of
-from n2v.noise.defects import AMBIGUOUS_GRAIN
+from n2v.noise.defects import AMBIGUOUS_GRAIN, REPEATING
 from n2v.noise.excerpts import excerpts
 from n2v.noise.footprints import covering
 from n2v.noise.inspection import survey
@@ -33,6 +34,7 @@ from n2v.prediction.suitability import warn_if_unlike
 from n2v.training.channels import share_a_network
 from n2v.training.request import Request
 from n2v.training.stacks import training_stacks
+from n2v.training.time_use import chosen_context, time_in_words
 
 MOST_NETWORKS_APART = 64  # more take too long to build
 _NETWORK_SETTINGS = (
@@ -45,6 +47,7 @@ _NETWORK_SETTINGS = (
     "residual",
     "channels",
     "time_context",
+    "causal",
     "starting_weights",
 )
 
@@ -78,6 +81,11 @@ class Study:
         flags = tuple(channel in first.picked for channel in range(channel_count(first.image)))
         return () if all(flags) else flags
 
+    @property
+    def context(self) -> TimeContext:
+        """The other frames that the network sees."""
+        return self.stacks[0].context
+
     def in_words(self) -> str:
         """The choices that users should know of."""
         names = [footprint_name(footprint) for footprint in self.footprints]
@@ -92,6 +100,7 @@ class Study:
         if len(names) > 1:
             manner = "jointly" if self.joint else "independently"
             text += f" The {len(names)} channels are denoised {manner}."
+        text += time_in_words(self.context)
         tally = Tally.total(stack.tally for stack in self.stacks)
         if tally.padding:
             text += f" {tally.padding_in_words}, which is left out."
@@ -103,6 +112,8 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
     start = request.start
     method = _method(request)
     chosen = _continued_settings(start, request.config) if start else request.config
+    if saved and chosen.time_context is None and saved.chosen.time_context == 0:  # the default of release 1
+        chosen = replace(chosen, time_context=0)
     from_starting_weights = _starts_from_weights(request, method, chosen, saved)
     wanted = Corrections(padding=True, hot_pixels=chosen.hot_pixels is not False, stripes=chosen.stripes is not False)
     stacks, validation = training_stacks(request, chosen, saved.corrections if saved else wanted)
@@ -118,15 +129,25 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
         advice = ". A mask or a region is true, or not 0, where pixels count" if first.masks else ""
         raise InputError(f"{first.image.name}: {cause}, so there is nothing to denoise{advice}")
 
+    if earlier := saved or start:
+        context = earlier.architecture.context
+    else:
+        context = chosen_context(stacks, chosen, method, is_trained=request.budget.seconds != 0)
+    for stack in (*stacks, *validation):
+        stack.use_context(context)
+
     parts = excerpts(stacks)
     noise, findings = survey(stacks, parts, first.rank)
     footprints_are_measured = given is None and start is None
     subject = first.image.name if len(stacks) == 1 else "the training images"
     for finding in findings:
-        if footprints_are_measured or finding["code"] != AMBIGUOUS_GRAIN.code:
+        if finding["code"] == REPEATING:
+            if context:
+                warn(f"{subject}: {finding['message']}. It is removed with the rest, so other frames help less")
+        elif footprints_are_measured or finding["code"] != AMBIGUOUS_GRAIN.code:
             warn(f"{subject}: {finding['message']}")
 
-    may_simulate = from_starting_weights and given is None and chosen.simulate_noise is not False
+    may_simulate = from_starting_weights and given is None and chosen.simulate_noise is not False and not context
     if start:
         may_simulate = may_simulate and bool(start.used.simulate_noise)
         warn_if_unlike(start, first, noise)
@@ -201,9 +222,17 @@ def _continued_settings(start: Model, chosen: Config) -> Config:
     """The user's settings for further training, over those of the first run."""
     for name in _NETWORK_SETTINGS:
         allowed = [getattr(config, name) for config in (Config(), start.used, start.chosen)]
-        if getattr(chosen, name) not in allowed:
+        if getattr(chosen, name) not in allowed and not _is_kept(start, name, getattr(chosen, name)):
             raise InputError(f"{name} is part of the network, and cannot change when a model is trained further")
-    return replace(chosen.over(start.chosen), time_context=start.architecture.time_context)
+    return replace(chosen.over(start.chosen), time_context=start.used.time_context or start.chosen.time_context)
+
+
+def _is_kept(start: Model, name: str, value: object) -> bool:
+    """Whether a setting about time says what the model does anyway, or is the 0 that release 1 took for no choice."""
+    context = start.architecture.context
+    if name == "causal":
+        return not context or value == context.causal
+    return name == "time_context" and value == 0 and not context.means
 
 
 def _is_joint(first: Stack, parts: Sequence[np.ndarray], chosen: Config, *, prefers_apart: bool) -> bool:

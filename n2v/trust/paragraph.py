@@ -9,6 +9,7 @@ import numpy as np
 from n2v import __version__
 from n2v.citations import Citation, citations
 from n2v.footprint import footprint_name, is_planar
+from n2v.movies.context import FARTHEST
 from n2v.trust.summary import ModelSummary, Settings
 
 OPENING = f"Images were denoised with n2v {__version__}, an independent implementation of Noise2Void [1]."
@@ -72,8 +73,11 @@ def _network_and_masks(settings: Settings, model: ModelSummary) -> list[str]:
             "Where the noise was correlated between pixels, the network learnt to remove simulated noise of the "
             f"measured spectrum from generated scenes and from its own results{seed}."
         )
-    if settings.time_context:
-        sentences.append(f"The network also saw {settings.time_context} frame(s) on each side.")
+    side = "before it" if settings.causal else "on each side"
+    if settings.time_context is None:
+        sentences.append(f"With each frame, the network saw means of up to {FARTHEST} frames {side}, aligned to it.")
+    elif settings.time_context:
+        sentences.append(f"With each frame, the network saw {settings.time_context} frame(s) {side}.")
     if settings.hot_pixels:
         sentences.append("Any hot or dead pixels were filled in from their neighbours.")
     if settings.stripes:

@@ -30,7 +30,9 @@ class Settings:
     mask_fraction: float
     replacement: str
     loss: str
-    time_context: int = 0
+    time_context: int | None = 0
+    """None for means of many frames."""
+    causal: bool | None = None
     hot_pixels: bool | None = None
     stripes: bool | None = None
     starting_weights: bool | None = None

@@ -52,6 +52,8 @@ class Network(Record):
     joint: bool
     towers: Annotated[int, Field(ge=1, le=64)] = 1
     time_context: Annotated[int, Field(ge=0, le=8)]
+    time_means: bool = False
+    causal: bool = False
     pooling: Literal["max", "average", "blur"]
     merge: Literal["concat", "add"]
     top_skip: bool
@@ -74,6 +76,8 @@ class Network(Record):
         networks = 1 if self.joint else self.channels
         if len(self.detail_gains) not in (0, self.channels) or len(self.restoration_boxes) not in (0, networks):
             raise ValueError(f"its sizes do not fit {self.channels} channels")
+        if self.time_means and (self.time_context or not self.local_units):
+            raise ValueError("its means over time do not fit its other inputs")
         if self.local_units and self.detail_gains:
             raise ValueError("it has two kinds of units")
         return self
@@ -111,6 +115,7 @@ class Noise(Record):
     textured: bool
     ambiguous: bool = False
     smooth: bool = False
+    repeated: FiniteFloat = 0.0
 
     @model_validator(mode="after")
     def _has_a_curve(self) -> Self:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from n2v.model.architecture import Architecture
-from n2v.model.graph import INPUT, NORM_EPSILON, ROOT_EPSILON, SHARE_EPSILON, Op, Step, Weights
+from n2v.model.graph import CLIP_LIMIT, INPUT, NORM_EPSILON, ROOT_EPSILON, SHARE_EPSILON, Op, Step, Weights
 from n2v.model.onnx.nodes import OnnxGraph, Value
 from n2v.model.preprocessing import Preprocessing
 
@@ -106,3 +106,5 @@ def _layer(step: Step, inputs: list[Value], weights: Weights, rank: int) -> Valu
             return x / inputs[1]
         case Op.ROOT:
             return node("Sqrt", node("Abs", x) + ROOT_EPSILON)
+        case Op.CLIP:
+            return node("Clip", x, -CLIP_LIMIT, CLIP_LIMIT)
