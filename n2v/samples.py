@@ -41,6 +41,12 @@ NUCLEUS_STRENGTH = 0.7
 CHROMATIN_STRENGTH = 0.18
 CHROMATIN_SCALE = 2
 
+FRAME_SECONDS = 1 / 30
+NEURON_SPACING = 1.3  # times that of other cells
+NEURON_PHOTONS = 1.5  # at rest, and again for each spike
+SPIKES_PER_FRAME = 0.01
+DECAY_FRAMES = 12
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Scene:
@@ -56,6 +62,8 @@ class _Scene:
     """Counts per photon."""
     dtype: type[np.unsignedinteger] = np.uint16
     line_noise: bool = False
+    frames: int = 0
+    """Of a movie, in which the cells fire."""
 
 
 _SCENES = {
@@ -63,6 +71,7 @@ _SCENES = {
     "3d": _Scene(seed=1, axes="ZYX", shape=(32, 128, 128), cell_radius=20),
     "rgb": _Scene(seed=2, axes="YXC", shape=(256, 256), cell_radius=40, offset=25, gain=7, dtype=np.uint8),
     "line_noise": _Scene(seed=3, line_noise=True),
+    "movie": _Scene(seed=4, axes="TYX", shape=(96, 96), cell_radius=7, frames=400),
 }
 
 
@@ -73,10 +82,11 @@ def sample(name: str = "2d", *, noisy: bool = True) -> Image:
 
     Parameters
     ----------
-    name : {"2d", "3d", "rgb", "line_noise"}, default "2d"
+    name : {"2d", "3d", "rgb", "line_noise", "movie"}, default "2d"
         Which image to make. ``2d`` is a plane of 384 x 384 pixels, ``3d`` a volume of 32 x 128 x 128, and ``rgb`` a
         picture of 256 x 256 with one stain in each of three channels. ``line_noise`` is a plane like ``2d`` whose noise
-        is correlated along X, as in some scanning microscopes.
+        is correlated along X, as in some scanning microscopes. ``movie`` is calcium imaging of neurons: 400 frames of
+        96 x 96 at 30 Hz, with about two photons in a pixel.
     noisy : bool, default True
         False gives the ground truth: the same cells in the same units, without noise.
 
@@ -105,15 +115,30 @@ def sample(name: str = "2d", *, noisy: bool = True) -> Image:
     name = name.lower()
     scene = _SCENES[name]
     rng = np.random.default_rng(scene.seed)
-    stains = _stains(rng, scene.shape, scene.cell_radius)
-    if "C" not in scene.axes:
-        stains = stains.sum(axis=-1)
-    photons = BACKGROUND_PHOTONS + STAIN_PHOTONS * stains
+    photons = BACKGROUND_PHOTONS + (_neurons(rng, scene) if scene.frames else _stained_cells(rng, scene))
     pixels = (scene.offset + scene.gain * photons).astype(np.float32)
     if noisy:
         counts = np.rint(pixels + scene.gain * _noise(rng, photons, scene.line_noise))
         pixels = np.clip(counts, 0, np.iinfo(scene.dtype).max).astype(scene.dtype)
-    return Image(pixels, scene.axes, scale=dict.fromkeys("ZYX", PIXEL_SIZE), name=f"sample {name}")
+    scale = dict.fromkeys("ZYX", PIXEL_SIZE) | {"T": FRAME_SECONDS}
+    return Image(pixels, scene.axes, scale=scale, name=f"sample {name}")
+
+
+def _stained_cells(rng: np.random.Generator, scene: _Scene) -> np.ndarray:
+    stains = _stains(rng, scene.shape, scene.cell_radius)
+    return STAIN_PHOTONS * (stains if "C" in scene.axes else stains.sum(axis=-1))
+
+
+def _neurons(rng: np.random.Generator, scene: _Scene) -> np.ndarray:
+    """Rings that light up after each spike, in photons."""
+    centres = _cell_centres(rng, scene.shape, NEURON_SPACING * scene.cell_radius)
+    places = np.moveaxis(np.indices(scene.shape), 0, -1)
+    distances = np.stack([np.linalg.norm(places - centre, axis=-1) for centre in centres]) / scene.cell_radius
+    rings = ndimage.gaussian_filter(np.select([distances < NUCLEUS_EDGE, distances < 1], [0.4, 1]), OPTICAL_BLUR, axes=(1, 2))
+    spikes = rng.random((scene.frames, len(centres))) < SPIKES_PER_FRAME
+    since = np.subtract.outer(range(scene.frames), range(scene.frames))
+    transients = np.tril(np.exp(-np.abs(since) / DECAY_FRAMES)) @ spikes
+    return np.asarray(NEURON_PHOTONS * np.tensordot(1 + transients, rings, axes=1))
 
 
 def _noise(rng: np.random.Generator, photons: np.ndarray, line_noise: bool) -> np.ndarray:

@@ -164,7 +164,7 @@ class Graph:
 
     def scale(self, name: str, x: str, factors: float | Sequence[float]) -> str:
         """Multiply by one factor, or by one for each channel."""
-        per_channel = np.broadcast_to(factors, self.channels[x]).tolist()
+        per_channel = np.broadcast_to(factors, self.channels[x]).astype(float).tolist()
         return self.append(Step(Op.SCALE, name, (x,), self.channels[x], factors=tuple(per_channel)))
 
     def subtract(self, name: str, a: str, b: str) -> str:

@@ -6,7 +6,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, signal
+from scipy import fft
 
 # Saved models rely on these numbers.
 FINE_SIGMA = 1  # pixels. What is finer is mostly noise, or a camera's pattern, which does not move with the specimen
@@ -42,14 +42,23 @@ class _Grid(NamedTuple):
     weights: np.ndarray
 
 
+def taper(height: int, width: int) -> np.ndarray:
+    """Tukey's window. scipy.signal has one, and takes most of a second to import."""
+
+    def along(side: int) -> np.ndarray:
+        from_edge = 1 - np.abs(np.linspace(-1, 1, side, dtype=np.float32))
+        return np.square(np.sin(np.pi / 2 * np.minimum(from_edge / TAPERED_SHARE, 1)))
+
+    return np.outer(along(height), along(width))
+
+
 @functools.lru_cache(maxsize=4)
 def _grid(height: int, width: int) -> _Grid:
-    taper = np.outer(*(signal.windows.tukey(side, TAPERED_SHARE) for side in (height, width)))
     rows = np.rint(fft.fftfreq(height // COARSENESS) * (height // COARSENESS)).astype(int)
     along_y, along_x = _angles((len(rows), width // COARSENESS // 2 + 1))
     squared = along_y**2 + along_x**2
     weights = np.exp(-squared * FINE_SIGMA**2 / 2) * (1 - np.exp(-squared * COARSE_SIGMA**2 / 2))
-    return _Grid(taper.astype(np.float32), rows, weights.astype(np.float32))
+    return _Grid(taper(height, width), rows, weights.astype(np.float32))
 
 
 @functools.lru_cache(maxsize=4)

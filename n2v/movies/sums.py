@@ -36,14 +36,19 @@ class Sum(NamedTuple):
             return cls(np.where(is_missing, np.float32(0), total), ~is_missing, 1, box)
         return cls(total, None, 1, box)
 
-    def mean(self, box: Box, otherwise: np.ndarray | float = np.nan) -> np.ndarray:
-        """In a part of the box."""
+    def mean(self, box: Box) -> np.ndarray:
+        """In a part of the box. NaN where nothing was measured."""
         inside = (slice(None), *within(box, self.box))
-        total = self.total[inside]
-        if self.count is None and self.frames:
-            return total if self.frames == 1 else total / np.float32(self.frames)
-        count = np.zeros((), np.uint16) if self.count is None else self.count[inside]
-        return np.where(count, total / np.maximum(count, np.float32(1)), np.asarray(otherwise, np.float32))
+        if self.count is None and self.frames == 1:
+            return self.total[inside]
+        with np.errstate(invalid="ignore"):
+            return self.total[inside] / (np.float32(self.frames) if self.count is None else self.count[inside])
+
+    def in_place(self, otherwise: np.ndarray | None = None) -> np.ndarray:
+        """The mean, moved by the fraction of a pixel that it is still off. ``otherwise`` fills its gaps."""
+        mean = _interpolated(self.mean(self.box), self.offset)
+        has_gaps = self.count is not None or not self.frames
+        return np.where(np.isnan(mean), otherwise, mean) if has_gaps and otherwise is not None else mean
 
 
 def within(box: Box, outer: Box) -> Box:
@@ -105,7 +110,7 @@ def _overlap(source: Box, target: Box, shifts: Sequence[int]) -> tuple[Box, Box]
     return tuple(in_source), tuple(in_target)
 
 
-def interpolated(planes: np.ndarray, offset: Offset) -> np.ndarray:
+def _interpolated(planes: np.ndarray, offset: Offset) -> np.ndarray:
     """Planes in which the field is less than a pixel off, with the field in its place. An edge stays as it is."""
     for axis, steps in zip((-2, -1), offset, strict=True):
         if steps:

@@ -15,10 +15,10 @@ MEMORY = 32  # frames in the template: enough for a photon a pixel, and few enou
 SEGMENT = 256  # after so many frames the template begins anew, so that no frame needs all those before it
 WARM_UP = 16  # frames before its segment
 LEAST_CERTAINTY = 5  # the best of a few hundred shifts reaches 4 by chance
-LEAST_CERTAINTY_OF_SHIFT = 2  # a field that is still passes it in one frame of a thousand
+LEAST_CERTAINTY_OF_SHIFT = 2.5  # a field that is still seldom passes it
 LEAST_STEP = 0.1  # pixels: less is not worth the blur of interpolating
-CERTAINTY_BEFORE_A_CUT = 8
-CHANGE_AT_A_CUT = 0.5  # of the usual slope, which a flash leaves as it is
+CERTAINTY_BEFORE_A_CUT = 10
+CHANGE_AT_A_CUT = 0.5  # of the certainty, and of the slope, which a flash leaves as it is
 VIEW = (16, 512, 512)  # the most that is looked at, in the middle of a frame
 
 
@@ -49,7 +49,8 @@ class _Template:
     def _ends_with(self, found: Match) -> bool:
         if self.last is None or self.last.certainty < CERTAINTY_BEFORE_A_CUT:
             return False
-        return found.certainty < LEAST_CERTAINTY and abs(found.slope / self.last.slope - 1) > CHANGE_AT_A_CUT
+        is_less_certain = found.certainty < (1 - CHANGE_AT_A_CUT) * self.last.certainty
+        return is_less_certain and abs(found.slope / self.last.slope - 1) > CHANGE_AT_A_CUT
 
 
 class Track:

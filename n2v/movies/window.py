@@ -9,7 +9,7 @@ import numpy as np
 
 from n2v.movies.context import BLOCK, EXACT_BANDS, FARTHEST, NEAR_BANDS, ROUNDED_BANDS, TimeContext
 from n2v.movies.matching import FARTHEST_SHIFT
-from n2v.movies.sums import Box, Offset, Sum, added, holds, interpolated, widened, within
+from n2v.movies.sums import Box, Offset, Sum, added, holds, widened, within
 from n2v.movies.track import Track
 
 ALIGNING_MARGIN = 3 * FARTHEST_SHIFT + 1  # a frame moves into its block, that into a run, and that into a band
@@ -91,14 +91,11 @@ class Window:
             parts = self._parts(_common(band, scene), scene)
             return added([(part, _offset(positions[first - scene.start])) for first, part in parts], wider, channels)
 
-        def mean(total: Sum, otherwise: np.ndarray | float = np.nan) -> np.ndarray:
-            return interpolated(total.mean(wider, otherwise), total.offset)
-
         sums = list(map(band_sum, bands))
         sides = len(self.context.sides)
         long = added([(part, (0, 0)) for part in sums[:-sides]], wider, channels)
-        longest = mean(added([(part, (0, 0)) for part in (long, *sums[-sides:])], wider, channels))
-        planes = [*(mean(part, longest) for part in (*sums[: NEAR_BANDS * sides], long)), longest]
+        longest = added([(part, (0, 0)) for part in (long, *sums[-sides:])], wider, channels).in_place()
+        planes = [*(part.in_place(longest) for part in (*sums[: NEAR_BANDS * sides], long)), longest]
         return [plane[:, *within(box, wider)] for plane in planes]
 
     def _scene(self, frame: int, reached: range) -> range:

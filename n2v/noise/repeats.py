@@ -6,11 +6,10 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import fft, signal
+from scipy import fft
 
 from n2v.images.stack import Stack
-from n2v.movies.matching import SMALLEST_SIDE, match, spectrum_of
-from n2v.movies.track import LEAST_CERTAINTY
+from n2v.movies.matching import SMALLEST_SIDE, match, spectrum_of, taper
 from n2v.noise.blocks import TINY, evenly_spaced
 
 RUNS = 8  # from all over the movies,
@@ -19,12 +18,12 @@ RUN_SIDE = 128  # and pixels. Together they give the share of the noise that rep
 
 # Standard errors and shares, checked by benchmarks/tracking.py.
 CERTAINTY_IN_PLACE = 4
+CERTAINTY_AT_A_SHIFT = 7  # unrelated fields of a few spots reach 6
 FINEST = 0.55  # cycles per pixel. Optics leave next to nothing above it,
 FINE = (0.40, 0.48)  # and a specimen has much more here than there, where noise has the same
 MOST_RISE = 1.5
 LEAST_SHARE = 0.01  # of the noise's variance: about what is left of it in a long still movie
 STANDARD_ERRORS = 4
-TAPERED_SHARE = 0.3
 
 
 def frame_runs(stacks: Sequence[Stack], axis: str = "T", frames: int = RUN_FRAMES) -> list[np.ndarray]:
@@ -48,7 +47,8 @@ def show_one_scene(runs: Sequence[np.ndarray]) -> bool:
     if not matches:
         return False
     in_place = sum(found.certainty_in_place for found in matches) / np.sqrt(len(matches))
-    return bool(in_place > CERTAINTY_IN_PLACE or np.median([found.certainty for found in matches]) > LEAST_CERTAINTY)
+    at_a_shift = np.median([found.certainty for found in matches])
+    return bool(in_place > CERTAINTY_IN_PLACE or at_a_shift > CERTAINTY_AT_A_SHIFT)
 
 
 def repeated_share(runs: Sequence[np.ndarray]) -> float:
@@ -67,10 +67,9 @@ def _powers(run: np.ndarray) -> np.ndarray:
     """What each frame shares with the next, their power, and the number of frequencies: (3, fine or finest, pairs)."""
     measured = ~np.isnan(run)
     mean = run.sum(where=measured, dtype=np.float64) / max(measured.sum(), 1)
-    taper = np.outer(*(signal.windows.tukey(side, TAPERED_SHARE) for side in run.shape[1:]))
     # Differences, since the edge of what was not measured is in every frame, and must not count.
     finest = np.nan_to_num(np.diff(np.diff(run - mean, axis=1, prepend=0), axis=2, prepend=0))
-    spectra = fft.rfft2(finest * taper)
+    spectra = fft.rfft2(finest * taper(*run.shape[1:]))
     frequency = np.hypot(fft.fftfreq(run.shape[1])[:, None], fft.rfftfreq(run.shape[2]))
     found = []
     for ring in ((frequency > FINE[0]) & (frequency < FINE[1]), frequency > FINEST):
