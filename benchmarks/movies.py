@@ -116,7 +116,11 @@ def events(denoise: Denoise, seed: int) -> None:
     specimen = fading(rng)
     noisy, truth = camera(rng, 5 * specimen + 0.5 * specimen.mean(axis=(1, 2), keepdims=True) / specimen[0].mean())
     found, true = ((movie - 100)[:, specimen[0] > 0.3].mean(axis=1) for movie in (denoise(noisy), truth))
-    row("a scene that fades twentyfold", "the last four frames' cells, over their truth", float(found[-4:].sum() / true[-4:].sum()))
+    row(
+        "a scene that fades twentyfold",
+        "the last four frames' cells, over their truth",
+        float(found[-4:].sum() / true[-4:].sum()),
+    )
 
     photons = 10 * film(rng)[0] + 2
     frames = np.arange(10, 90, 10)
@@ -126,7 +130,11 @@ def events(denoise: Denoise, seed: int) -> None:
     noisy, truth = camera(rng, photons + flashes, gain=1, offset=0, read_noise=1)
     extra = denoise(noisy) - photons
     shares = [np.sum(extra[frames + lag] * flashes[frames]) / np.sum(flashes**2) for lag in (-1, 0, 1)]
-    row("flashes of 30 photons", "height in the frame before, in theirs, and after", ", ".join(f"{x:.2f}" for x in shares))
+    row(
+        "flashes of 30 photons",
+        "height in the frame before, in theirs, and after",
+        ", ".join(f"{x:.2f}" for x in shares),
+    )
 
     noisy, truth = recorded("lysosomes", "noisy_fixed_pattern.tif")
     alone, default = (snr(denoise(noisy, time_context=context), truth) for context in (0, None))

@@ -19,6 +19,7 @@ from .images.writing import write
 from .network.layers import BatchNorm
 from .progress import Progress
 from .samples import sample
+from .trust.response import Response
 
 __version__: str
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "N2VError",
     "N2VWarning",
     "Progress",
+    "Response",
     "TrainingError",
     "check",
     "denoise",

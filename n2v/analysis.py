@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import InitVar, asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,10 +23,12 @@ from n2v.images.stack import spatial_rank
 from n2v.noise.inspection import ImageWarning, inspect_image, noise_in_words
 from n2v.noise.record import Noise
 from n2v.trust import page
+from n2v.trust.comparison import Pair
 from n2v.trust.summary import ModelSummary
 from n2v.trust.verdict import Judgement, Verdict, judge
 
 if TYPE_CHECKING:
+    from n2v.batch.result import FileResult
     from n2v.denoiser import Denoiser
 
 
@@ -63,7 +67,8 @@ class Inspection:
         The ``index``, ``name``, ``axes``, ``shape`` and ``dtype`` of each image in the file.
     warnings : list of dict
         A ``code`` and a ``message`` for each defect (``clipping``, ``jpeg``, ``upsampled``, ``hot_pixels``,
-        ``banding``, ``padding``, ``clean``, ``small``) and each assumption (``axes``, ``palette``, ``alpha``).
+        ``banding``, ``padding``, ``repeating_noise``, ``clean``, ``small``) and each assumption
+        (``axes``, ``palette``, ``alpha``).
 
     Examples
     --------
@@ -156,14 +161,17 @@ class Check:
         The worst measure of the worst channel decides. ``good`` means that no fault was found. It does not prove that
         every faint spot is real, or that none was lost.
     reasons : list of str
-        Each fault in words, or one sentence that says why none is listed.
+        Each fault in words, with what to try, or one sentence that says why none is listed.
     measures : list of dict of str to float
-        For each channel, the numbers behind the verdict: ``noise_left``, ``structure``, ``bias``, ``peaks`` and
-        ``checkerboard``. Lower is better, and one that cannot be measured is absent.
+        For each channel, the numbers behind the verdict: ``noise_left``, ``structure``, ``contrast``, ``bias``,
+        ``peaks``, ``lost_spots``, ``damage``, ``time`` and ``checkerboard``. Each is the worst over the images of a
+        plate. Lower is better, and one that cannot be measured is absent.
     images : tuple of Image
         The noisy image and the denoised one, which the report shows. This is not an attribute.
     mask : array, path or Image, optional
         Which of their pixels were measured. This is not an attribute either.
+    worst_place : dict of str to int, optional
+        The index along each axis where the result differs most from the noisy image, such as ``{"Y": 12, "X": 80}``.
 
     Examples
     --------
@@ -173,7 +181,7 @@ class Check:
     >>> found.verdict, found.measures[0]["noise_left"]
     ('bad', 1.0)
     >>> found.reasons
-    ['too little noise was removed: about 100% of it is still there']
+    ['too little noise was removed: about 100% of it is still there (train for longer, or with a larger footprint)']
     """
 
     verdict: Verdict
@@ -181,6 +189,7 @@ class Check:
     measures: list[dict[str, float]]
     images: InitVar[tuple[Image, Image]]
     mask: InitVar[Any] = None
+    worst_place: dict[str, int] | None = None
 
     def __post_init__(self, images: tuple[Image, Image], mask: Any) -> None:
         # The images are no field, so that they stay out of to_dict, repr and ==.
@@ -195,7 +204,7 @@ class Check:
         Returns
         -------
         dict
-            Copies of ``verdict``, ``reasons`` and ``measures``, under those names.
+            Copies of ``verdict``, ``reasons``, ``measures`` and ``worst_place``, under those names.
 
         Examples
         --------
@@ -205,7 +214,7 @@ class Check:
         """
         return asdict(self)
 
-    def save_report(self, path: PathLike, *, model: Denoiser | None = None) -> None:
+    def save_report(self, path: PathLike, *, model: Denoiser | None = None, results: Sequence[FileResult] = ()) -> None:
         """Write the verdict, pictures of the result, the noise and a methods paragraph as one self-contained HTML page.
 
         Parameters
@@ -213,8 +222,10 @@ class Check:
         path : str or path
             The file to write. An existing one is replaced.
         model : Denoiser, optional
-            The model that made the result, for its loss curve and settings. By default they are taken from the
-            result's own file, if n2v wrote that.
+            The model that made the result, for its response to test signals, its loss curve and its settings. By
+            default the last two are taken from the result's own file, if n2v wrote that.
+        results : list of FileResult, optional
+            The batch that the result belongs to, which the page then lists.
 
         Raises
         ------
@@ -227,12 +238,20 @@ class Check:
         >>> n2v.check(n2v.sample(), n2v.sample(noisy=False)).save_report("report.html")
         """
         noisy, denoised = self._images
-        if model is None:
-            summary = ModelSummary.from_record(denoised.metadata.get("n2v"), spatial_rank(noisy))
-        else:
-            summary = model._summary()
-        found = inspect_image(noisy, self._mask)
-        _write_page(path, page.report_page(self._judgement(), noisy, denoised, self._mask, found, summary))
+        response = None
+        with suppress(InputError):  # an image that is too small, or that the model does not take
+            response = model.response(noisy, mask=self._mask and self._mask.source) if model else None
+        text = page.report_page(
+            self._judgement(),
+            noisy,
+            denoised,
+            self._mask,
+            found=inspect_image(noisy, self._mask),
+            model=_summary(model, noisy, denoised),
+            response=response,
+            results=results,
+        )
+        _write_page(path, text)
 
     def __str__(self) -> str:
         return f"{self.verdict}: {'; '.join(self.reasons)}"
@@ -241,7 +260,7 @@ class Check:
         return page.check_html(self._judgement(), *self._images, self._mask)
 
     def _judgement(self) -> Judgement:
-        return Judgement(self.verdict, self.reasons, self.measures)
+        return Judgement(self.verdict, self.reasons, self.measures, self.worst_place)
 
 
 def inspect(image: Any, *, axes: str | None = None, series: int | None = None, mask: Any = None) -> Inspection:
@@ -308,11 +327,20 @@ def inspect(image: Any, *, axes: str | None = None, series: int | None = None, m
     )
 
 
-def check(noisy: Any, denoised: Any, *, axes: str | None = None, series: int | None = None, mask: Any = None) -> Check:
+def check(
+    noisy: Any,
+    denoised: Any,
+    *,
+    axes: str | None = None,
+    series: int | None = None,
+    mask: Any = None,
+    model: Denoiser | None = None,
+) -> Check:
     """Judge a denoised image, from any tool, by what it took away from the noisy one.
 
-    This needs no ground truth. It looks for noise that is left, structure that was removed, biased intensities, changed
-    peaks and a checkerboard pattern. A large image is judged on excerpts from all over it.
+    This needs no ground truth. It looks for noise that is left, detail that was lost, biased intensities, changed
+    spots, local damage, events that were smeared or moved in time, and a checkerboard pattern. Each image of a plate
+    is also judged by itself. A large image is judged on excerpts from all over it.
 
     Parameters
     ----------
@@ -329,6 +357,9 @@ def check(noisy: Any, denoised: Any, *, axes: str | None = None, series: int | N
     mask : array, path or Image, optional
         True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
         The other pixels are not judged, and neither are NaN, padding and hot pixels.
+    model : Denoiser, optional
+        The model that made the result, so that too little training can be named as a cause. By default that is
+        taken from the result's own file, if n2v wrote it.
 
     Returns
     -------
@@ -357,10 +388,12 @@ def check(noisy: Any, denoised: Any, *, axes: str | None = None, series: int | N
     before = as_image(noisy, axes, series)
     is_plane_folder = isinstance(denoised, str | os.PathLike) and is_folder(Path(denoised))
     after = _arranged_like(before, as_image(denoised, before.axes if is_plane_folder else None))
-    found = judge(before, after, as_mask(mask, before))
-    return Check(
-        verdict=found.verdict, reasons=found.reasons, measures=found.measures, images=(before, after), mask=mask
-    )
+    found = judge(Pair(before, after, as_mask(mask, before)), _summary(model, before, after))
+    return Check(**vars(found), images=(before, after), mask=mask)
+
+
+def _summary(model: Denoiser | None, noisy: Image, denoised: Image) -> ModelSummary | None:
+    return model._summary() if model else ModelSummary.from_record(denoised.metadata.get("n2v"), spatial_rank(noisy))
 
 
 def _is_file(image: object) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -34,14 +36,18 @@ from n2v.prediction.destination import destination
 from n2v.prediction.layout import plan_layout
 from n2v.prediction.predictor import Predictors, Runner, tta_symmetries
 from n2v.prediction.record import result_record
-from n2v.prediction.streaming import stream
+from n2v.prediction.streaming import predict_frames, stream
 from n2v.prediction.suitability import fitting_stack, warn_if_single_planes, warn_if_unsuited
 from n2v.progress import Cancel, Progress, Reporting, listening
 from n2v.quantities import byte_count
 from n2v.training.request import Budget, Observer, Request
 from n2v.training.start import train_model
 from n2v.trust.page import model_html
+from n2v.trust.probing import MOST_MULTIPLICATIONS, measure_response
+from n2v.trust.response import Response
 from n2v.trust.summary import ModelSummary
+
+SPOT_SIGMAS = (0.5, 5)  # pixels: from one that is a hot pixel to one that hardly fits the parts that are tested
 
 
 class Denoiser:
@@ -365,6 +371,65 @@ class Denoiser:
             on_result=on_result,
             cancel=cancel,
         ).run()
+
+    def response(
+        self,
+        image: Any,
+        *,
+        axes: str | None = None,
+        series: int | None = None,
+        mask: Any = None,
+        only_channels: ChannelChoice = None,
+        sigma: float = 1.2,
+        device: str | None = None,
+    ) -> Response:
+        """Measure what the model does to spots and transients in an image, without any ground truth.
+
+        Signals of known size, with their own photon noise, are added at random places in a few parts of the image.
+        What they add to the result is compared with what they added to the input. This takes a second or two.
+
+        Parameters
+        ----------
+        image : array, path or Image
+            The noisy image.
+        axes : str, optional
+            Letters from ``STCZYX``. By default, what the file or the ``Image`` says.
+        series : int, optional
+            Which image to take from a file that holds several, counted from 0.
+        mask : array, path or Image, optional
+            True, or not 0, where a pixel was measured. Signals are put only there.
+        only_channels : list of int or str, optional
+            The channels to test, by number from 0 or by name. By default, those that the model was trained on.
+        sigma : float, default 1.2
+            The standard deviation of a spot, in pixels, from 0.5 to 5. Its intensity is counted within 3.5 pixels,
+            and further out in proportion for a wider one. In a movie, a spot stays in its place in all frames.
+        device : str, optional
+            ``"auto"`` (the default), ``"cpu"``, ``"gpu"``, ``"cuda"``, ``"cuda:N"`` or ``"metal"``.
+
+        Returns
+        -------
+        Response
+            For each brightness, the share of a signal that is kept.
+
+        Raises
+        ------
+        InputError
+            If the image does not suit the model, or is too small to hold a spot.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> noisy = n2v.sample()
+        >>> print(n2v.train(noisy, time=0, progress=False).response(noisy))  # doctest: +ELLIPSIS
+        Spots more than ... counts above their background keep 90% of their intensity; measure dimmer ones ...
+        """
+        if not (isinstance(sigma, Real) and SPOT_SIGMAS[0] <= sigma <= SPOT_SIGMAS[1]):
+            raise InputError(f"sigma must be from {SPOT_SIGMAS[0]} to {SPOT_SIGMAS[1]} pixels, got {sigma!r}")
+        stack = fitting_stack(self._model, as_image(image, axes, series), mask=mask, only_channels=only_channels)
+        multiplications = self._model.architecture.multiplications
+        # Not one of the model's own predictors: after a large job, TensorFlow would build a graph for these parts.
+        runner = Predictors(self._model).for_job(device, int(MOST_MULTIPLICATIONS / multiplications))
+        return measure_response(stack, partial(predict_frames, runner), multiplications, sigma)
 
     def save(self, path: PathLike) -> None:
         """Write the model as one self-contained file.

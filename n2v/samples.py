@@ -134,7 +134,9 @@ def _neurons(rng: np.random.Generator, scene: _Scene) -> np.ndarray:
     centres = _cell_centres(rng, scene.shape, NEURON_SPACING * scene.cell_radius)
     places = np.moveaxis(np.indices(scene.shape), 0, -1)
     distances = np.stack([np.linalg.norm(places - centre, axis=-1) for centre in centres]) / scene.cell_radius
-    rings = ndimage.gaussian_filter(np.select([distances < NUCLEUS_EDGE, distances < 1], [0.4, 1]), OPTICAL_BLUR, axes=(1, 2))
+    rings = ndimage.gaussian_filter(
+        np.select([distances < NUCLEUS_EDGE, distances < 1], [0.4, 1]), OPTICAL_BLUR, axes=(1, 2)
+    )
     spikes = rng.random((scene.frames, len(centres))) < SPIKES_PER_FRAME
     since = np.subtract.outer(range(scene.frames), range(scene.frames))
     transients = np.tril(np.exp(-np.abs(since) / DECAY_FRAMES)) @ spikes

@@ -79,7 +79,9 @@ def test_a_causal_number_of_frames_has_only_earlier_ones():
 
 @pytest.mark.parametrize("motion", ["jitter", "drift"])
 def test_the_context_is_aligned_and_the_frame_is_not_touched(motion):
-    positions = np.random.default_rng(0).normal(0, 3, (40, 2)) if motion == "jitter" else np.outer(range(40), [0.4, -0.7])
+    positions = (
+        np.random.default_rng(0).normal(0, 3, (40, 2)) if motion == "jitter" else np.outer(range(40), [0.4, -0.7])
+    )
     movie, truth = filmed(positions)
     assert np.abs(followed(movie).steps[1:] / SUBPIXELS - np.diff(positions, axis=0)).max() < 0.4
     stack = stack_of(movie)
@@ -149,7 +151,11 @@ def test_noise_that_repeats_is_told_from_a_specimen_that_does():
 def test_blind_spots_go_through_time_where_the_noise_repeats(through_time):
     pixels = np.random.default_rng(0).normal(size=(16, 16, 3)).astype("f4")
     masking = Masking(
-        footprints=[np.ones((1, 1), bool)], fractions=[0.1], joint=True, replacement="gaussian", through_time=through_time
+        footprints=[np.ones((1, 1), bool)],
+        fractions=[0.1],
+        joint=True,
+        replacement="gaussian",
+        through_time=through_time,
     )
     batch = masking([Patch(pixels, np.ones((16, 16), bool))], np.random.default_rng(0))
     spots = batch.weights[0, ..., 0] > 0

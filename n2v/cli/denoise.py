@@ -1,7 +1,7 @@
 """``n2v denoise``."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +19,7 @@ from n2v.cli.outputs import (
     reserving,
     say_result,
     sum_up,
+    worst_of,
 )
 from n2v.cli.summary import summarising
 from n2v.cli.termination import termination
@@ -26,8 +27,6 @@ from n2v.cli.watch import preview_for, watching
 
 if TYPE_CHECKING:
     from n2v.batch.plan import Plan
-
-WORST_FIRST = ("bad", "doubtful", "good")
 
 
 def denoise(
@@ -125,13 +124,20 @@ def denoise(
             cancel=termination,
         )
     judged = [result for result in results if result.verdict is not None]
-    if report and judged:
-        worst = min(judged, key=lambda result: WORST_FIRST.index(result.verdict))
+    is_batch = len(results) > 1 or plan.files != inputs
+    worst = worst_of(judged)
+    if report and worst:
         found = n2v.check(worst.input, worst.output, axes=axes, series=worst.series, mask=mask)
-        found.save_report(report, model=model)
+        found.save_report(report, model=model, results=results if is_batch else ())
         say(f"Wrote {report}")
     for result in judged:
-        _say_verdict(result, with_name=len(results) > 1 or plan.files != inputs)
+        _say_verdict(result, with_name=is_batch)
+    if worst and model.history:
+        with suppress(n2v.InputError):  # too small for test signals
+            response = model.response(
+                worst.input, axes=axes, series=worst.series, mask=mask, only_channels=channels, device=device
+            )
+            say(f"Test signals in {worst.input}:\n{response}" if is_batch else str(response))
     raise Exit(sum_up(results))
 
 

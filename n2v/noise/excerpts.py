@@ -33,13 +33,17 @@ def excerpt_places(
     stacks: Sequence[Stack], pixels: int = EXCERPT_PIXELS, side: int = EXCERPT_SIDE
 ) -> list[tuple[Stack, list[Place]]]:
     """Where the excerpts lie, for each of the images that gives any."""
-    is_volume = len(stacks[0].spatial) == 3
-    shape = (EXCERPT_DEPTH, side // 2, side // 2) if is_volume else (side, side)
+    shape = excerpt_shape(stacks[0].rank, side)
     mean_size = np.mean([_region_size(stack, shape) for stack in stacks])
     count = max(1, round(pixels / mean_size))
     chosen = [stacks[index] for index in evenly_spaced(len(stacks), count)]
     per_stack = max(1, count // len(chosen))
     return [(stack, stack.spread(shape, per_stack)) for stack in chosen]
+
+
+def excerpt_shape(rank: int, side: int) -> tuple[int, ...]:
+    """About how large one is."""
+    return (EXCERPT_DEPTH, side // 2, side // 2) if rank == 3 else (side, side)
 
 
 def read_excerpts(stack: Stack, places: Sequence[Place]) -> list[np.ndarray]:

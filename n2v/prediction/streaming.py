@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.corrections.filling import filled, margins
 from n2v.errors import CancelledError, DeviceError
+from n2v.images.image import Image
 from n2v.images.stack import Region, Stack
 from n2v.images.writing import Writer
 from n2v.model.model import Model
@@ -136,6 +138,17 @@ def _write(writer: Writer, stack: Stack, block: _Block, result: np.ndarray) -> N
         raise DeviceError(f"{stack.image.name}: the network gave non-finite values. Are the pixel values extreme?")
     pixels = stack.result(block.sample, block.tile.write, pixels)
     writer.put(stack.key(block.sample, block.tile.write), stack.in_image_order(pixels), block.number)
+
+
+def predict_frames(runner: Runner, clip: np.ndarray, frames: Sequence[int]) -> np.ndarray:
+    """Some frames of a (T, Z, Y, X, C) array, with NaN for what was not measured and nothing else to correct."""
+    architecture = runner.model.architecture
+    stack = CorrectedStack(Image(clip, "TZYXC"), architecture.rank, architecture.context)
+    layout = plan_layout(runner.model, stack, gpu=runner.gpu)
+    result = np.empty_like(clip)
+    piece = Piece(frames, range(len(layout.tiling)))
+    stream(runner, stack, Writer(result.__setitem__, result.dtype), layout, pieces=[piece])
+    return result[frames]
 
 
 def predict_array(

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import fft
 
-from n2v.noise.blocks import cut_blocks, detrend, energy, flattest, holds_noise
+from n2v.noise.blocks import SIDE, block_means, cut_blocks, detrend, energy, flattest, holds_noise
 from n2v.noise.measure import Noise, measure
 
 
@@ -35,8 +36,54 @@ class Evidence:
     def removed_share(self) -> float:
         """The share of the noise's variance that is in the residual."""
         removed = energy(detrend(self.residual[self.flat]))
-        present = energy(detrend(self.noisy[self.flat]))
+        present = np.minimum(energy(detrend(self.noisy[self.flat])), self.variances[self.flat])
         return float(np.median(removed / present))
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        """The noise's in each block, by its intensity."""
+        return np.square(np.interp(block_means(self.noisy), self.noise.intensities, self.noise.sigmas))
+
+    @property
+    def is_white(self) -> bool:
+        """Whether neighbours share none of their noise."""
+        return max(self.noise.footprint) == 1 and not self.noise.ambiguous
+
+    @cached_property
+    def noisy_spectra(self) -> np.ndarray:
+        """The blocks' cosine coefficients."""
+        return spectra(self.noisy)
+
+    @cached_property
+    def residual_spectra(self) -> np.ndarray:
+        """The same for what was removed."""
+        return spectra(self.residual)
+
+    @cached_property
+    def noise_colour(self) -> np.ndarray:
+        """The noise's power in each cosine coefficient, for a variance of 1."""
+        along_y, along_x = (
+            _colour(self.noise.correlation[axis], size) for axis, size in zip("YX", self.noise.footprint, strict=True)
+        )
+        return np.outer(along_y, along_x)
+
+
+FREQUENCIES = np.hypot(*np.indices((SIDE, SIDE))) / (2 * SIDE)
+"""Of each cosine coefficient, in cycles per pixel."""
+
+
+def spectra(blocks: np.ndarray) -> np.ndarray:
+    """In the cosine transform, under which white noise keeps its variance."""
+    return np.asarray(fft.dctn(blocks, axes=(1, 2), norm="ortho"))
+
+
+def _colour(correlation: Sequence[float], footprint: int) -> np.ndarray:
+    """Along one axis. Beyond the footprint, or the first neighbour, the correlations are mostly chance."""
+    reach = max(1, footprint // 2)
+    by_lag = np.pad([1, *correlation[:reach]], (0, SIDE))
+    covariance = by_lag[np.abs(np.subtract.outer(range(SIDE), range(SIDE)))]
+    cosines = fft.dct(np.eye(SIDE), axis=0, norm="ortho")
+    return np.asarray(np.maximum(np.diag(cosines @ covariance @ cosines.T), 0))
 
 
 def gather(before: Sequence[np.ndarray], after: Sequence[np.ndarray]) -> Evidence | None:

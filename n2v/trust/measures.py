@@ -1,7 +1,6 @@
-"""The faults that a result is searched for. Each has its numbers, a function, and a ``Measure`` with its limits.
+"""The faults that a result is searched for, with their limits and their words, and those that blocks can show.
 
-Each number says so if it is derived or a convention. The others, the limits too, were chosen by trial and not fitted:
-tests/test_trust.py holds the cases that they must get right.
+benchmarks/verdicts.py checks the limits, on other scenes and seeds than they were set on.
 """
 
 from __future__ import annotations
@@ -24,7 +23,8 @@ from n2v.noise.blocks import (
     lowest,
 )
 from n2v.noise.correlation import BLOCK_AXES, along
-from n2v.trust.evidence import Evidence
+from n2v.trust.contrast import share_lost
+from n2v.trust.evidence import FREQUENCIES, Evidence
 
 STANDARD_ERRORS = 3  # a convention: a mean within this many of zero may be chance
 
@@ -35,24 +35,33 @@ class Measure:
 
     name: str
     """Its key in ``Check.measures``."""
-    compute: Callable[[Evidence], float | None]
-    """Gives a number that grows with the fault, or None if it cannot be told."""
+    compute: Callable[[Evidence], float | None] | None = None
+    """Gives a number that grows with the fault, or None if it cannot be told. Without it, blocks do not show it."""
     doubtful_above: float
     bad_above: float
     reason: str
     """A format string, which is given the number."""
+    advice: str
+    """What to try, in words that suit the command and napari alike."""
+
+
+ABOVE_ANY_SPECIMEN = 0.5  # cycles per pixel
 
 
 def noise_left(evidence: Evidence) -> float:
-    """The share of the noise's amplitude that remains: the residual is weak, or flat places are still rough."""
-    flat = evidence.flat
+    """The share of the noise's amplitude that remains: the residual is weak, or the result is still rough."""
     not_removed = 1 - np.sqrt(evidence.removed_share)
-    still_rough = np.sqrt(np.median(_roughness(evidence.result[flat]) / _roughness(evidence.noisy[flat])))
-    return float(min(1.0, max(not_removed, still_rough)))
+    return float(np.clip(max(not_removed, np.sqrt(_roughness_kept(evidence))), 0, 1))
 
 
-def _roughness(blocks: np.ndarray) -> np.ndarray:
-    return np.asarray(energy(np.diff(blocks, axis=1)) + energy(np.diff(blocks, axis=2)))
+def _roughness_kept(evidence: Evidence) -> float:
+    """White noise is measured where a fine specimen has no detail. Correlated noise has died out there."""
+    flat = evidence.flat
+    weights = FREQUENCIES > ABOVE_ANY_SPECIMEN if evidence.is_white else evidence.noise_colour * FREQUENCIES**2
+    noisy = evidence.noisy_spectra[flat]
+    result = noisy - evidence.residual_spectra[flat]
+    kept, present = (np.sum(weights * part**2, axis=(1, 2)) for part in (result, noisy))
+    return float(np.median(kept / (present + TINY)))
 
 
 NOISE_LEFT = Measure(
@@ -61,6 +70,7 @@ NOISE_LEFT = Measure(
     doubtful_above=0.5,
     bad_above=0.8,
     reason="too little noise was removed: about {:.0%} of it is still there",
+    advice="train for longer, or with a larger footprint",
 )
 
 
@@ -100,6 +110,7 @@ STRUCTURE = Measure(
     doubtful_above=0.08,
     bad_above=0.2,
     reason="structure was removed along with the noise (it shows in the residual): the result is blurred",
+    advice="train for longer, or with a smaller footprint",
 )
 
 
@@ -127,6 +138,7 @@ BIAS = Measure(
     doubtful_above=0.2,
     bad_above=0.5,
     reason="intensities are biased, by {:.2g} times the noise's standard deviation",
+    advice="train for longer, on this very image",
 )
 
 
@@ -163,6 +175,7 @@ PEAKS = Measure(
     doubtful_above=0.1,
     bad_above=0.25,
     reason="the intensity of the brightest structures changed, by {:.0%} or more",
+    advice="use a smaller footprint, or measure them in the raw data",
 )
 
 
@@ -195,8 +208,63 @@ CHECKERBOARD = Measure(
     doubtful_above=0.3,
     bad_above=2.0,
     reason="the result has a checkerboard or stripe pattern that is one pixel wide",
+    advice="use the method auto or n2v2",
 )
 
 
-MEASURES = (NOISE_LEFT, STRUCTURE, BIAS, PEAKS, CHECKERBOARD)
+DETAIL_BANDS = ((0.05, 0.11), (0.11, 0.2), (0.2, 0.32))  # cycles per pixel
+DOUBT_IF_CORRELATED = 1.3  # the spectrum of correlated noise is known less well, so more of it is assumed
+
+
+def contrast(evidence: Evidence) -> float | None:
+    """The largest share of the specimen's detail of one size that is lost: all over, or where there is most of it."""
+    seen, removed = evidence.noisy_spectra, evidence.residual_spectra
+    colour = evidence.noise_colour
+    if evidence.is_white:  # each block's own level, since a bright spot has far more noise than its block's mean tells
+        is_high = DETAIL_BANDS[-1][1] < FREQUENCIES
+        levels = np.mean(seen[:, is_high] * removed[:, is_high], axis=1).clip(0) / colour[is_high].mean()
+    else:
+        levels = DOUBT_IF_CORRELATED * evidence.variances
+    losses = []
+    for low, high in DETAIL_BANDS:
+        band = (low <= FREQUENCIES) & (high > FREQUENCIES)
+        noise = levels[:, None] * colour[band]
+        others = (FREQUENCIES > 0) & (DETAIL_BANDS[-1][1] > FREQUENCIES) & ~band
+        busy = lowest(-np.mean(seen[:, others] ** 2, axis=1) / (levels + TINY), BUSY_SHARE, FEWEST_BUSY_BLOCKS)
+        for blocks in (slice(None), busy):
+            losses += share_lost(seen[blocks][:, band], removed[blocks][:, band], noise[blocks])
+    return max(0.0, *losses) if losses else None
+
+
+CONTRAST = Measure(
+    name="contrast",
+    compute=contrast,
+    doubtful_above=0.15,
+    bad_above=0.4,
+    reason="fine detail has lost {:.0%} or more of its contrast: the result is blurred",
+    advice="train for longer, or with a smaller footprint",
+)
+DAMAGE = Measure(
+    name="damage",
+    doubtful_above=0.4,
+    bad_above=2,
+    reason="there is local damage, where the result is off by {:.2g} times the noise's standard deviation or more",
+    advice="look at the raw data there, and mask any flaw that the corrections have missed",
+)
+LOST_SPOTS = Measure(
+    name="lost_spots",
+    doubtful_above=4,
+    bad_above=40,
+    reason="small spots that stand out in the raw data have lost much of their intensity",
+    advice="train for longer or with a smaller footprint, and measure dim spots in the raw data",
+)
+TIME = Measure(
+    name="time",
+    doubtful_above=0.25,
+    bad_above=0.5,
+    reason="events were smeared over time, moved or lost: quick changes lack {:.0%} or more of their size",
+    advice="name the time axis as such and train for longer, or set the time context to 0",
+)
+
+MEASURES = (NOISE_LEFT, STRUCTURE, CONTRAST, BIAS, PEAKS, LOST_SPOTS, DAMAGE, TIME, CHECKERBOARD)
 """In the order in which their reasons are given."""

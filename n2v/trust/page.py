@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import jinja2
 import numpy as np
@@ -12,10 +13,15 @@ from n2v.images.image import Image
 from n2v.images.mask import Mask
 from n2v.noise.inspection import Survey
 from n2v.noise.record import Noise
-from n2v.trust import pictures
+from n2v.trust import evidence_pictures, pictures
+from n2v.trust.comparison import Pair
 from n2v.trust.paragraph import methods_paragraph
 from n2v.trust.summary import ModelSummary
-from n2v.trust.verdict import Judgement
+from n2v.trust.verdict import Judgement, place_in_words
+
+if TYPE_CHECKING:
+    from n2v.batch.result import FileResult
+    from n2v.trust.response import Response
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("n2v.trust"),
@@ -56,12 +62,39 @@ def check_html(judgement: Judgement, noisy: Image, denoised: Image, mask: Mask |
     )
 
 
+def response_html(response: Response) -> str:
+    """A response, for Jupyter."""
+    return _TEMPLATES.get_template("response.html").render(_response_parts(response))
+
+
+def _response_parts(response: Response | None) -> dict[str, object]:
+    return {
+        "response_lines": str(response).splitlines(),
+        "response_picture": response and evidence_pictures.response_curves(response),
+    }
+
+
 def report_page(
-    judgement: Judgement, noisy: Image, denoised: Image, mask: Mask | None, found: Survey, model: ModelSummary | None
+    judgement: Judgement,
+    noisy: Image,
+    denoised: Image,
+    mask: Mask | None,
+    *,
+    found: Survey,
+    model: ModelSummary | None,
+    response: Response | None,
+    results: Sequence[FileResult],
 ) -> str:
-    """A verdict as a whole page, with the noisy image's noise and what is known of the model."""
+    """A verdict as a whole page, with the noisy image's noise, what is known of the model, and the rest of a batch."""
+    pair = Pair(noisy, denoised, mask)
+    place = judgement.worst_place
     shown = pictures.view(noisy, denoised, mask)
     return _TEMPLATES.get_template("report_page.html").render(
+        _response_parts(response),
+        results=results,
+        place=place and place_in_words(place),
+        place_picture=place and evidence_pictures.worst_place(pair, place),
+        traces_picture=evidence_pictures.traces(pair),
         noisy_name=noisy.name,
         denoised_name=denoised.name,
         judgement=judgement,

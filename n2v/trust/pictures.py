@@ -100,19 +100,18 @@ def comparison(shown: View, *, residual: bool = True) -> bytes:
     height, width, channels = shown.noisy.shape
     columns = 3 if residual else 2
     whole_height = IMAGE_WIDTH * float(np.clip(height / width, *ASPECT_RANGE)) + TITLE_HEIGHT
-    figure = _figure(COLUMN_WIDTH * columns, channels * (whole_height + ZOOM_HEIGHT))
+    figure = new_figure(COLUMN_WIDTH * columns, channels * (whole_height + ZOOM_HEIGHT))
     panels = figure.subplots(2 * channels, columns, height_ratios=[whole_height, ZOOM_HEIGHT] * channels)
     for channel, rows in enumerate(np.split(panels, channels)):
         suffix = _channel_suffix(channel, channels)
         _draw_channel(rows, shown.noisy[..., channel], shown.denoised[..., channel], suffix)
-    return _png(figure)
+    return png(figure)
 
 
 def _draw_channel(panels: np.ndarray, noisy: np.ndarray, denoised: np.ndarray, suffix: str) -> None:
     """Fill two rows of panels: whole planes above, and their zoomed crops below."""
     residual = noisy - denoised
-    low, high = np.percentile(_measured(denoised), [BLACK_PERCENTILE, WHITE_PERCENTILE])
-    contrast = max(high - low, float(_measured(residual).std()), LEAST_CONTRAST)
+    low, contrast = contrast_range(denoised, residual)
     y, x, side = _most_detailed_square(denoised)
     pictures = [
         ("Noisy", noisy, low),
@@ -124,8 +123,14 @@ def _draw_channel(panels: np.ndarray, noisy: np.ndarray, denoised: np.ndarray, s
         for panel, part in ((whole, pixels), (zoomed, pixels[y : y + side, x : x + side])):
             panel.imshow(part, cmap="gray", vmin=black, vmax=black + contrast, interpolation="nearest")
             panel.set_axis_off()
-        _outline(whole, y, x, side, ZOOM_COLOUR)
+        outline(whole, y, x, side, ZOOM_COLOUR)
         whole.set_title(title + suffix)
+
+
+def contrast_range(pixels: np.ndarray, residual: np.ndarray) -> tuple[float, float]:
+    """The value that is shown black, and how far white lies above it."""
+    low, high = np.percentile(_measured(pixels), [BLACK_PERCENTILE, WHITE_PERCENTILE])
+    return low, max(high - low, float(_measured(residual).std()), LEAST_CONTRAST)
 
 
 def _most_detailed_square(plane: np.ndarray) -> tuple[int, int, int]:
@@ -148,12 +153,12 @@ def noise(noises: Sequence[Noise], footprints: Sequence[np.ndarray] = ()) -> byt
         footprints = [covering([found]) for found in noises]
     channels = min(len(noises), MAX_CHANNELS)
     width, row_height = NOISE_ROW_SIZE
-    figure = _figure(width, row_height * channels)
+    figure = new_figure(width, row_height * channels)
     for channel, (left, middle, right) in enumerate(figure.subplots(channels, 3, squeeze=False)):
         _draw_level(left, noises[channel], _channel_suffix(channel, channels))
         _draw_correlation(middle, noises[channel])
         _draw_map(right, noises[channel], footprints[channel])
-    return _png(figure)
+    return png(figure)
 
 
 def _draw_level(panel: Axes, found: Noise, suffix: str) -> None:
@@ -177,7 +182,7 @@ def _draw_map(panel: Axes, found: Noise, footprint: np.ndarray) -> None:
     from_above = footprint.reshape(-1, *footprint.shape[-2:]).max(axis=0)
     centre = np.array(from_above.shape) // 2
     for y, x in np.argwhere(from_above) - centre:
-        _outline(panel, y, x, side=1, colour="black")
+        outline(panel, y, x, side=1, colour="black")
     panel.set(xlabel="X", ylabel="Y", title="Correlation map and footprint")
     panel.figure.colorbar(picture, ax=panel)
 
@@ -186,33 +191,35 @@ def loss(points: Sequence[LossPoint]) -> bytes:
     """The training loss and the validation loss, against the step."""
     training = [(point.step, point.loss) for point in points if point.loss is not None]
     validation = [(point.step, point.validation_loss) for point in points if point.validation_loss is not None]
-    figure = _figure(*LOSS_SIZE)
+    figure = new_figure(*LOSS_SIZE)
     panel = figure.subplots()
     for label, curve in (("training", training), ("validation (held-out pixels)", validation)):
         panel.plot([step for step, _ in curve], [value for _, value in curve], ".-", label=label)
     panel.set(xlabel="step", ylabel="error at the blind spots")
     panel.legend()
-    return _png(figure)
+    return png(figure)
 
 
 def _channel_suffix(channel: int, channels: int) -> str:
     return f", channel {channel}" if channels > 1 else ""
 
 
-def _outline(panel: Axes, top: int, left: int, side: int, colour: str) -> None:
+def outline(panel: Axes, top: int, left: int, side: int, colour: str) -> None:
     """Frame a square of pixels. A pixel's coordinates are those of its centre."""
     from matplotlib.patches import Rectangle
 
     panel.add_patch(Rectangle((left - 0.5, top - 0.5), side, side, fill=False, edgecolor=colour))
 
 
-def _figure(width: float, height: float) -> Figure:
+def new_figure(width: float, height: float) -> Figure:
+    """An empty figure of this size."""
     from matplotlib.figure import Figure
 
     return Figure(figsize=(width, height), dpi=DPI, layout="constrained")
 
 
-def _png(figure: Figure) -> bytes:
+def png(figure: Figure) -> bytes:
+    """The figure as a file's content."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", metadata={"Software": None})
     return buffer.getvalue()
