@@ -17,6 +17,7 @@ from .images.image import Image
 from .images.reading import read
 from .images.writing import write
 from .network.layers import BatchNorm
+from .privacy.settings import Privacy
 from .progress import Progress
 from .samples import sample
 from .trust.response import Response
@@ -38,6 +39,7 @@ __all__ = [
     "ModelError",
     "N2VError",
     "N2VWarning",
+    "Privacy",
     "Progress",
     "Response",
     "TrainingError",

@@ -38,6 +38,8 @@ from n2v.prediction.predictor import Predictors, Runner, tta_symmetries
 from n2v.prediction.record import result_record
 from n2v.prediction.streaming import predict_frames, stream
 from n2v.prediction.suitability import fitting_stack, warn_if_single_planes, warn_if_unsuited
+from n2v.privacy.settings import Privacy
+from n2v.privacy.training import train_privately
 from n2v.progress import Cancel, Progress, Reporting, listening
 from n2v.quantities import byte_count
 from n2v.training.request import Budget, Observer, Request
@@ -112,11 +114,22 @@ class Denoiser:
         """A copy of the network's weights, by name."""
         return {name: array.copy() for name, array in self._model.weights.items()}
 
+    @property
+    def privacy(self) -> dict[str, float | int | str] | None:
+        """The guarantee of a privately trained model, or None.
+
+        ``epsilon``, ``delta`` and ``steps`` count all its runs, for one ``unit``. ``noise_multiplier`` and
+        ``sampling_rate`` are the least private that any run had.
+        """
+        return self._model.guarantee.to_dict() if self._model.guarantee else None
+
     def __repr__(self) -> str:
         footprints = ", ".join(dict.fromkeys(self.footprint_names))
         facts = [f"method {self.method}", self.axes, f"{self.channels} channel(s)", f"footprint {footprints}"]
         if self._model.history:
             facts.append(f"{self._model.history[-1].step} steps")
+        if self._model.guarantee:
+            facts.append(f"private with {self._model.guarantee.in_words()}")
         return f"<Denoiser: {', '.join(facts)}>"
 
     def _repr_html_(self) -> str:
@@ -493,6 +506,7 @@ def train(
     config: Config | None = None,
     validation: Any = None,
     model: Denoiser | None = None,
+    privacy: Privacy | None = None,
     checkpoint: PathLike | None = None,
     resume: bool = False,
     progress: Reporting = None,
@@ -545,6 +559,9 @@ def train(
         Separate images to validate on. By default a few small areas are held out.
     model : Denoiser, optional
         A model to train further. It is not changed.
+    privacy : Privacy, optional
+        Train with differential privacy, for a few large `steps`. Nothing is then chosen from the images: the
+        footprint is ``"none"`` unless one is given, and frames and channels are each taken by themselves.
     checkpoint : path, optional
         A ``.n2v`` file that is kept up to date during the run.
     resume : bool, default False
@@ -577,6 +594,8 @@ def train(
     """
     if model is not None and not isinstance(model, Denoiser):
         raise InputError(f"model must be a Denoiser, from n2v.train or n2v.load; got {model!r}")
+    if privacy is not None and not isinstance(privacy, Privacy):
+        raise InputError(f"privacy must be an n2v.Privacy, got {privacy!r}")
     sources = _without_masks(as_images(images, axes, series, recursive=recursive), mask_files(mask, region))
     request = Request(
         images=sources,
@@ -597,7 +616,7 @@ def train(
     try:
         with listening(progress) as listener:
             observer = Observer(listener=listener, wants_previews=callable(progress), preview=preview, cancel=cancel)
-            return Denoiser(train_model(request, observer))
+            return Denoiser(train_privately(request, privacy, observer) if privacy else train_model(request, observer))
     except TrainingError as error:
         if isinstance(error.model, Model):
             error.model = Denoiser(error.model)

@@ -60,6 +60,10 @@ class CancelledError(N2VError, RuntimeError):
     """A prediction was cancelled. Cancelled training returns its model instead."""
 
 
+class StudyError(N2VError, RuntimeError):
+    """A study among several sites cannot go on, or a site will not take part in it."""
+
+
 class MissingPackageError(N2VError, ImportError):
     """An optional package is needed."""
 

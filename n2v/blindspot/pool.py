@@ -143,13 +143,13 @@ class Pool:
         source, sample, region = self._locate(index)
         pixels = self.preprocessing.before(source.read(sample, region))
         cells = np.maximum(pixels.shape[:-1] // self.cell, 1)
-        pixels = _at_least(pixels, self.patch)
+        pixels = at_least(pixels, self.patch)
 
         def patch(part: Region) -> np.ndarray:
             if not isinstance(source, Clip):
                 return pixels[part]
             inputs = self.preprocessing.before(source.with_context(sample, shifted(part, region)), self.context)
-            return _at_least(inputs, [side.stop - side.start for side in part])
+            return at_least(inputs, [side.stop - side.start for side in part])
 
         content, background = _content(pixels, cells, self.cell)
         if self.any_brightness and content.any():
@@ -173,7 +173,7 @@ class Pool:
         return held_out
 
 
-def _at_least(pixels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+def at_least(pixels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """For an image that is smaller than the others. Mirroring it would show the network its hidden pixels."""
     missing = np.maximum(np.subtract(shape, pixels.shape[:-1]), 0)
     if not missing.any():

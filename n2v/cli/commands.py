@@ -10,6 +10,7 @@ from n2v.cli.demo import demo
 from n2v.cli.denoise import denoise
 from n2v.cli.doctor import doctor
 from n2v.cli.export import export
+from n2v.cli.federate import federate
 from n2v.cli.predict import predict
 from n2v.cli.train import train
 
@@ -23,6 +24,7 @@ app = Typer(
 
 for command in (denoise, train, predict, inspect, check, export, doctor, demo):
     app.command()(command)
+app.add_typer(federate, name="federate")
 
 
 def _print_version(asked: bool) -> None:

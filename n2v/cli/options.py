@@ -11,10 +11,12 @@ from n2v.errors import InputError
 
 if TYPE_CHECKING:
     from n2v.config import Config
+    from n2v.privacy.settings import Privacy
 
 # The panels of --help
 TRAINING = "Training"
 PREDICTION = "Prediction"
+PRIVACY = "Privacy"
 
 _WORDS = {"true": True, "false": False, "null": None, "none": None}  # in the value of a --set
 
@@ -93,6 +95,26 @@ Dtype = Annotated[
 Scheduler = Annotated[
     str | None, Option(help="The address of a dask.distributed scheduler, or 'local'.", rich_help_panel=PREDICTION)
 ]
+
+Epsilon = Annotated[
+    float | None, Option(help="Train with differential privacy: 1 is strong, and 10 weak.", rich_help_panel=PRIVACY)
+]
+Delta = Annotated[
+    float | None, Option(help="The chance that the guarantee fails. By default 1e-5.", rich_help_panel=PRIVACY)
+]
+PrivacyUnit = Annotated[
+    str | None, Option(help="What the guarantee hides: image (the default), file or folder.", rich_help_panel=PRIVACY)
+]
+
+
+def to_privacy(epsilon: float | None, delta: float | None, unit: str | None) -> "Privacy | None":
+    """What the three options ask for."""
+    from n2v.privacy.settings import Privacy
+
+    given: dict[str, Any] = {name: value for name, value in (("delta", delta), ("unit", unit)) if value is not None}
+    if epsilon is None and given:
+        raise InputError("--delta and --privacy-unit need --epsilon, without which training is not private")
+    return None if epsilon is None else Privacy(epsilon=epsilon, **given)
 
 
 def to_config(settings: list[str] | None, time_context: int | None, causal: bool, tensorboard: Path | None) -> "Config":

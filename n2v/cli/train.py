@@ -36,12 +36,16 @@ def train(
     mask: options.Mask = None,
     region: options.Region = None,
     only_channels: options.OnlyChannels = None,
+    epsilon: options.Epsilon = None,
+    delta: options.Delta = None,
+    privacy_unit: options.PrivacyUnit = None,
 ) -> None:
     """Train a model. Ctrl-C keeps it as it is, and --resume goes on from there."""
     from n2v.batch.outputs import check_distinct
     from n2v.images.folders import real_path
 
     config = options.to_config(settings, time_context, causal, tensorboard)
+    privacy = options.to_privacy(epsilon, delta, privacy_unit)
     check_output(output, overwrite=True)
     checkpoint = output.with_name(output.name + ".checkpoint")
     images = image_files([*inputs, *(validation or [])], recursive=recursive) + mask_files(mask, region)
@@ -68,6 +72,7 @@ def train(
             only_channels=options.to_channels(only_channels),
             validation=validation,
             model=n2v.load(model) if model else None,
+            privacy=privacy,
             time=time,
             steps=steps,
             seed=seed,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from n2v.config import Config
 from n2v.corrections.outliers import find_outliers
 from n2v.corrections.padding import find_padding
 from n2v.corrections.stripes import Stripes, find_stripes
@@ -21,6 +22,11 @@ class Corrections:
     padding: bool = False
     hot_pixels: bool = False
     stripes: bool = False
+
+    @classmethod
+    def chosen_by(cls, settings: Config) -> Corrections:
+        """All that the user has not turned off."""
+        return cls(padding=True, hot_pixels=settings.hot_pixels is not False, stripes=settings.stripes is not False)
 
     def __bool__(self) -> bool:
         return self.padding or self.hot_pixels or self.stripes

@@ -13,6 +13,7 @@ from n2v.config import Config
 from n2v.corrections.flaws import NO_CORRECTIONS, Corrections
 from n2v.model.architecture import Architecture
 from n2v.model.graph import Weights
+from n2v.model.guarantee import Guarantee
 from n2v.model.preprocessing import Preprocessing
 from n2v.noise.record import Noise
 
@@ -63,6 +64,8 @@ class Model:
     """None, like the empty fields around it, for a model of 0.3.x."""
     noise: tuple[Noise, ...] = ()
     history: tuple[HistoryEntry, ...] = ()
+    guarantee: Guarantee | None = None
+    """Only if all of its training was private. It then has no seed, noise or history."""
 
     @cached_property
     def fingerprint(self) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from n2v import __version__
+from n2v.config import stated
 from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.errors import N2VError
 from n2v.footprint import footprint_name
@@ -38,7 +39,7 @@ def result_record(model: Model, stack: CorrectedStack, *, tta: bool, dtype: np.d
         "method": model.method,
         "footprints": [footprint_name(footprint) for footprint in model.footprints],
         "steps": model.history[-1].step if model.history else None,
-        "settings": {} if model.seed is None else {**asdict(model.used), "seed": model.seed},
+        "settings": {**asdict(model.used), "seed": model.seed} if stated(model.used) else {},
         "history": [
             {key: round(value, CURVE_DIGITS) for key, value in entry.to_dict().items() if key in _CURVE_KEYS}
             for entry in thinned

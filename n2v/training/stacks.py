@@ -10,7 +10,7 @@ from n2v.config import Config
 from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.corrections.flaws import Corrections
 from n2v.errors import InputError
-from n2v.images.channels import chosen_channels
+from n2v.images.channels import channel_count, chosen_channels
 from n2v.images.image import Image
 from n2v.images.mask import as_mask
 from n2v.images.stack import Stack, spatial_rank
@@ -48,6 +48,12 @@ def training_stacks(
     if chosen.patch and len(chosen.patch) != stacks[0].rank:
         raise InputError(f"patch needs one size for each of {stacks[0].spatial}, got {chosen.patch}")
     return stacks[: len(request.images)], stacks[len(request.images) :]
+
+
+def picked_channels(stack: Stack) -> tuple[bool, ...]:
+    """For each channel of its image, whether a stack reads it. Empty if it reads all."""
+    flags = tuple(channel in stack.picked for channel in range(channel_count(stack.image)))
+    return () if all(flags) else flags
 
 
 def _check_trainable(stack: Stack, first: Stack) -> None:

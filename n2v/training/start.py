@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from n2v.errors import InputError, warn
 from n2v.files import check_output, reserved
 from n2v.images import storage
 from n2v.images.protection import Protected
@@ -26,18 +29,29 @@ SEED_LIMIT = 2**31  # a seed that any program can read from a result's record
 
 def train_model(request: Request, observer: Observer) -> Model:
     """The whole of a run, as every front end starts it."""
+    with holding_checkpoint(request) as saved:
+        return _start_or_resume(request, observer, saved)
+
+
+@contextmanager
+def holding_checkpoint(request: Request) -> Iterator[Stored | None]:
+    """Keep other runs from the checkpoint, and yield what there is to resume."""
     if request.checkpoint is None:
-        return _start_or_resume(request, observer, None)
+        yield None
+        return
     inputs = [path for image in (*request.images, *request.validation) for path in storage.sources_of(image)]
     Protected(inputs).check(request.checkpoint)
     check_output(request.checkpoint, overwrite=True)
     with reserved(request.checkpoint):
-        saved = read_model(request.checkpoint) if request.resume and request.checkpoint.exists() else None
-        return _start_or_resume(request, observer, saved)
+        yield read_model(request.checkpoint) if request.resume and request.checkpoint.exists() else None
 
 
 def _start_or_resume(request: Request, observer: Observer, saved: Stored | None) -> Model:
+    if saved and saved.model.guarantee:
+        raise InputError(f"{request.checkpoint} is of a private run. Resume it with the same epsilon")
     study = study_images(request, saved.model if saved else None)
+    if request.start and request.start.guarantee and request.budget.seconds != 0:
+        warn("the model is private, and this training is not. The new model has no guarantee of privacy")
     if saved is None:
         seed = secrets.randbelow(SEED_LIMIT) if request.seed is None else int(request.seed)
         if request.budget.seconds == 0:

@@ -14,7 +14,6 @@ from n2v.corrections.flaws import Corrections
 from n2v.corrections.tally import Tally
 from n2v.errors import InputError, warn
 from n2v.footprint import footprint_name, is_auto, is_planar, parse_footprint
-from n2v.images.channels import channel_count
 from n2v.images.sources import announce
 from n2v.images.stack import Stack, check_pixels
 from n2v.methods import method_named
@@ -33,7 +32,7 @@ from n2v.noise.record import Noise
 from n2v.prediction.suitability import warn_if_unlike
 from n2v.training.channels import share_a_network
 from n2v.training.request import Request
-from n2v.training.stacks import training_stacks
+from n2v.training.stacks import picked_channels, training_stacks
 from n2v.training.time_use import chosen_context, time_in_words
 
 MOST_NETWORKS_APART = 64  # more take too long to build
@@ -77,9 +76,7 @@ class Study:
     @property
     def picked_channels(self) -> tuple[bool, ...]:
         """For each channel of the images, whether the network reads it. Empty if it reads all."""
-        first = self.stacks[0]
-        flags = tuple(channel in first.picked for channel in range(channel_count(first.image)))
-        return () if all(flags) else flags
+        return picked_channels(self.stacks[0])
 
     @property
     def context(self) -> TimeContext:
@@ -111,12 +108,11 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
     """Check and measure the images, and warn of what is wrong with them. ``saved`` is the run to resume."""
     start = request.start
     method = _method(request)
-    chosen = _continued_settings(start, request.config) if start else request.config
+    chosen = continued_settings(start, request.config) if start else request.config
     if saved and chosen.time_context is None and saved.chosen.time_context == 0:  # the default of release 1
         chosen = replace(chosen, time_context=0)
     from_starting_weights = _starts_from_weights(request, method, chosen, saved)
-    wanted = Corrections(padding=True, hot_pixels=chosen.hot_pixels is not False, stripes=chosen.stripes is not False)
-    stacks, validation = training_stacks(request, chosen, saved.corrections if saved else wanted)
+    stacks, validation = training_stacks(request, chosen, saved.corrections if saved else Corrections.chosen_by(chosen))
     announce([stack.image for stack in stacks])
     first = stacks[0]
     given = None if is_auto(request.footprint) else parse_footprint(request.footprint, first.rank)
@@ -218,7 +214,7 @@ def _method(request: Request) -> Method:
     return method_named(request.start.method)
 
 
-def _continued_settings(start: Model, chosen: Config) -> Config:
+def continued_settings(start: Model, chosen: Config) -> Config:
     """The user's settings for further training, over those of the first run."""
     for name in _NETWORK_SETTINGS:
         allowed = [getattr(config, name) for config in (Config(), start.used, start.chosen)]

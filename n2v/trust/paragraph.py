@@ -55,7 +55,7 @@ def _training(model: ModelSummary) -> str:
         clauses = [f"{network} was trained further without any clean image of the specimen"]
     if model.steps:
         clauses.append(f"for {model.steps} steps")
-    if settings and settings.patch:
+    if settings and settings.patch and settings.batch_size:
         clauses.append(f"on batches of {settings.batch_size} patches of {'x'.join(map(str, settings.patch))} pixels")
     return ", ".join(clauses) + "."
 

@@ -17,6 +17,7 @@ from n2v.model.architecture import Architecture
 from n2v.model.checkpoint import Checkpoint, Position, RunIdentity, ScheduleState
 from n2v.model.file import schema
 from n2v.model.graph import Weights
+from n2v.model.guarantee import Guarantee, Spending
 from n2v.model.model import HistoryEntry, Model
 from n2v.model.preprocessing import Normalisation, Preprocessing
 from n2v.noise.record import Noise
@@ -54,6 +55,7 @@ def to_contents(stored: Stored) -> Contents:
             "seed": model.seed,
             "noise": model.noise,
             "history": model.history,
+            "privacy": model.guarantee,
             "checkpoint": checkpoint,
         }
     )
@@ -82,6 +84,7 @@ def from_contents(contents: Contents) -> Stored:
         seed=document.seed,
         noise=tuple(Noise(**dict(noise)) for noise in document.noise),
         history=_history(document.history),
+        guarantee=_guarantee(document.privacy) if document.privacy else None,
     )
     model.check_weights()
     if document.checkpoint is None:
@@ -116,6 +119,11 @@ def _preprocessing(steps: Iterable[schema.PreprocessingStep]) -> Preprocessing:
 
 def _history(entries: Iterable[schema.HistoryEntry]) -> tuple[HistoryEntry, ...]:
     return tuple(HistoryEntry(**dict(entry)) for entry in entries)
+
+
+def _guarantee(stored: schema.Guarantee) -> Guarantee:
+    runs = tuple(Spending(**dict(run)) for run in stored.runs)
+    return Guarantee(epsilon=stored.epsilon, delta=stored.delta, unit=stored.unit, runs=runs)
 
 
 def _checkpoint(state: schema.Checkpoint, arrays: Weights) -> Checkpoint:

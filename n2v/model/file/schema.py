@@ -139,6 +139,24 @@ class HistoryEntry(Record):
     skipped: NonNegativeInt = 0
 
 
+class Spending(Record):
+    """One private run."""
+
+    noise_multiplier: Annotated[FiniteFloat, Field(gt=0)]
+    sampling_rate: Annotated[float, Field(gt=0, le=1)]
+    steps: NonNegativeInt
+    is_discrete: bool
+
+
+class Guarantee(Record):
+    """The privacy of all runs together."""
+
+    epsilon: Annotated[FiniteFloat, Field(ge=0)]
+    delta: Annotated[float, Field(gt=0, lt=1)]
+    unit: Literal["image", "file", "folder"]
+    runs: Annotated[tuple[Spending, ...], Field(min_length=1)]
+
+
 class RunIdentity(Record):
     """What a run was given."""
 
@@ -207,6 +225,7 @@ class Document(Record):
     seed: NonNegativeInt | None
     noise: tuple[Noise, ...]
     history: tuple[HistoryEntry, ...]
+    privacy: Guarantee | None = None
     checkpoint: Checkpoint | None = None
 
     @model_validator(mode="after")

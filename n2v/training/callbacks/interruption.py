@@ -30,14 +30,14 @@ class Interruption(Callback):
     def around_run(self, training: Training) -> Iterator[None]:
         """Handle Ctrl-C while the run lasts."""
         try:
-            with self._catching_signals():
+            with self.catching_signals():
                 yield
         except KeyboardInterrupt:  # one that came without a signal, as from a listener, counts as the first
             if self.was_signalled:
                 raise
 
     @contextmanager
-    def _catching_signals(self) -> Iterator[None]:
+    def catching_signals(self) -> Iterator[None]:
         if threading.current_thread() is not threading.main_thread():  # only that one may handle signals
             yield
             return

@@ -1,0 +1,44 @@
+"""Warnings for the owner of the images. They follow from the data, and so never leave this process."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from n2v.errors import warn
+from n2v.footprint import footprint_name
+from n2v.images.stack import Stack
+from n2v.model.guarantee import Spending
+from n2v.noise.excerpts import excerpts
+from n2v.noise.footprints import covering
+from n2v.noise.inspection import survey
+
+LEAST_STRENGTH = 100  # of a whole run's gradients over its noise. benchmarks/privacy.py shows no gain below it
+
+
+def units_needed(run: Spending, sensitivity: float = 1) -> int:
+    """From how many units on a run gains anything."""
+    return round(LEAST_STRENGTH * run.noise_multiplier * sensitivity / (run.sampling_rate * run.steps**0.5))
+
+
+def warn_if_too_few(units: int, needed: int, delta: float) -> None:
+    """Warn if the noise will drown what the units teach, or if delta is too large for them."""
+    if units < needed:
+        warn(
+            f"{units} unit(s) are too few for this epsilon, which needs about {needed}. The model may be worse than "
+            "the starting weights, which --time 0 gives and which reveal nothing"
+        )
+    if delta * units >= 1:
+        warn(f"delta {delta:g} would allow one of the {units} units to be revealed whole. Keep it far below 1/{units}")
+
+
+def warn_if_correlated(stacks: Sequence[Stack], footprint: np.ndarray) -> None:
+    """The footprint is declared and not measured, so say if none was declared where one is needed."""
+    noise, _ = survey(stacks, excerpts(stacks), stacks[0].rank)
+    measured = covering(noise)
+    if footprint.size == 1 and measured.size > 1:
+        warn(
+            "the noise is correlated between pixels, and the model will keep much of it. The footprint is not chosen "
+            f"from these images, since that would tell something about them. They call for {footprint_name(measured)}"
+        )

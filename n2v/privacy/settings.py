@@ -1,0 +1,65 @@
+"""What a user asks of private training."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import get_args
+
+from n2v.config import is_integer
+from n2v.errors import InputError
+from n2v.model.guarantee import Unit
+
+LEAST_EPSILON = 0.01  # the accountant's own rounding is then still small
+
+
+@dataclass(frozen=True, kw_only=True)
+class Privacy:
+    """How little a model may reveal about any one of its training images.
+
+    It needs the ``private`` extra. ``Denoiser.privacy`` shows the guarantee that a model has.
+
+    Parameters
+    ----------
+    epsilon : float
+        The privacy loss of this training. Smaller is more private: 1 is strong, and 10 is weak.
+    delta : float, default 1e-5
+        The chance that the bound fails. It should be far below one over the number of units.
+    unit : str, default "image"
+        What is hidden: an ``"image"`` (each S index; a whole volume or movie is one), a ``"file"``, or a
+        ``"folder"``, which is the one that directly holds a file.
+    microbatches : int, optional
+        Clip the gradients of so many random groups of units, which needs twice the noise. By default each unit's
+        gradient is clipped by itself, which gives the better model.
+
+    Raises
+    ------
+    InputError
+        If a value is out of range.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> n2v.Privacy(epsilon=5, unit="folder")
+    Privacy(epsilon=5, delta=1e-05, unit='folder', microbatches=None)
+    """
+
+    epsilon: float
+    delta: float = 1e-5
+    unit: Unit = "image"
+    microbatches: int | None = None
+
+    def __post_init__(self) -> None:
+        if not (_is_number(self.epsilon) and LEAST_EPSILON <= self.epsilon < math.inf):
+            raise InputError(f"epsilon must be a finite number of at least {LEAST_EPSILON}, got {self.epsilon!r}")
+        if not (_is_number(self.delta) and 0 < self.delta < 1):
+            raise InputError(f"delta must be above 0 and below 1, got {self.delta!r}")
+        if self.unit not in get_args(Unit):
+            raise InputError(f"the privacy unit must be image, file or folder, got {self.unit!r}")
+        if self.microbatches is not None and not is_integer(self.microbatches, 1):
+            raise InputError(f"microbatches must be a whole number of at least 1, got {self.microbatches!r}")
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

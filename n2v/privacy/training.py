@@ -1,0 +1,163 @@
+"""DP-SGD (Abadi et al. 2016) from the starting weights: a few large steps, each with Gaussian noise."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from n2v.corrections.flaws import Corrections
+from n2v.errors import InputError
+from n2v.footprint import footprint_name, is_auto, parse_footprint
+from n2v.images.sources import announce
+from n2v.images.stack import Stack, check_pixels
+from n2v.model.file.archive import write_model
+from n2v.model.guarantee import Spending
+from n2v.model.model import Model
+from n2v.privacy import randomness
+from n2v.privacy.accounting import guarantee_of, spending_for
+from n2v.privacy.advice import units_needed, warn_if_correlated, warn_if_too_few
+from n2v.privacy.blueprint import Blueprint, as_vector, as_weights
+from n2v.privacy.clipping import sensitivity
+from n2v.privacy.descent import Descent, private_rate
+from n2v.privacy.settings import Privacy
+from n2v.privacy.units import Samples, units_of
+from n2v.progress import Progress
+from n2v.training.callbacks.interruption import Interruption
+from n2v.training.request import Observer, Request
+from n2v.training.stacks import picked_channels, training_stacks
+from n2v.training.start import holding_checkpoint
+from n2v.training.study import continued_settings
+
+STEPS = 16
+PASSES = 16  # how often a run uses each unit. More steps each take fewer of them
+CHECKPOINT_SECONDS = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Run:
+    """All that is settled before the first step."""
+
+    privacy: Privacy
+    blueprint: Blueprint
+    units: list[Samples]
+    begins_as: Model
+    planned: Spending
+
+    def model(self, descent: Descent, steps: int) -> Model:
+        """The model after so many steps, with what they have spent."""
+        earlier = self.begins_as.guarantee
+        runs = (*(earlier.runs if earlier else ()), replace(self.planned, steps=steps))
+        guarantee = guarantee_of(runs, self.privacy.delta, self.privacy.unit)
+        weights = as_weights(descent.weights, self.begins_as.architecture)
+        return replace(self.begins_as, weights=weights, guarantee=guarantee)
+
+
+def train_privately(request: Request, privacy: Privacy, observer: Observer) -> Model:
+    """The whole of a private run."""
+    _check(request, privacy)
+    with holding_checkpoint(request) as saved:
+        run = _planned(request, privacy)
+        if request.seed is not None:
+            observer.listener(Progress(stage="train", message="The seed is not used: private noise must not repeat."))
+        if saved is None:
+            return _train(run, run.begins_as, 0, request, observer)
+        return _train(run, saved.model, _steps_done(run, saved.model, request), request, observer)
+
+
+def _check(request: Request, privacy: Privacy) -> None:
+    if request.budget.seconds is not None:
+        raise InputError("private training takes steps and not time, since its noise follows from their number")
+    if request.validation or request.config.tensorboard:
+        raise InputError("private training has no validation and no TensorBoard logs: both would show the images")
+    if request.method not in (None, "auto"):
+        raise InputError(f"private training needs the method auto and its starting weights, got {request.method!r}")
+    if request.start is None:
+        return
+    if request.start.guarantee is None:
+        raise InputError(
+            "the model was trained without privacy, and no further training takes back what it may reveal. "
+            "Train a new private model"
+        )
+    if request.start.guarantee.unit != privacy.unit:
+        raise InputError(f"the model's privacy unit is {request.start.guarantee.unit!r}, and cannot change")
+
+
+def _planned(request: Request, privacy: Privacy) -> _Run:
+    start = request.start
+    chosen = continued_settings(start, request.config) if start else request.config
+    stacks, _ = training_stacks(request, chosen, Corrections.chosen_by(chosen))
+    announce([stack.image for stack in stacks])
+    check_pixels(stacks)
+    footprint = parse_footprint(None if is_auto(request.footprint) else request.footprint, stacks[0].rank)
+    if start:
+        if not is_auto(request.footprint) and footprint_name(footprint) != footprint_name(start.footprints[0]):
+            raise InputError("the footprint of a private model cannot change when it is trained further")
+        footprint = start.footprints[0]
+    blueprint = Blueprint(channels=stacks[0].channels, footprint=footprint, chosen=chosen)
+    model = replace(blueprint.model, picked_channels=picked_channels(stacks[0]))
+    if start:
+        model = replace(model, weights=start.weights, guarantee=start.guarantee)
+    units = prepared_units(stacks, blueprint, privacy)
+
+    steps = request.budget.steps or STEPS
+    sampling_rate = min(1.0, chosen.batch_size / len(units) if chosen.batch_size else PASSES / steps)
+    planned = spending_for(privacy, sampling_rate, steps)
+    warn_if_too_few(len(units), units_needed(planned, sensitivity(privacy.microbatches)), privacy.delta)
+    return _Run(privacy=privacy, blueprint=blueprint, units=units, begins_as=model, planned=planned)
+
+
+def prepared_units(stacks: Sequence[Stack], blueprint: Blueprint, privacy: Privacy) -> list[Samples]:
+    """The units of these images, as this blueprint's network reads them."""
+    warn_if_correlated(stacks, blueprint.footprint)
+    for stack in stacks:
+        stack.use_context(blueprint.task.context)
+    return units_of(stacks, privacy.unit)
+
+
+def _steps_done(run: _Run, saved: Model, request: Request) -> int:
+    """A private checkpoint holds nothing about its images, so only the settings can be compared."""
+    earlier = run.begins_as.guarantee.runs if run.begins_as.guarantee else ()
+    if saved.guarantee and saved.guarantee.unit == run.privacy.unit and saved.chosen == run.begins_as.chosen:
+        *before, last = saved.guarantee.runs
+        is_same = tuple(before) == earlier and replace(last, steps=run.planned.steps) == run.planned
+        if is_same and last.steps <= run.planned.steps and saved.architecture == run.begins_as.architecture:
+            return last.steps
+    raise InputError(f"{request.checkpoint} is of a run with other settings or other privacy, and cannot be resumed")
+
+
+def _train(run: _Run, model: Model, done: int, request: Request, observer: Observer) -> Model:
+    from n2v.privacy.gradients import UnitGradients  # which loads TensorFlow
+
+    planned = run.planned
+    gradients = UnitGradients(run.blueprint, run.units, request.device)
+    device = gradients.device.label
+    message = (
+        f"Private training on {device}: {planned.steps} steps over {len(run.units)} units, each one "
+        f"{run.privacy.unit}, with the noise multiplier {planned.noise_multiplier:.3g}."
+    )
+    observer.listener(Progress(stage="train", device=device, message=message))
+    noise = planned.noise_multiplier * sensitivity(run.privacy.microbatches)
+    descent = Descent.starting_at(as_vector(model.weights, model.architecture))
+    began = saved_at = time.monotonic()
+    interruption = Interruption(observer.cancel)
+    with interruption.catching_signals():
+        while done < planned.steps and not interruption.interrupts():
+            total = gradients.clipped_sum(descent.weights, planned.sampling_rate, run.privacy.microbatches)
+            total += noise * randomness.normal(len(total))
+            descent = descent.down(total, private_rate(done, planned.steps, run.blueprint.chosen.learning_rate))
+            done += 1
+            if request.checkpoint and time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                write_model(request.checkpoint, run.model(descent, done))
+                saved_at = time.monotonic()
+            elapsed = time.monotonic() - began
+            remaining = elapsed / max(descent.steps, 1) * (planned.steps - done)
+            event = Progress(stage="train", device=device, step=done, elapsed=elapsed, remaining=remaining)
+            observer.listener(replace(event, fraction=done / planned.steps))
+    model = run.model(descent, done)
+    if request.checkpoint:
+        write_model(request.checkpoint, model)
+    assert model.guarantee
+    message = f"The model is private, with {model.guarantee.in_words()}."
+    observer.listener(Progress(stage="train", fraction=done / planned.steps, message=message))
+    return model
