@@ -42,4 +42,9 @@ class Guarantee:
 
     def in_words(self) -> str:
         """A clause for messages."""
-        return f"epsilon {self.epsilon:.3g} and delta {self.delta:g} for each {self.unit}"
+        return promise_in_words(self.epsilon, self.delta, self.unit)
+
+
+def promise_in_words(epsilon: float, delta: float, unit: Unit) -> str:
+    """A clause for messages."""
+    return f"epsilon {epsilon:.3g} and delta {delta:g} for each {unit}"

@@ -47,6 +47,7 @@ def epsilon_of(runs: tuple[Spending, ...], delta: float, *, by_renyi: bool = Fal
     return float(accountant.get_epsilon(delta))
 
 
+@functools.cache
 def spending_for(privacy: Privacy, sampling_rate: float, steps: int, *, is_discrete: bool = False) -> Spending:
     """The run with the least noise that keeps to this privacy."""
     run = Spending(noise_multiplier=1, sampling_rate=sampling_rate, steps=steps, is_discrete=is_discrete)

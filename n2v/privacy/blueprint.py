@@ -10,6 +10,7 @@ import numpy as np
 from n2v.config import Config
 from n2v.corrections.flaws import Corrections
 from n2v.errors import InputError
+from n2v.footprint import is_planar
 from n2v.methods.auto import Auto
 from n2v.methods.method import fitted_patch
 from n2v.methods.task import Task
@@ -31,6 +32,8 @@ class Blueprint:
     footprint: np.ndarray
     """It has the network's rank."""
     chosen: Config
+    simulates_noise: bool = False
+    """Whether correlated noise will be simulated, and not hidden."""
 
     @cached_property
     def task(self) -> Task:
@@ -51,6 +54,7 @@ class Blueprint:
             work=0,
             context=context,
             from_starting_weights=True,
+            can_simulate=frozenset(range(self.channels) if self.simulates_noise and is_planar(self.footprint) else ()),
         )
 
     @cached_property
@@ -69,7 +73,7 @@ class Blueprint:
             hot_pixels=corrections.hot_pixels,
             stripes=corrections.stripes,
             starting_weights=True,
-            simulate_noise=False,
+            simulate_noise=any(Auto().simulated(task)),
         )
         return Model(
             architecture=architecture,

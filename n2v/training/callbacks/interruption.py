@@ -38,6 +38,7 @@ class Interruption(Callback):
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
+        """Note the first Ctrl-C, and raise nothing."""
         if threading.current_thread() is not threading.main_thread():  # only that one may handle signals
             yield
             return

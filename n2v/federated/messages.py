@@ -1,0 +1,167 @@
+"""Everything that travels between the server and a site.
+
+Each request is complete in itself, so either side may be restarted between any two.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, TypeAdapter
+
+from n2v.config import Config
+from n2v.federated.records import Record
+from n2v.federated.tickets import MOST_SITES
+from n2v.footprint import is_auto, parse_footprint
+from n2v.model.guarantee import Spending, promise_in_words
+from n2v.privacy.accounting import spending_for
+from n2v.privacy.blueprint import Blueprint
+from n2v.privacy.settings import Privacy
+
+MOST_ROUNDS = 10_000
+MOST_CHANNELS = 64  # their weights then still fit into a message
+KEY_BYTES = 32
+WEIGHT_TYPE = "<f4"
+
+Key = Annotated[bytes, Field(min_length=KEY_BYTES, max_length=KEY_BYTES)]
+FootprintName = Annotated[str, Field(pattern=r"^(auto|none|cross|\d\d?x\d\d?(x\d\d?)?)$")]
+RoundNumber = Annotated[int, Field(ge=0, lt=MOST_ROUNDS)]
+
+
+class Terms(Record):
+    """The settings of a study, which each site sees and may refuse."""
+
+    rounds: int = Field(ge=1, le=MOST_ROUNDS)
+    least_sites: int = Field(ge=1, le=MOST_SITES)
+    footprint: FootprintName
+    privacy: Privacy | None
+
+    def spending(self) -> Spending:
+        """That of all rounds. Every unit is in each: the other sites cannot help to hide who was sampled."""
+        assert self.privacy
+        return spending_for(self.privacy, sampling_rate=1.0, steps=self.rounds, is_discrete=True)
+
+    def in_words(self) -> str:
+        """A sentence."""
+        privacy = "without differential privacy"
+        if self.privacy:
+            privacy = f"with {promise_in_words(self.privacy.epsilon, self.privacy.delta, self.privacy.unit)}"
+        return f"The study has {self.rounds} round(s) of at least {self.least_sites} site(s), {privacy}."
+
+
+class Images(Record):
+    """What a site says about its images. In a private study, the footprint is the declared one."""
+
+    kind: Literal["images"] = "images"
+    rank: Literal[2, 3]
+    channels: int = Field(ge=1, le=MOST_CHANNELS)
+    footprint: FootprintName
+
+    @property
+    def form(self) -> str:
+        """What must be the same at all sites, in words."""
+        return f"{self.rank}D with {self.channels} channel(s)"
+
+    def blueprint(self, terms: Terms) -> Blueprint:
+        """The model for such images."""
+        return Blueprint(
+            channels=self.channels,
+            footprint=parse_footprint(self.footprint, self.rank),
+            chosen=Config(),
+            simulates_noise=is_auto(terms.footprint),
+        )
+
+
+# From the server
+
+
+class Greet(Record):
+    """Answered with ``Images``."""
+
+    kind: Literal["greet"] = "greet"
+    terms: Terms
+
+
+class Round(Record):
+    """Answered with ``Change``, or in a private study with ``Ready``."""
+
+    kind: Literal["round"] = "round"
+    terms: Terms
+    images: Images
+    number: RoundNumber
+    weights: bytes
+
+
+class Collect(Record):
+    """The keys of all sites that are ready. Answered with ``Masked``."""
+
+    kind: Literal["collect"] = "collect"
+    number: RoundNumber
+    keys: list[Key] = Field(max_length=MOST_SITES)
+
+
+class End(Record):
+    """The study is over, at least for this site. Answered with ``Nothing``."""
+
+    kind: Literal["end"] = "end"
+    complaint: str = Field("", max_length=500)
+
+
+# From a site
+
+
+class Change(Record):
+    """How local training moved the weights, and how much that counts."""
+
+    kind: Literal["change"] = "change"
+    change: bytes
+    weight: float = Field(ge=0, le=1e18)
+
+
+class Ready(Record):
+    """The noisy sum is made. The key is for this round's masks alone."""
+
+    kind: Literal["ready"] = "ready"
+    key: Key
+
+
+class Masked(Record):
+    """The noisy sum under masks that cancel only among all the sites."""
+
+    kind: Literal["masked"] = "masked"
+    values: bytes
+
+
+class Refusal(Record):
+    """The site leaves the study."""
+
+    kind: Literal["refusal"] = "refusal"
+    reason: str = Field(max_length=500)
+
+
+class Nothing(Record):
+    """The site has nothing to give for this request."""
+
+    kind: Literal["nothing"] = "nothing"
+
+
+Request = Greet | Round | Collect | End
+Answer = Images | Change | Ready | Masked | Refusal | Nothing
+REQUESTS: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="kind")])
+ANSWERS: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])
+
+
+def as_bytes(vector: np.ndarray) -> bytes:
+    """Weights, for a message."""
+    return vector.astype(WEIGHT_TYPE).tobytes()
+
+
+def as_array(content: bytes, size: int, dtype: str = WEIGHT_TYPE) -> np.ndarray | None:
+    """The numbers in a message, or None if they are not so many."""
+    return np.frombuffer(content, dtype) if len(content) == size * np.dtype(dtype).itemsize else None
+
+
+def printable(text: str) -> str:
+    """The other side's words, without anything that a terminal would obey."""
+    return "".join(filter(str.isprintable, text))

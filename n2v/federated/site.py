@@ -1,0 +1,162 @@
+"""Taking part in a study."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import ValidationError
+
+from n2v.config import Config
+from n2v.corrections.flaws import Corrections
+from n2v.errors import InputError, N2VError, StudyError, warn
+from n2v.federated import messages
+from n2v.federated.integers import Grid
+from n2v.federated.ledger import Ledger
+from n2v.federated.link import Line
+from n2v.federated.masks import Masker
+from n2v.federated.messages import Answer, Change, Collect, End, Greet, Images, Masked, Nothing, Ready, Round, Terms
+from n2v.federated.tickets import Ticket
+from n2v.footprint import footprint_name
+from n2v.images.sources import announce
+from n2v.images.stack import check_pixels
+from n2v.privacy.advice import units_needed
+from n2v.privacy.blueprint import Blueprint, as_vector
+from n2v.privacy.training import prepared_units
+from n2v.training.request import Request
+from n2v.training.stacks import training_stacks
+from n2v.training.study import study_images
+
+# So that every site has the same network, whatever its images are like.
+SETTINGS = Config(time_context=0, channels="independent")
+
+Say = Callable[[str], None]
+
+
+def join(ticket_path: Path, local: Request, say: Say) -> None:
+    """Answer the server until the study ends."""
+    ticket = Ticket.read(ticket_path, "a ticket")
+    line = Line(ticket, say)
+    site = Site(local, Ledger(ticket_path, ticket.privacy), say)
+    with line.connected():
+        while True:
+            try:
+                request = messages.REQUESTS.validate_json(line.receive())
+            except ValidationError as error:
+                raise StudyError("the server's message makes no sense. Does it run the same release of n2v?") from error
+            try:
+                answer = site.answer(request)
+            except N2VError as error:
+                # Other errors may name local files.
+                reason = str(error) if isinstance(error, StudyError) else "it cannot use its images or its device"
+                line.answer(messages.Refusal(reason=reason).model_dump_json().encode())
+                raise
+            line.answer(answer.model_dump_json().encode())
+            if isinstance(request, End):
+                if request.complaint:
+                    raise StudyError(f"the server sent this site away: {messages.printable(request.complaint)}")
+                return
+
+
+class _Prepared(NamedTuple):
+    number: int
+    words: np.ndarray
+    masker: Masker
+
+
+class Site:
+    """What a site answers. Its images are checked before it connects."""
+
+    def __init__(self, local: Request, ledger: Ledger, say: Say) -> None:
+        self._local = replace(local, config=SETTINGS)
+        self._ledger = ledger
+        self._say = say
+        self._stacks, _ = training_stacks(self._local, SETTINGS, Corrections.chosen_by(SETTINGS))
+        announce([stack.image for stack in self._stacks])
+        check_pixels(self._stacks)
+        if self._stacks[0].channels > messages.MOST_CHANNELS:
+            raise InputError(f"a study takes at most {messages.MOST_CHANNELS} channels. Are the axes right?")
+        self._terms: Terms | None = None
+        self._work: tuple[Images, int, Callable[[np.ndarray, int], np.ndarray]] | None = None
+        self._prepared: _Prepared | None = None
+
+    def answer(self, request: messages.Request) -> Answer:
+        """Raises a StudyError for what it refuses."""
+        match request:
+            case Greet():
+                return self._agree(request.terms)
+            case Round():
+                return self._take_part(request)
+            case Collect():
+                return self._hand_over(request)
+        return Nothing()
+
+    def _agree(self, terms: Terms) -> Images:
+        if terms == self._terms:
+            return self._images
+        self._ledger.check(terms)
+        self._say(terms.in_words())
+        footprint = terms.footprint
+        if terms.privacy is None:
+            self._study = study_images(replace(self._local, footprint=terms.footprint))
+            footprint = footprint_name(max(self._study.footprints, key=np.sum))
+        first = self._stacks[0]
+        self._images = Images.model_validate({"rank": first.rank, "channels": first.channels, "footprint": footprint})
+        self._terms = terms
+        self._work = self._prepared = None
+        return self._images
+
+    def _take_part(self, request: Round) -> Change | Ready:
+        terms = request.terms
+        own = self._agree(terms)
+        if request.images.form != own.form or request.number >= terms.rounds:
+            raise StudyError(f"the server asks for a round that does not fit images in {own.form}")
+        if self._work is None or self._work[0] != request.images:
+            blueprint = request.images.blueprint(terms)
+            size = len(as_vector(blueprint.model.weights, blueprint.model.architecture))
+            self._work = (request.images, size, self._worker(blueprint, terms))
+        _, size, work = self._work
+        weights = messages.as_array(request.weights, size)
+        if weights is None:
+            raise StudyError("the server's weights do not fit the network. Does it run the same release of n2v?")
+        result = work(weights, request.number)
+        self._say(f"Round {request.number + 1} of {terms.rounds}.")
+        if terms.privacy:
+            grid = Grid(size, request.number)
+            words = grid.with_noise(grid.rounded(result), terms.spending().noise_multiplier, terms.least_sites)
+            self._prepared = _Prepared(request.number, words, Masker())
+            return Ready(key=self._prepared.masker.key)
+        if not np.isfinite(result).all():
+            warn("local training diverged, so this site counts for nothing in this round")
+            return Change(change=messages.as_bytes(np.zeros(size)), weight=0)
+        return Change(change=messages.as_bytes(result), weight=sum(stack.pixels for stack in self._stacks))
+
+    def _worker(self, blueprint: Blueprint, terms: Terms) -> Callable[[np.ndarray, int], np.ndarray]:
+        """From the weights and the round's number to this site's part. Only this loads TensorFlow."""
+        from n2v.federated.local_training import LocalTraining
+        from n2v.privacy.gradients import UnitGradients
+
+        if terms.privacy is None:
+            return LocalTraining(self._study, blueprint.model, terms.rounds, self._local.device).change
+        units = prepared_units(self._stacks, blueprint, terms.privacy)
+        self._say(f"This site has {len(units)} unit(s). All together need about {units_needed(terms.spending())}.")
+        gradients = UnitGradients(blueprint, units, self._local.device)
+        return lambda weights, _: gradients.clipped_sum(weights, sampling_rate=1.0)
+
+    def _hand_over(self, request: Collect) -> Masked | Nothing:
+        prepared = self._prepared
+        self._prepared = None  # under two sets of masks, it could be told from the others
+        terms = self._terms
+        if not (terms and prepared and prepared.number == request.number and prepared.masker.key in request.keys):
+            return Nothing()
+        if len(set(request.keys)) < terms.least_sites:
+            raise StudyError(f"the server asks for a sum of fewer than {terms.least_sites} sites, with too little noise")
+        try:
+            masked = prepared.masker.masked(prepared.words, request.keys)
+        except ValueError:
+            return Nothing()
+        self._ledger.spend(terms.spending())
+        return Masked(values=masked.tobytes())

@@ -1,0 +1,132 @@
+"""The keys of a study: the server's, and a ticket for each site."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+
+from n2v.errors import InputError, OutputExistsError
+from n2v.federated.records import Record, write_secret
+from n2v.files import writing
+from n2v.privacy.settings import Privacy
+
+CHARTER = "study.json"
+SERVER_KEY = "server.pem"
+MOST_SITES = 200  # a round with masks takes time as the square of their number
+_SITE_NAME = re.compile(r"\w[\w.-]{0,63}")
+_LIFETIME = timedelta(days=3650)
+_CLOCK_ERROR = timedelta(days=1)
+
+
+class Address(Record):
+    """Where the sites reach the server."""
+
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Address:
+        """From HOST:PORT."""
+        try:
+            parts = urlsplit(f"//{text}")
+            if parts.hostname and parts.port and parts.netloc == text and not re.search(r"[@\s]", text):
+                return cls(host=parts.hostname, port=parts.port)
+        except ValueError:
+            pass
+        raise InputError(f"the address must be HOST:PORT, such as imaging.example.org:8443; got {text!r}")
+
+    @property
+    def is_loopback(self) -> bool:
+        """Whether only this computer can reach it."""
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Ticket(Record):
+    """All that a site needs to take part."""
+
+    site: str
+    address: Address
+    privacy: Privacy | None
+    """The weakest that the site accepts."""
+    server_certificate: str
+    private_key: str
+
+
+class Charter(Record):
+    """What the server knows of the tickets."""
+
+    address: Address
+    privacy: Privacy | None
+    public_keys: dict[str, str]
+    """By site."""
+
+
+def create_study(folder: Path, address: Address, sites: Sequence[str], privacy: Privacy | None) -> list[Path]:
+    """Write the server's files and the tickets, and return the tickets' paths."""
+    _check_names(sites)
+    paths = [folder / f"{site}.ticket" for site in sites]
+    if any(path.exists() for path in (folder / CHARTER, *paths)):
+        raise OutputExistsError(f"{folder}: holds a study already, whose tickets new keys would void. Use a new folder")
+    with writing(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    server_key = _new_key()
+    certificate = _self_signed(server_key)
+    write_secret(folder / SERVER_KEY, (_private_text(server_key) + certificate).encode())
+    public_keys = {}
+    for site, path in zip(sites, paths, strict=True):
+        key = _new_key()
+        public_keys[site] = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+        ticket = Ticket(
+            site=site, address=address, privacy=privacy, server_certificate=certificate, private_key=_private_text(key)
+        )
+        ticket.write(path)
+    Charter(address=address, privacy=privacy, public_keys=public_keys).write(folder / CHARTER)
+    return paths
+
+
+def _check_names(sites: Sequence[str]) -> None:
+    if not 1 <= len(sites) <= MOST_SITES:
+        raise InputError(f"a study has 1 to {MOST_SITES} sites, got {len(sites)}")
+    for site in sites:
+        if not _SITE_NAME.fullmatch(site):
+            raise InputError(f"a site's name names its ticket, so it takes letters, digits, - and _; got {site!r}")
+    if len({site.casefold() for site in sites}) < len(sites):
+        raise InputError("two sites have the same name")
+
+
+def _new_key() -> ec.EllipticCurvePrivateKey:
+    return ec.generate_private_key(ec.SECP384R1())
+
+
+def _private_text(key: ec.EllipticCurvePrivateKey) -> str:
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+
+
+def _self_signed(key: ec.EllipticCurvePrivateKey) -> str:
+    """A site trusts this one certificate and no authority, so it need not name a host."""
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "n2v study")])
+    now = datetime.now(UTC)
+    builder = x509.CertificateBuilder(
+        issuer_name=name,
+        subject_name=name,
+        public_key=key.public_key(),
+        serial_number=x509.random_serial_number(),
+        not_valid_before=now - _CLOCK_ERROR,
+        not_valid_after=now + _LIFETIME,
+    )
+    return builder.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM).decode()
