@@ -10,15 +10,19 @@ import sys
 import threading
 import traceback
 import warnings
+from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, assert_never
+from typing import IO, Literal, assert_never
+
+import numpy as np
 
 import n2v
 from napari_n2v import messages
-from napari_n2v.messages import Notice
+from napari_n2v.messages import Notice, Status
 
-NICENESS = 10  # the default of the nice command. Training takes every core, and napari must stay responsive
+WARM_UP_SHAPE = (64, 64)  # of an image that is denoised at the start, so that all is imported for the first picture
 SIDE_FILES = ("", ".db", ".ini", ".txt", ".json", ".xml", ".csv", ".log", ".md", ".html", ".index", ".n2v")
 
 
@@ -29,7 +33,7 @@ class Worker:
         self._folder = folder
         self._events = events
         self._sending = threading.Lock()  # a warning may come from any thread
-        self._jobs: queue.SimpleQueue[messages.Job] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[messages.Job | messages.FirstPicture] = queue.SimpleQueue()
         self._stop = threading.Event()
         self._view: messages.Region = ()
         self._previewed: messages.Region = ()
@@ -45,7 +49,7 @@ class Worker:
             os._exit(1)
         os._exit(0)
 
-    def _take(self, message: messages.Job | messages.Control) -> None:
+    def _take(self, message: messages.Job | messages.FirstPicture | messages.Control) -> None:
         match message:
             case messages.Stop():
                 self._stop.set()
@@ -61,12 +65,21 @@ class Worker:
         """Run the jobs as they come, for ever."""
         while True:
             job = self._jobs.get()
+            if isinstance(job, messages.FirstPicture):
+                self._first_picture(job)
+                continue
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 warnings.simplefilter("always", n2v.N2VWarning)
                 warnings.showwarning = lambda message, *_, **__: self._send(Notice("warning", str(message)))
                 self._run_and_report(job)
             self._send(messages.Done())
+
+    def _first_picture(self, job: messages.FirstPicture) -> None:
+        self._send(Status("Making a first picture…"))
+        # A crop may be empty where the image is not. What is wrong with the image itself is said in training.
+        with suppress(n2v.N2VError), warnings.catch_warnings(action="ignore"):
+            self._send(messages.Preview(_untrained_result(job.crop), job.region))
 
     def _run_and_report(self, job: messages.Job) -> None:
         try:
@@ -86,17 +99,26 @@ class Worker:
             case messages.Train():
                 self._train(job)
             case messages.Apply():
-                self._predict(n2v.load(job.model), job.image, job.prediction)
+                self._predict(job.model, job.image, job.prediction)
             case messages.ApplyToFolder():
                 self._apply_to_folder(job)
+            case messages.Inspect():
+                self._send(Notice("inspection", str(n2v.inspect(job.image))))
             case messages.Load():
                 self._keep(n2v.load(job.path))
-                self._send(Notice("note", f"Loaded {job.path}"))
             case messages.Save():
                 n2v.load(job.model).save(job.path)
+                self._send(messages.ModelSaved(job.path))
                 self._send(Notice("note", f"Wrote {job.path}"))
             case messages.Export():
                 n2v.load(job.model).export(job.path)
+                self._send(Notice("note", f"Wrote {job.path}"))
+            case messages.SaveImage():
+                n2v.write(job.path, job.image)
+                self._send(Notice("note", f"Wrote {job.path}"))
+            case messages.Report():
+                model = n2v.load(job.model)
+                n2v.check(job.noisy, job.denoised, model=model).save_report(job.path, model=model)
                 self._send(Notice("note", f"Wrote {job.path}"))
             case _:
                 assert_never(job)
@@ -109,59 +131,77 @@ class Worker:
             return replace(job.shown, data=job.shown[self._previewed])
 
         options = job.training
+        folders = job.folders
+        has_layers = any(isinstance(source, n2v.Image) for source in (*job.images, *job.validation))
+        axes_of_each = folders.axes if has_layers else None
+        corrects = None if options.corrects_flaws else False
+        self._send(Status("Measuring the noise, and setting up the training…"))
         model = n2v.train(
-            _with_folder_axes(job.images, job.folder_axes),
-            validation=_with_folder_axes(job.validation, job.folder_axes) or None,
+            _with_folder_axes(job.images, axes_of_each),
+            validation=_with_folder_axes(job.validation, axes_of_each) or None,
+            axes=None if has_layers else folders.axes,
+            series=folders.series,
+            recursive=folders.recursive,
+            region=job.region,
             model=n2v.load(job.model) if job.model else None,
             time=options.time,
             steps=options.steps,
             seed=options.seed,
             method=options.method,
             footprint=options.footprint,
+            time_context=options.time_context,
+            causal=options.causal or None,
             device=options.device,
-            config=n2v.Config(time_context=options.time_context),
+            config=n2v.Config(hot_pixels=corrects, stripes=corrects),
             progress=self._send_progress,
             preview=preview,
             cancel=self._stop,
         )
-        self._keep(model)
+        path = self._keep(model)
         self._stop.clear()  # a stopped training still gives a result
         if job.shown is not None:
-            self._predict(model, job.shown, job.prediction)
+            self._predict(path, job.shown, job.prediction)
 
-    def _predict(self, model: n2v.Denoiser, image: n2v.Image, options: messages.PredictionOptions) -> None:
+    def _predict(self, model_path: Path, image: n2v.Image, options: messages.PredictionOptions) -> None:
+        self._send(Status("Denoising…"))
+        model = n2v.load(model_path)
         path = self._new_file(".tif")
         result = model.predict(
             image, out=path, tta=options.tta, device=options.device, progress=self._send_progress, cancel=self._stop
         )
-        found = n2v.check(image, result)
-        self._send(messages.ResultWritten(path, found.verdict, found.reasons))
+        self._send(Status("Checking the result…"))
+        found = n2v.check(image, result, model=model)
+        self._send(messages.ResultWritten(path, image.shape, model_path, found.verdict, found.reasons))
+        self._send(Status("Measuring what happens to test signals…"))
+        with suppress(n2v.InputError):  # too small for them
+            self._send(Notice("response", str(model.response(image, device=options.device))))
 
     def _apply_to_folder(self, job: messages.ApplyToFolder) -> None:
-        results = n2v.load(job.model).predict_files(
-            job.folder,
-            job.output,
-            axes=job.axes,
-            check=False,
-            tta=job.prediction.tta,
-            device=job.prediction.device,
-            progress=self._send_progress,
-            on_result=self._warn_of_failure,
-            cancel=self._stop,
-        )
-        written = [result for result in results if result.error is None]
-        self._send(Notice("note", f"Wrote {len(written)} image(s) to {job.output}"))
+        with warnings.catch_warnings(action="ignore"):  # each is in its file's row
+            results = n2v.load(job.model).predict_files(
+                job.folder,
+                job.output,
+                axes=job.folders.axes,
+                series=job.folders.series,
+                recursive=job.folders.recursive,
+                dtype=job.folders.dtype,
+                tta=job.prediction.tta,
+                device=job.prediction.device,
+                progress=lambda progress: progress.message or self._send_progress(progress),
+                on_result=lambda result: self._send(_row(result, job.folder)),
+                cancel=self._stop,
+            )
+        counts = Counter(_row(result, job.folder).outcome for result in results)
+        written = sum(result.error is None for result in results)
+        outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.items()).replace("exists", "there already")
+        kind: Literal["note", "warning"] = "note" if set(counts) == {"good"} else "warning"
+        self._send(Notice(kind, f"Wrote {written} of {len(results)} image(s) to {job.output}: {outcomes}."))
 
-    def _warn_of_failure(self, result: n2v.FileResult) -> None:
-        if isinstance(result.error, FileExistsError):  # its own message names a flag of the command
-            self._send(Notice("warning", f"{result.output}: already exists, and was left as it is"))
-        elif result.error is not None:
-            self._send(Notice("warning", str(result.error)))
-
-    def _keep(self, model: n2v.Denoiser) -> None:
+    def _keep(self, model: n2v.Denoiser) -> Path:
         path = self._new_file(".n2v")
         model.save(path)
-        self._send(messages.ModelReady(path, _describe(model)))
+        self._send(messages.ModelReady(path, _describe(model), is_trained=bool(model.history)))
+        return path
 
     def _new_file(self, suffix: str) -> Path:
         """A name that no earlier child has used in the folder."""
@@ -178,10 +218,24 @@ class Worker:
             self._events.flush()
 
 
+def _untrained_result(image: n2v.Image) -> np.ndarray:
+    return np.asarray(n2v.denoise(image, time=0, device="cpu", progress=False))
+
+
+def _row(result: n2v.FileResult, folder: Path) -> messages.FileDone:
+    name = str(result.input.relative_to(folder)) if folder in result.input.parents else result.input.name
+    if result.series is not None:
+        name += f" (series {result.series})"
+    if result.error is None:
+        return messages.FileDone(name, str(result.verdict), "; ".join([*result.reasons, *result.warnings]))
+    return messages.FileDone(name, "exists" if isinstance(result.error, FileExistsError) else "failed", str(result.error))
+
+
 def _describe(model: n2v.Denoiser) -> str:
     channels = "1 channel" if model.channels == 1 else f"{model.channels} channels"
     footprints = " and ".join(dict.fromkeys(model.footprint_names))
-    return f"{len(model.axes)}D, {channels}, footprint {footprints}"
+    steps = f", {model.history[-1]['step']} steps" if model.history else ""
+    return f"{len(model.axes)}D, {channels}, footprint {footprints}{steps}"
 
 
 def _with_folder_axes(sources: list[n2v.Image | Path], axes: str | None) -> list[n2v.Image | Path]:
@@ -214,11 +268,11 @@ def _take_over_pipes() -> tuple[IO[bytes], IO[bytes]]:
 
 def main() -> None:
     """Serve napari. The one argument is the folder for models and results."""
-    if hasattr(os, "nice"):
-        os.nice(NICENESS)
     incoming, outgoing = _take_over_pipes()
     worker = Worker(Path(sys.argv[1]), outgoing)
     threading.Thread(target=worker.listen, args=(incoming,), daemon=True).start()
+    with suppress(n2v.N2VError), warnings.catch_warnings(action="ignore"):
+        _untrained_result(n2v.Image(np.random.default_rng(0).random(WARM_UP_SHAPE), "YX"))
     worker.work()
 
 

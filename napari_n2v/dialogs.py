@@ -1,10 +1,11 @@
-"""Asking for files and folders. Each function returns None if the user cancels."""
+"""Asking for files, folders and decisions. Each function returns None if the user cancels."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
-from qtpy.QtWidgets import QFileDialog, QWidget
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 import n2v
 
@@ -12,7 +13,19 @@ import n2v
 SAVE_KINDS = {"n2v model (*.n2v)": ".n2v"}
 EXPORT_KINDS = {"BioImage.IO (*.bioimageio.zip)": ".bioimageio.zip", "ONNX (*.onnx)": ".onnx"}
 LOAD_KINDS = "n2v models, and weights or exports of n2v 0.3 (*.n2v *.h5 *.hdf5 *.zip)"
-WRITTEN_SUFFIXES = (".n2v", ".onnx", ".zip")
+RESULT_KINDS = {"OME-TIFF (*.ome.tif)": ".ome.tif", "ImageJ TIFF (*.tif)": ".tif", "OME-Zarr (*.ome.zarr)": ".ome.zarr"}
+REPORT_KINDS = {"Web page (*.html)": ".html"}
+WRITTEN_SUFFIXES = (".n2v", ".onnx", ".zip", ".tif", ".tiff", ".zarr", ".html")
+
+
+def choice(parent: QWidget, question: str, answers: list[str]) -> str | None:
+    """One of the answers, of which the first is the safest."""
+    box = QMessageBox(QMessageBox.Icon.Question, "n2v", question, QMessageBox.StandardButton.Cancel, parent)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    buttons = {box.addButton(answer, QMessageBox.ButtonRole.AcceptRole): answer for answer in answers}
+    box.setDefaultButton(next(iter(buttons)))
+    box.exec()
+    return buttons.get(box.clickedButton())
 
 
 def model_to_load(parent: QWidget) -> str | None:
@@ -21,9 +34,9 @@ def model_to_load(parent: QWidget) -> str | None:
     return path or None
 
 
-def model_to_write(parent: QWidget, kinds: dict[str, str]) -> str | None:
+def file_to_write(parent: QWidget, title: str, kinds: dict[str, str]) -> str | None:
     """A file to write. A name that is typed without a suffix gets that of the chosen kind."""
-    path, kind = QFileDialog.getSaveFileName(parent, "Write the model to", "", ";;".join(kinds))
+    path, kind = QFileDialog.getSaveFileName(parent, title, "", ";;".join(kinds))
     if not path:
         return None
     if path.lower().endswith(WRITTEN_SUFFIXES):

@@ -21,21 +21,33 @@ Region = tuple[slice, ...]
 class TrainingOptions:
     """Those of ``n2v.train``."""
 
-    time: str | None
+    time: str | None = None
     steps: int | None = None
     seed: int | None = None
-    method: str
-    footprint: str
-    time_context: int
-    device: str
+    method: str = "auto"
+    footprint: str = "auto"
+    time_context: int | None = None
+    causal: bool = False
+    corrects_flaws: bool = True
+    device: str = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
 class PredictionOptions:
     """Those of ``Denoiser.predict``."""
 
-    tta: bool
-    device: str
+    tta: bool = False
+    device: str = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderOptions:
+    """How the files of a folder are read and written. Layers have their own axes."""
+
+    axes: str | None = None
+    series: int | str | None = None
+    recursive: bool = False
+    dtype: str | None = None
 
 
 # Jobs. The child runs one at a time, and ends each with ``Done``.
@@ -48,8 +60,8 @@ class Train:
     images: list[n2v.Image | Path]
     """Layers, or a folder. So is ``validation``."""
     validation: list[n2v.Image | Path]
-    folder_axes: str | None
-    """The axes of the folders' files. Layers have their own."""
+    region: n2v.Image | None
+    folders: FolderOptions
     model: Path | None
     """A model to train further."""
     shown: n2v.Image | None
@@ -75,8 +87,15 @@ class ApplyToFolder:
     model: Path
     folder: Path
     output: Path
-    axes: str | None
+    folders: FolderOptions
     prediction: PredictionOptions
+
+
+@dataclass(frozen=True)
+class Inspect:
+    """Describe an image's noise."""
+
+    image: n2v.Image
 
 
 @dataclass(frozen=True)
@@ -102,7 +121,33 @@ class Export:
     path: Path
 
 
-Job = Train | Apply | ApplyToFolder | Load | Save | Export
+@dataclass(frozen=True, kw_only=True)
+class SaveImage:
+    """Write an image."""
+
+    image: n2v.Image
+    path: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """Write the report on a result."""
+
+    noisy: n2v.Image
+    denoised: n2v.Image
+    model: Path
+    path: Path
+
+
+Job = Train | Apply | ApplyToFolder | Inspect | Load | Save | Export | SaveImage | Report
+
+
+@dataclass(frozen=True)
+class FirstPicture:
+    """Preview a crop with the starting weights. It goes ahead of a training, whose images may take long to write."""
+
+    crop: n2v.Image
+    region: Region
 
 
 # Controls, which act on the job that is running.
@@ -130,7 +175,14 @@ Control = Stop | ViewMoved
 class Notice:
     """A line for the user."""
 
-    kind: Literal["note", "warning", "error"]
+    kind: Literal["note", "response", "inspection", "warning", "error"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Status:
+    """What the child is doing, where it cannot tell how long that takes."""
+
     text: str
 
 
@@ -148,6 +200,24 @@ class ModelReady:
 
     path: Path
     description: str
+    is_trained: bool
+
+
+@dataclass(frozen=True)
+class ModelSaved:
+    """The model is in the user's file."""
+
+    path: Path
+
+
+@dataclass(frozen=True)
+class FileDone:
+    """A row of the table of a folder's files."""
+
+    name: str
+    outcome: str
+    """A verdict, ``failed`` or ``exists``."""
+    details: str
 
 
 @dataclass(frozen=True)
@@ -155,6 +225,8 @@ class ResultWritten:
     """A denoised image, as the child leaves it. napari's end turns it into ``ResultLoaded``."""
 
     path: Path
+    shape: tuple[int, ...]
+    model: Path
     verdict: str
     reasons: list[str]
 
@@ -164,6 +236,8 @@ class ResultLoaded:
     """A denoised image, as a NumPy or Dask array that is ready to be a layer."""
 
     pixels: Any
+    record: dict[str, Any]
+    model: Path
     verdict: str
     reasons: list[str]
 
@@ -173,7 +247,12 @@ class Done:
     """The job has ended, well or not."""
 
 
-Event = n2v.Progress | Notice | Preview | ModelReady | ResultWritten | ResultLoaded | Done
+Event = n2v.Progress | Notice | Status | Preview | ModelReady | ModelSaved | FileDone | ResultWritten | ResultLoaded | Done
+
+
+def reopened(path: Path, description: dict[str, Any]) -> n2v.Image:
+    """The image that the child gets for one in a job."""
+    return n2v.Image(n2v.read(path, axes=description["axes"]).data, **description)
 
 
 def receive(pipe: IO[bytes]) -> Iterator[Any]:

@@ -18,6 +18,28 @@ contributions:
     - id: n2v.sample_line_noise
       title: Cells with line noise
       python_name: napari_n2v.samples:line_noise
+    - id: n2v.sample_movie
+      title: A noisy calcium movie
+      python_name: napari_n2v.samples:movie
+    - id: n2v.read
+      title: Open with n2v
+      python_name: napari_n2v.reader:get_reader
+    - id: n2v.write
+      title: Save with n2v
+      python_name: napari_n2v.writer:write
+  readers:
+    - command: n2v.read
+      accepts_directories: true
+      filename_patterns: [
+        "*.tif", "*.tiff", "*.btf", "*.tf8", "*.tf2", "*.lsm", "*.stk", "*.ome", "*.zarr", "*.png", "*.jpg",
+        "*.jpeg", "*.czi", "*.nd2", "*.lif", "*.mrc", "*.map", "*.rec", "*.mrcs", "*.st", "*.ali", "*.dm3", "*.dm4",
+        "*.dv", "*.r3d", "*.ims", "*.h5", "*.hdf5", "*.npy"
+      ]
+  writers:
+    - command: n2v.write
+      display_name: image with its calibration
+      layer_types: [image+]
+      filename_extensions: [.ome.tif, .ome.tiff, .tif, .tiff, .ome.zarr, .zarr, .mrc]
   widgets:
     - command: n2v.widget
       display_name: Denoise
@@ -26,3 +48,4 @@ contributions:
     - {key: 3d, display_name: "Noisy cells, 3D", command: n2v.sample_3d}
     - {key: rgb, display_name: "Noisy cells, RGB", command: n2v.sample_rgb}
     - {key: line_noise, display_name: Cells with line noise, command: n2v.sample_line_noise}
+    - {key: movie, display_name: A noisy calcium movie, command: n2v.sample_movie}

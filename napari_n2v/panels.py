@@ -1,187 +1,48 @@
-"""The parts of the widget: they show and collect, and start nothing themselves."""
+"""Everything that most users never need, collapsed."""
 
 from __future__ import annotations
 
-import html
-from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pyqtgraph
-from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, Label, LineEdit, PushButton, SpinBox
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QSizePolicy, QTabWidget, QTextEdit
+from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, LineEdit, PushButton
+from qtpy.QtWidgets import QTabWidget
 from superqt import QCollapsible
 
 import n2v
-from napari_n2v import layers
-from napari_n2v.messages import PredictionOptions, TrainingOptions
+from napari_n2v.controls import NO_MARGINS, LayerBox, row
+from napari_n2v.messages import FolderOptions, PredictionOptions, TrainingOptions
+from napari_n2v.session import Choices
 
 # What to train or validate on
 THIS = "the chosen layer"
 SELECTED = "it and all selected layers"
 FOLDER = "a folder"
 NOTHING = "held-out pixels"
+EVERYWHERE = "everywhere"
 
-GREEN = "#3fb950"
-AMBER = "#d29922"
-RED = "#f85149"
-BLUE = "#58a6ff"
-ORANGE = "#f0883e"
-COLOURS = {"good": GREEN, "doubtful": AMBER, "bad": RED, "warning": AMBER, "error": RED}
-
-# Sizes in pixels, chosen so that the dock fits a laptop's screen
-NO_MARGINS = (0, 0, 0, 0)
-PAGE_MARGINS = (4, 4, 4, 4)
-PAGE_SPACING = 3
-CURVE_HEIGHT = 105
-CURVE_LEAST_WIDTH = 200
-MESSAGES_HEIGHT = 112
-
-# Choices that keep redrawing cheap
-MOST_POINTS = 2000
-MOST_MESSAGES = 50
-
-SKIPPED_POINTS = 10  # the first losses are so high that they would flatten the rest of the curve
+ALL_FRAMES = -1
 MOST_TIME_CONTEXT = 8  # the most that n2v.Config takes
+CONTEXTS = [
+    ("with the help of all frames", ALL_FRAMES),
+    ("frame by frame", 0),
+    *((f"with {count} on each side", count) for count in range(1, MOST_TIME_CONTEXT + 1)),
+]
+SERIES = [("files hold one image", ""), ("all images of a file", "all"), ("the first image of a file", "0")]
+TYPES = [("32-bit float", "float32"), ("as the input", "same")]
 
-
-def row(*widgets: Any) -> Any:
-    """Widgets side by side."""
-    container = Container(widgets=list(widgets), layout="horizontal", labels=False)
-    container.margins = NO_MARGINS
-    return container
-
-
-def plain_label() -> Any:
-    """A label that wraps, and in which a file's name stays text."""
-    label = Label()
-    label.native.setTextFormat(Qt.TextFormat.PlainText)
-    label.native.setWordWrap(True)
-    label.native.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Preferred)
-    return label
-
-
-class Axes:
-    """One choice per slider of the layer, in words: "40 slices", "2 channels"."""
-
-    def __init__(self) -> None:
-        self.layer: Any = None
-        self.size = Label()
-        self.boxes: list[Any] = []
-        self.widget = Container(widgets=[self.size], labels=False, label="Contains")
-        self.widget.margins = NO_MARGINS
-        self.show(None)
-
-    def show(self, layer: Any) -> None:
-        """Describe this layer, with the axes that it seems to have."""
-        for box in self.boxes:
-            self.widget.remove(box)
-        self.boxes = []
-        self.layer = layer
-        if layer is None:
-            self.size.value = "Open an image first"
-            return
-        for count, letter in zip(layers.leading_shape(layer), layers.infer_axes(layer), strict=True):
-            choices = [(f"{count} {word}", key) for key, word in layers.WORDS.items()]
-            box = ComboBox(choices=choices, value=letter, tooltip="Slices are denoised together, in 3D")
-            self.widget.insert(len(self.boxes), box)
-            self.boxes.append(box)
-        height, width = layers.pixels(layer).shape[layer.ndim - 2 : layer.ndim]
-        self.size.value = f"{width} × {height} pixels" + (", colour" if layer.rgb else "")
-
-    @property
-    def value(self) -> str:
-        """A letter for each slider."""
-        return "".join(box.value for box in self.boxes)
-
-
-class LossCurve:
-    """The training and validation losses, step by step."""
-
-    def __init__(self) -> None:
-        self.native = pyqtgraph.PlotWidget(background=None)
-        self.native.setFixedHeight(CURVE_HEIGHT)
-        self.native.setMinimumWidth(CURVE_LEAST_WIDTH)
-        self.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        self.native.setMouseEnabled(x=False, y=False)
-        self.native.hideButtons()
-        self.native.setLabel("left", "loss")
-        self.native.setToolTip(
-            "Blue: training. Orange: validation. Both level off at the noise's variance, not at zero."
-        )
-        self.native.hide()
-        self.points: list[n2v.Progress] = []
-        self._training_line = self.native.plot(pen=BLUE)
-        self._validation_line = self.native.plot(pen=ORANGE)
-        self._earlier_steps = 0
-
-    def start(self, *, continued: bool) -> None:
-        """Begin a new curve, or go on from the end of this one."""
-        if not continued:
-            self.points = []
-        self._earlier_steps = self.points[-1].step if self.points else 0
-
-    def add(self, progress: n2v.Progress) -> None:
-        """Add a point. When there are too many, every second one goes."""
-        self.points.append(replace(progress, step=self._earlier_steps + progress.step))
-        if len(self.points) > MOST_POINTS:
-            del self.points[1:-1:2]
-
-    def draw(self) -> None:
-        """Bring the plot up to date."""
-        skipped = min(SKIPPED_POINTS, len(self.points) // 3)  # a short curve keeps most of its points
-        shown = self.points[skipped:]
-        _draw_line(self._training_line, {point.step: point.loss for point in shown})
-        _draw_line(self._validation_line, {point.step: point.validation_loss for point in shown})
-
-
-def _draw_line(line: Any, losses: dict[int, float | None]) -> None:
-    steps = [step for step, loss in losses.items() if loss is not None]
-    line.setData(steps, [losses[step] for step in steps])
-
-
-class Messages:
-    """The verdict, warnings and errors, newest first. File and layer names in them stay text."""
-
-    def __init__(self) -> None:
-        self.native = QTextEdit()
-        self.native.setReadOnly(True)
-        self.native.setFixedHeight(MESSAGES_HEIGHT)
-        self.native.hide()
-        self.entries: list[tuple[str, str]] = []
-
-    def add(self, kind: str, text: str) -> None:
-        """Show a line once. ``kind`` is a verdict or the kind of a notice, and gives the colour."""
-        if (kind, text) in self.entries:
-            return
-        self.entries.insert(0, (kind, text))
-        self.native.setHtml("".join(_coloured(*entry) for entry in self.entries[:MOST_MESSAGES]))
-        self.native.show()
-
-    def clear(self) -> None:
-        """Forget all lines, and hide."""
-        self.entries = []
-        self.native.hide()
-
-    @property
-    def text(self) -> str:
-        """All lines, without their colours."""
-        return "\n".join(text for _, text in self.entries)
-
-
-def _coloured(kind: str, text: str) -> str:
-    return f'<div style="color:{COLOURS.get(kind, "")}">{html.escape(text)}</div>'
+PAGE_MARGINS = (4, 4, 4, 4)
+PAGE_SPACING = 2
 
 
 class More:
-    """Everything that most users never need, collapsed."""
+    """The pages show and collect, and start nothing themselves."""
 
-    def __init__(self, image_layers: Callable[[Any], Sequence[tuple[str, Any]]]) -> None:
+    def __init__(self) -> None:
         self.pages = {
             "Model": self._model_page(),
-            "Data": self._data_page(image_layers),
+            "Data": self._data_page(),
+            "Folders": self._folders_page(),
             "Settings": self._settings_page(),
         }
         self.tabs = QTabWidget()
@@ -191,63 +52,98 @@ class More:
             page.native.layout().addStretch()
             self.tabs.addTab(page.native, name)
         self.native = QCollapsible("Model and more settings")
+        self.native.toggleButton().setToolTip("Models, folders, movies and the noise")
         self.native.addWidget(self.tabs)
         self.native.layout().setContentsMargins(*NO_MARGINS)
         self.native.content().layout().setContentsMargins(*NO_MARGINS)
 
     def _model_page(self) -> Any:
-        self.model = plain_label()
-        self.model.value = "No model yet"
-        self.load = PushButton(text="Load…")
-        self.save = PushButton(text="Save…")
-        self.export = PushButton(text="Export…")
-        self.apply = PushButton(text="Apply to layer")
-        self.apply_folder = PushButton(text="Apply to folder…")
-        rows = [self.model, row(self.load, self.save, self.export), row(self.apply, self.apply_folder)]
-        return Container(widgets=rows, labels=False)
+        self.load = PushButton(text="Load…", tooltip="Use a .n2v file, or a model of n2v 0.3")
+        self.save = PushButton(text="Save…", tooltip="Keep the model in a .n2v file")
+        self.export = PushButton(text="Export…", tooltip="Write the model for other programs: ONNX or BioImage.IO")
+        self.apply = PushButton(text="Apply to layer", tooltip="Denoise the chosen image with this model, as it is")
+        self.inspect = PushButton(text="Inspect noise", tooltip="Measure the chosen image's noise, and find its flaws")
+        return Container(widgets=[row(self.load, self.save, self.export), row(self.apply, self.inspect)], labels=False)
 
-    def _data_page(self, image_layers: Callable[[Any], Sequence[tuple[str, Any]]]) -> Any:
-        self.source = ComboBox(label="Train on", choices=[THIS, SELECTED, FOLDER])
-        self.folder = _folder_field(self.source)
-        self.validation = ComboBox(
-            label="Validate on", choices=lambda box: [(NOTHING, NOTHING), (FOLDER, FOLDER), *image_layers(box)]
+    def _data_page(self) -> Any:
+        self.source = ComboBox(label="Train on", choices=[THIS, SELECTED, FOLDER], tooltip="More images teach more")
+        self.folder = _folder_field(self.source, "The folder to train on")
+        self.validation = LayerBox(
+            "Validate on", "What shows whether training still helps", [(NOTHING, NOTHING), (FOLDER, FOLDER)]
         )
-        self.validation_folder = _folder_field(self.validation)
-        self.folder_axes = LineEdit(
-            label="Axes of files", tooltip="Such as ZYX. Leave it empty to use what the files say"
+        self.validation_folder = _folder_field(self.validation, "The folder to validate on")
+        self.region = LayerBox(
+            "Learn", "A Shapes or Labels layer marks where to learn. All is denoised", [(EVERYWHERE, EVERYWHERE)]
         )
-        return Container(widgets=[self.source, self.folder, self.validation, self.validation_folder, self.folder_axes])
+        self.together = CheckBox(
+            text="Channel layers together", value=True, tooltip="Untick it to denoise only the chosen layer"
+        )
+        fields = [self.source, self.folder, self.validation, self.validation_folder, self.region, self.together]
+        return Container(widgets=fields)
+
+    def _folders_page(self) -> Any:
+        self.folder_axes = LineEdit(label="Axes of files", tooltip="Such as ZYX. Empty takes what the files say")
+        self.series = ComboBox(label="Series", choices=SERIES, tooltip="For files with several scenes or positions")
+        self.dtype = ComboBox(label="Results", choices=TYPES, tooltip="The input's type rounds and clips the results")
+        self.recursive = CheckBox(text="Subfolders", tooltip="Search them too. The results mirror the tree")
+        self.apply_folder = PushButton(text="Apply to folder…", tooltip="Denoise and judge each file, with this model")
+        return Container(widgets=[self.folder_axes, self.series, self.dtype, self.recursive, self.apply_folder])
 
     def _settings_page(self) -> Any:
-        self.method = ComboBox(label="Method", choices=["auto", "n2v", "n2v2"])
+        self.context = ComboBox(label="Movies", choices=CONTEXTS, tooltip="Which other time points the network sees")
+        self.causal = CheckBox(text="Causal", tooltip="Use no later frame, so no event starts early. More noise stays")
+        self.tta = CheckBox(text="Flips", tooltip="Average over flips: slightly better, and much slower")
+        self.corrects = CheckBox(text="Fix flaws", value=True, tooltip="Correct hot pixels, cosmic rays and stripes")
+        self.method = ComboBox(label="Method", choices=["auto", "n2v", "n2v2"], tooltip="n2v and n2v2 are the papers'")
         self.footprint = LineEdit(
-            label="Footprint", value="auto", tooltip="auto, none, cross, or sizes such as 1x5 (Y by X)"
+            label="Footprint", value="auto", tooltip="The pixels that share noise: auto, none, cross, or 1x5 (Y by X)"
         )
-        self.context = SpinBox(
-            label="Time context", max=MOST_TIME_CONTEXT, tooltip="For movies: how many frames on each side to use"
+        self.device = ComboBox(label="Device", choices=["auto", "cpu", "gpu"], tooltip="auto takes a GPU that works")
+        fields = Container(widgets=[self.context, self.method, self.footprint, self.device])
+        fields.margins = NO_MARGINS
+        fields.native.layout().setSpacing(PAGE_SPACING)
+        return Container(widgets=[fields, row(self.causal, self.corrects, self.tta)], labels=False)
+
+    def prediction_choices(self) -> Choices:
+        """All that applying a model needs."""
+        return Choices(
+            prediction=PredictionOptions(tta=self.tta.value, device=self.device.value),
+            folders=FolderOptions(
+                axes=self.folder_axes.value.strip() or None,
+                series=self.series.value or None,
+                recursive=self.recursive.value,
+                dtype=self.dtype.value,
+            ),
         )
-        self.device = ComboBox(label="Device", choices=["auto", "cpu", "gpu"])
-        self.tta = CheckBox(text="Average over flips (slower)")
-        return Container(widgets=[self.method, self.footprint, self.context, self.device, self.tta])
 
-    def training_options(self, time: str | None) -> TrainingOptions:
-        """The settings for a training of this length."""
-        return TrainingOptions(
-            time=time,
-            method=self.method.value,
-            footprint=self.footprint.value or "auto",
-            time_context=self.context.value,
-            device=self.device.value,
+    def training_choices(self, time: str | None) -> Choices:
+        """The same with all that a training of this length needs."""
+        applying = self.prediction_choices()
+        train_on: Any = "selected" if self.source.value == SELECTED else "chosen"
+        validate_on = None if self.validation.value == NOTHING else self.validation.value
+        return Choices(
+            training=TrainingOptions(
+                time=time,
+                method=self.method.value,
+                footprint=self.footprint.value.strip() or "auto",
+                time_context=None if self.context.value == ALL_FRAMES else self.context.value,
+                causal=self.causal.value,
+                corrects_flaws=self.corrects.value,
+                device=self.device.value,
+            ),
+            prediction=applying.prediction,
+            folders=applying.folders,
+            train_on=_chosen_folder(self.folder) if self.source.value == FOLDER else train_on,
+            validate_on=_chosen_folder(self.validation_folder) if validate_on == FOLDER else validate_on,
+            region=None if self.region.value == EVERYWHERE else self.region.value,
         )
 
-    def prediction_options(self) -> PredictionOptions:
-        """The settings for a prediction."""
-        return PredictionOptions(tta=self.tta.value, device=self.device.value)
 
-
-def _folder_field(choice: Any) -> Any:
-    """A field for a folder, which is enabled while ``choice`` asks for one."""
-    field = FileEdit(label="Folder", mode="d")
+def _folder_field(choice: Any, tooltip: str) -> Any:
+    """A field for a folder, which is there while ``choice`` asks for one."""
+    field = FileEdit(label="Folder", mode="d", tooltip=tooltip)
+    field.line_edit.tooltip = field.choose_btn.tooltip = tooltip
+    field.choose_btn.text = "…"
 
     def follow_choice() -> None:
         field.enabled = choice.value == FOLDER
@@ -257,8 +153,7 @@ def _folder_field(choice: Any) -> Any:
     return field
 
 
-def chosen_folder(field: Any) -> Path:
-    """The folder in a field, which must not be empty."""
+def _chosen_folder(field: Any) -> Path:
     if not field.line_edit.value:
         raise n2v.InputError("Choose the folder, under 'Model and more settings' > Data.")
     return Path(field.value)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import io
-import math
 import pickle
 import queue
 import shutil
@@ -21,20 +20,22 @@ import numpy as np
 
 import n2v
 from napari_n2v import messages
+from napari_n2v.to_layers import lazy
 
 LAZY_ABOVE_BYTES = 512 * 2**20  # a larger result stays on disk. A choice, to leave a laptop its memory
-LAZY_CHUNK_SIDE = 4096  # a choice: the plane of a usual camera is one chunk
 INPUT_PREFIX = "input-"
+_DESCRIPTION = ("axes", "scale", "channel_names", "name", "alpha", "metadata")
 
 
 class Child:
-    """The child process. It is started on the first job, and again after it has died."""
+    """The child process. A job starts it again after it has died."""
 
     def __init__(self) -> None:
         self.events: queue.SimpleQueue[messages.Event] = queue.SimpleQueue()
         self.process: subprocess.Popen[bytes] | None = None
         self._folder: Path | None = None
         self._lock = threading.RLock()
+        self._writing = threading.Lock()
         self._job: messages.Job | None = None
         self._stopping = False
 
@@ -46,6 +47,14 @@ class Child:
             atexit.register(shutil.rmtree, self._folder, ignore_errors=True)
             atexit.register(self.close)
         return self._folder
+
+    def start(self) -> None:
+        """Start it ahead of the first job, so that it has imported what the first picture needs."""
+        with self._lock:
+            if self.process is None or self.process.poll() is not None:
+                command = [sys.executable, "-m", "napari_n2v.child", str(self.folder)]
+                self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+                threading.Thread(target=self._listen, args=(self.process,), daemon=True).start()
 
     def submit(self, job: messages.Job) -> None:
         """Start a job, and return at once. Its last event is ``Done``."""
@@ -74,29 +83,30 @@ class Child:
 
     def _hand_over(self, job: messages.Job, folder: Path) -> None:
         try:
+            if isinstance(job, messages.Train) and job.shown and job.model is None:
+                crop = n2v.Image(job.shown[job.view], job.shown.axes, alpha=job.shown.alpha)
+                self._deliver(job, pickle.dumps(messages.FirstPicture(crop, job.view)))
             pickled = io.BytesIO()
             _ImagesAsFiles(pickled, folder).dump(job)
-            with self._lock:
-                if self._job is not job:  # closed meanwhile
-                    return
-                if self.process is None or self.process.poll() is not None:
-                    self._launch(folder)
-                self._write(pickled.getvalue())
-                if self._stopping:
-                    self.send(messages.Stop())
+            self._deliver(job, pickled.getvalue())
+            if self._stopping:
+                self.send(messages.Stop())
         except Exception as error:  # a lazy layer can fail in any way
             self._fail(str(error))
 
-    def _launch(self, folder: Path) -> None:
-        command = [sys.executable, "-m", "napari_n2v.child", str(folder)]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        threading.Thread(target=self._listen, args=(self.process,), daemon=True).start()
+    def _deliver(self, job: messages.Job, message: bytes) -> None:
+        with self._lock:
+            if self._job is not job:  # closed meanwhile
+                return
+            self.start()
+        self._write(message)
 
     def _write(self, message: bytes) -> None:
-        with self._lock, suppress(OSError, ValueError):  # a dead child is reported by the listener
-            if self.process is not None and self.process.stdin is not None:
-                self.process.stdin.write(message)
-                self.process.stdin.flush()
+        process = self.process
+        with self._writing, suppress(OSError, ValueError):  # a dead child is reported by the listener
+            if process is not None and process.stdin is not None:
+                process.stdin.write(message)
+                process.stdin.flush()
 
     def _listen(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdout is not None
@@ -134,31 +144,23 @@ class _ImagesAsFiles(pickle.Pickler):
     def reducer_override(self, value: object) -> Any:
         if not isinstance(value, n2v.Image):
             return NotImplemented
-        path = self._folder / f"{INPUT_PREFIX}{uuid.uuid4().hex}.tif"
-        n2v.write(path, value)
-        return _reopen, (path, value.axes, value.name, value.alpha)
-
-
-def _reopen(path: Path, axes: str, name: str, alpha: bool) -> n2v.Image:
-    """The image that the child gets for one in a job."""
-    return n2v.Image(n2v.read(path).data, axes, name=name, alpha=alpha)
+        path = self._folder / f"{INPUT_PREFIX}{uuid.uuid4().hex}.npy"
+        if shutil.disk_usage(self._folder).free < value.dtype.itemsize * np.prod(value.shape, dtype=float):
+            raise n2v.FileError(f"{value.name} does not fit into {self._folder.parent}. Use Apply to folder")
+        stored = np.lib.format.open_memmap(path, "w+", value.dtype, value.shape)
+        lazy(value.data, value.axes).store(stored, lock=False, scheduler="synchronous")
+        stored.flush()
+        return messages.reopened, (path, {name: getattr(value, name) for name in _DESCRIPTION})
 
 
 def _load(result: messages.ResultWritten) -> messages.ResultLoaded | messages.Notice:
     try:
-        return messages.ResultLoaded(_read_pixels(result.path), result.verdict, result.reasons)
+        image = n2v.read(result.path)
+        pixels = lazy(image.data, image.axes).reshape(result.shape)  # TIFF drops axes of length one
+        if pixels.nbytes <= LAZY_ABOVE_BYTES:
+            pixels = np.asarray(pixels)
+            with suppress(OSError):
+                result.path.unlink()
+        return messages.ResultLoaded(pixels, dict(image.metadata["n2v"]), result.model, result.verdict, result.reasons)
     except Exception as error:  # the listener must go on, whatever it is
         return messages.Notice("error", f"The result could not be loaded: {error}")
-
-
-def _read_pixels(path: Path) -> Any:
-    image = n2v.read(path)
-    if math.prod(image.shape) * image.dtype.itemsize > LAZY_ABOVE_BYTES:
-        import dask.array as da
-
-        chunks = [LAZY_CHUNK_SIDE if axis in "YXC" else 1 for axis in image.axes]
-        return da.from_array(image.data, chunks, name=False)
-    pixels = np.asarray(image)
-    with suppress(OSError):
-        path.unlink()
-    return pixels

@@ -1,81 +1,128 @@
-"""The layers that the plugin adds to the viewer: the preview, the result and the residual."""
+"""The layers that the plugin adds to the viewer: previews, results and residuals."""
 
 from __future__ import annotations
 
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from napari_n2v import layers, messages
+import numpy as np
 
-# Entries of a layer's metadata that mark it as ours
-PREVIEW_MARK = "n2v_preview"
-RESULT_MARK = "n2v"
+import n2v
+from napari_n2v import messages
+from napari_n2v.axes import pixels
+from napari_n2v.from_layers import Picture
+from napari_n2v.origins import ORIGIN, RECORD, ROLE, origin_of
+from napari_n2v.to_layers import lazy
+from napari_n2v.view import placed
+
+APPEARANCE = (
+    "scale",
+    "translate",
+    "rotate",
+    "shear",
+    "affine",
+    "axis_labels",
+    "units",
+    "rgb",
+    "contrast_limits",
+    "gamma",
+    "blending",
+    "opacity",
+)
+COVERING = "translucent_no_depth"  # the blending that hides what lies below
 
 
-class ResultLayers:
-    """Shows what comes back from the child over the layer that it was made from."""
+def _appearance(layer: Any) -> dict[str, Any]:
+    """The options of ``add_image`` that make a layer lie exactly over this one, and look the same."""
+    return {name: getattr(layer, name) for name in (APPEARANCE if layer.rgb else (*APPEARANCE, "colormap"))}
 
-    def __init__(self, viewer: Any) -> None:
+
+def _add(viewer: Any, data: Any, source: Any, role: str, metadata: dict[str, Any], **options: Any) -> Any:
+    options = _appearance(source) | options
+    return viewer.add_image(data, name=f"{source.name} {role}", metadata=metadata | {ROLE: role}, **options)
+
+
+def remove(viewer: Any, layers: Iterable[Any]) -> None:
+    """Remove those that the user has not."""
+    for layer in list(layers):
+        if layer in viewer.layers:
+            viewer.layers.remove(layer)
+
+
+class Previews:
+    """A crop over each layer. Together they cover the noisy image, which would otherwise shine through."""
+
+    def __init__(self, viewer: Any, picture: Picture) -> None:
         self._viewer = viewer
-        self._source: Any = None
-        self._axes = ""
-        self._preview: Any = None
-        self._latest: tuple[Any, Any] | None = None  # a source and its result
+        self._picture = picture
+        self.layers: list[Any] = []
+
+    def show(self, preview: messages.Preview) -> None:
+        """Add the layers, or bring them up to date."""
+        picture = self._picture
+        translate = placed(picture, preview.region)
+        crops = [picture.part_for(number, preview.pixels) for number in range(len(picture.layers))]
+        for layer, crop in zip(self.layers, crops, strict=False):
+            layer.data = crop
+            layer.translate = translate
+        if self.layers:
+            return
+        selected = list(self._viewer.layers.selection)
+        shown = [source for source in picture.layers if source.visible] or list(picture.layers)
+        for source, crop in zip(picture.layers, crops, strict=True):
+            blending = COVERING if source is shown[0] else source.blending
+            options = {"translate": translate, "blending": blending, "visible": source in shown}
+            self.layers.append(_add(self._viewer, crop, source, "preview", {}, **options))
+        self._viewer.layers.selection = selected
+
+
+@dataclass
+class Result:
+    """The denoised layers of a picture."""
+
+    source: Picture
+    layers: list[Any]
+    model: Path
+    residuals: list[Any] = field(default_factory=list)
+
+    @classmethod
+    def added_to(cls, viewer: Any, source: Picture, noisy: n2v.Image, loaded: messages.ResultLoaded) -> Result:
+        """Each layer gets all that a saved file needs."""
+        file = source.layers[0].source.path
+        series = origin_of(source.layers[0]).get("metadata", {}).get("series")
+        record = loaded.record | {
+            "source": [Path(file).name if file else source.name, None, None, series],
+            "source_state": None,  # it was that of the temporary file
+            "verdict": loaded.verdict,
+            "reasons": loaded.reasons,
+        }
+        described = {key: value for key, value in noisy.metadata.items() if key not in ("notices", "jpeg")}
+        origin = {"group": uuid.uuid4().hex, "axes": noisy.axes, "scale": dict(noisy.scale), "metadata": described}
+        layers = []
+        for number, layer in enumerate(source.layers):
+            own: dict[str, Any] = {"channel_names": noisy.channel_names}
+            if "C" not in source.layer_axes:
+                own = {"channel": number, "channel_name": noisy.channel_names[number] if noisy.channel_names else ""}
+            metadata = {"axes": source.layer_axes, RECORD: record, ORIGIN: origin | own}
+            layers.append(_add(viewer, source.part_for(number, loaded.pixels), layer, "denoised", metadata))
+        return cls(source, layers, loaded.model)
 
     @property
-    def has_result(self) -> bool:
-        """Whether there is a result to show the residual of."""
-        return self._latest is not None
+    def picture(self) -> Picture:
+        """The result as one image."""
+        return Picture(tuple(self.layers), self.source.leading)
 
-    @property
-    def previewing(self) -> bool:
-        """Whether a preview has come for a layer that is still open."""
-        return self._preview is not None and self._source in self._viewer.layers
-
-    def expect(self, source: Any, axes: str) -> None:
-        """Say which layer the next previews and result belong to."""
-        self._source = source
-        self._axes = axes
-
-    def view(self, time_context: int) -> messages.Region:
-        """The region of the source to preview."""
-        return layers.in_view(self._viewer, self._source, self._axes, time_context)
-
-    def show_preview(self, preview: messages.Preview) -> None:
-        """Add the preview layer, or bring it up to date."""
-        if self._source not in self._viewer.layers:
-            return
-        translate = layers.offset(self._source, preview.region)
-        if self._preview_is_open():
-            self._preview.data = preview.pixels
-            self._preview.translate = translate
-        else:
-            mark = {PREVIEW_MARK: True}
-            self._preview = self._add(preview.pixels, self._source, "preview", metadata=mark, translate=translate)
-
-    def remove_preview(self) -> None:
-        """Remove the preview layer, unless the user has."""
-        if self._preview_is_open():
-            self._viewer.layers.remove(self._preview)
-        self._preview = None
-
-    def show_result(self, result: messages.ResultLoaded) -> None:
-        """Add the denoised layer."""
-        metadata = {"axes": self._axes, RESULT_MARK: {"verdict": result.verdict, "reasons": result.reasons}}
-        layer = self._add(result.pixels, self._source, "denoised", metadata=metadata)
-        self._latest = (self._source, layer)
-
-    def show_residual(self) -> None:
-        """Add what the latest result removed, at the source's contrast but centred on zero."""
-        if self._latest is None:
-            return
-        source, result = self._latest
-        low, high = source.contrast_limits
-        half = (high - low) / 2
-        residual = layers.residual(source, result)
-        self._add(residual, source, "residual", metadata={RESULT_MARK: "residual"}, contrast_limits=(-half, half))
-
-    def _preview_is_open(self) -> bool:
-        return self._preview is not None and self._preview in self._viewer.layers
-
-    def _add(self, pixels: Any, source: Any, role: str, **options: Any) -> Any:
-        return self._viewer.add_image(pixels, name=f"{source.name} {role}", **(layers.appearance(source) | options))
+    def add_residuals(self, viewer: Any) -> None:
+        """Noisy minus denoised, computed as it is looked at. It has the source's contrast, but centred on zero."""
+        remove(viewer, self.residuals)
+        self.residuals = []
+        axes = self.source.layer_axes
+        for source, result in zip(self.source.layers, self.layers, strict=True):
+            difference = lazy(pixels(source), axes).astype(np.float32) - lazy(pixels(result), axes)
+            if source.rgb:
+                difference = difference[..., : len("RGB")]
+            half = np.ptp(source.contrast_limits) / 2
+            self.residuals.append(_add(viewer, difference, source, "residual", {}, contrast_limits=(-half, half)))

@@ -19,4 +19,5 @@ def _layer(key: str, name: str) -> list[tuple[np.ndarray, dict[str, Any], str]]:
 cells_2d = partial(_layer, "2d", "cells")
 cells_3d = partial(_layer, "3d", "cells 3D")
 cells_rgb = partial(_layer, "rgb", "cells RGB")
+movie = partial(_layer, "movie", "calcium movie")
 line_noise = partial(_layer, "line_noise", "cells with line noise")

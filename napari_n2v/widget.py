@@ -1,22 +1,22 @@
-"""The dock widget: turns clicks into jobs for the child process, and its events into layers."""
+"""The dock widget: it shows the session, and passes clicks on to it."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import napari
 from magicgui.widgets import ComboBox, Container, ProgressBar, PushButton
-from napari.layers import Image as ImageLayer
+from napari.utils.theme import get_theme
 from qtpy.QtCore import QEvent, QTimer
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 import n2v
-from napari_n2v import dialogs, layers, messages, panels
+from napari_n2v import controls, dialogs, displays, panels
+from napari_n2v.comparison import Shown
 from napari_n2v.process import Child
-from napari_n2v.results import PREVIEW_MARK, RESULT_MARK, ResultLayers
+from napari_n2v.session import Session
 
 TIMES = [
     ("automatic (about 15 seconds)", ""),
@@ -29,92 +29,158 @@ TIMES = [
     ("10 minutes", "10min"),
     ("30 minutes", "30min"),
 ]
+KEYS = {"N": Shown.BEFORE, "Shift-N": Shown.BOTH}  # N for noisy, which napari leaves free
 POLL_MILLISECONDS = 100  # the usual limit for a display to feel immediate
 BAR_STEPS = 1000  # finer than the bar's pixels
 SPACING = 4
 
-
-def _reported(action: Callable[..., None]) -> Callable[..., None]:
-    """Show bad input in the widget, instead of raising into Qt."""
-
-    @functools.wraps(action)
-    def guarded(self: DenoiseWidget, *args: Any, **options: Any) -> None:
-        try:
-            action(self, *args, **options)
-        except n2v.N2VError as error:
-            self.messages.add("error", str(error))
-
-    return guarded
+USE_IT = "Use this model"
+SAVE_IT = "Save it…"
+REPLACE_IT = "Replace it"
+DISCARD_IT = "Discard it"
 
 
 class DenoiseWidget(QWidget):
-    """The plugin's one dock widget."""
+    """The plugin's one dock widget. Its methods ask no questions; its buttons do."""
 
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__()
         self.viewer = napari_viewer
         self.child = Child()
-        self.results = ResultLayers(napari_viewer)
-        self.busy = False
-        self.model: Path | None = None
-        self._view: messages.Region = ()
+        self.child.start()
+        self.session = Session(napari_viewer, self.child)
         self.timer = QTimer(self)
         self.timer.setInterval(POLL_MILLISECONDS)
         self._build()
         self._connect()
-        self._follow_selection()
-        self._layer_chosen()
+        self._refresh()
+
+    @property
+    def busy(self) -> bool:
+        """Whether a job is running."""
+        return self.session.job is not None
+
+    @property
+    def model(self) -> Path | None:
+        """The file of the model in use."""
+        return self.session.model.path if self.session.model else None
 
     def _build(self) -> None:
-        self.layer = ComboBox(label="Image", choices=self._image_layers)
-        self.axes = panels.Axes()
-        self.time = ComboBox(label="Train for", choices=TIMES)
+        self.layer = controls.LayerBox("Image", "The layer to denoise, with its other channels")
+        self.axes = controls.Axes(self.session.name_axes)
+        self.time = ComboBox(label="Train for", choices=TIMES, tooltip="Longer is a little better. Stop ends it early")
         self.form = Container(widgets=[self.layer, self.axes.widget, self.time])
-        self.form.margins = panels.NO_MARGINS
-        self.denoise_button = PushButton(text="Denoise")
-        self.stop_button = PushButton(text="Stop")
-        self.run_row = panels.row(self.denoise_button, self.stop_button)
-        self.bar = ProgressBar(max=BAR_STEPS)
-        self.status = panels.plain_label()
-        self.curve = panels.LossCurve()
-        self.messages = panels.Messages()
-        self.continue_button = PushButton(text="Train more")
-        self.residual_button = PushButton(text="Show residual")
-        self.after_row = panels.row(self.continue_button, self.residual_button)
-        self.more = panels.More(self._image_layers)
+        self.form.margins = controls.NO_MARGINS
+        self.denoise_button = PushButton(text="Denoise", tooltip="Learn from this image, denoise it, and judge that")
+        self.stop_button = PushButton(text="Stop", tooltip="End the training now, and keep what it has learnt")
+        self.bar = ProgressBar(max=BAR_STEPS, tooltip="How far this step has come")
+        self.status = controls.plain_label("What is being done, or else the model in use")
+        self.curve = displays.LossCurve()
+        self.messages = displays.Messages()
+        self.files = displays.FileTable()
+        self.compare = ComboBox(
+            choices=[(f"Show: {shown.value.lower()}", shown) for shown in Shown],
+            tooltip="Compare. N flips between before and after, and Shift+N shows both. The residual is what was removed",
+        )
+        self.continue_button = PushButton(text="Train more", tooltip="Go on training this model, and denoise again")
+        self.save_button = PushButton(text="Save result…", tooltip="All channels in one file, with their calibration")
+        self.report_button = PushButton(text="Save report…", tooltip="A web page with the verdict and its evidence")
+        self.save_row = controls.row(self.save_button, self.report_button)
+        self.more = panels.More()
 
         layout = QVBoxLayout(self)
         layout.setSpacing(SPACING)
-        parts = (self.form, self.run_row, self.bar, self.status, self.curve, self.messages, self.after_row, self.more)
-        for part in parts:
+        for part in (self.form, controls.row(self.denoise_button, self.stop_button), self.bar, self.status, self.curve):
             layout.addWidget(part.native)
-        layout.addStretch()
+        layout.addWidget(self.messages.native, stretch=100)
+        layout.addWidget(self.files.native, stretch=150)
+        for part in (controls.row(self.compare, self.continue_button), self.save_row, self.more):
+            layout.addWidget(part.native)
+        layout.addStretch(1)
 
     def _connect(self) -> None:
-        self.timer.timeout.connect(self._poll)
-        self.destroyed.connect(self.child.close)
-        self.viewer.layers.events.inserted.connect(self._layers_changed)
-        self.viewer.layers.events.removed.connect(self._layers_changed)
-        self.viewer.layers.selection.events.active.connect(self._follow_selection)
-        self.more.native.toggled.connect(self._show_curve)
-        self.layer.changed.connect(self._layer_chosen)
-        self.denoise_button.changed.connect(lambda: self.denoise())
-        self.stop_button.changed.connect(lambda: self.stop())
-        self.continue_button.changed.connect(lambda: self.denoise(continued=True))
-        self.residual_button.changed.connect(lambda: self.results.show_residual())
-        self.more.apply.changed.connect(lambda: self.apply())
-        self.more.apply_folder.changed.connect(lambda: self._ask_folders())
-        self.more.load.changed.connect(lambda: self._ask_model())
-        self.more.save.changed.connect(lambda: self._ask_output(self.save, dialogs.SAVE_KINDS))
-        self.more.export.changed.connect(lambda: self._ask_output(self.export, dialogs.EXPORT_KINDS))
+        session = self.session
+        more = self.more
+        session.changed.connect(self._refresh)
+        self.timer.timeout.connect(session.poll)
+        self.destroyed.connect(session.close)
+        session.viewer.events.theme.connect(self._refresh)
+        more.native.toggled.connect(self._refresh)
+        self.layer.changed.connect(session.choose)
+        self.compare.changed.connect(session.compare)
+        more.together.changed.connect(self._join_channels)
+        for key, shown in KEYS.items():
+            session.viewer.bind_key(key, lambda _, shown=shown: session.toggle(shown), overwrite=True)
+        clicks: list[tuple[Any, Callable[[], object]]] = [
+            (self.denoise_button, self._ask_and_denoise),
+            (self.stop_button, self.stop),
+            (self.continue_button, lambda: self.denoise(continued=True)),
+            (self.save_button, lambda: self._ask_output("Save the result", dialogs.RESULT_KINDS, session.save_result)),
+            (self.report_button, lambda: self._ask_output("Save the report", dialogs.REPORT_KINDS, session.save_report)),
+            (more.apply, self.apply),
+            (more.apply_folder, self._ask_folders),
+            (more.inspect, session.inspect),
+            (more.load, self._ask_model),
+            (more.save, self._ask_and_save),
+            (more.export, lambda: self._ask_output("Export the model", dialogs.EXPORT_KINDS, session.export)),
+        ]
+        for button, action in clicks:
+            button.changed.connect(lambda _, action=action: self._reporting(action))
 
-    # The dock and its layers
+    def _reporting(self, action: Callable[[], object]) -> None:
+        """Show a mistake in a control or a dialog, instead of raising into Qt."""
+        try:
+            action()
+        except n2v.N2VError as error:
+            self.session.findings.add("error", str(error), about_result=False)
+            self._refresh()
+
+    def _join_channels(self, together: bool) -> None:
+        self.session.joins_channels = together
+        self._refresh()
+
+    def _refresh(self, *_: object) -> None:
+        session = self.session
+        more = self.more
+        busy = self.busy
+        if not busy:
+            self.timer.stop()
+            self.axes.show(session.picture)
+        elif not self.timer.isActive():
+            self.timer.start()
+        self.layer.offer(session.images, session.layer)
+        more.validation.offer(session.images, more.validation.value)
+        more.region.offer(session.marks, more.region.value)
+
+        for control in (self.form, self.denoise_button, self.save_row, more.load, more.inspect):
+            control.enabled = not busy
+        for control in (self.continue_button, more.save, more.export, more.apply, more.apply_folder):
+            control.enabled = session.model is not None and not busy
+        self.stop_button.visible = self.bar.visible = busy
+        self.bar.max = 0 if session.fraction is None else BAR_STEPS  # 0 makes it sweep
+        self.bar.value = round(BAR_STEPS * (session.fraction or 0))
+        self.status.value = session.status or str(session.model or "")
+        self.status.visible = bool(self.status.value)
+        self.continue_button.visible = session.model is not None
+        self.compare.visible = self.save_row.visible = session.comparison is not None
+        if session.comparison:
+            with self.compare.changed.blocked():
+                self.compare.value = session.comparison.shown
+
+        theme = get_theme(session.viewer.theme).type
+        self.messages.show(session.findings.lines, theme)
+        self.files.show(session.findings.files, theme)
+        self.curve.show(session.curve, theme)
+        # A laptop's screen has room for the curve or for the settings.
+        self.curve.native.setVisible(bool(session.curve) and not (more.native.isExpanded() or session.findings.files))
+
+    # The dock
 
     def event(self, event: Any) -> bool:
         """End the child when the widget is closed or taken out of its dock."""
         removed = event.type() == QEvent.Type.ParentChange and self.parent() is None
         if removed or event.type() == QEvent.Type.Close:
-            self.child.close()
+            self.session.close()
         elif event.type() == QEvent.Type.Show:
             for owner in (self.parent(), self.window()):
                 if owner is not None and owner is not self:
@@ -123,225 +189,80 @@ class DenoiseWidget(QWidget):
 
     def eventFilter(self, watched: Any, event: Any) -> bool:
         """End the child when the dock or napari is closed."""
-        if event.type() == QEvent.Type.Close:  # the user may still call it off, so look again afterwards
-            QTimer.singleShot(0, self._close_if_hidden)
+        if event.type() != QEvent.Type.Close:
+            return False
+        if event.spontaneous() and not self._may_lose_model(DISCARD_IT):
+            event.ignore()
+            return True
+        QTimer.singleShot(0, self._close_if_hidden)  # the user may still call it off, so look again afterwards
         return False
 
     def _close_if_hidden(self) -> None:
         if not self.isVisible():
-            self.child.close()
-
-    def _image_layers(self, _box: Any = None) -> list[tuple[str, Any]]:
-        images = [layer for layer in self.viewer.layers if isinstance(layer, ImageLayer)]
-        return [(layer.name, layer) for layer in images if PREVIEW_MARK not in layer.metadata]
-
-    def _layers_changed(self) -> None:
-        self.layer.reset_choices()
-        self.more.validation.reset_choices()
-        self._refresh()
-
-    def _follow_selection(self) -> None:
-        active = self.viewer.layers.selection.active
-        if not self.busy and active in self.layer.choices and RESULT_MARK not in active.metadata:
-            self.layer.value = active
-
-    def _layer_chosen(self) -> None:
-        if self.layer.value is not self.axes.layer:
-            self.axes.show(self.layer.value)
-        self._refresh()
-
-    def _refresh(self) -> None:
-        more = self.more
-        trained = self.model is not None
-        for control in (self.form, self.denoise_button, more.load):
-            control.enabled = not self.busy
-        for control in (self.continue_button, more.save, more.export, more.apply, more.apply_folder):
-            control.enabled = trained and not self.busy
-        self.residual_button.enabled = self.results.has_result
-        self.stop_button.visible = self.busy
-        self.bar.visible = self.busy
-        self.after_row.visible = trained
-        self.status.visible = bool(self.status.value)
-        self._show_curve()
-
-    def _show_curve(self, *_: Any) -> None:
-        """A laptop's screen has room for the curve or for the settings."""
-        self.curve.native.setVisible(bool(self.curve.points) and not self.more.native.isExpanded())
+            self.session.close()
 
     # Actions
 
-    @_reported
     def denoise(self, *, continued: bool = False) -> None:
-        """Train, from scratch or further, and denoise the chosen layer."""
-        only_a_folder = self.more.source.value == panels.FOLDER and self.layer.value is None
-        shown = None if only_a_folder else self._chosen_image()
-        self._view = () if shown is None else self.results.view(self.more.context.value)
-        job = messages.Train(
-            images=self._training_images(shown),
-            validation=self._validation_images(),
-            folder_axes=self.more.folder_axes.value or None,
-            model=self.model if continued else None,
-            shown=shown,
-            view=self._view,
-            training=self.more.training_options(self.time.value or None),
-            prediction=self.more.prediction_options(),
-        )
-        self.curve.start(continued=continued)
-        self._start(job, "Starting…")
+        """Train, from the start or further, and denoise the chosen layer."""
+        time = self.time.value or None
+        self._reporting(lambda: self.session.denoise(self.more.training_choices(time), continued=continued))
 
     def stop(self) -> None:
         """End the training and keep its model, or cancel a prediction."""
-        self.status.value = "Stopping…"
-        self.child.stop()
+        self.session.stop()
 
-    @_reported
     def apply(self) -> None:
-        """Denoise the chosen layer with the current model."""
-        job = messages.Apply(model=self._model(), image=self._chosen_image(), prediction=self.more.prediction_options())
-        self._start(job, "Starting…")
+        """Denoise the chosen layer with the model in use."""
+        self.session.apply(self.more.prediction_choices())
 
-    @_reported
     def apply_folder(self, folder: str | Path, output: str | Path) -> None:
-        """Denoise a folder's files with the current model. Outputs that exist are left alone."""
-        job = messages.ApplyToFolder(
-            model=self._model(),
-            folder=Path(folder),
-            output=Path(output),
-            axes=self.more.folder_axes.value or None,
-            prediction=self.more.prediction_options(),
-        )
-        self._start(job, "Starting…")
+        """Denoise a folder's files with the model in use. Outputs that exist are left alone."""
+        self.session.apply_folder(Path(folder), Path(output), self.more.prediction_choices())
 
     def load(self, path: str | Path) -> None:
-        """Make the model in a file the current one."""
-        self.curve.start(continued=False)
-        self._start(messages.Load(Path(path)), "Loading…")
+        """Use the model in a file."""
+        self.session.load(Path(path))
 
-    @_reported
     def save(self, path: str | Path) -> None:
-        """Write the current model as .n2v."""
-        self._start(messages.Save(model=self._model(), path=Path(path)), "Saving…")
+        """Write the model as .n2v."""
+        self.session.save(Path(path))
 
-    @_reported
     def export(self, path: str | Path) -> None:
-        """Write the current model as ONNX or BioImage.IO, by suffix."""
-        self._start(messages.Export(model=self._model(), path=Path(path)), "Exporting and checking…")
+        """Write the model as ONNX or BioImage.IO, by suffix."""
+        self.session.export(Path(path))
 
-    def _start(self, job: messages.Job, status: str) -> None:
-        if self.busy:
-            return
-        self.busy = True
-        self.status.value = status
-        self.bar.value = 0
-        self.messages.clear()
-        self.child.submit(job)
-        self.timer.start()
-        self._refresh()
+    # Questions
+
+    def _ask_and_denoise(self) -> None:
+        model = self.session.model
+        answer: str | None = REPLACE_IT
+        if model and model.state != "untrained" and self.session.layer is not None:
+            answers = [USE_IT, SAVE_IT, REPLACE_IT] if model.state == "not saved" else [USE_IT, REPLACE_IT]
+            answer = dialogs.choice(self, f"{model}.\n\nDenoise trains a new model, which replaces this one.", answers)
+        if answer:
+            {USE_IT: self.apply, SAVE_IT: self._ask_and_save, REPLACE_IT: self.denoise}[answer]()
+
+    def _may_lose_model(self, go_on: str) -> bool:
+        model = self.session.model
+        if model is None or model.state != "not saved":
+            return True
+        answer = dialogs.choice(self, f"{model}.\n\nThis model would be lost.", [SAVE_IT, go_on])
+        if answer == SAVE_IT:
+            self._reporting(self._ask_and_save)
+        return answer == go_on
+
+    def _ask_and_save(self) -> None:
+        self._ask_output("Save the model", dialogs.SAVE_KINDS, self.session.save)
 
     def _ask_model(self) -> None:
-        if path := dialogs.model_to_load(self):
+        if self._may_lose_model(REPLACE_IT) and (path := dialogs.model_to_load(self)):
             self.load(path)
 
-    @_reported
-    def _ask_output(self, write: Callable[[str], None], kinds: dict[str, str]) -> None:
-        if path := dialogs.model_to_write(self, kinds):
-            write(path)
+    def _ask_output(self, title: str, kinds: dict[str, str], write: Callable[[Path], None]) -> None:
+        if path := dialogs.file_to_write(self, title, kinds):
+            write(Path(path))
 
     def _ask_folders(self) -> None:
         if folders := dialogs.folders_to_apply_to(self):
             self.apply_folder(*folders)
-
-    # What a job works on
-
-    def _model(self) -> Path:
-        if self.model is None:
-            raise n2v.InputError("Train or load a model first.")
-        return self.model
-
-    def _chosen_image(self) -> n2v.Image:
-        """The chosen layer, over which the results will be shown."""
-        layer = self.layer.value
-        if layer is None:
-            raise n2v.InputError("Open an image first, or take one from File > Open Sample > n2v.")
-        if len(self.axes.boxes) != layer.ndim - 2:  # its data was replaced
-            self.axes.show(layer)
-        image = layers.to_image(layer, self.axes.value)
-        self.results.expect(layer, image.axes)
-        return image
-
-    def _like_chosen(self, layer: Any) -> n2v.Image:
-        """Another layer, with the chosen one's axes if it has as many."""
-        fits = layer.ndim - 2 == len(self.axes.value)
-        return layers.to_image(layer, self.axes.value if fits else layers.infer_axes(layer))
-
-    def _training_images(self, chosen: n2v.Image | None) -> list[n2v.Image | Path]:
-        if chosen is None or self.more.source.value == panels.FOLDER:
-            return [panels.chosen_folder(self.more.folder)]
-        if self.more.source.value == panels.THIS:
-            return [chosen]
-        selected = [layer for _, layer in self._image_layers() if layer in self.viewer.layers.selection]
-        others = [layer for layer in selected if layer not in (self.layer.value, self.more.validation.value)]
-        return [chosen, *map(self._like_chosen, others)]
-
-    def _validation_images(self) -> list[n2v.Image | Path]:
-        choice = self.more.validation.value
-        if choice == panels.NOTHING:
-            return []
-        if choice == panels.FOLDER:
-            return [panels.chosen_folder(self.more.validation_folder)]
-        return [self._like_chosen(choice)]
-
-    # Events from the child
-
-    def _poll(self) -> None:
-        while not self.child.events.empty():
-            event = self.child.events.get()
-            self._handle(event)
-            if isinstance(event, messages.Preview | messages.ResultLoaded):  # a layer is enough work for one turn
-                break
-        self.curve.draw()
-        if self.results.previewing:
-            view = self.results.view(self.more.context.value)
-            if view != self._view:
-                self._view = view
-                self.child.send(messages.ViewMoved(view))
-
-    def _handle(self, event: messages.Event) -> None:
-        match event:
-            case n2v.Progress():
-                self._show_progress(event)
-            case messages.Notice():
-                self.messages.add(event.kind, event.text)
-            case messages.Preview():
-                self.results.show_preview(event)
-            case messages.ModelReady():
-                self.model = event.path
-                self.more.model.value = f"Model: {event.description}"
-            case messages.ResultLoaded():
-                self.results.show_result(event)
-                reasons = "; ".join(event.reasons).capitalize()
-                self.messages.add(event.verdict, f"Verdict: {event.verdict}. {reasons}.")
-            case messages.Done():
-                self._finish()
-
-    def _show_progress(self, progress: n2v.Progress) -> None:
-        if progress.message:
-            self.messages.add("note", progress.message)
-            return
-        activity = "Training" if progress.stage == "train" else "Denoising"
-        status = f"{activity} on {progress.device}"
-        if progress.remaining is not None:
-            minutes, seconds = divmod(round(progress.remaining), 60)
-            status += f", {minutes}:{seconds:02d} left"
-        self.status.value = status
-        self.bar.value = round(BAR_STEPS * progress.fraction)
-        if progress.stage == "train":
-            self.curve.add(progress)
-            self._show_curve()
-
-    def _finish(self) -> None:
-        self.results.remove_preview()
-        self.busy = False
-        self.status.value = self.more.model.value if self.model else ""
-        self.timer.stop()
-        self._refresh()

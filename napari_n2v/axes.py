@@ -1,0 +1,94 @@
+"""What a layer's sliders stand for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import n2v
+
+WORDS = {"Z": "slices", "T": "time points", "C": "channels", "S": "separate images"}
+CHOSEN = "n2v_axes"
+"""The entry of a layer's metadata that keeps the user's choice."""
+LETTER_OF_LABEL = {
+    "z": "Z",
+    "depth": "Z",
+    "slice": "Z",
+    "t": "T",
+    "time": "T",
+    "frame": "T",
+    "c": "C",
+    "ch": "C",
+    "channel": "C",
+}
+MOST_CHANNELS = 4  # a rule of thumb: a longer unnamed axis is more likely slices or time points
+
+
+def pixels(layer: Any) -> Any:
+    """At full resolution, and still lazy if the layer is."""
+    return layer.data[0] if layer.multiscale else layer.data
+
+
+def leading_shape(layer: Any) -> tuple[int, ...]:
+    """The axes that napari shows as sliders."""
+    return tuple(pixels(layer).shape[: layer.ndim - 2])
+
+
+def leading_axes(layer: Any) -> str:
+    """A letter for each slider. A lone stack is a volume only if something says so."""
+    return stated_axes(layer) or _guessed_axes(layer)
+
+
+def stated_axes(layer: Any) -> str:
+    """What the user, the layer's metadata, its labels and units, or its file say. Empty if none names them all."""
+    count = layer.ndim - 2
+    if count == 0 or len(chosen := layer.metadata.get(CHOSEN, "")) == count:
+        return chosen if count else ""
+
+    def leading(claim: str) -> str:
+        is_sound = len(set(claim[:count]) & set(WORDS)) == count and claim[count:].startswith("YX")
+        return claim[:count] if is_sound else ""
+
+    stated = leading(str(layer.metadata.get("axes", "")).upper()) or leading(_named_axes(layer) + "YX")
+    if stated or (image := image_in_file(layer)) is None or image.metadata.get("axes_guessed"):
+        return stated
+    return leading(image.axes if image.ndim == pixels(layer).ndim else image.axes.replace("C", ""))
+
+
+def _named_axes(layer: Any) -> str:
+    """By their labels or their units, with ? for the others."""
+    letters = ""
+    for label, unit in list(zip(layer.axis_labels, layer.units, strict=True))[:-2]:
+        by_unit = "T" if unit.is_compatible_with("s") else "Z" if unit.is_compatible_with("m") else "?"
+        letters += LETTER_OF_LABEL.get(str(label).lower(), by_unit)
+    # One unit that was given for all axes says nothing about each.
+    return letters.replace("Z", "?") if letters.count("Z") > 1 else letters
+
+
+def _guessed_axes(layer: Any) -> str:
+    shape = leading_shape(layer)
+    if len(shape) == 1:
+        return "Z" if layer.scale[0] != 1 else "S"
+
+    # From the inside out: the first short axis holds the channels, and the others go in the usual order.
+    named = _named_axes(layer)
+    usual = (letter for letter in "ZTSC" if letter not in named)
+    needs_channels = not layer.rgb and "C" not in named
+    letters = ""
+    for length, letter in zip(reversed(shape), reversed(named), strict=True):
+        if letter == "?" and needs_channels and length <= MOST_CHANNELS:
+            letter = "C"
+            needs_channels = False
+        letters = (next(usual, "S") if letter == "?" else letter) + letters
+    return letters
+
+
+def image_in_file(layer: Any) -> n2v.Image | None:
+    """The file that another reader has opened, if the layer still has its shape or that of one of its channels."""
+    if not layer.source.path or layer.source.reader_plugin == "n2v":
+        return None
+    try:
+        image = n2v.read(layer.source.path)
+    except n2v.N2VError:
+        return None
+    of_a_channel = tuple(length for axis, length in image.sizes.items() if axis != "C")
+    return image if tuple(pixels(layer).shape) in (image.shape, of_a_channel) else None

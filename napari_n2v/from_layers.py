@@ -1,0 +1,138 @@
+"""From the layers of an image to the image, with all that they know of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os.path import commonprefix
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+import n2v
+from napari_n2v import colours
+from napari_n2v.axes import WORDS, image_in_file, leading_axes, pixels, stated_axes
+from napari_n2v.origins import RECORD, origin_of
+from napari_n2v.to_layers import UNITS, arranged, lazy
+
+RGBA_CHANNELS = 4
+_OF_THE_FILE_ALONE = ("files", "series", "samples_axis", "leaves_out", "n2v")
+
+
+@dataclass(frozen=True)
+class Picture:
+    """One layer, or several that are its channels."""
+
+    layers: tuple[Any, ...]
+    leading: str
+    """A letter for each slider."""
+
+    @classmethod
+    def of(cls, layers: Sequence[Any]) -> Picture:
+        """With the axes that the layers have now."""
+        return cls(tuple(layers), leading_axes(layers[0]))
+
+    @property
+    def layer_axes(self) -> str:
+        """Those of each layer's data."""
+        return self.leading + ("YXC" if self.layers[0].rgb else "YX")
+
+    @property
+    def axes(self) -> str:
+        """Those of the image: in the order of the file, if there was one."""
+        axes = self.layer_axes if len(self.layers) == 1 else f"{self.leading}CYX"
+        in_file = origin_of(self.layers[0]).get("axes", "")
+        return in_file if sorted(in_file) == sorted(axes) else axes
+
+    @property
+    def name(self) -> str:
+        """What the layers' names have in common."""
+        names = [layer.name for layer in self.layers]
+        if len(names) == 1:
+            return str(names[0])
+        shared = commonprefix([f"{name} " for name in names]).rpartition(" ")[0].removesuffix(" channel")
+        return shared or " + ".join(names)
+
+    def image(self) -> n2v.Image:
+        """Nothing is read or copied."""
+        first = self.layers[0]
+        axes = self.axes
+        for axis in axes:
+            if axes.count(axis) > 1:
+                raise n2v.InputError(f"{self.name}: only one axis can be '{WORDS[axis]}'. Correct that under Contains")
+        parts = [lazy(pixels(layer), self.layer_axes) for layer in self.layers]
+        data = arranged(parts[0], self.layer_axes, axes) if len(parts) == 1 else self._stacked(parts)
+        in_file = image_in_file(first)
+        return n2v.Image(
+            data,
+            axes,
+            scale=self._in_our_units(first.scale) or (in_file.scale if in_file else origin_of(first).get("scale", {})),
+            channel_names=self._channel_names(in_file),
+            name=self.name,
+            alpha=first.rgb and data.shape[axes.index("C")] == RGBA_CHANNELS,
+            metadata=self._metadata(in_file),
+        )
+
+    def _stacked(self, parts: Sequence[da.Array]) -> da.Array:
+        if len({part.shape for part in parts}) > 1:
+            raise n2v.InputError(f"{self.name}: the channels' layers differ in shape")
+        return arranged(da.stack(parts), f"C{self.layer_axes}", self.axes)
+
+    def part_for(self, number: int, data: Any) -> Any:
+        """What belongs in layer ``number``, of an array with the image's axes."""
+        if len(self.layers) == 1:
+            return arranged(data, self.axes, self.layer_axes)
+        return arranged(data, self.axes, f"C{self.layer_axes}")[number]
+
+    @property
+    def has_scale_without_units(self) -> bool:
+        """Such a scale is taken to be in micrometres and seconds."""
+        first = self.layers[0]
+        return any(unit.dimensionless or str(unit) == "pixel" for unit, step in zip(first.units, first.scale, strict=True) if step != 1)
+
+    def _in_our_units(self, values: Sequence[float]) -> dict[str, float]:
+        """A value for each axis that is calibrated."""
+        first = self.layers[0]
+        converted = {}
+        for axis, value, unit, step in zip(self.layer_axes, values, first.units, first.scale, strict=False):
+            if axis in UNITS and unit.is_compatible_with(UNITS[axis]):
+                converted[axis] = float((value * unit).m_as(UNITS[axis]))
+            elif axis in UNITS and str(unit) == "pixel" and step != 1:
+                converted[axis] = float(value)
+        return converted
+
+    def _channel_names(self, in_file: n2v.Image | None) -> tuple[str, ...]:
+        origins = [origin_of(layer) for layer in self.layers]
+        if all("channel_name" in origin for origin in origins):
+            names = tuple(origin["channel_name"] for origin in origins)
+            return names if any(names) else ()
+        if len(self.layers) > 1:
+            return tuple(layer.name for layer in self.layers)
+        return in_file.channel_names if in_file else origins[0].get("channel_names", ())
+
+    def _metadata(self, in_file: n2v.Image | None) -> Any:
+        first = self.layers[0]
+        origin = origin_of(first)
+        known = origin.get("metadata", in_file.metadata if in_file else {})
+        metadata = {key: value for key, value in known.items() if key not in _OF_THE_FILE_ALONE}
+        if origin.get("axes", self.axes) != self.axes:
+            metadata.pop("labels", None)
+        if "C" not in self.layer_axes:
+            metadata["channels"] = [_channel(layer) for layer in self.layers]
+        position = {axis: place for axis, place in self._in_our_units(first.translate).items() if axis != "T"}
+        if any(position.values()) or "origin" in origin.get("metadata", {}):
+            metadata["origin"] = metadata.get("origin", {}) | position
+        if isinstance(record := first.metadata.get(RECORD), dict):
+            metadata["n2v"] = record
+        return metadata | {"axes_guessed": self.leading == "S" and not stated_axes(first)}
+
+
+def _channel(layer: Any) -> dict[str, Any]:
+    """How it was acquired, and how it is shown now."""
+    origin = origin_of(layer)
+    described = origin.get("metadata", {})
+    acquired = described["channels"][origin["channel"]] if "channels" in described and "channel" in origin else {}
+    kept = {key: value for key, value in acquired.items() if key not in ("colour", "lut")}
+    colour = {} if described.get("min_is_white") else colours.as_stored(layer.colormap)
+    return kept | colour | {"display_range": np.asarray(layer.contrast_limits, float).tolist()}

@@ -1,0 +1,68 @@
+"""Opening what n2v reads, by drag and drop."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import napari
+
+import n2v
+from napari_n2v.to_layers import LayerData, layer_data, short_name
+from napari_n2v.wording import reworded
+
+
+def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
+    """None for files to be stacked, and for an address on the web."""
+    paths = [path] if isinstance(path, str) else path
+    return read if len(paths) == 1 and Path(paths[0]).exists() else None
+
+
+def read(path: str | list[str]) -> list[LayerData]:
+    """The file's first image. If it holds more, a list of them is docked in the viewer."""
+    file = Path(path if isinstance(path, str) else path[0])
+    with reworded():
+        try:
+            return _layers(n2v.read(file), short_name(file))
+        except n2v.InputError:
+            if file.is_dir() and not any(file.glob(".z*")) and not (file / "zarr.json").exists():
+                return _layers(_numbered_files(file), file.name)
+            series = n2v.inspect(file).series
+            if len(series) == 1:
+                raise
+    names = [entry["name"] or f"image {entry['index']}" for entry in series]
+
+    def layers_of(index: int) -> list[LayerData]:
+        with reworded():
+            return _layers(n2v.read(file, series=index), f"{short_name(file)} {names[index]}")
+
+    first = layers_of(0)
+    if viewer := napari.current_viewer():
+        from napari_n2v.series_list import SeriesList
+
+        sizes = [" × ".join(map(str, entry["shape"])) for entry in series]
+        titles = [f"{name} ({size})" for name, size in zip(names, sizes, strict=True)]
+        viewer.window.add_dock_widget(SeriesList(viewer, titles, layers_of, first), name=f"Images in {file.name}", area="left")
+    else:
+        warnings.warn(f"{file}: only the first of its {len(series)} images was opened", n2v.N2VWarning, stacklevel=2)
+    return first
+
+
+def _layers(image: n2v.Image, name: str) -> list[LayerData]:
+    for notice in image.metadata.get("notices", ()):
+        warnings.warn(f"{image.name}: {notice['message']}", n2v.N2VWarning, stacklevel=2)
+    return layer_data(image, name)
+
+
+def _numbered_files(folder: Path) -> n2v.Image:
+    """A stack with an unnamed first axis. The first file that can be read gives the others."""
+    for file in sorted(folder.iterdir()):
+        try:
+            axes = n2v.read(file).axes
+        except n2v.N2VError:
+            continue
+        stack = n2v.read(folder, axes=("T" if "S" in axes else "S") + axes)
+        return replace(stack, metadata={**stack.metadata, "axes_guessed": axes in ("YX", "YXC")})
+    raise n2v.InputError(f"{folder}: this folder holds no images that n2v reads")

@@ -1,0 +1,99 @@
+"""From an image to what napari makes layers of."""
+
+from __future__ import annotations
+
+import uuid
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+import n2v
+from napari_n2v.colours import colormap_of
+from napari_n2v.origins import ORIGIN, RECORD
+
+LayerData = tuple[Any, dict[str, Any], str]
+
+CHUNK_SIDE = 4096  # a choice: the plane of a usual camera is one chunk
+CONTRAST_SIDE = 2048  # of the piece that the contrast is taken from
+CONTRAST_PERCENTILES = (0.01, 99.99)  # so that a hot pixel does not darken the rest
+LABELS = {"S": "image", "T": "t", "Z": "z", "Y": "y", "X": "x"}
+UNITS = {"T": "s", "Z": "um", "Y": "um", "X": "um"}
+BYTE_RANGE = (0, 255)
+
+
+def lazy(data: Any, axes: str) -> da.Array:
+    """Read a plane at a time, when it is looked at."""
+    if isinstance(data, da.Array):
+        return data
+    chunks = [CHUNK_SIDE if axis in "YX" or axes.endswith(f"X{axis}") else 1 for axis in axes]
+    return da.from_array(data, chunks, name=False, meta=np.empty((0,) * len(axes), data.dtype), fancy=False)
+
+
+def arranged(data: Any, axes: str, wanted: str) -> Any:
+    """The same pixels with their axes in another order."""
+    return data if axes == wanted else data.transpose([axes.index(axis) for axis in wanted])
+
+
+def layer_data(image: n2v.Image, name: str) -> list[LayerData]:
+    """A lazy layer for each channel, or one for a colour image."""
+    count = image.sizes.get("C", 1)
+    is_rgb = image.axes.endswith("YXC") and count - image.alpha == len("RGB")
+    shown = "".join(axis for axis in image.axes if axis in "STZ") + "YX"
+    data = arranged(lazy(image.data, image.axes), image.axes, shown + "C" * ("C" in image.axes))
+    origin = {"group": uuid.uuid4().hex, "axes": image.axes, "metadata": dict(image.metadata)}
+    metadata: dict[str, Any] = {RECORD: image.metadata["n2v"]} if "n2v" in image.metadata else {}
+    if not image.metadata.get("axes_guessed"):
+        metadata["axes"] = shown + "C" * is_rgb
+    if is_rgb:
+        options = {"name": name, "rgb": True, "metadata": metadata | {ORIGIN: origin}, **_placement(image, shown)}
+        return [(data, options | {"contrast_limits": _colour_range(data)}, "image")]
+
+    layers = []
+    for number, channel in enumerate(image.metadata.get("channels") or [{}] * count):
+        own = data[..., number] if "C" in image.axes else data
+        channel_name = image.channel_names[number] if image.channel_names else ""
+        options = {
+            "name": name if count == 1 else f"{name} {channel_name or f'channel {number}'}",
+            "rgb": False,
+            "colormap": colormap_of(channel, number, count, min_is_white=bool(image.metadata.get("min_is_white"))),
+            "blending": "translucent" if count == 1 else "additive",
+            "contrast_limits": _contrast(own, channel.get("display_range")),
+            "metadata": metadata | {ORIGIN: origin | {"channel": number, "channel_name": channel_name}},
+        }
+        layers.append((own, options | _placement(image, shown), "image"))
+    return layers
+
+
+def short_name(path: Path) -> str:
+    """A file's name without the ending of its format."""
+    return path.stem.removesuffix(".ome")
+
+
+def _placement(image: n2v.Image, shown: str) -> dict[str, Any]:
+    origin = image.metadata.get("origin", {})
+    return {
+        "axis_labels": [LABELS[axis] for axis in shown],
+        "scale": [image.scale.get(axis, 1) for axis in shown],
+        "units": [UNITS[axis] if axis in image.scale else "pixel" for axis in shown],
+        "translate": [origin.get(axis, 0) if axis in image.scale else 0 for axis in shown],
+    }
+
+
+def _colour_range(data: da.Array) -> tuple[float, float]:
+    if data.dtype == np.uint8:
+        return BYTE_RANGE
+    return 0, max(_contrast(data[..., 0])[1], _contrast(data[..., 1])[1], _contrast(data[..., 2])[1])
+
+
+def _contrast(data: da.Array, stated: list[float] | None = None) -> tuple[float, float]:
+    """The file's own, or that of the centre of the middle plane."""
+    if stated and stated[0] < stated[1]:
+        return stated[0], stated[1]
+    middle = [length // 2 for length in data.shape[:-2]]
+    centre = [slice(max(0, (side - CONTRAST_SIDE) // 2), (side + CONTRAST_SIDE) // 2) for side in data.shape[-2:]]
+    values = np.asarray(data[(*middle, *centre)], np.float64)
+    values = values[np.isfinite(values)]
+    low, high = np.percentile(values, CONTRAST_PERCENTILES).tolist() if values.size else (0, 0)
+    return (low, high) if low < high else (low, low + 1)

@@ -1,0 +1,47 @@
+"""Saving layers with their axes, calibration, colours and record."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from napari.layers import Layer
+
+import n2v
+from napari_n2v.channels import lies_on
+from napari_n2v.from_layers import Picture
+from napari_n2v.origins import origin_of
+from napari_n2v.to_layers import LayerData
+from napari_n2v.wording import reworded
+
+
+def write(path: str, layer_data: Sequence[LayerData]) -> list[str]:
+    """Several layers become the channels of one image."""
+    layers = [Layer.create(data, options, "image") for data, options, _ in layer_data]
+    if len({origin_of(layer).get("group") for layer in layers}) == 1:
+        layers.sort(key=lambda layer: origin_of(layer).get("channel", 0))
+    picture = Picture.of(layers)
+    if len(layers) > 1 and ("C" in picture.layer_axes or not all(lies_on(layer, layers[0]) for layer in layers)):
+        raise n2v.InputError("these layers are not the channels of one image. Save each by itself")
+    with reworded():
+        for caveat in caveats(picture):
+            warnings.warn(caveat, n2v.N2VWarning, stacklevel=2)
+        n2v.write(path, picture.image())
+    return [path]
+
+
+def caveats(picture: Picture) -> list[str]:
+    """What a file of these layers will not hold as they show it."""
+    found = []
+    if picture.has_scale_without_units:
+        found.append(f"{picture.name}: its scale has no units, and is saved as micrometres and seconds")
+    if any(map(_is_transformed, picture.layers)):
+        found.append(f"{picture.name}: its rotation, shear or affine transform is not saved")
+    return found
+
+
+def _is_transformed(layer: Any) -> bool:
+    matrices = (layer.rotate, layer.affine.affine_matrix)
+    return bool(np.any(layer.shear)) or not all(np.allclose(matrix, np.eye(len(matrix))) for matrix in matrices)
