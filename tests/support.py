@@ -19,6 +19,7 @@ from n2v.methods.task import Task
 from n2v.model.graph import Role
 from n2v.model.model import Model
 from n2v.model.preprocessing import Normalisation, Preprocessing
+from n2v.movies.context import TimeContext
 
 DATA = Path(__file__).parent / "data"
 COMMAND = [sys.executable, "-m", "n2v"]
@@ -44,6 +45,15 @@ def noisy(shape, axes="YX", sigma=15, seed=0):
     scene = ndimage.gaussian_filter(rng.standard_normal(shape), [3 * (a in "ZYX") for a in axes], mode="wrap")
     truth = (150 + 30 * scene / scene.std()).astype(np.float32)
     return truth + sigma * rng.standard_normal(shape, np.float32), truth
+
+
+def filmed(positions, side=64, sigma=8, seed=0):
+    """A scene at these positions: with noise, and without."""
+    rng = np.random.default_rng(seed)
+    scene = ndimage.gaussian_filter(rng.standard_normal((side + 64,) * 2), 2, mode="wrap")
+    spectrum = np.fft.fft2(100 + 30 * scene / scene.std())
+    truth = np.stack([np.fft.ifft2(ndimage.fourier_shift(spectrum, at)).real[:side, :side] for at in positions])
+    return np.float32(truth + sigma * rng.standard_normal(truth.shape)), truth
 
 
 def gain(result, image, truth):
@@ -79,7 +89,7 @@ def correcting(model):
     return n2v.Denoiser(replace(model._model, corrections=ALL_CORRECTIONS))
 
 
-def task_for(method="auto", rank=2, channels=1, joint=True, **settings):
+def task_for(method="auto", rank=2, channels=1, joint=True, means=False, **settings):
     """A short run on large images with white noise."""
     chosen = n2v.Config(**settings)
     return Task(
@@ -91,6 +101,7 @@ def task_for(method="auto", rank=2, channels=1, joint=True, **settings):
         footprints=(np.ones((1,) * rank, bool),) * channels,
         joint=joint,
         work=1e6,
+        context=TimeContext(chosen.time_context or 0, means, bool(chosen.causal)),
     )
 
 

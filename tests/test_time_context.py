@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import ndimage
-from support import noisy
+from support import filmed, noisy
 
 import n2v
 from n2v.blindspot import clips as clips_module
@@ -21,15 +20,6 @@ MEANS = TimeContext(means=True)
 
 def stack_of(movie, context=MEANS, axes="TYX"):
     return CorrectedStack(n2v.Image(np.asarray(movie, "f4"), axes), context=context)
-
-
-def filmed(positions, side=64, sigma=8, seed=0):
-    """A scene at these positions: with noise, and without."""
-    rng = np.random.default_rng(seed)
-    scene = ndimage.gaussian_filter(rng.standard_normal((side + 64,) * 2), 2, mode="wrap")
-    spectrum = np.fft.fft2(100 + 30 * scene / scene.std())
-    truth = np.stack([np.fft.ifft2(ndimage.fourier_shift(spectrum, at)).real[:side, :side] for at in positions])
-    return np.float32(truth + sigma * rng.standard_normal(truth.shape)), truth
 
 
 def followed(movie, frames=None):

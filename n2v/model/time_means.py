@@ -10,7 +10,7 @@ from n2v.model.local_units import LocalUnits
 GAINS = (0.5, 1, 1, 1, 1, 1.5, 1.5, 2, 2, 3, 3, 4)
 SHAPES_GAIN = 2
 GATE_GAIN = 4
-MODE = "gate"
+MODE = "base"
 
 
 class TimeView(NamedTuple):

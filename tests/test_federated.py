@@ -1,0 +1,329 @@
+"""A study among several sites: a real server, and sites that are processes or threads on loopback."""
+
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import COMMAND, gain, ignoring, need, noisy, wait_until
+
+import n2v
+
+need("flwr", "opendp", "dp_accounting")
+
+import httpx
+
+from n2v.errors import StudyError
+from n2v.federated import link, messages, server, site
+from n2v.federated.integers import Grid
+from n2v.federated.masks import Masker, unmasked_sum
+from n2v.federated.state import State
+from n2v.federated.tickets import Address, Charter, Ticket, create_study
+from n2v.privacy.descent import Descent
+from n2v.training.request import Request
+
+IMAGES = noisy((3, 48, 48), "SYX")[0]
+EPSILON_5 = n2v.Privacy(epsilon=5)
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return Address(host="127.0.0.1", port=listener.getsockname()[1])
+
+
+class Study:
+    """The server and each site run in a thread."""
+
+    def __init__(self, folder, sites="abc", privacy=None, address=None):
+        self.folder = folder
+        self.address = address or free_address()
+        create_study(folder, self.address, list(sites), privacy)
+        self.said, self.errors, self.models, self.threads = [], {}, [], []
+
+    def _start(self, name, work, *arguments):
+        def run():
+            try:
+                work(*arguments, self.said.append)
+            except n2v.N2VError as error:
+                self.errors[name] = str(error)
+
+        self.threads.append(threading.Thread(target=run, name=name, daemon=True))
+        self.threads[-1].start()
+
+    def serve(self, wait=20, **wishes):
+        self._start("server", server.serve, self.folder, server.Wishes(**wishes), wait, self.models.append)
+
+    def join(self, names, images=IMAGES, axes="SYX", folder=None):
+        for name in names:
+            self._start(name, site.join, (folder or self.folder) / f"{name}.ticket", Request(images=[n2v.Image(images, axes)]))
+
+    def finish(self):
+        wait_until(lambda: not any(thread.is_alive() for thread in self.threads))
+
+
+@pytest.fixture
+def parts(monkeypatch):
+    """By site, a value that stands in for all of its work."""
+    values = {}
+
+    def worker(self, blueprint, terms):
+        name = threading.current_thread().name
+        return lambda weights, number: np.full(len(weights), values.get(name, 0.0))
+
+    monkeypatch.setattr(site.Site, "_worker", worker)
+    return values
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    answers = []
+    answer = link.Line.answer
+    monkeypatch.setattr(link.Line, "answer", lambda self, content: answers.append(content) or answer(self, content))
+    return answers
+
+
+def moved(study):
+    state = State.saved_in(study.folder)
+    return state.descent.weights - State.first(state.terms, state.images).descent.weights
+
+
+# The arithmetic
+
+
+def test_masks_cancel_only_among_all_sites():
+    words = np.random.default_rng(0).integers(-1000, 1000, (3, 5000))
+    maskers = [Masker() for _ in words]
+    masked = [masker.masked(own, [other.key for other in maskers]) for masker, own in zip(maskers, words, strict=True)]
+    assert np.array_equal(unmasked_sum(masked).view("i4"), words.sum(axis=0))
+    for some in (masked[:1], masked[:2]):
+        assert unmasked_sum(some).std() == pytest.approx(2**32 / 12**0.5, rel=0.05)
+
+
+def test_rounding_keeps_the_sum_and_its_sensitivity():
+    grid = Grid(5000, round_number=3)
+    rng = np.random.default_rng(0)
+    for total in (np.zeros(5000), rng.normal(size=5000), 1e6 * np.eye(5000)[0], np.full(5000, 1e6 / 5000**0.5)):
+        assert np.abs(grid.vector(grid.rounded(total)) - total).max() < 2 * grid.spacing
+        unit = rng.normal(size=5000)
+        difference = grid.rounded(total + unit / np.linalg.norm(unit)) - grid.rounded(total)
+        assert 0.98 * grid.sensitivity < np.linalg.norm(difference) <= grid.sensitivity
+
+
+def test_the_shares_of_the_fewest_sites_make_the_whole_noise():
+    grid = Grid(20_000, round_number=0)
+    shares = [grid.with_noise(np.zeros(grid.size, int), 3.0, least_sites=2) for _ in range(2)]
+    assert grid.vector(unmasked_sum(shares)).std() == pytest.approx(3 * grid.sensitivity * grid.spacing, rel=0.03)
+
+
+def test_an_aggregate_that_is_not_finite_leaves_the_optimizer_as_it_was():
+    descent = Descent.starting_at(np.ones(4, "f4")).along(np.ones(4))
+    for wrong in (np.nan, np.inf, 1e300):
+        assert descent.along(np.full(4, wrong)) is descent
+
+
+# Studies in threads
+
+
+def test_the_server_takes_the_mean_by_pixels(tmp_path, parts):
+    parts.update(a=0.004, b=-0.002)
+    study = Study(tmp_path, "ab")
+    study.join("a")
+    study.join("b", IMAGES[:1])
+    study.serve(rounds=1)
+    study.finish()
+    assert study.errors == {}
+    assert moved(study) == pytest.approx(0.0025, abs=1e-6)
+
+
+@ignoring("not finite", "diverged", "no round changed")
+@pytest.mark.parametrize("is_honest", [True, False])
+@pytest.mark.parametrize(("values", "expected"), [((0.001, np.nan), 0.001), ((np.inf, np.nan), 0)])
+def test_a_site_that_sends_nan_counts_for_nothing(tmp_path, parts, monkeypatch, is_honest, values, expected):
+    parts.update(zip("ab", values, strict=True))
+    if not is_honest:
+
+        def unchecked(self, request):
+            change = np.full(len(request.weights) // 4, parts[threading.current_thread().name])
+            return messages.Change(change=messages.as_bytes(change), weight=1)
+
+        monkeypatch.setattr(site.Site, "_take_part", unchecked)
+    study = Study(tmp_path, "ab")
+    study.join("ab")
+    study.serve(rounds=1)
+    study.finish()
+    assert study.errors == {}
+    assert moved(study) == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_wrong_ticket_and_any_other_request_are_turned_away(tmp_path, parts):
+    study = Study(tmp_path / "real", "a")
+    other = Study(tmp_path / "other", "xy", address=study.address)
+    real = Ticket.read(study.folder / "a.ticket", "")
+    forged = Ticket.read(other.folder / "y.ticket", "").model_copy(update={"server_certificate": real.server_certificate})
+    forged.write(other.folder / "y.ticket")
+    study.serve(rounds=1)
+    study.join("xy", folder=other.folder)
+    wait_until(lambda: len(study.errors) == 2)
+    assert "has another key" in study.errors["x"]
+    assert "does not accept this ticket" in study.errors["y"]
+
+    tls = ssl.create_default_context(cadata=real.server_certificate)
+    tls.check_hostname = False
+    tls.verify_flags = 0
+    key = {"flwr-public-key": link.base64.b64encode(Charter.read(study.folder / "study.json", "").public_keys["a"].encode())}
+    with httpx.Client(base_url=f"https://{study.address}", verify=tls, headers=key, trust_env=False) as client:
+        for path in ("/docs", "/v1/control/start-run", "/v1/fleet/get-fab", "/v1/fleet/register-node"):
+            assert client.post(path).status_code == 404
+        unsigned = client.post("/v1/fleet/pull-messages", headers={"content-type": "application/protobuf"})
+        assert unsigned.status_code == 401
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(link, "MOST_BYTES", 10)
+            assert client.post("/v1/fleet/push-messages", content=bytes(11)).status_code == 413
+    study.join("a")
+    study.finish()
+    assert len(study.models) == 1
+
+
+def test_too_few_sites_give_a_message(tmp_path):
+    study = Study(tmp_path)
+    study.serve(wait=0.5)
+    study.finish()
+    assert "too few sites: 0 of the 2" in study.errors["server"]
+    assert "Missing: a, b, c" in study.errors["server"]
+
+
+def test_a_site_with_other_images_is_sent_away(tmp_path, parts):
+    study = Study(tmp_path)
+    study.join("ab")
+    study.join("c", axes="CYX")
+    study.serve(rounds=1)
+    study.finish()
+    assert list(study.errors) == ["c"]
+    assert "3 channel(s), but the study is in 2D with 1" in study.errors["c"]
+
+
+def test_a_site_refuses_weaker_privacy_and_more_rounds_than_its_ticket_allows(tmp_path, parts):
+    study = Study(tmp_path, "a", EPSILON_5)
+    for epsilon, complaint in ((8, "the study is weaker"), (5, ""), (5, "is used up")):
+        (tmp_path / "state.json").unlink(missing_ok=True)
+        study.errors.clear()
+        study.serve(rounds=2, epsilon=epsilon)
+        study.join("a")
+        study.finish()
+        assert [complaint in study.errors[name] for name in study.errors] == [True] * (2 if complaint else 0)
+    assert len(study.models) == 1
+
+
+def test_a_site_hands_its_sum_over_once_and_not_among_too_few(tmp_path, parts):
+    own = site.Site(Request(images=[n2v.Image(IMAGES, "SYX")]), site.Ledger(tmp_path / "t", None), print)
+    terms = messages.Terms(rounds=3, least_sites=2, footprint="none", privacy=EPSILON_5)
+    state = State.first(terms, own.answer(messages.Greet(terms=terms)))
+    request = messages.Round(terms=terms, images=state.images, number=0, weights=messages.as_bytes(state.descent.weights))
+    collect = messages.Collect(number=0, keys=[own.answer(request).key, Masker().key])
+    assert [own.answer(collect).kind for _ in range(2)] == ["masked", "nothing"]
+    with pytest.raises(StudyError, match="fewer than 2 sites"):
+        own.answer(messages.Collect(number=0, keys=[own.answer(request).key] * 2))
+
+
+def test_a_round_that_a_site_drops_out_of_is_spent_and_given_up(tmp_path, parts, monkeypatch):
+    hand_over = site.Site._hand_over
+
+    def failing(self, request):
+        fails = request.number == 0 and threading.current_thread().name == "a"
+        return messages.Nothing() if fails else hand_over(self, request)
+
+    monkeypatch.setattr(site.Site, "_hand_over", failing)
+    study = Study(tmp_path, "ab", EPSILON_5)
+    study.join("ab")
+    study.serve(rounds=2)
+    study.finish()
+    assert (State.saved_in(tmp_path).steps, study.models[0].guarantee.to_dict()["steps"]) == (1, 2)
+
+
+@pytest.mark.parametrize("privacy", [None, EPSILON_5])
+def test_no_pixel_is_in_anything_sent(tmp_path, sent, privacy):
+    study = Study(tmp_path, "ab", privacy)
+    study.join("ab")
+    study.serve(rounds=1, wait=120)
+    study.finish()
+    assert study.errors == {}
+    size = len(State.saved_in(tmp_path).descent.weights)
+    answers = [messages.ANSWERS.validate_json(content) for content in sent]
+    assert {answer.kind for answer in answers} == {"images", "nothing", *(("ready", "masked") if privacy else ("change",))}
+    pixels = IMAGES.ravel() - IMAGES.mean()
+    for answer in answers:
+        payload = getattr(answer, "change", getattr(answer, "values", b""))
+        assert len(payload) in (0, 4 * size)
+        assert len(answer.model_dump_json(exclude={"change", "values"})) < 80
+        if payload:  # no stretch of it resembles the images, at any scale
+            values = np.frombuffer(payload, "u4" if privacy else "f4").astype(float)
+            values = np.sign(values - np.median(values))
+            assert np.abs(np.correlate(values, np.sign(pixels[:2304]))).max() < 0.25 * 2304
+            assert not any(row[:2].tobytes() in payload for row in IMAGES.reshape(-1, 48))
+
+
+# Studies in processes
+
+
+@pytest.fixture
+def start(tmp_path):
+    processes = []
+
+    def run(*arguments):
+        with (tmp_path / f"{len(processes)}.log").open("w") as log:
+            process = subprocess.Popen([*COMMAND, "federate", *map(str, arguments)], cwd=tmp_path, stderr=log)
+        process.log = Path(log.name)
+        processes.append(process)
+        return process
+
+    yield run
+    for process in processes:
+        with suppress(OSError), process:
+            process.kill()
+
+
+def test_a_study_outlasts_a_killed_site_and_a_killed_server(tmp_path, cli, start):
+    assert cli("federate", "init", "s", "--address", free_address(), "--sites", "a,b,c", "--epsilon", 5)[0] == 0
+    n2v.write("images.tif", IMAGES, axes="SYX")
+    serving = ("serve", "s", "-o", "m.n2v", "--rounds", 5, "--wait", 200)
+    first = start(*serving)
+    a, b, c = (start("join", f"s/{name}.ticket", "images.tif") for name in "abc")
+    wait_until(lambda: "Round 1 of 5: a, b, c" in first.log.read_text())
+    c.kill()
+    wait_until(lambda: " of 5: a, b.\n" in first.log.read_text())
+    first.kill()
+    first.wait()
+    used = State.saved_in(tmp_path / "s").rounds_used
+    second = start(*serving)
+    returned = start("join", "s/c.ticket", "images.tif")
+    assert [process.wait(150) for process in (second, a, b, returned)] == [0] * 4, second.log.read_text()
+    assert f"Resuming after round {used}" in second.log.read_text()
+    assert (tmp_path / "s/a.ticket.spent").read_text().count("noise_multiplier") <= 5
+    model = n2v.load("m.n2v")
+    assert (model.privacy["steps"], 4.9 < model.privacy["epsilon"] <= 5) == (5, True)
+    image, truth = noisy((64, 64), seed=1)
+    assert gain(model.predict(image, progress=False), image, truth) > 5
+    if sys.platform != "win32":
+        assert {path.stat().st_mode & 0o077 for path in (tmp_path / "s").iterdir()} == {0}
+
+
+def test_mistakes_in_the_commands_get_a_message(cli):
+    assert cli("federate", "init", "s", "--address", "localhost:8443", "--sites", "a,b")[0] == 0
+    for arguments, cause in (
+        (("init", "s", "--address", "localhost:1", "--sites", "a"), "holds a study already"),
+        (("init", "t", "--address", "localhost", "--sites", "a"), "HOST:PORT"),
+        (("init", "t", "--address", "localhost:1", "--sites", "../a"), "letters, digits"),
+        (("init", "t", "--address", "localhost:1", "--sites", "a,A"), "same name"),
+        (("serve", "t", "-o", "m.n2v"), "cannot be read"),
+        (("serve", "s", "-o", "s/a.ticket", "--overwrite"), "a.ticket"),
+        (("serve", "s", "-o", "m.n2v", "--min-sites", 3), "from 1 to"),
+        (("serve", "s", "-o", "m.n2v", "--rounds", 0), "--rounds must"),
+        (("join", "s/a.ticket", "absent.tif"), "absent.tif"),
+    ):
+        status, _, said = cli("federate", *arguments)
+        assert (status, cause in said) == (2, True), said

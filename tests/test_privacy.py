@@ -1,0 +1,166 @@
+"""Differential privacy at one site."""
+
+import json
+import threading
+import zipfile
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ignoring, need, noisy
+
+import n2v
+from n2v.corrections.corrected_stack import CorrectedStack
+from n2v.model.guarantee import Spending
+from n2v.privacy import randomness
+from n2v.privacy.accounting import epsilon_of, spending_for
+from n2v.privacy.blueprint import Blueprint, as_vector
+from n2v.privacy.clipping import clipped_sum, grouped, sensitivity
+from n2v.privacy.descent import Descent
+from n2v.privacy.units import units_of
+
+need("dp_accounting")
+pytestmark = ignoring("too few for this epsilon")
+
+IMAGES = noisy((5, 48, 48), "SYX")[0]
+
+
+def private(images=IMAGES, epsilon=5, steps=2, microbatches=None, **options):
+    privacy = n2v.Privacy(epsilon=epsilon, microbatches=microbatches)
+    return n2v.train(images, axes="SYX", steps=steps, privacy=privacy, **{"progress": False, **options})
+
+
+@pytest.fixture(scope="module")
+def private_model():
+    return private()
+
+
+@pytest.mark.parametrize(
+    ("noise", "rate", "steps", "by_distribution", "by_renyi"),
+    [(1.1, 256 / 60000, 14063, 2.3818, 2.5967), (1.0, 0.01, 1000, 1.8282, 2.1014), (4.0, 0.1, 500, 2.3407, 2.5488)],
+)
+def test_epsilon_matches_the_reference(noise, rate, steps, by_distribution, by_renyi):
+    for is_discrete, expected in ((False, by_distribution), (True, by_renyi)):
+        run = Spending(noise_multiplier=noise, sampling_rate=rate, steps=steps, is_discrete=is_discrete)
+        assert epsilon_of((run,), 1e-5) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("epsilon", [0.05, 1, 8, 300])
+def test_the_noise_is_the_least_that_keeps_to_epsilon(epsilon):
+    assert 0.97 * epsilon < epsilon_of((spending_for(n2v.Privacy(epsilon=epsilon), 1.0, 16),), 1e-5) <= epsilon
+
+
+@given(st.integers(0, 12), st.none() | st.integers(1, 7), st.sampled_from([0, 1e-30, 1, -1, 1e30, np.nan, np.inf]))
+def test_one_unit_moves_the_sum_by_at_most_the_sensitivity(count, microbatches, size):
+    rng = np.random.default_rng(count)
+    gradients = rng.normal(size=(count + 1, 6)).astype("f4")
+    gradients[0] = size * gradients[1:].sum(axis=0) * 3 if np.isfinite(size) else size
+    lots = rng.random(count + 1)
+
+    def total(first):
+        groups = grouped(np.arange(first, count + 1), lots[first:], microbatches)
+        return clipped_sum((gradients[group] for group in groups), 6)
+
+    assert np.linalg.norm(total(0) - total(1)) <= sensitivity(microbatches) * (1 + 1e-9)
+
+
+def test_so_it_does_with_real_gradients_and_a_unit_that_is_far_brighter(monkeypatch):
+    from n2v.privacy.gradients import UnitGradients
+
+    blueprint = Blueprint(channels=1, footprint=np.ones((1, 1), bool), chosen=n2v.Config())
+    weights = as_vector(blueprint.model.weights, blueprint.model.architecture)
+    stacks = [CorrectedStack(n2v.Image(IMAGES, "SYX")), CorrectedStack(n2v.Image(1e6 * IMAGES, "TYX"))]
+    gradients = UnitGradients(blueprint, units_of(stacks, "image"), "cpu")
+    of_unit = gradients.of_unit
+    monkeypatch.setattr(gradients, "of_unit", lambda samples, _: of_unit(samples, np.random.default_rng(0)))
+    with_it = gradients.clipped_sum(weights, 1.0)
+    gradients.units = gradients.units[:-1]
+    assert np.linalg.norm(with_it - gradients.clipped_sum(weights, 1.0)) == pytest.approx(sensitivity(None), rel=1e-4)
+    assert not gradients.clipped_sum(weights, 0.0).any()
+
+
+@pytest.mark.parametrize("microbatches", [None, 3])
+def test_each_step_gets_the_stated_noise_even_with_no_unit_in_it(monkeypatch, microbatches):
+    seen = []
+    down = Descent.down
+    monkeypatch.setattr(Descent, "down", lambda self, total, rate: seen.append(total) or down(self, total, rate))
+    monkeypatch.setattr("n2v.privacy.gradients.grouped", lambda *_: [])
+    model = private(microbatches=microbatches, config=n2v.Config(batch_size=2))
+    assert (model.privacy["sampling_rate"], len(seen)) == (0.4, 2)
+    assert np.std(seen) == pytest.approx(model.privacy["noise_multiplier"] * sensitivity(microbatches), rel=0.02)
+
+
+def test_noise_is_gaussian_and_never_repeats():
+    first, second = randomness.normal(10**5), randomness.normal(10**5)
+    assert np.mean(first**4) == pytest.approx(3, abs=0.25)
+    assert abs(np.mean(first * second)) < 0.03
+    assert not np.array_equal(*(private(seed=0, steps=1).weights["net0_out.bias"] for _ in range(2)))
+
+
+def test_the_units_are_images_files_or_folders(tmp_path):
+    for name, axes in (("anna/a.ome.tif", "TYX"), ("anna/b.tif", "SYX"), ("ben/a.tif", "SYX")):
+        n2v.write(tmp_path / name, IMAGES, axes=axes)
+    paths = [*sorted(tmp_path.glob("*/*")), tmp_path / "ben/../anna/b.tif"]
+    stacks = [CorrectedStack(n2v.read(path)) for path in paths]
+    assert [len(units_of(stacks, unit)) for unit in ("image", "file", "folder")] == [11, 3, 2]
+    with pytest.raises(n2v.InputError, match="in no folder"):
+        units_of([CorrectedStack(n2v.Image(IMAGES, "SYX"))], "folder")
+
+
+def test_only_the_weights_in_the_file_depend_on_the_images(private_model, tmp_path):
+    other = private(1000 + 40 * noisy((9, 70, 90), "SYX", seed=3)[0])
+    documents = []
+    for model in (private_model, other):
+        model.save(tmp_path / "m.n2v")
+        with zipfile.ZipFile(tmp_path / "m.n2v") as archive:
+            documents.append((json.loads(archive.read("model.json")), archive.namelist()))
+    assert documents[0] == documents[1]
+    assert n2v.load(tmp_path / "m.n2v").privacy == other.privacy
+    assert (other.privacy["steps"], other.privacy["unit"], other.history) == (2, "image", [])
+    assert 4.9 < other.privacy["epsilon"] <= 5
+    assert other.predict(IMAGES[0], progress=False).std() < IMAGES[0].std()
+
+
+def test_further_training_cannot_understate_the_guarantee(private_model, model):
+    further = private(model=private_model)
+    assert further.privacy["steps"] == 4
+    assert 7 < further.privacy["epsilon"] < 10
+    with pytest.warns(n2v.N2VWarning, match="no guarantee"):
+        assert n2v.train(IMAGES, axes="SYX", steps=1, model=private_model, progress=False).privacy is None
+    with pytest.raises(n2v.InputError, match="without privacy"):
+        private(model=model)
+
+
+def test_a_resumed_run_carries_what_it_has_spent(tmp_path):
+    cancel = threading.Event()
+    options = {"steps": 4, "checkpoint": tmp_path / "c.n2v", "resume": True}
+    half = private(progress=lambda event: event.step == 2 and cancel.set(), cancel=cancel, **options)
+    assert (half.privacy["steps"], half.privacy["epsilon"] < 4) == (2, True)
+    with pytest.raises(n2v.InputError, match="other privacy"):
+        private(epsilon=1, **options)
+    whole = private(**options)
+    assert (whole.privacy["steps"], 4.9 < whole.privacy["epsilon"] <= 5) == (4, True)
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((3, 6, 24, 24), "SZYX"), ((3, 2, 20, 30), "SCYX"), ((4, 20, 20), "TYX")])
+def test_volumes_channels_and_movies_work(shape, axes):
+    images = noisy(shape, axes)[0]
+    model = n2v.train(images, axes=axes, steps=1, privacy=n2v.Privacy(epsilon=3, microbatches=7), progress=False)
+    assert model.predict(images, axes=axes, progress=False).std() < images.std()
+
+
+def test_the_command_warns_of_too_few_units_and_refuses_what_would_leak(cli):
+    n2v.write("a.tif", IMAGES, axes="SYX")
+    status, _, said = cli("train", "a.tif", "-o", "m.n2v", "--epsilon", 2, "--delta", 1e-6, "--steps", 1)
+    assert (status, n2v.load("m.n2v").privacy["delta"]) == (0, 1e-6)
+    assert "5 unit(s) are too few" in said
+    for options, cause in (
+        (("--epsilon", 2, "--time", 5), "steps and not time"),
+        (("--epsilon", 2, "--tensorboard", "logs"), "TensorBoard"),
+        (("--epsilon", 2, "--set", "starting_weights=false"), "starting weights"),
+        (("--epsilon", 0), "epsilon must be"),
+        (("--delta", 1e-6), "need --epsilon"),
+    ):
+        status, _, said = cli("train", "a.tif", "-o", "other.n2v", *options)
+        assert (status, cause in said) == (2, True)
