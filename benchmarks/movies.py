@@ -49,7 +49,7 @@ def best_blur(noisy: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def best_low_rank(noisy: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """The mean image and the first principal components, of a movie that is blurred first. All is tuned on the truth."""
+    """The mean image and the first principal components, of the blurred movie. All is tuned on the truth."""
 
     def candidates() -> Iterator[np.ndarray]:
         mean = noisy.mean(axis=0)

@@ -193,7 +193,9 @@ class Worker:
             )
         counts = Counter(_row(result, job.folder).outcome for result in results)
         written = sum(result.error is None for result in results)
-        outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.items()).replace("exists", "there already")
+        outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.items()).replace(
+            "exists", "there already"
+        )
         kind: Literal["note", "warning"] = "note" if set(counts) == {"good"} else "warning"
         self._send(Notice(kind, f"Wrote {written} of {len(results)} image(s) to {job.output}: {outcomes}."))
 
@@ -228,7 +230,9 @@ def _row(result: n2v.FileResult, folder: Path) -> messages.FileDone:
         name += f" (series {result.series})"
     if result.error is None:
         return messages.FileDone(name, str(result.verdict), "; ".join([*result.reasons, *result.warnings]))
-    return messages.FileDone(name, "exists" if isinstance(result.error, FileExistsError) else "failed", str(result.error))
+    return messages.FileDone(
+        name, "exists" if isinstance(result.error, FileExistsError) else "failed", str(result.error)
+    )
 
 
 def _describe(model: n2v.Denoiser) -> str:

@@ -38,7 +38,9 @@ class Comparison:
         if any(channels_on):
             self._channels_on = channels_on
         self.leave_grid()
-        if shown is Shown.RESIDUAL and not all(layer in self._viewer.layers for layer in self.result.residuals or [None]):
+        if shown is Shown.RESIDUAL and not all(
+            layer in self._viewer.layers for layer in self.result.residuals or [None]
+        ):
             self.result.add_residuals(self._viewer)
         self.shown = shown
         wanted = (Shown.BEFORE, Shown.AFTER) if shown is Shown.BOTH else (shown,)
@@ -49,7 +51,7 @@ class Comparison:
             self._enter_grid()
 
     def _enter_grid(self) -> None:
-        """napari fills its panes with layers that follow each other in the list."""
+        """Napari fills its panes with layers that follow each other in the list."""
         layers = self._viewer.layers
         grid = getattr(self._viewer, "canvas", self._viewer).grid  # it has moved in napari 0.9
         compared = [*self.result.source.layers, *self.result.layers]

@@ -20,7 +20,14 @@ COLOURS = {
     "dark": {"green": "#56d364", "amber": "#e3b341", "red": "#ff8f87", "blue": "#79c0ff", "text": "#f0f1f2"},
     "light": {"green": "#116329", "amber": "#7d4e00", "red": "#a40e26", "blue": "#0550ae", "text": "#1e1e21"},
 }
-COLOUR_OF_KIND = {"good": "green", "doubtful": "amber", "warning": "amber", "bad": "red", "error": "red", "failed": "red"}
+COLOUR_OF_KIND = {
+    "good": "green",
+    "doubtful": "amber",
+    "warning": "amber",
+    "bad": "red",
+    "error": "red",
+    "failed": "red",
+}
 VERDICTS = ("good", "doubtful", "bad")
 
 # Sizes in pixels, chosen so that the dock fits a laptop's screen
@@ -55,7 +62,9 @@ class LossCurve:
         shown = points[min(SKIPPED_POINTS, len(points) // 3) :]  # a short curve keeps most of its points
         _draw(self._lines[0], {point.step: point.loss for point in shown}, colours["blue"])
         _draw(self._lines[1], {point.step: point.validation_loss for point in shown}, colours["amber"])
-        legend = f'<font color="{colours["blue"]}">training</font> and <font color="{colours["amber"]}">validation</font>'
+        legend = (
+            f'<font color="{colours["blue"]}">training</font> and <font color="{colours["amber"]}">validation</font>'
+        )
         self.native.setTitle(f"Loss in {legend}", color=colours["text"], size="9pt")
         for side in ("left", "bottom"):
             self.native.getAxis(side).setTextPen(colours["text"])

@@ -51,7 +51,7 @@ class Picture:
         names = [layer.name for layer in self.layers]
         if len(names) == 1:
             return str(names[0])
-        shared = commonprefix([f"{name} " for name in names]).rpartition(" ")[0].removesuffix(" channel")
+        shared = " ".join(commonprefix([name.split(" ") for name in names])).removesuffix(" channel")  # noqa: RUF071
         return shared or " + ".join(names)
 
     def image(self) -> n2v.Image:
@@ -89,7 +89,11 @@ class Picture:
     def has_scale_without_units(self) -> bool:
         """Such a scale is taken to be in micrometres and seconds."""
         first = self.layers[0]
-        return any(unit.dimensionless or str(unit) == "pixel" for unit, step in zip(first.units, first.scale, strict=True) if step != 1)
+        return any(
+            unit.dimensionless or str(unit) == "pixel"
+            for unit, step in zip(first.units, first.scale, strict=True)
+            if step != 1
+        )
 
     def _in_our_units(self, values: Sequence[float]) -> dict[str, float]:
         """A value for each axis that is calibrated."""

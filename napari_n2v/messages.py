@@ -247,7 +247,9 @@ class Done:
     """The job has ended, well or not."""
 
 
-Event = n2v.Progress | Notice | Status | Preview | ModelReady | ModelSaved | FileDone | ResultWritten | ResultLoaded | Done
+Event = (
+    n2v.Progress | Notice | Status | Preview | ModelReady | ModelSaved | FileDone | ResultWritten | ResultLoaded | Done
+)
 
 
 def reopened(path: Path, description: dict[str, Any]) -> n2v.Image:

@@ -44,7 +44,9 @@ def read(path: str | list[str]) -> list[LayerData]:
 
         sizes = [" × ".join(map(str, entry["shape"])) for entry in series]
         titles = [f"{name} ({size})" for name, size in zip(names, sizes, strict=True)]
-        viewer.window.add_dock_widget(SeriesList(viewer, titles, layers_of, first), name=f"Images in {file.name}", area="left")
+        viewer.window.add_dock_widget(
+            SeriesList(viewer, titles, layers_of, first), name=f"Images in {file.name}", area="left"
+        )
     else:
         warnings.warn(f"{file}: only the first of its {len(series)} images was opened", n2v.N2VWarning, stacklevel=2)
     return first

@@ -223,7 +223,11 @@ class Session:
     def apply_folder(self, folder: Path, output: Path, choices: Choices) -> None:
         """Denoise a folder's files with the model in use. Outputs that exist are left alone."""
         job = messages.ApplyToFolder(
-            model=self._model().path, folder=folder, output=output, folders=choices.folders, prediction=choices.prediction
+            model=self._model().path,
+            folder=folder,
+            output=output,
+            folders=choices.folders,
+            prediction=choices.prediction,
         )
         self.findings.files = []
         self._start(job, "Looking through the folder…")
@@ -263,7 +267,9 @@ class Session:
     def save_report(self, path: Path) -> None:
         """Write the HTML report on the result."""
         result = self._result()
-        job = messages.Report(noisy=result.source.image(), denoised=result.picture.image(), model=result.model, path=path)
+        job = messages.Report(
+            noisy=result.source.image(), denoised=result.picture.image(), model=result.model, path=path
+        )
         self._start(job, "Writing the report…")
 
     def stop(self) -> None:

@@ -80,7 +80,7 @@ class DenoiseWidget(QWidget):
         self.files = displays.FileTable()
         self.compare = ComboBox(
             choices=[(f"Show: {shown.value.lower()}", shown) for shown in Shown],
-            tooltip="Compare. N flips between before and after, and Shift+N shows both. The residual is what was removed",
+            tooltip="N flips between before and after, and Shift+N shows both. The residual is what was removed",
         )
         self.continue_button = PushButton(text="Train more", tooltip="Go on training this model, and denoise again")
         self.save_button = PushButton(text="Save result…", tooltip="All channels in one file, with their calibration")
@@ -116,7 +116,10 @@ class DenoiseWidget(QWidget):
             (self.stop_button, self.stop),
             (self.continue_button, lambda: self.denoise(continued=True)),
             (self.save_button, lambda: self._ask_output("Save the result", dialogs.RESULT_KINDS, session.save_result)),
-            (self.report_button, lambda: self._ask_output("Save the report", dialogs.REPORT_KINDS, session.save_report)),
+            (
+                self.report_button,
+                lambda: self._ask_output("Save the report", dialogs.REPORT_KINDS, session.save_report),
+            ),
             (more.apply, self.apply),
             (more.apply_folder, self._ask_folders),
             (more.inspect, session.inspect),

@@ -1,6 +1,5 @@
 """Layers against Keras' own, and the graphs against the kernels of an Apple GPU."""
 
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -103,7 +102,7 @@ def test_metal_predicts_real_layouts_within_its_size_limit(name, shape, memory):
     architecture = model.architecture
     pixels = np.broadcast_to(np.float32(0), (*shape, architecture.channels))
     stack = fitting_stack(model, n2v.Image(pixels, "SZYXC" if architecture.rank == 3 else "SYXC"))
-    tiling, batch_size = plan_layout(SimpleNamespace(model=model, gpu=True), stack, memory)
+    tiling, batch_size = plan_layout(model, stack, memory, gpu=True)
     tiles = (batch_size, *(axis.length for axis in tiling.axes), architecture.inputs)
     assert longest_axis(Network(architecture, model.weights, METAL).function_for(tiles), tiles) < 2**16
 

@@ -1,7 +1,6 @@
 import threading
 import warnings
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -202,8 +201,8 @@ def test_dask_in_gives_lazy_dask_out(settings, shape, axes):
 
 def test_an_absurd_memory_gets_the_usual_tiles_and_a_small_one_is_kept():
     model = untrained()._model
-    runner, stack = SimpleNamespace(model=model, gpu=False), fitting_stack(model, n2v.Image(np.zeros((900, 900)), "YX"))
-    usual = plan_layout(runner, stack)
+    stack = fitting_stack(model, n2v.Image(np.zeros((900, 900)), "YX"))
+    usual = plan_layout(model, stack)
     with pytest.warns(n2v.N2VWarning, match="4 bytes.*'4GB'"):
-        assert plan_layout(runner, stack, 4) == usual
-    assert plan_layout(runner, stack, 4 * 10**6).tiling.pixels < usual.tiling.pixels / 4
+        assert plan_layout(model, stack, 4) == usual
+    assert plan_layout(model, stack, 4 * 10**6).tiling.pixels < usual.tiling.pixels / 4

@@ -95,7 +95,7 @@ def sum_up(results: Sequence[FileResult]) -> int:
     return Status.PARTLY_FAILED if len(failures) < len(results) else Status.BAD_INPUT
 
 
-def worst_of(results: Iterable[n2v.FileResult]) -> n2v.FileResult | None:
+def worst_of(results: Iterable[FileResult]) -> FileResult | None:
     """The first of those with the worst verdict, if any has one."""
     judged = [result for result in results if result.verdict]
     return min(judged, key=lambda result: ("bad", "doubtful", "good").index(result.verdict), default=None)

@@ -100,7 +100,9 @@ class Hub:
 
     def online(self) -> dict[str, str]:
         """The sites that are connected, each with a mark that changes when it connects anew."""
-        marks = {node.node_id: node.last_activated_at for node in self._state.get_node_info(statuses=[NodeStatus.ONLINE])}
+        marks = {
+            node.node_id: node.last_activated_at for node in self._state.get_node_info(statuses=[NodeStatus.ONLINE])
+        }
         return {site: marks[node] for site, node in self._nodes.items() if node in marks}
 
     def ask(self, sites: Iterable[str], request: bytes, patience: float) -> dict[str, bytes]:
@@ -265,7 +267,9 @@ class Line:
         trees = [ObjectTree(object_id=message.metadata.message_id)]
         try:
             self._client.PushMessages(
-                PushMessagesRequest(node=self._node, messages_list=[message_to_proto(message)], message_object_trees=trees)
+                PushMessagesRequest(
+                    node=self._node, messages_list=[message_to_proto(message)], message_object_trees=trees
+                )
             )
         except (httpx.HTTPError, ValueError):
             self._node = None
@@ -286,7 +290,9 @@ class Line:
                 notice = "Waiting for this ticket's last connection to lapse. Is it in use elsewhere?"
             except (httpx.HTTPError, ValueError) as error:
                 if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                    raise StudyError(f"this ticket is not for the server at {address}, which has another key") from error
+                    raise StudyError(
+                        f"this ticket is not for the server at {address}, which has another key"
+                    ) from error
                 notice = f"Waiting for the server at {address}."
             if notice != said:
                 self._say(said := notice)

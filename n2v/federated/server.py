@@ -157,5 +157,7 @@ class Rounds:
         if len(masked) < len(ready):
             return "a site dropped out, so the sum cannot be read and the round is given up"
         gradient = Grid(size, request.number).vector(unmasked_sum(masked))
-        self._move_to(self.state.with_descent(descent.down(gradient, private_rate(request.number, request.terms.rounds))))
+        self._move_to(
+            self.state.with_descent(descent.down(gradient, private_rate(request.number, request.terms.rounds)))
+        )
         return ", ".join(sorted(ready))

@@ -153,7 +153,9 @@ class Site:
         if not (terms and prepared and prepared.number == request.number and prepared.masker.key in request.keys):
             return Nothing()
         if len(set(request.keys)) < terms.least_sites:
-            raise StudyError(f"the server asks for a sum of fewer than {terms.least_sites} sites, with too little noise")
+            raise StudyError(
+                f"the server asks for a sum of fewer than {terms.least_sites} sites, with too little noise"
+            )
         try:
             masked = prepared.masker.masked(prepared.words, request.keys)
         except ValueError:

@@ -30,7 +30,7 @@ MAX_WIDENING = 4  # of a deep level's filters over the first level's
 MOST_TOWERS = 6  # joint channels each start with a U-Net of their own, as long as a step stays affordable
 
 # From the starting weights, the rate is lower and the weights decay towards them.
-STARTED_RATE = 1e-3
+STARTED_RATE = {2: 1e-3, 3: 3e-3}  # by rank
 ANCHOR_DECAY = 1.0
 
 # Weight decay keeps the network from learning the noise by heart, so it grows with the passes over the data.
@@ -146,7 +146,7 @@ class Auto(Method):
     def peak_rate(self, task: Task) -> float:
         """The starting weights need only small changes."""
         if task.from_starting_weights and not task.chosen.learning_rate:
-            return STARTED_RATE
+            return STARTED_RATE[task.rank]
         return super().peak_rate(task)
 
     def _twins(self, task: Task) -> Twins | None:

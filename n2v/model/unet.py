@@ -61,7 +61,7 @@ class _Network:
         if architecture.time_means:
             time = time_view(graph, self.name, source, view, self.channels)
             view = view._replace(seen=time.seen)
-            filters *= 2
+            filters += self.channels
         towers = [_Tower(graph, architecture, tower_name(self.index, index)) for index in range(architecture.towers)]
         features = graph.concat(f"{self.name}_towers", *(tower.wire(view.seen) for tower in towers), role=Role.HIDDEN)
         head = graph.conv(f"{self.name}_out", features, filters, self.pointwise, Role.OUTPUT)

@@ -69,7 +69,7 @@ class Probe:
     def add_to(
         self, clip: np.ndarray, course: np.ndarray, rng: np.random.Generator
     ) -> list[tuple[int, tuple[slice, ...]]]:
-        """Add signals with their photon noise, which follow ``course`` over the frames. Returns their levels and places."""
+        """Add signals that follow ``course`` over the frames, with their noise. Returns their levels and places."""
         placed = []
         for box in self._boxes(clip.shape[1:-1], rng):
             pixels = clip[:, *box, self.channel]

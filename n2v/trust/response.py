@@ -113,7 +113,8 @@ def _transients_in_words(transients: list[dict[str, float]]) -> str:
         return ""
     height = reliable_above(transients, RELIABLE_TRANSIENTS)
     if height is None:
-        return f"Even high transients keep only {transients[-1]['kept']:.0%} of their height; measure them in the raw data."
+        kept = transients[-1]["kept"]
+        return f"Even high transients keep only {kept:.0%} of their height; measure them in the raw data."
     frames = max(point["frames_early"] for point in transients if point["height"] >= height)
     onset = f"start up to {frames} frame(s) early" if frames else "do not start early"
     return (

@@ -60,7 +60,9 @@ class Study:
 
     def join(self, names, images=IMAGES, axes="SYX", folder=None):
         for name in names:
-            self._start(name, site.join, (folder or self.folder) / f"{name}.ticket", Request(images=[n2v.Image(images, axes)]))
+            self._start(
+                name, site.join, (folder or self.folder) / f"{name}.ticket", Request(images=[n2v.Image(images, axes)])
+            )
 
     def finish(self):
         wait_until(lambda: not any(thread.is_alive() for thread in self.threads))
@@ -164,7 +166,9 @@ def test_a_wrong_ticket_and_any_other_request_are_turned_away(tmp_path, parts):
     study = Study(tmp_path / "real", "a")
     other = Study(tmp_path / "other", "xy", address=study.address)
     real = Ticket.read(study.folder / "a.ticket", "")
-    forged = Ticket.read(other.folder / "y.ticket", "").model_copy(update={"server_certificate": real.server_certificate})
+    forged = Ticket.read(other.folder / "y.ticket", "").model_copy(
+        update={"server_certificate": real.server_certificate}
+    )
     forged.write(other.folder / "y.ticket")
     study.serve(rounds=1)
     study.join("xy", folder=other.folder)
@@ -175,7 +179,11 @@ def test_a_wrong_ticket_and_any_other_request_are_turned_away(tmp_path, parts):
     tls = ssl.create_default_context(cadata=real.server_certificate)
     tls.check_hostname = False
     tls.verify_flags = 0
-    key = {"flwr-public-key": link.base64.b64encode(Charter.read(study.folder / "study.json", "").public_keys["a"].encode())}
+    key = {
+        "flwr-public-key": link.base64.b64encode(
+            Charter.read(study.folder / "study.json", "").public_keys["a"].encode()
+        )
+    }
     with httpx.Client(base_url=f"https://{study.address}", verify=tls, headers=key, trust_env=False) as client:
         for path in ("/docs", "/v1/control/start-run", "/v1/fleet/get-fab", "/v1/fleet/register-node"):
             assert client.post(path).status_code == 404
@@ -223,7 +231,9 @@ def test_a_site_hands_its_sum_over_once_and_not_among_too_few(tmp_path, parts):
     own = site.Site(Request(images=[n2v.Image(IMAGES, "SYX")]), site.Ledger(tmp_path / "t", None), print)
     terms = messages.Terms(rounds=3, least_sites=2, footprint="none", privacy=EPSILON_5)
     state = State.first(terms, own.answer(messages.Greet(terms=terms)))
-    request = messages.Round(terms=terms, images=state.images, number=0, weights=messages.as_bytes(state.descent.weights))
+    request = messages.Round(
+        terms=terms, images=state.images, number=0, weights=messages.as_bytes(state.descent.weights)
+    )
     collect = messages.Collect(number=0, keys=[own.answer(request).key, Masker().key])
     assert [own.answer(collect).kind for _ in range(2)] == ["masked", "nothing"]
     with pytest.raises(StudyError, match="fewer than 2 sites"):
@@ -254,7 +264,11 @@ def test_no_pixel_is_in_anything_sent(tmp_path, sent, privacy):
     assert study.errors == {}
     size = len(State.saved_in(tmp_path).descent.weights)
     answers = [messages.ANSWERS.validate_json(content) for content in sent]
-    assert {answer.kind for answer in answers} == {"images", "nothing", *(("ready", "masked") if privacy else ("change",))}
+    assert {answer.kind for answer in answers} == {
+        "images",
+        "nothing",
+        *(("ready", "masked") if privacy else ("change",)),
+    }
     pixels = IMAGES.ravel() - IMAGES.mean()
     for answer in answers:
         payload = getattr(answer, "change", getattr(answer, "values", b""))
