@@ -7,12 +7,15 @@ nav:
   - Home: index.md
   - Using n2v:
       - usage.md
+      - movies.md
       - corrections.md
       - trust.md
+      - measuring.md
       - napari.md
       - files.md
       - scaling.md
       - devices.md
+      - privacy.md
       - export.md
       - migrating.md
   - Background:

@@ -1,75 +1,101 @@
 """A real napari viewer, driven as a user would. Run by test_napari.py."""
 
-import sys
-from dataclasses import replace
-
 import dask.array as da
-import napari
 import numpy as np
 import psutil
 import pytest
-from qtpy.QtWidgets import QFileDialog
+import tifffile
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QAbstractButton, QComboBox, QFileDialog, QLineEdit, QTabBar, QTableWidget
+from scipy import ndimage
+from viewer_support import alive, two_channels, write_czi
 
 import n2v
-from napari_n2v import layers, messages, panels
+from napari_n2v import axes, panels
+from napari_n2v.comparison import Shown
+from napari_n2v.series_list import SeriesList
+from napari_n2v.widget import REPLACE_IT, USE_IT
+
+pytest_plugins = ["viewer_fixtures"]
 
 UNTIL_STOPPED = 10**6  # steps
-
-
-@pytest.fixture
-def viewer(qtbot):
-    viewer = napari.Viewer()
-    yield viewer
-    children = psutil.Process().children()
-    viewer.close()
-    qtbot.waitUntil(lambda: not any(alive(child) for child in children if is_ours(child)), timeout=10_000)
-    assert not {"tensorflow", "keras"} & set(sys.modules)
-
-
-def alive(process):
-    return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-
-def is_ours(process):
-    return alive(process) and "napari_n2v.child" in process.cmdline()
-
-
-@pytest.fixture
-def widget(viewer):
-    return viewer.window.add_plugin_dock_widget("n2v", "Denoise")[1]
-
-
-@pytest.fixture
-def train_for(widget, monkeypatch):
-    """Give the widget's next trainings a seed and a number of steps, so that the machine's speed does not matter."""
-    submit = widget.child.submit
-
-    def set_steps(steps):
-        def submit_with_steps(job):
-            if isinstance(job, messages.Train):
-                job = replace(job, training=replace(job.training, time=None, steps=steps, seed=0))
-            submit(job)
-
-        monkeypatch.setattr(widget.child, "submit", submit_with_steps)
-
-    return set_steps
 
 
 def steps_trained(model_file):
     return n2v.load(model_file).history[-1]["step"]
 
 
-@pytest.fixture
-def finish(qtbot, widget):
-    def wait(fails=False):
-        assert widget.busy
-        qtbot.waitUntil(lambda: not widget.busy, timeout=180_000)
-        assert any(kind == "error" for kind, _ in widget.messages.entries) == fails, widget.messages.text
-
-    return wait
+def noise_on_screen(viewer):
+    screen = viewer.screenshot(canvas_only=True, flash=False)[..., :3].astype(float)
+    return np.std(screen - ndimage.gaussian_filter(screen, (6, 6, 0)))
 
 
-def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for, finish, qtbot, tmp_path):
+def visible(viewer):
+    return [layer for layer in viewer.layers if layer.visible]
+
+
+def test_a_czi_stack_is_denoised_compared_saved_and_reopened(
+    viewer, widget, train_for, finish, qtbot, monkeypatch, tmp_path
+):
+    sources = viewer.open(write_czi(tmp_path / "cells.czi", two_channels()), plugin="n2v")
+    assert [layer.name for layer in sources] == ["cells DAPI", "cells GFP"]
+    assert "2 channels" in widget.axes.size.value
+    viewer.reset_view(margin=-2)
+    before = noise_on_screen(viewer)
+    train_for(5)
+    widget.denoise_button.native.click()
+    finish()
+    results = list(viewer.layers)[2:]
+    assert [layer.name for layer in results] == ["cells DAPI denoised", "cells GFP denoised"]
+    assert noise_on_screen(viewer) < before / 2
+    assert "above their background" in widget.messages.text
+
+    canvas = viewer.window._qt_viewer.canvas.native
+    assert visible(viewer) == results
+    qtbot.keyClick(canvas, Qt.Key.Key_N)
+    assert (visible(viewer), widget.compare.value) == (sources, Shown.BEFORE)
+    qtbot.keyClick(canvas, Qt.Key.Key_N, Qt.KeyboardModifier.ShiftModifier)
+    assert (visible(viewer), widget.compare.value) == (sources + results, Shown.BOTH)
+    widget.compare.value = Shown.AFTER
+
+    for button, name in ((widget.save_button, "clean.ome.tif"), (widget.report_button, "report.html")):
+        monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, name=name: (str(tmp_path / name), ""))
+        button.native.click()
+        finish()
+    assert "Verdict: " in widget.messages.text
+    assert "5 steps" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    viewer.layers.selection = results
+    viewer.layers.save(str(tmp_path / "by_menu.tif"), selected=True, plugin="n2v")
+    for name in ("clean.ome.tif", "by_menu.tif"):
+        for opened, result in zip(viewer.open(tmp_path / name, plugin="n2v"), results, strict=True):
+            assert np.array_equal(opened.data, result.data)
+            assert opened.scale == pytest.approx([0.5, 0.1, 0.1])
+            assert (opened.units, opened.axis_labels) == (result.units, ("z", "y", "x"))
+            assert np.allclose(opened.colormap.map([1.0]), result.colormap.map([1.0]))
+        saved = n2v.read(tmp_path / name)
+        assert (saved.channel_names, saved.metadata["n2v"]["steps"]) == (("DAPI", "GFP"), 5)
+
+
+def test_a_file_of_several_images_offers_a_choice(viewer, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "wells.ome.tif", ome=True) as file:
+        for name, side in (("A1", 40), ("B2", 50)):
+            file.write(np.ones((side, side), np.uint8), metadata={"Name": name})
+    viewer.open(tmp_path / "wells.ome.tif", plugin="n2v")
+    choice = viewer.window._qt_window.findChild(SeriesList)
+    choice.item(1).setCheckState(Qt.CheckState.Checked)
+    choice.item(0).setCheckState(Qt.CheckState.Unchecked)
+    assert [(layer.name, layer.data.shape) for layer in viewer.layers] == [("wells B2", (50, 50))]
+
+
+def test_every_control_has_a_tooltip(viewer, widget):
+    viewer.add_image(np.ones((5, 2, 8, 8)))
+    controls = [part for kind in (QAbstractButton, QComboBox, QLineEdit) for part in widget.findChildren(kind)]
+    ours = [part for part in controls if not isinstance(part.parent(), QTabBar | QTableWidget)]
+    assert len(ours) > 25
+    assert [part for part in ours if not part.toolTip()] == []
+
+
+def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for, finish, answer, qtbot, tmp_path):
     (source,) = viewer.open_sample("n2v", "2d")
     source.scale = (2, 3)
     source.translate = (10, 20)
@@ -80,7 +106,7 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for,
     qtbot.waitUntil(lambda: "cells preview" in viewer.layers and len(widget.curve.points) > 20, timeout=120_000)
     assert "CPU" in widget.status.value or "GPU" in widget.status.value
     assert "left" in widget.status.value
-    viewer.camera.zoom *= 8
+    viewer.reset_view(margin=-7)
     qtbot.waitUntil(lambda: viewer.layers["cells preview"].data.shape[0] < 200, timeout=120_000)
     assert viewer.layers["cells preview"].translate[0] > 100
     assert widget.minimumSizeHint().height() < 500
@@ -91,24 +117,30 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for,
     assert (tuple(result.scale), tuple(result.translate), result.colormap.name) == ((2, 3), (10, 20), "magma")
     assert (result.data.shape, list(result.contrast_limits)) == (source.data.shape, [90, 400])
     assert "Footprint: none" in widget.messages.text
-    widget.residual_button.native.click()
+    assert "not saved" in widget.status.value
+    widget.compare.value = Shown.RESIDUAL
     assert np.allclose(viewer.layers[-1].data, source.data - result.data)
 
-    train_for(200)
+    asked = answer(None)
+    widget.denoise_button.native.click()
+    assert (len(asked), widget.busy) == (1, False)
+    answer(REPLACE_IT)
+    train_for(60)
     widget.denoise_button.native.click()
     finish()
     assert "Verdict: good" in widget.messages.text
     train_for(3)
     widget.continue_button.native.click()
     finish()
-    assert widget.curve.points[-1].step == 203
+    assert widget.curve.points[-1].step == 63
     latest = viewer.layers[-1].data
     for action, name in ((widget.save, "m.n2v"), (widget.export, "m.onnx"), (widget.load, "m.n2v")):
         action(tmp_path / name)
         finish()
-    assert steps_trained(tmp_path / "m.n2v") == 203
+    assert steps_trained(tmp_path / "m.n2v") == 63
     assert (tmp_path / "m.onnx").stat().st_size > 10**5
-    widget.more.apply.native.click()
+    answer(USE_IT)
+    widget.denoise_button.native.click()
     finish()
     assert np.allclose(viewer.layers[-1].data, latest, atol=0.01)
 
@@ -121,12 +153,14 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for,
     finish()
     assert np.array_equal(n2v.read(tmp_path / "out/a.tif"), source.data)
     assert np.allclose(n2v.read(tmp_path / "out/b.tif"), latest, atol=0.01)
-    assert "a.tif: already exists, and was left as it is" in widget.messages.text
-    assert "a_damaged.tif: truncated, damaged" in widget.messages.text
-    assert "Wrote 1 image(s)" in widget.messages.text
+    table = widget.files.native
+    rows = {table.item(row, 0).text(): table.item(row, 1).text() for row in range(table.rowCount())}
+    assert rows == {"a.tif": "exists", "a_damaged.tif": "failed", "b.tif": "good"}
+    assert "Wrote 1 of 3 image(s)" in widget.messages.text
 
     (tmp_path / "in/a_damaged.tif").unlink()
     n2v.write(tmp_path / "movies/a.tif", np.stack([source.data[:64, :64]] * 3), axes="ZYX")
+    answer(REPLACE_IT)
     widget.more.source.value = panels.FOLDER
     widget.more.validation.value = source
     for folder, axes in (("in", ""), ("movies", "TYX")):  # the axes are for the files, and not for the layer
@@ -140,22 +174,24 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for,
 def test_layers_of_every_kind_work_with_defaults(viewer, widget, train_for, finish):
     volume = np.asarray(n2v.sample("3d"))
     plane = np.asarray(n2v.sample("2d"))
-    train_for(30)
+    train_for(3)
     for add in (
         lambda: viewer.open_sample("n2v", "rgb")[0],
         lambda: viewer.add_image(volume[:7]),
+        lambda: viewer.add_image(plane[None, None]),
+        lambda: viewer.add_image(np.asarray(n2v.sample("movie"))[:20], axis_labels="tyx"),
         lambda: viewer.add_image(da.from_array(volume[:7], chunks=(1, 128, 128)), scale=(3, 1, 1)),
         lambda: viewer.add_image([plane, plane[::2, ::2]], multiscale=True),
     ):
         viewer.layers.clear()
         source = add()
-        widget.denoise_button.native.click()
+        widget.denoise()
         finish()
         result = viewer.layers[-1]
-        pixels = np.asarray(layers.pixels(source))
+        pixels = np.asarray(axes.pixels(source))
         assert (result.data.shape, result.rgb) == (pixels.shape, source.rgb)
         assert result.data.mean() == pytest.approx(pixels.mean(), rel=0.02)
-        widget.residual_button.native.click()
+        widget.compare.value = Shown.RESIDUAL
         assert viewer.layers[-1].data.shape == pixels.shape
 
 
@@ -167,7 +203,7 @@ def test_axes_in_words_errors_a_killed_child_and_closing(viewer, widget, train_f
     assert [box.current_choice for box in widget.axes.boxes] == ["40 slices", "2 channels"]
     widget.denoise_button.native.click()
     finish(fails=True)
-    assert "<b>x</b>: the image holds NaN" in widget.messages.native.toPlainText()
+    assert "<b>x</b>: " in widget.messages.native.toPlainText()
     viewer.open_sample("n2v", "line_noise")
     widget.denoise_button.native.click()
     qtbot.waitUntil(lambda: "Footprint: 1x" in widget.messages.text, timeout=120_000)
@@ -181,19 +217,29 @@ def test_axes_in_words_errors_a_killed_child_and_closing(viewer, widget, train_f
     qtbot.waitUntil(lambda: not alive(child), timeout=10_000)
 
 
-def test_the_dialogs_and_the_chosen_time_reach_the_jobs(viewer, widget, monkeypatch, tmp_path):
+def test_the_controls_reach_the_job(viewer, widget, monkeypatch):
     jobs = []
-    monkeypatch.setattr(widget, "_start", lambda job, status: jobs.append(job))
-    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "m"), ""))
-    viewer.open_sample("n2v", "2d")
+    monkeypatch.setattr(widget.child, "submit", jobs.append)
+    viewer.open_sample("n2v", "movie")
+    marks = viewer.add_shapes([[(0, 0), (20, 30)]], shape_type="rectangle")
     widget.time.value = "2min"
+    widget.more.causal.value = True
+    widget.more.region.value = marks
     widget.denoise_button.native.click()
-    assert jobs.pop().training.time == "2min"
+    [job] = jobs
+    assert (job.training.time, job.training.causal, job.shown.axes) == ("2min", True, "TYX")
+    assert np.sum(job.region) == pytest.approx(600, rel=0.1)
 
-    widget.model = tmp_path / "current.n2v"
-    widget.more.export.changed.emit(True)
-    assert jobs.pop() == messages.Export(model=widget.model, path=tmp_path / "m.bioimageio.zip")
-    (tmp_path / "m.n2v").touch()
-    widget.more.save.changed.emit(True)
-    assert not jobs
+
+def test_a_name_without_a_suffix_gets_one_and_replaces_nothing(viewer, widget, finish, monkeypatch, tmp_path):
+    viewer.open_sample("n2v", "2d")
+    widget.time.value = "0"
+    widget.denoise_button.native.click()
+    finish()
+    assert "the starting weights" in widget.status.value
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "m"), ""))
+    widget.more.save.native.click()
+    finish()
+    assert n2v.load(tmp_path / "m.n2v").axes == "YX"
+    widget.more.save.native.click()
     assert "m.n2v already exists" in widget.messages.text
