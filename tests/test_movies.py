@@ -134,7 +134,7 @@ def test_a_resumed_movie_equals_the_whole(tmp_path):
 
 
 def test_each_frame_of_a_long_movie_is_read_a_few_times():
-    movie = noisy((900, 16, 16), "TYX")[0]
+    movie = noisy((900, 48, 48), "TYX")[0]
     reads = np.zeros(len(movie))
 
     class Counting:

@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 from scipy import ndimage
-from support import assert_same, gain, noisy
+from support import assert_same, gain, ignoring, noisy
 
 import n2v
 from n2v.noise.measure import measure
@@ -17,6 +17,7 @@ from n2v.training.request import Budget, Request
 from n2v.training.study import study_images
 
 QUIET = {"seed": 0, "progress": False}
+pytestmark = ignoring("upsampled")  # which the regular grid of spots looks like
 
 
 def smeared(shape, blur=0.7, seed=1):

@@ -33,6 +33,15 @@ RECORD = {
 }
 
 
+def as_planes(*images):
+    return [image.reshape(-1, *image.shape[-2:]) for image in np.broadcast_arrays(*images)]
+
+
+def as_bright_as(plane, truth):
+    """Single frames flicker and bleach against their average."""
+    return np.polyval(np.polyfit(truth.ravel().astype("f8"), plane.ravel(), 1), truth)
+
+
 def spoilt(image, truth):
     sigma, (y, x) = np.std(image - truth), np.indices(truth.shape[-2:])
     return {
@@ -52,7 +61,7 @@ def test_the_truth_passes_and_spoilt_results_do_not(case, request):
         folder = request.getfixturevalue("shared") / "quality" / case
         image, truth = (tifffile.imread(folder / f"{name}.tif").astype("f4") for name in ("noisy", "truth"))
     axes = "ZYX" if case == "volume" else "SYX"[-image.ndim :]
-    sound = truth + np.mean(image - truth, axis=(-2, -1), keepdims=True)  # single frames flicker against their average
+    sound = np.stack([as_bright_as(*planes) for planes in zip(*as_planes(image, truth), strict=True)]).reshape(image.shape)
     assert n2v.check(image, sound, axes=axes).verdict == "good"
     for reason, result in spoilt(image, sound).items():
         found = n2v.check(image, result, axes=axes)
@@ -71,7 +80,7 @@ def test_the_report_is_self_contained_and_names_stay_text(model, tmp_path):
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert "<script" not in page
     assert "&lt;script&gt;" in page
-    assert page.count('src="data:image/png') == page.count("src=") == 3
+    assert page.count('src="data:image/png') == page.count("src=") == 5
     assert all(text in page for text in ("Verdict: good", "150 steps", "Krull"))
     assert all("data:image/png" in shown._repr_html_() for shown in (found, model, n2v.inspect(IMAGE)))
 

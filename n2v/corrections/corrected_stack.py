@@ -118,17 +118,19 @@ class CorrectedStack(Stack):
         for offset in np.ndindex(block.shape[:-3]):
             depth = [part.start + step for part, step in zip(region, offset, strict=False)]
             for overlap in overlaps(region[-2:], self.shape[-2:]):
-                for channel, flaws in enumerate(self._flaws(sample, depth, overlap)):
+                at_hand = block[*offset, *overlap.in_region] if overlap.is_whole else None
+                for channel, flaws in enumerate(self._flaws(sample, depth, overlap, at_hand)):
                     yield flaws, block[*offset, *overlap.in_region, channel], overlap.in_panel
 
-    def _flaws(self, sample: int, depth: list[int], overlap: Overlap) -> list[Flaws]:
-        """Those of each channel of one panel. ``depth`` holds the slice, in a volume."""
+    def _flaws(self, sample: int, depth: list[int], overlap: Overlap, block: np.ndarray | None) -> list[Flaws]:
+        """Those of each channel of one panel. ``depth`` holds the slice, in a volume. Without a block it is read."""
         name = (sample, *depth, *overlap.place)
         if name in self._kept:
             self._kept.move_to_end(name)
             return self._kept[name]
-        block = self._masked(sample, (*(slice(index, index + 1) for index in depth), *overlap.panel))
-        planes = np.ascontiguousarray(np.moveaxis(block.reshape(block.shape[-3:]), -1, 0))
+        if block is None:
+            block = self._masked(sample, (*(slice(index, index + 1) for index in depth), *overlap.panel))
+        planes = np.moveaxis(block.reshape(block.shape[-3:]), -1, 0).copy()
         found = self._kept[name] = [find_flaws(plane, self.corrections) for plane in planes]
         if len(self._kept) > KEPT_PANELS:
             self._kept.popitem(last=False)

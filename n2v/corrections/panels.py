@@ -23,6 +23,11 @@ class Overlap(NamedTuple):
     in_panel: Window
     in_region: Window
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the region holds all of the panel."""
+        return all(part == slice(0, own.stop - own.start) for part, own in zip(self.in_panel, self.panel, strict=True))
+
 
 def panel_count(length: int) -> int:
     """How many panels lie along an axis. The last takes the rest, so none is shorter than ``PANEL_SIDE``."""

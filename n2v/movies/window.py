@@ -15,7 +15,7 @@ from n2v.movies.track import Track
 ALIGNING_MARGIN = 3 * FARTHEST_SHIFT + 1  # a frame moves into its block, that into a run, and that into a band
 
 # What going through a movie from its start must keep, so that no frame is read more than twice.
-KEPT_FRAMES = 2 * (EXACT_BANDS[-1] + BLOCK) + BLOCK  # those of the near bands, and a block of the farthest
+KEPT_FRAMES = 2 * (EXACT_BANDS[-1] + BLOCK) + 2 * BLOCK  # those of the near bands, and two blocks of the farthest
 KEPT_BLOCKS = 2 * (FARTHEST // BLOCK + 1)
 KEPT_RUNS = 4 * len(ROUNDED_BANDS)
 

@@ -32,10 +32,13 @@ def frame_runs(stacks: Sequence[Stack], axis: str = "T", frames: int = RUN_FRAME
     chosen = [movies[index].without_context() for index in evenly_spaced(len(movies), min(RUNS, len(movies)))]
     runs = []
     for stack in chosen:
+        places = {}  # no two overlap, as they would count as more evidence than they are
         for sample, region in stack.spread((1, RUN_SIDE, RUN_SIDE)[-stack.rank :], RUNS // len(chosen)):
             line = stack.samples_along(axis, sample)
-            first = max(0, min(line.index(sample), len(line) - frames))
-            planes = np.stack([stack.read(other, region) for other in line[first : first + frames]])
+            first = frames * min(line.index(sample) // frames, max(0, len(line) // frames - 1))
+            places[line[first : first + frames], *(part.start for part in region)] = region
+        for (samples, *_), region in places.items():
+            planes = np.stack([stack.read(sample, region) for sample in samples])
             runs.append(planes.reshape(len(planes), *planes.shape[-3:]))
     return runs
 

@@ -23,7 +23,6 @@ from n2v.privacy.descent import Descent, private_rate
 from n2v.privacy.settings import Privacy
 from n2v.privacy.units import Samples, units_of
 from n2v.progress import Progress
-from n2v.training.callbacks.interruption import Interruption
 from n2v.training.request import Observer, Request
 from n2v.training.stacks import picked_channels, training_stacks
 from n2v.training.start import holding_checkpoint
@@ -127,7 +126,9 @@ def _steps_done(run: _Run, saved: Model, request: Request) -> int:
 
 
 def _train(run: _Run, model: Model, done: int, request: Request, observer: Observer) -> Model:
-    from n2v.privacy.gradients import UnitGradients  # which loads TensorFlow
+    # Both load TensorFlow.
+    from n2v.privacy.gradients import UnitGradients
+    from n2v.training.callbacks.interruption import Interruption
 
     planned = run.planned
     gradients = UnitGradients(run.blueprint, run.units, request.device)
