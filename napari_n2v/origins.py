@@ -6,7 +6,8 @@ from typing import Any
 
 ORIGIN = "n2v_image"
 """An entry of a layer's metadata. It has a ``group`` that the image's layers share, and may have the image's
-``axes``, ``scale``, ``channel_names`` and ``metadata``, and the layer's ``channel`` and ``channel_name``."""
+``path``, ``axes``, ``scale``, ``channel_names`` and ``metadata``,
+and the layer's ``channel`` and ``channel_name``."""
 RECORD = "n2v"
 """The entry that says how a result was made."""
 ROLE = "n2v_role"

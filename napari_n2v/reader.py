@@ -25,10 +25,10 @@ def read(path: str | list[str]) -> list[LayerData]:
     file = Path(path if isinstance(path, str) else path[0])
     with reworded():
         try:
-            return _layers(n2v.read(file), short_name(file))
+            return _layers(n2v.read(file), short_name(file), file)
         except n2v.InputError:
             if file.is_dir() and not any(file.glob(".z*")) and not (file / "zarr.json").exists():
-                return _layers(_numbered_files(file), file.name)
+                return _layers(_numbered_files(file), file.name, file)
             series = n2v.inspect(file).series
             if len(series) == 1:
                 raise
@@ -36,7 +36,7 @@ def read(path: str | list[str]) -> list[LayerData]:
 
     def layers_of(index: int) -> list[LayerData]:
         with reworded():
-            return _layers(n2v.read(file, series=index), f"{short_name(file)} {names[index]}")
+            return _layers(n2v.read(file, series=index), f"{short_name(file)} {names[index]}", file)
 
     first = layers_of(0)
     if viewer := napari.current_viewer():
@@ -52,10 +52,10 @@ def read(path: str | list[str]) -> list[LayerData]:
     return first
 
 
-def _layers(image: n2v.Image, name: str) -> list[LayerData]:
+def _layers(image: n2v.Image, name: str, file: Path) -> list[LayerData]:
     for notice in image.metadata.get("notices", ()):
         warnings.warn(f"{image.name}: {notice['message']}", n2v.N2VWarning, stacklevel=2)
-    return layer_data(image, name)
+    return layer_data(image, name, file.absolute())
 
 
 def _numbered_files(folder: Path) -> n2v.Image:

@@ -23,7 +23,7 @@ from napari_n2v.origins import ROLE
 from napari_n2v.process import Child
 from napari_n2v.regions import region_of
 from napari_n2v.view import in_view
-from napari_n2v.writer import caveats
+from napari_n2v.writer import caveats, check_is_no_source
 
 MOST_POINTS = 2000  # of the loss curve, so that redrawing it stays cheap
 
@@ -98,7 +98,7 @@ class Session:
         self._view: messages.Region = ()
         self._earlier_steps = 0
         events = self.viewer.layers.events
-        for emitter in (events.inserted, events.removed, events.name):
+        for emitter in (events.inserted, events.removed):
             emitter.connect(self._layers_changed)
         self.viewer.layers.selection.events.changed.connect(self._follow_selection)
         self._layers_changed()
@@ -152,6 +152,8 @@ class Session:
         self.changed.emit()
 
     def _layers_changed(self, _event: object = None) -> None:
+        for layer in self.viewer.layers:
+            layer.events.name.connect(self._layers_changed)  # napari connects it only once
         if self.layer not in self.images:
             self.layer = next((layer for layer in self.images if ROLE not in layer.metadata), None)
         if self.comparison:
@@ -256,9 +258,7 @@ class Session:
     def save_result(self, path: Path) -> None:
         """Write all channels of the result as one image."""
         result = self._result()
-        for layer in self.viewer.layers:
-            if layer.source.path and path.resolve().is_relative_to(Path(layer.source.path).resolve()):
-                raise n2v.InputError(f"{path}: {layer.name} was opened from there. Choose another name")
+        check_is_no_source(path, self.viewer.layers)
         for caveat in caveats(result.picture):
             self.findings.add("warning", caveat, about_result=False)
         self._start(messages.SaveImage(image=result.picture.image(), path=path), "Saving the result…")
@@ -339,6 +339,7 @@ class Session:
 
     def poll(self) -> None:
         """Take in what has happened."""
+        has_news = not self.child.events.empty()  # drawing for nothing would take time from the training
         while not self.child.events.empty():
             event = self.child.events.get()
             self._handle(event)
@@ -349,7 +350,8 @@ class Session:
             if view != self._view:
                 self._view = view
                 self.child.send(messages.ViewMoved(view))
-        self.changed.emit()
+        if has_news:
+            self.changed.emit()
 
     def _open_picture(self) -> Picture | None:
         """The one that is being denoised, unless it was closed or cropped meanwhile."""

@@ -36,13 +36,13 @@ def arranged(data: Any, axes: str, wanted: str) -> Any:
     return data if axes == wanted else data.transpose([axes.index(axis) for axis in wanted])
 
 
-def layer_data(image: n2v.Image, name: str) -> list[LayerData]:
+def layer_data(image: n2v.Image, name: str, path: Path | None = None) -> list[LayerData]:
     """A lazy layer for each channel, or one for a colour image."""
     count = image.sizes.get("C", 1)
     is_rgb = image.axes.endswith("YXC") and count - image.alpha == len("RGB")
     shown = "".join(axis for axis in image.axes if axis in "STZ") + "YX"
     data = arranged(lazy(image.data, image.axes), image.axes, shown + "C" * ("C" in image.axes))
-    origin = {"group": uuid.uuid4().hex, "axes": image.axes, "metadata": dict(image.metadata)}
+    origin = {"group": uuid.uuid4().hex, "axes": image.axes, "metadata": dict(image.metadata), "path": path}
     metadata: dict[str, Any] = {RECORD: image.metadata["n2v"]} if "n2v" in image.metadata else {}
     if not image.metadata.get("axes_guessed"):
         metadata["axes"] = shown + "C" * is_rgb

@@ -160,7 +160,7 @@ class DenoiseWidget(QWidget):
         for control in (self.continue_button, more.save, more.export, more.apply, more.apply_folder):
             control.enabled = session.model is not None and not busy
         self.stop_button.visible = self.bar.visible = busy
-        self.bar.max = 0 if session.fraction is None else BAR_STEPS  # 0 makes it sweep
+        self.bar.native.setTextVisible(session.fraction is not None)
         self.bar.value = round(BAR_STEPS * (session.fraction or 0))
         self.status.value = session.status or str(session.model or "")
         self.status.visible = bool(self.status.value)

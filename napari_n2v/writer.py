@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
+import napari
 import numpy as np
 from napari.layers import Layer
 
@@ -19,7 +21,17 @@ from napari_n2v.wording import reworded
 
 def write(path: str, layer_data: Sequence[LayerData]) -> list[str]:
     """Several layers become the channels of one image."""
+    try:
+        _write(path, layer_data)
+    except n2v.InputError as error:  # napari takes a ValueError to mean that there is no writer, and hides its words
+        raise n2v.FileError(str(error)) from None
+    return [path]
+
+
+def _write(path: str, layer_data: Sequence[LayerData]) -> None:
     layers = [Layer.create(data, options, "image") for data, options, _ in layer_data]
+    viewer = napari.current_viewer()
+    check_is_no_source(Path(path), [*layers, *(viewer.layers if viewer else ())])
     if len({origin_of(layer).get("group") for layer in layers}) == 1:
         layers.sort(key=lambda layer: origin_of(layer).get("channel", 0))
     picture = Picture.of(layers)
@@ -29,7 +41,14 @@ def write(path: str, layer_data: Sequence[LayerData]) -> list[str]:
         for caveat in caveats(picture):
             warnings.warn(caveat, n2v.N2VWarning, stacklevel=2)
         n2v.write(path, picture.image())
-    return [path]
+
+
+def check_is_no_source(path: Path, layers: Iterable[Any]) -> None:
+    """A lazy layer would lose its pixels, and the user the raw data."""
+    for layer in layers:
+        source = origin_of(layer).get("path") or layer.source.path
+        if source and path.resolve().is_relative_to(Path(source).resolve()):
+            raise n2v.InputError(f"{path}: {layer.name} was opened from there. Choose another name")
 
 
 def caveats(picture: Picture) -> list[str]:

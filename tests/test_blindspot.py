@@ -143,7 +143,7 @@ def test_normalisation_has_exact_statistics():
 @given(st.integers(2, 12), st.integers(1, 4), st.data())
 def test_a_frame_is_never_its_own_context(frames, reach, data):
     frame = data.draw(st.integers(0, frames - 1))
-    context = TimeContext(reach).neighbours(frame, frames)
+    context = TimeContext(reach).neighbours(frame, range(frames))
     assert len(context) == 2 * reach
     assert all(0 <= t < frames and t != frame for t in context)
 

@@ -45,7 +45,10 @@ def test_denoise_keeps_metadata_and_ends_with_a_verdict(cli):
     result = n2v.read("out.ome.tif")
     assert (status, out) == (0, "")
     assert "Footprint: none" in err
-    assert err.splitlines()[-1].startswith("Verdict: ")
+    verdict, *responses = err[err.index("Verdict: ") :].splitlines()
+    assert verdict.endswith(".")
+    assert responses
+    assert all(line.startswith("Channel ") and "keep" in line for line in responses)
     assert (result.axes, result.scale, result.channel_names) == ("TZCYX", pytest.approx(scale), ("a", "b"))
     assert np.array_equal(result, n2v.load("m.n2v").predict("in.tif").round().astype("u2"))
     assert result.metadata["n2v"]["settings"]["width"] == 4

@@ -20,7 +20,7 @@ def test_the_loss_is_per_example():
 
 
 def test_noisier_places_count_less():
-    noise = np.random.default_rng(0).standard_normal((2, 64, 64, 1), "f4") * np.float32([2, 8]).reshape(2, 1, 1, 1)
+    noise = np.random.default_rng(0).standard_normal((2, 256, 256, 1), "f4") * np.float32([2, 8]).reshape(2, 1, 1, 1)
     assert np.median(reliability(noise + 100, noise, [2.0], any_brightness=False), axis=(1, 2, 3)) == pytest.approx(
         [1, 0.25], rel=0.1
     )

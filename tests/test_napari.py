@@ -19,6 +19,15 @@ def test_a_real_viewer():
             unavailable("there is no screen, and no xvfb-run")
         screen = ["xvfb-run", "-a", "-s", "-screen 0 1366x768x24"]
     folder = Path(__file__).parent / "viewer"
-    command = [*screen, sys.executable, "-m", "pytest", "-q", "--confcutdir", folder, *sorted(folder.glob("drive_*.py"))]
+    command = [
+        *screen,
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--confcutdir",
+        folder,
+        *sorted(folder.glob("drive_*.py")),
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]

@@ -1,6 +1,5 @@
 """Layers against Keras' own, and the graphs against the kernels of an Apple GPU."""
 
-
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -50,6 +49,7 @@ def batch(architecture, shape):
 MODELS = {
     "auto 2D": lambda: untrained(channels=2, joint=False, restore=(0, 5), time_context=1),
     "auto 3D": lambda: untrained(rank=3, restore=(3,)),
+    "auto movie": lambda: untrained(channels=2, means=True),
     "n2v 2D": lambda: untrained("n2v", residual=True),
     "n2v 3D": lambda: untrained("n2v", 3),
     "n2v2 2D": lambda: untrained("n2v2", channels=3),
@@ -68,8 +68,8 @@ def test_metal_has_a_kernel_for_every_operation(name):
     assert objective.mixed_precision
     learner = Learner(architecture, model.weights, METAL, objective)
     data = batch(architecture, (2, *[8] * architecture.rank))
-    assert not not_on_metal(learner.gradients, *data)
-    assert not not_on_metal(learner.update, learner.gradients(*data)[1], np.float32([0.1, 1]))
+    assert not not_on_metal(learner.gradients, *data.arrays)
+    assert not not_on_metal(learner.update, learner.gradients(*data.arrays)[1], np.float32([0.1, 1]))
     assert not not_on_metal(Network(architecture, model.weights, METAL).forward)
     assert not learner.gradients._jit_compile
 
@@ -102,7 +102,7 @@ def test_metal_predicts_real_layouts_within_its_size_limit(name, shape, memory):
     architecture = model.architecture
     pixels = np.broadcast_to(np.float32(0), (*shape, architecture.channels))
     stack = fitting_stack(model, n2v.Image(pixels, "SZYXC" if architecture.rank == 3 else "SYXC"))
-    tiling, batch_size = plan_layout(model, stack, memory, gpu=True)
+    tiling, batch_size, _ = plan_layout(model, stack, memory, gpu=True)
     tiles = (batch_size, *(axis.length for axis in tiling.axes), architecture.inputs)
     assert longest_axis(Network(architecture, model.weights, METAL).function_for(tiles), tiles) < 2**16
 
@@ -165,7 +165,7 @@ def test_layers_match_the_stock_ones(name, profile, shape, monkeypatch):
         profile = "metal"
         monkeypatch.setattr(size_limit, "LONGEST_AXIS", 21)
     model = MODELS[name]()._model
-    x, _, weights = batch(model.architecture, shape)
+    x, _, weights = batch(model.architecture, shape).arrays
     results = []
     for kind in (Style(profile), STOCK):
         network = builder.build(model.architecture, kind)

@@ -290,7 +290,7 @@ def test_a_warning_names_its_channels_unless_all_have_it():
     [
         ({"mean": 260}, "intensities"),
         ({"high": 500}, "intensities"),
-        ({"low": 145, "high": 155}, "intensities"),
+        ({"low": 145, "high": 155, "sigma": 0}, "intensities"),
         ({"sigmas": [20, 24]}, "sigma"),
         ({"sigmas": [5, 6]}, "sigma"),
         ({"correlation": {"X": [0.4]}}, "more correlated along X"),

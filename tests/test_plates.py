@@ -174,7 +174,7 @@ def test_a_summary_has_skipped_images_and_the_warnings_of_each(cli, model_file):
     write("in/a.tif")
     arguments = ("predict", model_file, "in", "-o", "out", "--summary", "s.csv", "--resume")
     assert cli(*arguments)[0] == 0
-    n2v.write("in/b.tif", 100 * IMAGE)
+    n2v.write("in/b.tif", n2v.sample("line_noise"))
     assert cli(*arguments)[0] == 0
     assert column("status") == ["skipped", "done"]
     assert all(column("verdict"))

@@ -108,6 +108,11 @@ def test_alpha_passes_through_and_a_mismatch_names_both_counts(model_rgb):
         model_rgb.predict(image[..., :2], axes="YXC")
 
 
+@pytest.fixture(scope="module")
+def papers_model():
+    return n2v.train(noisy((128, 128))[0], method="n2v", steps=1, config=n2v.Config(width=4), progress=False)
+
+
 @pytest.mark.parametrize(
     ("image", "message"),
     [
@@ -117,9 +122,10 @@ def test_alpha_passes_through_and_a_mismatch_names_both_counts(model_rgb):
         (noisy((128, 128), sigma=45)[0], "noise .* far from the training"),
     ],
 )
-def test_unlike_images_get_a_warning(model, image, message):
+def test_unlike_images_get_a_warning_unless_brightness_makes_no_difference(model, papers_model, image, message):
     with pytest.warns(n2v.N2VWarning, match=message):
-        model.predict(image)
+        papers_model.predict(image)
+    model.predict(image)
 
 
 def test_like_images_get_none(model):

@@ -93,7 +93,7 @@ def test_a_pickled_error_opens():
 
 
 def test_the_other_pickles_open(tmp_path):
-    assert unpickled("config") == n2v.Config(width=4, patch=(32, 32))
+    assert unpickled("config") == n2v.Config(width=4, patch=(32, 32), time_context=0)  # as it was then
     assert unpickled("progress") == n2v.Progress(stage="train", step=3)
     assert "footprint: none" in str(unpickled("inspection"))
     unpickled("check").save_report(tmp_path / "report.html")

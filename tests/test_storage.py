@@ -55,7 +55,8 @@ def test_format_version_1_still_opens():
     ],
 )
 def test_no_field_is_lost_on_the_way_to_the_file(stored, internal):
-    assert set(stored.model_fields) == {field.name for field in fields(internal)}
+    only_in_exports = {"stands_alone"}
+    assert set(stored.model_fields) == {field.name for field in fields(internal)} - only_in_exports
 
 
 def test_every_earlier_format_has_a_migration():

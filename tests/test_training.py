@@ -10,9 +10,9 @@ from scipy import ndimage
 from support import gain, ignoring, noisy
 
 import n2v
-from n2v.blindspot.batches import Batches
 from n2v.model.model import HistoryEntry
 from n2v.network.learner import Learner
+from n2v.training.feed import Feed
 from n2v.training.loop import Training
 from n2v.training.schedule import BudgetSchedule
 
@@ -188,14 +188,14 @@ def test_only_an_automatic_budget_ends_on_a_plateau(adaptive, falling, ends_earl
 
 
 def poison(monkeypatch, when):
-    draw = Batches.__call__
+    draw = Feed.__call__
 
     def poisoned(self, step):
         batch = draw(self, step)
         batch.inputs[...] *= np.nan if when(step) else 1
         return batch
 
-    monkeypatch.setattr(Batches, "__call__", poisoned)
+    monkeypatch.setattr(Feed, "__call__", poisoned)
 
 
 def test_a_non_finite_step_is_skipped_and_counted(monkeypatch):
@@ -275,7 +275,7 @@ def test_sparse_photon_counts_keep_their_mean():
     assert result.std() < 0.2 * image.std()
 
 
-@ignoring("hot pixels")
+@ignoring("hot or dead pixels")
 def test_hot_pixels_in_a_sparse_image_leave_no_checkerboard():
     image = np.random.default_rng(0).normal(100, 5, (192, 192))
     image[80:110, 80:110] += TRUTH[:30, :30]
@@ -284,7 +284,7 @@ def test_hot_pixels_in_a_sparse_image_leave_no_checkerboard():
     assert n2v.check(image, result).measures[0]["checkerboard"] < 0.3
 
 
-@ignoring("hot pixels")
+@ignoring("hot or dead pixels")
 def test_one_hot_pixel_neither_joins_channels_nor_lifts_the_mean():
     image, truth = noisy((2, 256, 256), "CYX", sigma=5)
     image[:, 60, 60] = 60000

@@ -61,7 +61,9 @@ def test_the_truth_passes_and_spoilt_results_do_not(case, request):
         folder = request.getfixturevalue("shared") / "quality" / case
         image, truth = (tifffile.imread(folder / f"{name}.tif").astype("f4") for name in ("noisy", "truth"))
     axes = "ZYX" if case == "volume" else "SYX"[-image.ndim :]
-    sound = np.stack([as_bright_as(*planes) for planes in zip(*as_planes(image, truth), strict=True)]).reshape(image.shape)
+    sound = np.stack([as_bright_as(*planes) for planes in zip(*as_planes(image, truth), strict=True)]).reshape(
+        image.shape
+    )
     assert n2v.check(image, sound, axes=axes).verdict == "good"
     for reason, result in spoilt(image, sound).items():
         found = n2v.check(image, result, axes=axes)

@@ -46,11 +46,14 @@ class Measure:
 
 
 ABOVE_ANY_SPECIMEN = 0.5  # cycles per pixel
+CROSS_SIDE = 3
 
 
 def noise_left(evidence: Evidence) -> float:
     """The share of the noise's amplitude that remains: the residual is weak, or the result is still rough."""
     not_removed = 1 - np.sqrt(evidence.removed_share)
+    if min(evidence.noise.footprint) > CROSS_SIDE:  # such noise is no rougher than a fine specimen
+        return float(np.clip(not_removed, 0, 1))
     return float(np.clip(max(not_removed, np.sqrt(_roughness_kept(evidence))), 0, 1))
 
 
@@ -213,7 +216,7 @@ CHECKERBOARD = Measure(
 
 
 DETAIL_BANDS = ((0.05, 0.11), (0.11, 0.2), (0.2, 0.32))  # cycles per pixel
-DOUBT_IF_CORRELATED = 1.3  # the spectrum of correlated noise is known less well, so more of it is assumed
+DOUBT_IF_CORRELATED = 1.6  # the spectrum of correlated noise is known less well, so more of it is assumed
 
 
 def contrast(evidence: Evidence) -> float | None:
@@ -253,7 +256,7 @@ DAMAGE = Measure(
 )
 LOST_SPOTS = Measure(
     name="lost_spots",
-    doubtful_above=4,
+    doubtful_above=6,
     bad_above=40,
     reason="small spots that stand out in the raw data have lost much of their intensity",
     advice="train for longer or with a smaller footprint, and measure dim spots in the raw data",

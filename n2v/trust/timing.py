@@ -62,7 +62,7 @@ def _losses(noisy: np.ndarray, residual: np.ndarray) -> list[float]:
     is_quickest = speeds >= BANDS[-1][1]
     # The specimen has no checkerboard, so that shows how the noise is spread over the speeds.
     colour = np.mean(spectra(noisy * checkerboard) ** 2, axis=1)
-    level = np.minimum(*(np.mean(part[is_quickest] ** 2, axis=0) for part in (seen, removed)))
+    level = np.minimum(*(np.mean((seen * part)[is_quickest], axis=0) for part in (seen, removed))).clip(0)
 
     losses = []
     for low, high in BANDS:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import npe2
 import numpy as np
 import pytest
 import yaml
@@ -22,6 +23,11 @@ from napari_n2v.session import Choices, Session
 from napari_n2v.wording import for_napari
 
 PLANE = np.arange(32 * 40, dtype=np.float32).reshape(32, 40)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def plugins():
+    npe2.PluginManager.instance().discover()
 
 
 class NoChild:

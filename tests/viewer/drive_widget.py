@@ -30,6 +30,10 @@ def noise_on_screen(viewer):
     return np.std(screen - ndimage.gaussian_filter(screen, (6, 6, 0)))
 
 
+def zoom(viewer, factor):
+    viewer.scene.camera.zoom *= factor
+
+
 def visible(viewer):
     return [layer for layer in viewer.layers if layer.visible]
 
@@ -40,7 +44,7 @@ def test_a_czi_stack_is_denoised_compared_saved_and_reopened(
     sources = viewer.open(write_czi(tmp_path / "cells.czi", two_channels()), plugin="n2v")
     assert [layer.name for layer in sources] == ["cells DAPI", "cells GFP"]
     assert "2 channels" in widget.axes.size.value
-    viewer.reset_view(margin=-2)
+    zoom(viewer, 3)
     before = noise_on_screen(viewer)
     train_for(5)
     widget.denoise_button.native.click()
@@ -68,7 +72,7 @@ def test_a_czi_stack_is_denoised_compared_saved_and_reopened(
     viewer.layers.save(str(tmp_path / "by_menu.tif"), selected=True, plugin="n2v")
     for name in ("clean.ome.tif", "by_menu.tif"):
         for opened, result in zip(viewer.open(tmp_path / name, plugin="n2v"), results, strict=True):
-            assert np.array_equal(opened.data, result.data)
+            assert np.array_equal(np.asarray(opened.data), result.data)
             assert opened.scale == pytest.approx([0.5, 0.1, 0.1])
             assert (opened.units, opened.axis_labels) == (result.units, ("z", "y", "x"))
             assert np.allclose(opened.colormap.map([1.0]), result.colormap.map([1.0]))
@@ -106,7 +110,8 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for,
     qtbot.waitUntil(lambda: "cells preview" in viewer.layers and len(widget.curve.points) > 20, timeout=120_000)
     assert "CPU" in widget.status.value or "GPU" in widget.status.value
     assert "left" in widget.status.value
-    viewer.reset_view(margin=-7)
+    viewer.reset_view()
+    zoom(viewer, 8)
     qtbot.waitUntil(lambda: viewer.layers["cells preview"].data.shape[0] < 200, timeout=120_000)
     assert viewer.layers["cells preview"].translate[0] > 100
     assert widget.minimumSizeHint().height() < 500
@@ -163,9 +168,9 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for,
     answer(REPLACE_IT)
     widget.more.source.value = panels.FOLDER
     widget.more.validation.value = source
-    for folder, axes in (("in", ""), ("movies", "TYX")):  # the axes are for the files, and not for the layer
+    for folder, letters in (("in", ""), ("movies", "TYX")):  # the axes are for the files, and not for the layer
         widget.more.folder.value = tmp_path / folder
-        widget.more.folder_axes.value = axes
+        widget.more.folder_axes.value = letters
         widget.denoise_button.native.click()
         finish()
         assert (n2v.load(widget.model).axes, steps_trained(widget.model)) == ("YX", 3)
