@@ -23,7 +23,7 @@ def test_values_become_plain():
         ("depth", "3", "integer"),
         ("kernel", 4, "odd"),
         ("kernel", 13, "11"),
-        ("time_context", None, "integer"),
+        ("time_context", 1.5, "integer"),
         ("learning_rate", float("nan"), ""),
         ("pooling", "min", "'average', 'max' or 'blur'"),
         ("patch", (64,), "at least 2"),

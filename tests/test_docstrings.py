@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import DATA, need
+from support import DATA, ignoring, need
 
 import n2v
 
@@ -119,6 +119,7 @@ def like_a_new_session(tmp_path, monkeypatch):
     np.random.set_state(state)
 
 
+@ignoring("the export does not")
 @pytest.mark.usefixtures("like_a_new_session")
 @pytest.mark.parametrize("path", [path for path in PUBLIC if ">>>" in docstring(path)])
 def test_the_examples_run(path):

@@ -32,6 +32,8 @@ MOST_TOWERS = 6  # joint channels each start with a U-Net of their own, as long 
 # From the starting weights, the rate is lower and the weights decay towards them.
 STARTED_RATE = {2: 1e-3, 3: 3e-3}  # by rank
 ANCHOR_DECAY = 1.0
+# They know nothing of time, so a movie takes a higher rate and no decay.
+MOVIE_RATE = 3e-3
 
 # Weight decay keeps the network from learning the noise by heart, so it grows with the passes over the data.
 BASE_DECAY = 0.1
@@ -139,14 +141,14 @@ class Auto(Method):
             super().objective(task),
             twins=self._twins(task),
             optimizer="muon",
-            weight_decay=ANCHOR_DECAY if task.from_starting_weights else _weight_decay(task),
+            weight_decay=_weight_decay(task),
             anchored=task.from_starting_weights,
         )
 
     def peak_rate(self, task: Task) -> float:
         """The starting weights need only small changes."""
         if task.from_starting_weights and not task.chosen.learning_rate:
-            return STARTED_RATE[task.rank]
+            return MOVIE_RATE if task.context else STARTED_RATE[task.rank]
         return super().peak_rate(task)
 
     def _twins(self, task: Task) -> Twins | None:
@@ -176,6 +178,8 @@ def _restoration_box(footprint: np.ndarray) -> int:
 
 
 def _weight_decay(task: Task) -> float:
+    if task.from_starting_weights:
+        return 0 if task.context else ANCHOR_DECAY
     passes = task.work / task.pixels
     least = MIN_DECAY_UNDER_WIDE_FOOTPRINT if is_wide(max(task.footprints, key=np.sum)) else BASE_DECAY
     return float(np.clip(BASE_DECAY * (passes / BASE_PASSES) ** DECAY_GROWTH, least, MAX_DECAY))

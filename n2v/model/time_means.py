@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from n2v.model.graph import Graph, Op
+from n2v.model.graph import CLIP_LIMIT, Graph, Op
 from n2v.model.local_units import LocalUnits
 
 # Saved models rely on all of these numbers.
@@ -12,6 +12,7 @@ from n2v.model.local_units import LocalUnits
 GAINS = (0.5, 1, 1, 1, 1, 1.5, 1.5, 2, 2, 3, 3, 4)
 SHAPES_GAIN = 2  # of the longest mean against the frame's surroundings
 SHARE_GAIN = 4  # so that a few steps of training can take the whole of the longest mean
+LEAST_CHANGE = 1e-3  # units. A longest mean that is nearer to the frame than this is a stand-in for a missing context
 
 
 class TimeView(NamedTuple):
@@ -40,16 +41,29 @@ def time_view(graph: Graph, network: str, frames: str, units: LocalUnits, channe
     count = graph.channels[frames]
     longest = graph.take(name("longest"), frames, range(count - channels, count))
     changes = in_units("changes", graph.take(name("nearer"), frames, range(count - channels)), longest)
+    has_context = _is_not_zero(graph, name("has_context"), graph.take(name("own_change"), changes, range(channels)))
+
+    def from_longest(what: str, reference: str) -> str:
+        """Zero for a single frame, whose noise must not pass for the specimen."""
+        return graph.apply(Op.MULTIPLY, name(f"{what}_if_any"), in_units(what, longest, reference), has_context)
+
     has_both_sides = count // channels - 1 == len(GAINS)
     gains = GAINS if has_both_sides else GAINS[:1] + GAINS[1:-1:2] + GAINS[-1:]
     seen = graph.concat(
         name("seen"),
         graph.take(name("own_detail"), units.seen, range(channels)),
         graph.scale(name("changes_raised"), changes, [gain for gain in gains for _ in range(channels)]),
-        graph.scale(name("shapes_raised"), in_units("shapes", longest, units.far), SHAPES_GAIN),
+        graph.scale(name("shapes_raised"), from_longest("shapes", units.far), SHAPES_GAIN),
         graph.take(name("own_shapes"), units.seen, range(channels, 2 * channels)),
     )
-    return TimeView(seen, in_units("towards_longest", longest, units.base))
+    return TimeView(seen, from_longest("towards_longest", units.base))
+
+
+def _is_not_zero(graph: Graph, name: str, x: str) -> str:
+    """1, or 0 where ``x`` is, from operations that every device and export has."""
+    square = graph.apply(Op.MULTIPLY, f"{name}_squared", x, x)
+    steep = graph.scale(f"{name}_steep", square, CLIP_LIMIT / LEAST_CHANGE**2)
+    return graph.scale(name, graph.apply(Op.CLIP, f"{name}_clipped", steep), 1 / CLIP_LIMIT)
 
 
 def blended(graph: Graph, network: str, correction: str, head: str, view: TimeView) -> str:
