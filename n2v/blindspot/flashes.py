@@ -27,7 +27,8 @@ def add_flashes(pixels: np.ndarray, context: TimeContext, rng: np.random.Generat
     frames = context.unpack(pixels.copy())
     for _ in range(rng.integers(1, MOST_PER_PATCH + 1)):
         frame = rng.integers(1, context.frames) if rng.random() < SHARE_IN_NEIGHBOURS else 0
-        frames[..., frame, :] += _flash(pixels.shape[:-1], rng, in_neighbour=bool(frame))[..., None]
+        flash = _flash(pixels.shape[:-1], rng, in_neighbour=bool(frame))
+        frames[..., frame, :] += flash[..., None] / context.lengths[frame]  # a mean dilutes it
     return frames.reshape(pixels.shape)
 
 

@@ -55,6 +55,14 @@ class TimeContext:
         return [0, *(side * distance for distance in range(1, self.reach + 1) for side in self.sides)]
 
     @property
+    def lengths(self) -> list[int]:
+        """For each plane of the input, about how many frames it is the mean of."""
+        if not self.means:
+            return [1] * self.frames
+        bands = [len(band) for band in self.bands(BLOCK // 2)]
+        return [1, *bands[: NEAR_BANDS * len(self.sides)], sum(bands[: -len(self.sides)]), sum(bands)]
+
+    @property
     def is_reversible(self) -> bool:
         """Whether training may play the movie backwards. Means would lose that events rise fast and fall slowly."""
         return not (self.means or self.causal)
