@@ -47,6 +47,7 @@ MOST_BYTES = 32 * 2**20  # of a message: twice the weights of the most channels
 HEARTBEAT_SECONDS = 10  # the least that Flower allows. A site is gone after twice that
 POLL_SECONDS = 0.2
 RETRY_SECONDS = 1
+LINGER_SECONDS = 1  # for the server to fetch a last answer. Flower drops that of a site that has left
 TIMEOUT_SECONDS = 120  # for the largest message on a slow line
 _FOR_EVER = 1e8  # seconds, for Flower's own timeouts
 _CALLS = ("activate-node", "deactivate-node", "send-node-heartbeat", "pull-messages", "push-messages")
@@ -225,6 +226,7 @@ class Line:
         finally:
             is_over.set()
             if self._node:
+                time.sleep(LINGER_SECONDS)
                 with suppress(httpx.HTTPError):
                     self._client.DeactivateNode(DeactivateNodeRequest(node_id=self._node.node_id))
             self._client.close()

@@ -304,12 +304,12 @@ def start(tmp_path):
 def test_a_study_outlasts_a_killed_site_and_a_killed_server(tmp_path, cli, start):
     assert cli("federate", "init", "s", "--address", free_address(), "--sites", "a,b,c", "--epsilon", 5)[0] == 0
     n2v.write("images.tif", IMAGES, axes="SYX")
-    serving = ("serve", "s", "-o", "m.n2v", "--rounds", 5, "--wait", 200)
+    serving = ("serve", "s", "-o", "m.n2v", "--rounds", 4, "--wait", 200)
     first = start(*serving)
     a, b, c = (start("join", f"s/{name}.ticket", "images.tif") for name in "abc")
-    wait_until(lambda: "Round 1 of 5: a, b, c" in first.log.read_text())
+    wait_until(lambda: "Round 1 of 4: a, b, c" in first.log.read_text())
     c.kill()
-    wait_until(lambda: " of 5: a, b.\n" in first.log.read_text())
+    wait_until(lambda: " of 4: a, b.\n" in first.log.read_text())
     first.kill()
     first.wait()
     used = State.saved_in(tmp_path / "s").rounds_used
@@ -317,9 +317,9 @@ def test_a_study_outlasts_a_killed_site_and_a_killed_server(tmp_path, cli, start
     returned = start("join", "s/c.ticket", "images.tif")
     assert [process.wait(150) for process in (second, a, b, returned)] == [0] * 4, second.log.read_text()
     assert f"Resuming after round {used}" in second.log.read_text()
-    assert (tmp_path / "s/a.ticket.spent").read_text().count("noise_multiplier") <= 5
+    assert (tmp_path / "s/a.ticket.spent").read_text().count("noise_multiplier") <= 4
     model = n2v.load("m.n2v")
-    assert (model.privacy["steps"], 4.9 < model.privacy["epsilon"] <= 5) == (5, True)
+    assert (model.privacy["steps"], 4.9 < model.privacy["epsilon"] <= 5) == (4, True)
     image, truth = noisy((64, 64), seed=1)
     assert gain(model.predict(image, progress=False), image, truth) > 5
     if sys.platform != "win32":

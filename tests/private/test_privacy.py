@@ -95,7 +95,7 @@ def test_noise_is_gaussian_and_never_repeats():
     first, second = randomness.normal(10**5), randomness.normal(10**5)
     assert np.mean(first**4) == pytest.approx(3, abs=0.25)
     assert abs(np.mean(first * second)) < 0.03
-    assert not np.array_equal(*(private(seed=0, steps=1).weights["net0_out.bias"] for _ in range(2)))
+    assert not np.array_equal(*(private(seed=0, steps=1).weights["net0_out.kernel"] for _ in range(2)))
 
 
 def test_the_units_are_images_files_or_folders(tmp_path):
