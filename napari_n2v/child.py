@@ -187,7 +187,7 @@ class Worker:
                 dtype=job.folders.dtype,
                 tta=job.prediction.tta,
                 device=job.prediction.device,
-                progress=lambda progress: progress.message or self._send_progress(progress),
+                progress=lambda progress: None if progress.message else self._send_progress(progress),
                 on_result=lambda result: self._send(_row(result, job.folder)),
                 cancel=self._stop,
             )

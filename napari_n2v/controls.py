@@ -48,7 +48,7 @@ class LayerBox(ComboBox):
         wanted = [*self._fixed, *((layer.name, layer) for layer in layers)]
         with self.changed.blocked():
             if wanted != self._offered:
-                self.choices = []
+                self.choices: Any = []
                 self._offered[:] = wanted
                 self.reset_choices()
             if chosen in self.choices:

@@ -193,7 +193,7 @@ class Session:
     def denoise(self, choices: Choices, *, continued: bool = False) -> None:
         """Train, from the start or further, and denoise the chosen layer."""
         picture = None if isinstance(choices.train_on, Path) and self.layer is None else self._chosen()
-        shown = picture and picture.image()
+        shown = picture.image() if picture else None
         others = self._other_training_images(choices)
         is_on_folder = isinstance(choices.train_on, Path)
         validation = choices.validate_on

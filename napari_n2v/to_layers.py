@@ -51,7 +51,8 @@ def layer_data(image: n2v.Image, name: str, path: Path | None = None) -> list[La
         return [(data, options | {"contrast_limits": _colour_range(data)}, "image")]
 
     layers = []
-    for number, channel in enumerate(image.metadata.get("channels") or [{}] * count):
+    channels: Any = image.metadata.get("channels") or [{}] * count
+    for number, channel in enumerate(channels):
         own = data[..., number] if "C" in image.axes else data
         channel_name = image.channel_names[number] if image.channel_names else ""
         options = {

@@ -21,7 +21,7 @@ def test_a_cluster_equals_one_process_also_when_a_worker_is_killed(model):
 
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
-        job = {"axes": "SYX", "memory": "20MB", "scheduler": cluster.scheduler_address}
+        job = {"axes": "SYX", "memory": "40MB", "scheduler": cluster.scheduler_address}
         expected = model.predict(STACK, axes="SYX")
         assert_same(model.predict(STACK, **job), expected)
         loaded = client.run(predictors)

@@ -132,11 +132,11 @@ def test_training_shrinks_the_batch_when_memory_runs_out(gpu, monkeypatch, error
 
 @pytest.mark.parametrize("error", OUT_OF_MEMORY)
 def test_prediction_shrinks_the_tiles_when_memory_runs_out(gpu, monkeypatch, error):
-    model, image, call = untrained(), noisy((200, 210))[0], Network.__call__
+    model, image, call = untrained(), noisy((230, 240))[0], Network.__call__
     expected = model.predict(image, device="cpu")
 
     def tight(self, batch):
-        if self.device.gpu and batch.size > 12000:
+        if self.device.gpu and batch.size > 30000:
             raise error
         return call(self, batch)
 

@@ -73,7 +73,7 @@ def clips(stacks: Sequence[Stack], patch: Sequence[int]) -> list[Clip]:
     lots = [rng.exponential() / _variance(span, region) for span, region in places]
     places = [places[index] for index in np.argsort(lots, kind="stable")]
     count = np.searchsorted(np.cumsum([_values(*place) for place in places]), MOST_VALUES, side="right")
-    return [Clip(*place) for place in places[: max(1, count)]]
+    return [Clip(*place) for place in places[: max(1, int(count))]]
 
 
 def _some_spans(stacks: Sequence[Stack], rng: np.random.Generator) -> list[Span]:

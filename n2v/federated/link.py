@@ -106,8 +106,8 @@ class Hub:
         }
         return {site: marks[node] for site, node in self._nodes.items() if node in marks}
 
-    def ask(self, sites: Iterable[str], request: bytes, patience: float) -> dict[str, bytes]:
-        """The answers of the sites that stay connected, and are at most ``patience`` seconds behind the first."""
+    def ask(self, sites: Iterable[str], request: bytes, patience: float, *, from_now: bool = False) -> dict[str, bytes]:
+        """The answers of the sites that stay connected, within ``patience`` seconds of the first, or ``from_now``."""
         state = self._state
         run = state.create_run(None, None, None, {}, NOOP_FEDERATION_ID, None, None, TaskType.SERVER_APP)
         task = state.get_run_info(run_ids=[run])[0].primary_task_id
@@ -117,7 +117,7 @@ class Hub:
         asked = {self._post(run, site, request): site for site in sites if site in marks}
         waiting = set(asked)
         answers: dict[str, bytes] = {}
-        deadline = float("inf")
+        deadline = time.monotonic() + patience if from_now else float("inf")
         while waiting and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
             state.acknowledge_task_heartbeat(task)

@@ -19,6 +19,7 @@ from n2v.privacy.accounting import spending_for
 from n2v.privacy.blueprint import Blueprint
 from n2v.privacy.settings import Privacy
 
+LONGEST_TEXT = 500  # characters
 MOST_ROUNDS = 10_000
 MOST_CHANNELS = 64  # their weights then still fit into a message
 KEY_BYTES = 32
@@ -105,7 +106,7 @@ class End(Record):
     """The study is over, at least for this site. Answered with ``Nothing``."""
 
     kind: Literal["end"] = "end"
-    complaint: str = Field("", max_length=500)
+    complaint: str = Field(default="", max_length=LONGEST_TEXT)
 
 
 # From a site
@@ -137,7 +138,7 @@ class Refusal(Record):
     """The site leaves the study."""
 
     kind: Literal["refusal"] = "refusal"
-    reason: str = Field(max_length=500)
+    reason: str = Field(max_length=LONGEST_TEXT)
 
 
 class Nothing(Record):

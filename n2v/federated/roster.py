@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from n2v.errors import InputError, StudyError, warn
 from n2v.federated.link import POLL_SECONDS, Hub
-from n2v.federated.messages import ANSWERS, End, Greet, Images, Nothing, Refusal, Request, Terms, printable
+from n2v.federated.messages import ANSWERS, LONGEST_TEXT, End, Greet, Images, Nothing, Refusal, Request, Terms, printable
 from n2v.footprint import parse_footprint
 
 START_GRACE = 60  # seconds that a study with enough sites waits for the rest
@@ -36,8 +36,10 @@ class Roster:
 
     def ask(self, sites: Iterable[str], request: Request, expected: type[_Answer]) -> dict[str, _Answer]:
         """The answers of the expected kind."""
-        answers = {}
-        for site, content in self._hub.ask(sites, request.model_dump_json().encode(), self._wait).items():
+        answers: dict[str, _Answer] = {}
+        message = request.model_dump_json().encode()
+        is_quick = isinstance(request, Greet | End)  # a round may take any time, if it does at every site
+        for site, content in self._hub.ask(sites, message, self._wait, from_now=is_quick).items():
             try:
                 answer = ANSWERS.validate_json(content)
             except ValidationError:
@@ -48,6 +50,10 @@ class Roster:
             elif isinstance(answer, Refusal):
                 self._leave_out(site, f"refuses: {printable(answer.reason)}")
         return answers
+
+    def is_still_there(self, site: str) -> bool:
+        """Whether it has the connection on which it was greeted."""
+        return self._hub.online().get(site) == self._greeted[site]
 
     def _leave_out(self, site: str, why: str) -> None:
         self._present.pop(site, None)
@@ -86,11 +92,10 @@ class Roster:
             time.sleep(POLL_SECONDS)
 
     def _refresh(self, images: Images | None) -> None:
-        online = self._hub.online()
-        for site in [site for site in self._present if online.get(site) != self._greeted[site]]:
+        for site in [site for site in self._present if not self.is_still_there(site)]:
             del self._present[site]
             self._say(f"Site {site} has left.")
-        new = {site: mark for site, mark in online.items() if self._greeted.get(site) != mark}
+        new = {site: mark for site, mark in self._hub.online().items() if self._greeted.get(site) != mark}
         self._greeted |= new
         for site, own in self.ask(new, Greet(terms=self._terms), Images).items() if new else ():
             self._present[site] = own
@@ -102,12 +107,12 @@ class Roster:
                 self.ask([site], End(complaint=f"it {complaint}"), Nothing)
                 self._leave_out(site, complaint)
 
-    def dismiss(self) -> None:
+    def dismiss(self, complaint: str = "") -> None:
         """Tell the sites that the study has ended."""
         untold = set(self._sites) - set(self._refusals)
         deadline = time.monotonic() + min(END_GRACE, self._wait)
         while True:
-            untold -= set(self.ask(untold, End(), Nothing))
+            untold -= set(self.ask(untold, End(complaint=complaint[:LONGEST_TEXT]), Nothing))
             if not untold or time.monotonic() > deadline:
                 return
             time.sleep(POLL_SECONDS)

@@ -45,10 +45,12 @@ def serve(folder: Path, wishes: Wishes, wait: float, keep: Callable[[Model], Non
     charter = Charter.read(folder / CHARTER, "a study of n2v federate init")
     with reserved(folder / STATE):
         state = State.saved_in(folder)
-        if state and state.is_finished and charter.privacy is None:  # nothing is used up
+        if state and state.is_delivered and charter.privacy is None:  # nothing is used up, so it can be run again
             state = None
         terms = _resumed_terms(state, wishes, folder) if state else _new_terms(charter, wishes)
         say(terms.in_words())
+        if terms.privacy and charter.privacy is None:
+            say("The tickets state no epsilon, so the sites keep no account of it. Give it to init to bind the server.")
         if terms.privacy:
             say(f"To gain anything, the sites together need about {units_needed(terms.spending())} units.")
         if state:
@@ -56,12 +58,17 @@ def serve(folder: Path, wishes: Wishes, wait: float, keep: Callable[[Model], Non
         with serving(charter, folder / SERVER_KEY) as hub:
             say(f"Listening on {charter.address}.")
             roster = Roster(hub, list(charter.public_keys), terms, wait, say)
-            rounds = Rounds(state or State.first(terms, roster.first_images()), roster, folder / STATE, say)
+            try:
+                rounds = Rounds(state or State.first(terms, roster.first_images()), roster, folder / STATE, say)
+            except InputError as error:
+                roster.dismiss(f"the study cannot begin: {error}")
+                raise
             while not rounds.state.is_finished:
                 rounds.play(roster.gather(rounds.state.images))
             if rounds.state.steps == 0:
                 warn("no round changed the model, which still has the starting weights")
             keep(rounds.state.model())
+            rounds.state.model_copy(update={"is_delivered": True}).write(folder / STATE)
             roster.dismiss()
 
 
@@ -145,6 +152,7 @@ class Rounds:
 
     def _private(self, sites: Collection[str], request: Round) -> str:
         ready = self._roster.ask(sites, request, Ready)
+        ready = {site: answer for site, answer in ready.items() if self._roster.is_still_there(site)}
         keys = [answer.key for answer in ready.values()]
         if len(set(keys)) < request.terms.least_sites:
             return "too few sites were ready, so it will be repeated"

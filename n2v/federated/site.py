@@ -80,6 +80,7 @@ class Site:
         if self._stacks[0].channels > messages.MOST_CHANNELS:
             raise InputError(f"a study takes at most {messages.MOST_CHANNELS} channels. Are the axes right?")
         self._terms: Terms | None = None
+        self._images: Images
         self._work: tuple[Images, int, Callable[[np.ndarray, int], np.ndarray]] | None = None
         self._prepared: _Prepared | None = None
 

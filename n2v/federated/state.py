@@ -27,6 +27,8 @@ class State(Record):
     steps: int
     arrays: bytes
     """The weights and the optimizer's two."""
+    is_delivered: bool = False
+    """Whether the finished model was written."""
 
     @classmethod
     def first(cls, terms: Terms, images: Images) -> State:

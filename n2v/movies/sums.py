@@ -20,7 +20,7 @@ class Sum(NamedTuple):
     """Channels are first here, so that a plane lies in one piece."""
 
     total: np.ndarray
-    count: np.ndarray | None
+    counts: np.ndarray | None
     """How many frames have measured each pixel. None if all have."""
     frames: int
     box: Box
@@ -39,15 +39,15 @@ class Sum(NamedTuple):
     def mean(self, box: Box) -> np.ndarray:
         """In a part of the box. NaN where nothing was measured."""
         inside = (slice(None), *within(box, self.box))
-        if self.count is None and self.frames == 1:
+        if self.counts is None and self.frames == 1:
             return self.total[inside]
         with np.errstate(invalid="ignore"):
-            return self.total[inside] / (np.float32(self.frames) if self.count is None else self.count[inside])
+            return self.total[inside] / (np.float32(self.frames) if self.counts is None else self.counts[inside])
 
     def in_place(self, otherwise: np.ndarray | None = None) -> np.ndarray:
         """The mean, moved by the fraction of a pixel that it is still off. ``otherwise`` fills its gaps."""
         mean = _interpolated(self.mean(self.box), self.offset)
-        has_gaps = self.count is not None or not self.frames
+        has_gaps = self.counts is not None or not self.frames
         return np.where(np.isnan(mean), otherwise, mean) if has_gaps and otherwise is not None else mean
 
 
@@ -85,11 +85,11 @@ def added(parts: Sequence[tuple[Sum, Offset]], box: Box, channels: int) -> Sum:
         source, target = _overlap(part.box, box, (0, shift_y, shift_x)[-len(box) :])
         covered = total[target]
         covered += part.total[source]
-        if part.count is None and covered.size == total.size:
+        if part.counts is None and covered.size == total.size:
             whole_frames += part.frames
         else:
             count = np.zeros(total.shape, np.uint16) if count is None else count
-            count[target] += part.frames if part.count is None else part.count[source]
+            count[target] += part.frames if part.counts is None else part.counts[source]
         frames += part.frames
         left_y += part.frames * (rest_y - SUBPIXELS // 2)
         left_x += part.frames * (rest_x - SUBPIXELS // 2)

@@ -27,7 +27,7 @@ def warn_if_too_few(units: int, needed: int, delta: float) -> None:
     if units < needed:
         warn(
             f"{units} unit(s) are too few for this epsilon, which needs about {needed}. The model may be worse than "
-            "the starting weights, which --time 0 gives and which reveal nothing"
+            "the starting weights. --epsilon with --time 0 gives those, in a file that reveals nothing"
         )
     if delta * units >= 1:
         warn(f"delta {delta:g} would allow one of the {units} units to be revealed whole. Keep it far below 1/{units}")

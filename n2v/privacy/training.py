@@ -57,6 +57,11 @@ def train_privately(request: Request, privacy: Privacy, observer: Observer) -> M
     _check(request, privacy)
     with holding_checkpoint(request) as saved:
         run = _planned(request, privacy)
+        if request.budget.seconds == 0:
+            return run.model(Descent.starting_at(as_vector(run.begins_as.weights, run.begins_as.architecture)), 0)
+        if run.blueprint.chosen.batch_size:
+            message = "With a batch size, the model's sampling rate tells the number of units, which is then no secret."
+            observer.listener(Progress(stage="train", message=message))
         if request.seed is not None:
             observer.listener(Progress(stage="train", message="The seed is not used: private noise must not repeat."))
         if saved is None:
@@ -65,7 +70,7 @@ def train_privately(request: Request, privacy: Privacy, observer: Observer) -> M
 
 
 def _check(request: Request, privacy: Privacy) -> None:
-    if request.budget.seconds is not None:
+    if request.budget.seconds:
         raise InputError("private training takes steps and not time, since its noise follows from their number")
     if request.validation or request.config.tensorboard:
         raise InputError("private training has no validation and no TensorBoard logs: both would show the images")
@@ -102,7 +107,8 @@ def _planned(request: Request, privacy: Privacy) -> _Run:
     steps = request.budget.steps or STEPS
     sampling_rate = min(1.0, chosen.batch_size / len(units) if chosen.batch_size else PASSES / steps)
     planned = spending_for(privacy, sampling_rate, steps)
-    warn_if_too_few(len(units), units_needed(planned, sensitivity(privacy.microbatches)), privacy.delta)
+    if request.budget.seconds != 0:
+        warn_if_too_few(len(units), units_needed(planned, sensitivity(privacy.microbatches)), privacy.delta)
     return _Run(privacy=privacy, blueprint=blueprint, units=units, begins_as=model, planned=planned)
 
 

@@ -30,6 +30,8 @@ def units_of(stacks: Sequence[Stack], unit: Unit) -> list[Samples]:
         for sample in range(stack.samples):
             within = (stack.image.metadata.get("series"), stack.place(sample).get("S")) if unit == "image" else None
             units.setdefault((origin, within), []).append((stack, sample))
+    if unit == "image":
+        _warn_if_guessed(stacks)
     if unit == "folder":
         _warn_if_nested(sorted({_folder(stack.image) for stack in stacks}))
     return list(units.values())
@@ -47,6 +49,15 @@ def _folder(image: Image) -> Path:
     return real_path(sources[0].absolute().parent)
 
 
+def _warn_if_guessed(stacks: Sequence[Stack]) -> None:
+    guessed = [stack.image for stack in stacks if stack.image.metadata.get("axes_guessed") and "S" in stack.looped]
+    if guessed:
+        warn(
+            f"{guessed[0].name} does not name its axes, so each plane is a privacy unit. If they show one specimen, "
+            "the guarantee does not hold for it: name the axes, or choose the privacy unit 'file'"
+        )
+
+
 def _warn_if_nested(folders: Sequence[Path]) -> None:
     if len({folder.parent for folder in folders}) > 1:
         warn(
@@ -55,13 +66,16 @@ def _warn_if_nested(folders: Sequence[Path]) -> None:
         )
 
 
+def _anywhere(side: int, length: int, rng: np.random.Generator) -> slice:
+    start = int(rng.integers(max(length - side, 0) + 1))
+    return slice(start, min(start + side, length))
+
+
 def draw_patch(samples: Samples, shape: Sequence[int], rng: np.random.Generator) -> Patch:
     """A patch from anywhere in a unit, on a scale of its own. No other unit has any part in it."""
     for _ in range(TRIES):
         stack, sample = samples[rng.integers(len(samples))]
-        sides = np.minimum(shape, stack.shape)
-        starts = rng.integers(stack.shape - sides + 1)
-        pixels = stack.read(sample, tuple(map(slice, starts.tolist(), (starts + sides).tolist())))
+        pixels = stack.read(sample, tuple(_anywhere(*sides, rng) for sides in zip(shape, stack.shape, strict=True)))
         stack.let_go()
         if not np.isnan(pixels).all():
             break

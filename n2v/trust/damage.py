@@ -29,7 +29,7 @@ class Damage(NamedTuple):
 
     worst: float
     """The largest mean error in a window beyond chance, in standard deviations of the noise there."""
-    index: tuple[int, ...]
+    at: tuple[int, ...]
     """Where that is."""
     lost_spots: int
     """How many spots stand out in the residual."""

@@ -54,7 +54,7 @@ def traces(pair: Pair) -> bytes | None:
     chunk = next(pair.chunks())
     channels = min(pair.source.channels, MAX_CHANNELS)
     found = [
-        (trace, ({"C": channel} if channels > 1 else {}) | chunk.place(trace.index))
+        (trace, ({"C": channel} if channels > 1 else {}) | chunk.place(trace.middle))
         for channel in range(channels)
         for trace in liveliest_traces(chunk.before[..., channel], chunk.after[..., channel])
     ]

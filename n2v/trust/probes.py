@@ -72,13 +72,16 @@ class Probe:
         """Add signals that follow ``course`` over the frames, with their noise. Returns their levels and places."""
         placed = []
         for box in self._boxes(clip.shape[1:-1], rng):
-            pixels = clip[:, *box, self.channel]
+            pixels = self._inside(clip, box)
             if np.isnan(pixels[:, self.shape.is_counted]).mean() < MOST_UNMEASURED:
                 level = next(self._turns)
                 signal = self.heights[level] * np.multiply.outer(course, self.shape.pixels())
                 pixels += self._with_noise(signal, rng)
                 placed.append((level, box))
         return placed
+
+    def _inside(self, clip: np.ndarray, box: tuple[slice, ...]) -> np.ndarray:
+        return np.asarray(clip[..., self.channel][(slice(None), *box)])
 
     def _with_noise(self, signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if self.gain * MOST_PHOTONS <= signal.max():
@@ -100,8 +103,8 @@ class Probe:
         """Take what the signals have added to the frames that are looked at, before and after denoising."""
         for level, box in placed:
             self.counts[level] += 1
-            self.added[level] += np.nan_to_num(added[:, *box, self.channel])
-            self.found[level] += np.nan_to_num(found[:, *box, self.channel])
+            self.added[level] += np.nan_to_num(self._inside(added, box))
+            self.found[level] += np.nan_to_num(self._inside(found, box))
 
     def intensities(self, sums: np.ndarray) -> np.ndarray:
         """For each height and frame, the total within the radius."""

@@ -26,7 +26,7 @@ SHOWN_TRACES = 3
 class Trace(NamedTuple):
     """The mean of a small area in each frame."""
 
-    index: tuple[int, ...]
+    middle: tuple[int, ...]
     """The area's middle in the first frame, along T, Z, Y and X."""
     before: np.ndarray
     after: np.ndarray
@@ -81,7 +81,7 @@ def liveliest_traces(before: np.ndarray, after: np.ndarray) -> list[Trace]:
     side = min(TRACE_SIDE, *before.shape[-2:])
     raw, denoised = (_areas(movie, side).mean(axis=(-2, -1)) for movie in (before, after))
     liveliness = np.nan_to_num(raw.var(axis=0) - np.diff(raw, axis=0).var(axis=0) / 2, nan=-np.inf)
-    traces = []
+    traces: list[Trace] = []
     while len(traces) < SHOWN_TRACES and liveliness.max() > -np.inf:
         z, y, x = map(int, np.unravel_index(liveliness.argmax(), liveliness.shape))
         middle = (0, z, y * side + side // 2, x * side + side // 2)

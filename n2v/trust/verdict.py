@@ -99,7 +99,7 @@ def _in_chunks(pair: Pair, judged: Sequence[int]) -> Iterator[Finding]:
             before, after = chunk.before[..., number], chunk.after[..., number]
             if damage := find_damage(before, after):
                 spots[number] += damage.lost_spots, damage.spots_by_chance
-                yield Finding(DAMAGE, number, damage.worst, chunk.place(damage.index))
+                yield Finding(DAMAGE, number, damage.worst, chunk.place(damage.at))
             if (lost := events_lost(before, after)) is not None:
                 yield Finding(TIME, number, lost, image)
     for number, (count, by_chance) in enumerate(spots.tolist()):

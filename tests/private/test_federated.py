@@ -197,6 +197,27 @@ def test_a_wrong_ticket_and_any_other_request_are_turned_away(tmp_path, parts):
     assert len(study.models) == 1
 
 
+def test_a_finished_study_whose_model_was_not_written_is_not_begun_again(tmp_path, parts):
+    def full(_):
+        raise n2v.FileError("the disk is full")
+
+    study = Study(tmp_path, "a")
+    study.join("a")
+    with pytest.raises(n2v.FileError):
+        server.serve(tmp_path, server.Wishes(rounds=1), 20, full, study.said.append)
+    study.serve()
+    study.finish()
+    assert (len(study.models), study.said.count("Round 1 of 1: a.")) == (1, 1)
+
+
+def test_sites_are_told_if_the_study_cannot_begin(tmp_path):
+    study = Study(tmp_path, "a", EPSILON_5)
+    study.join("a")
+    study.serve(footprint="3x3x3")
+    study.finish()
+    assert "cannot begin" in study.errors["a"]
+
+
 def test_too_few_sites_give_a_message(tmp_path):
     study = Study(tmp_path)
     study.serve(wait=0.5)

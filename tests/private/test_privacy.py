@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support import ignoring, need, noisy
 
 import n2v
+from n2v.pickles import pickled
 from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.model.guarantee import Spending
 from n2v.privacy import randomness
@@ -120,6 +121,19 @@ def test_only_the_weights_in_the_file_depend_on_the_images(private_model, tmp_pa
     assert (other.privacy["steps"], other.privacy["unit"], other.history) == (2, "image", [])
     assert 4.9 < other.privacy["epsilon"] <= 5
     assert other.predict(IMAGES[0], progress=False).std() < IMAGES[0].std()
+
+
+def test_no_training_gives_a_file_that_holds_nothing_of_the_images():
+    images = [noisy((48, 48), seed=seed)[0] * (1 + seed) for seed in (0, 1)]
+    first, second = (n2v.train(image, time=0, privacy=n2v.Privacy(epsilon=1), progress=False) for image in images)
+    assert pickled(first._model) == pickled(second._model)
+    assert first.privacy["epsilon"] == 0
+
+
+def test_planes_with_no_named_axis_get_a_warning_about_their_units():
+    with pytest.warns(n2v.N2VWarning) as caught:
+        n2v.train(noisy((6, 48, 48), "SYX")[0], time=0, privacy=n2v.Privacy(epsilon=1), progress=False)
+    assert any("each plane is a privacy unit" in str(warning.message) for warning in caught)
 
 
 def test_further_training_cannot_understate_the_guarantee(private_model, model):
