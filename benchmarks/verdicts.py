@@ -160,6 +160,8 @@ def results(rng: np.random.Generator, scene: Scene) -> Iterator[tuple[str, np.nd
     yield "biased", in_one_image(sound() + rng.choice([-1, 1]) * log_uniform(rng, 0.4, 1.5) * sigma)
     yield "biased", in_one_image(truth.mean() + rng.uniform(0.3, 0.55) * (sound() - truth.mean()))
 
+    yield "partly unchanged", np.where(np.arange(truth.shape[-1]) < 0.8 * truth.shape[-1], noisy, sound())
+
     blob = np.zeros(truth.shape)
     blob[tuple(rng.integers(side // 8, side - side // 8) for side in truth.shape)] = 1
     blob = blurred(blob, rng.uniform(2, 6))

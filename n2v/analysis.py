@@ -163,9 +163,9 @@ class Check:
     reasons : list of str
         Each fault in words, with what to try, or one sentence that says why none is listed.
     measures : list of dict of str to float
-        For each channel, the numbers behind the verdict: ``noise_left``, ``structure``, ``contrast``, ``bias``,
-        ``peaks``, ``lost_spots``, ``damage``, ``time`` and ``checkerboard``. Each is the worst over the images of a
-        plate. Lower is better, and one that cannot be measured is absent.
+        For each channel, the numbers behind the verdict: ``noise_left``, ``left_raw``, ``structure``, ``contrast``,
+        ``bias``, ``peaks``, ``lost_spots``, ``damage``, ``time`` and ``checkerboard``. Each is the worst over the
+        images of a plate. Lower is better, and one that cannot be measured is absent.
     images : tuple of Image
         The noisy image and the denoised one, which the report shows. This is not an attribute.
     mask : array, path or Image, optional

@@ -95,6 +95,14 @@ class Picture:
             if step != 1
         )
 
+    @property
+    def steps_left_out(self) -> str:
+        """Those of calibrated axes whose letter has another unit, or none."""
+        first = self.layers[0]
+        kept = self._in_our_units(first.scale)
+        steps = zip(self.leading, first.scale, first.units, strict=False)
+        return " and ".join(f"{step:g} {unit}" for axis, step, unit in steps if step != 1 and axis not in kept)
+
     def _in_our_units(self, values: Sequence[float]) -> dict[str, float]:
         """A value for each axis that is calibrated."""
         first = self.layers[0]
@@ -108,7 +116,8 @@ class Picture:
 
     def _channel_names(self, in_file: n2v.Image | None) -> tuple[str, ...]:
         origins = [origin_of(layer) for layer in self.layers]
-        if all("channel_name" in origin for origin in origins):
+        is_one_image = len({origin.get("group") for origin in origins}) == 1
+        if is_one_image and all("channel_name" in origin for origin in origins):
             names = tuple(origin["channel_name"] for origin in origins)
             return names if any(names) else ()
         if len(self.layers) > 1:

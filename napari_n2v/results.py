@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,6 +51,18 @@ def remove(viewer: Any, layers: Iterable[Any]) -> None:
     for layer in list(layers):
         if layer in viewer.layers:
             viewer.layers.remove(layer)
+
+
+def _follow_calibration(result: Any, source: Any) -> None:
+    """A pixel size that is corrected later holds for the result too."""
+    alive = weakref.ref(result)
+
+    def follow(event: Any) -> None:
+        if (layer := alive()) is not None:
+            setattr(layer, event.type, getattr(event.source, event.type))
+
+    for name in ("scale", "translate", "units"):
+        getattr(source.events, name).connect(follow)
 
 
 class Previews:
@@ -108,12 +121,20 @@ class Result:
                 own = {"channel": number, "channel_name": noisy.channel_names[number] if noisy.channel_names else ""}
             metadata = {"axes": source.layer_axes, RECORD: record, ORIGIN: origin | own}
             layers.append(_add(viewer, source.part_for(number, loaded.pixels), layer, "denoised", metadata))
+            _follow_calibration(layers[-1], layer)
         return cls(source, layers, loaded.model)
 
     @property
     def picture(self) -> Picture:
         """The result as one image."""
         return Picture(tuple(self.layers), self.source.leading)
+
+    def hide_over(self, picture: Picture) -> None:
+        """Hide what it shows of this picture, which would add to a newer result."""
+        for layers in (self.layers, self.residuals):
+            for source, layer in zip(self.source.layers, layers, strict=False):
+                if source in picture.layers:
+                    layer.visible = False
 
     def add_residuals(self, viewer: Any) -> None:
         """Noisy minus denoised, computed as it is looked at. It has the source's contrast, but centred on zero."""

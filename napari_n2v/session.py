@@ -19,7 +19,7 @@ from napari_n2v.channels import channel_layers
 from napari_n2v.comparison import Comparison, Shown
 from napari_n2v.findings import Findings
 from napari_n2v.from_layers import Picture
-from napari_n2v.origins import ROLE
+from napari_n2v.origins import RECORD, ROLE
 from napari_n2v.process import Child
 from napari_n2v.regions import region_of
 from napari_n2v.view import in_view
@@ -93,8 +93,10 @@ class Session:
         self.curve: list[n2v.Progress] = []
         self.findings = Findings()
         self.comparison: Comparison | None = None
+        self._results: list[results.Result] = []
         self._working_on: tuple[Picture, n2v.Image] | None = None
         self._previews: results.Previews | None = None
+        self._source_has_changed = False
         self._view: messages.Region = ()
         self._earlier_steps = 0
         events = self.viewer.layers.events
@@ -156,13 +158,24 @@ class Session:
             layer.events.name.connect(self._layers_changed)  # napari connects it only once
         if self.layer not in self.images:
             self.layer = next((layer for layer in self.images if ROLE not in layer.metadata), None)
-        if self.comparison:
-            result = self.comparison.result
-            if not all(layer in self.viewer.layers for layer in (*result.source.layers, *result.layers)):
-                self._forget_result()
+        self._results = [result for result in self._results if any(map(self._is_open, result.layers))]
+        if self.comparison and not all(map(self._is_open, self.comparison.result.layers)):
+            self._forget_result()
+        elif self.comparison and not self.can_compare:
+            self.comparison.show(Shown.AFTER)
         self.changed.emit()
 
+    def _is_open(self, layer: Any) -> bool:
+        return layer in self.viewer.layers
+
+    @property
+    def can_compare(self) -> bool:
+        """Whether there is a result whose source is still open."""
+        return self.comparison is not None and all(map(self._is_open, self.comparison.result.source.layers))
+
     def _data_replaced(self, event: Any) -> None:
+        event.source.metadata.pop(RECORD, None)  # it tells how other pixels were made
+        self._source_has_changed |= bool(self._working_on and event.source in self._working_on[0].layers)
         if self.comparison and event.source in (*self.comparison.result.source.layers, *self.comparison.result.layers):
             self._forget_result()
             self.findings.add("note", f"{event.source.name} has changed since it was denoised.", about_result=False)
@@ -179,7 +192,7 @@ class Session:
 
     def compare(self, shown: Shown) -> None:
         """Show the result, its source, both, or their difference."""
-        if self.comparison:
+        if self.comparison and self.can_compare:
             self.comparison.show(shown)
             self.changed.emit()
 
@@ -287,6 +300,9 @@ class Session:
         self.comparison = None
         self.findings = Findings()
         self._working_on = (picture, image) if picture and image else None
+        self._source_has_changed = False
+        for layer in picture.layers if picture else ():
+            layer.events.data.connect(self._data_replaced)
         self._start(job, "Reading the image…")
 
     def _start(self, job: messages.Job, status: str) -> None:
@@ -354,13 +370,11 @@ class Session:
             self.changed.emit()
 
     def _open_picture(self) -> Picture | None:
-        """The one that is being denoised, unless it was closed or cropped meanwhile."""
-        if self._working_on is None:
+        """The one that is being denoised, unless it was closed or changed meanwhile."""
+        if self._working_on is None or self._source_has_changed:
             return None
-        picture, image = self._working_on
-        shape = tuple(image.sizes[axis] for axis in picture.layer_axes)
-        is_open = all(layer in self.viewer.layers and axes.pixels(layer).shape == shape for layer in picture.layers)
-        return picture if is_open else None
+        picture, _ = self._working_on
+        return picture if all(map(self._is_open, picture.layers)) else None
 
     def _say(self, kind: str, text: str) -> None:
         self.findings.add(kind, text, about_result=isinstance(self.job, messages.Train | messages.Apply))
@@ -425,7 +439,10 @@ class Session:
             return
         result = results.Result.added_to(self.viewer, picture, image, loaded)
         self.viewer.layers.selection = result.layers
-        for layer in (*picture.layers, *result.layers):
+        for earlier in self._results:
+            earlier.hide_over(picture)
+        self._results.append(result)
+        for layer in result.layers:
             layer.events.data.connect(self._data_replaced)
         self.comparison = Comparison(self.viewer, result)
         self.comparison.show(Shown.AFTER)

@@ -165,7 +165,8 @@ class DenoiseWidget(QWidget):
         self.status.value = session.status or str(session.model or "")
         self.status.visible = bool(self.status.value)
         self.continue_button.visible = session.model is not None
-        self.compare.visible = self.save_row.visible = session.comparison is not None
+        self.compare.visible = session.can_compare
+        self.save_row.visible = session.comparison is not None
         if session.comparison:
             with self.compare.changed.blocked():
                 self.compare.value = session.comparison.shown
@@ -240,8 +241,9 @@ class DenoiseWidget(QWidget):
     def _ask_and_denoise(self) -> None:
         model = self.session.model
         answer: str | None = REPLACE_IT
-        if model and model.state != "untrained" and self.session.layer is not None:
-            answers = [USE_IT, SAVE_IT, REPLACE_IT] if model.state == "not saved" else [USE_IT, REPLACE_IT]
+        if model and model.state != "untrained":
+            offered = {USE_IT: self.session.layer is not None, SAVE_IT: model.state == "not saved", REPLACE_IT: True}
+            answers = [text for text, is_offered in offered.items() if is_offered]
             answer = dialogs.choice(self, f"{model}.\n\nDenoise trains a new model, which replaces this one.", answers)
         if answer:
             {USE_IT: self.apply, SAVE_IT: self._ask_and_save, REPLACE_IT: self.denoise}[answer]()

@@ -56,6 +56,8 @@ def caveats(picture: Picture) -> list[str]:
     found = []
     if picture.has_scale_without_units:
         found.append(f"{picture.name}: its scale has no units, and is saved as micrometres and seconds")
+    if lost := picture.steps_left_out:
+        found.append(f"{picture.name}: the step of {lost} is not saved, as it does not suit what that axis stands for")
     if any(map(_is_transformed, picture.layers)):
         found.append(f"{picture.name}: its rotation, shear or affine transform is not saved")
     return found

@@ -46,6 +46,30 @@ def test_a_flash_stays_in_its_frame(still, movie_model):
     assert max(before, after) < 0.1
 
 
+@pytest.mark.parametrize("frames", [slice(30, None), slice(30, 31)], ids=["a step", "one frame"])
+@pytest.mark.parametrize("factor", [2, 10])
+def test_a_change_of_the_light_spoils_no_frame(still, movie_model, frames, factor):
+    movie, truth = still[0].copy(), still[1].copy()
+    movie[frames] += (factor - 1) * truth[frames]
+    truth[frames] *= factor
+    errors = np.sqrt(np.mean(np.square(predict(movie_model, movie) - truth), axis=(1, 2)))
+    assert errors[:30].max() < 12
+    assert errors.max() < 30
+
+
+def test_a_dropped_frame_is_no_cut(still, movie_model):
+    movie, truth = still[0].copy(), still[1]
+    movie[30] = np.nan
+    others = np.arange(len(movie)) != 30
+    with_gap, whole = (predict(movie_model, frames)[others] for frames in (movie, still[0]))
+    assert gain(with_gap, whole, truth[others]) > -0.2
+
+
+def test_two_frames_are_no_worse_than_one(still, movie_model):
+    movie, truth = (array[:2] for array in still)
+    assert gain(predict(movie_model, movie), predict(movie_model, movie, "SYX"), truth) > -0.5
+
+
 def test_a_movie_model_takes_a_single_frame_and_exports_for_one(still, movie_model, tmp_path):
     need("onnx")
     runtime = need("onnxruntime")

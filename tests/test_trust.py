@@ -112,6 +112,73 @@ def test_spots_that_changed_height_are_noticed(factor, noticed):
     assert any("brightest" in reason for reason in found.reasons) == noticed
 
 
+def reasons(image, result, axes=None):
+    return " ".join(n2v.check(image, result, axes=axes).reasons)
+
+
+def test_local_damage_is_found_and_placed():
+    y, x = np.indices(TRUTH.shape)
+    found = n2v.check(IMAGE, TRUTH - 150 * np.exp(-((y - 300) ** 2 + (x - 70) ** 2) / 32))
+    assert found.verdict == "bad"
+    assert found.worst_place == pytest.approx({"Y": 300, "X": 70}, abs=3)
+    assert "local damage" in " ".join(found.reasons)
+
+
+def test_a_part_that_was_left_raw_is_found():
+    assert "not denoised at all" in reasons(IMAGE, np.where(np.arange(384) < 90, IMAGE, TRUTH))
+
+
+def test_each_image_of_a_plate_is_judged_by_itself():
+    truth = np.multiply.outer([30, 30, 0.2, 30], TRUTH[:128, :128])
+    image = np.random.default_rng(0).poisson(truth)
+    assert n2v.check(image, truth, axes="SYX").verdict == "good"
+    truth[2] += 5
+    assert "in image 2 (" in reasons(image, truth, "SYX")
+
+
+def test_crowded_spots_pass_and_a_blur_that_erases_them_does_not():
+    rng = np.random.default_rng(0)
+    truth = 5 + ndimage.gaussian_filter(400.0 * (rng.random((256, 256)) < 0.04), 1.2)
+    image = rng.poisson(truth).astype("f4")
+    assert n2v.check(image, truth).verdict == "good"
+    assert "contrast" in reasons(image, ndimage.gaussian_filter(image, 2))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_quick_faint_events_pass_unless_they_are_smeared_or_moved(seed):
+    rng = np.random.default_rng(seed)
+    onsets = np.zeros((80, 96, 96))
+    onsets[:, *rng.integers(8, 88, (2, 15))] = rng.random((80, 15)) < 0.05
+    fading = ndimage.convolve1d(onsets, np.r_[np.zeros(14), np.exp(-np.arange(15) / 3)], axis=0, mode="constant")
+    truth = 10 + 8 * 2 * np.pi * 9 * ndimage.gaussian_filter(fading, (0, 3, 3))
+    movie = rng.poisson(truth).astype("f4")
+    assert n2v.check(movie, truth, axes="TYX").verdict == "good"
+    for spoilt_in_time in (ndimage.uniform_filter1d(truth, 12, axis=0), np.roll(truth, 3, axis=0)):
+        assert "over time" in reasons(movie, spoilt_in_time, "TYX")
+
+
+def test_too_few_steps_are_named_as_a_cause():
+    found = n2v.check(IMAGE, IMAGE, model=n2v.train(IMAGE, steps=2, progress=False))
+    assert "only 2 training step(s)" in found.reasons[-1]
+
+
+@pytest.mark.parametrize(("outside", "inside", "height"), [(10, 10, 10), (2, 150, 30)])
+def test_the_response_tells_what_real_spots_keep(outside, inside, height):
+    rng = np.random.default_rng(0)
+    background = ndimage.gaussian_filter(np.where(np.arange(384) < 150, inside, outside) * np.ones((384, 1)), 2)
+    points = np.zeros_like(background)
+    points[12:-12:20, 12:130:20] = 1
+    spots = height * 2 * np.pi * 1.2**2 * ndimage.gaussian_filter(points, 1.2)
+    image = rng.poisson(background).astype("f4")
+    photons = rng.poisson(spots)
+    model = n2v.train(image, time=0, progress=False)
+    extra = model.predict(image + photons, progress=False) - model.predict(image, progress=False)
+    near = ndimage.distance_transform_edt(points == 0) <= 3.5
+    curve = model.response(image).spots
+    said = np.interp(height, [point["height"] for point in curve], [point["kept"] for point in curve])
+    assert said == pytest.approx(extra[near].sum() / photons[near].sum(), abs=0.1)
+
+
 def test_an_image_without_noise_cannot_be_judged():
     found = n2v.check(np.zeros((64, 64)), np.zeros((64, 64)))
     assert (found.verdict, found.measures) == ("doubtful", [{}])

@@ -76,7 +76,7 @@ class Pool:
         any_brightness: bool,
     ) -> None:
         self.context = stacks[0].context
-        self.sources: Sequence[Stack | Clip] = clips(stacks, patch) if self.context else stacks
+        self.sources: list[Stack | Clip] = [*(clips(stacks, patch) if self.context else stacks)]
         self.preprocessing = preprocessing
         self.patch = tuple(patch)
         self.seed = seed

@@ -12,7 +12,18 @@ from pydantic import ValidationError
 
 from n2v.errors import InputError, StudyError, warn
 from n2v.federated.link import POLL_SECONDS, Hub
-from n2v.federated.messages import ANSWERS, LONGEST_TEXT, End, Greet, Images, Nothing, Refusal, Request, Terms, printable
+from n2v.federated.messages import (
+    ANSWERS,
+    LONGEST_TEXT,
+    End,
+    Greet,
+    Images,
+    Nothing,
+    Refusal,
+    Request,
+    Terms,
+    printable,
+)
 from n2v.footprint import parse_footprint
 
 START_GRACE = 60  # seconds that a study with enough sites waits for the rest

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,30 +19,49 @@ LEAST_CERTAINTY_OF_SHIFT = 2.5  # a field that is still seldom passes it
 LEAST_STEP = 0.1  # pixels: less is not worth the blur of interpolating
 CERTAINTY_BEFORE_A_CUT = 10
 CHANGE_AT_A_CUT = 0.5  # of the certainty, and of the slope, which a flash leaves as it is
+LIGHT_AT_A_CUT = 1  # a change in the whole field's mean, in standard deviations of a pixel's noise
 VIEW = (16, 512, 512)  # the most that is looked at, in the middle of a frame
 
 
-@dataclass
+def _brightness(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each channel, the mean and the noise. Both are NaN where nothing was measured."""
+    axes = tuple(range(pixels.ndim - 1))
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        variance = np.nanmean(np.square(np.diff(pixels, axis=-2)), axes, dtype=np.float64) / 2
+        return np.nanmean(pixels, axes, dtype=np.float64), np.sqrt(variance)
+
+
 class _Template:
     """The mean of the last frames, where the latest has it."""
 
-    spectrum: np.ndarray
-    frames: int = 1
-    last: Match | None = None
+    def __init__(self, pixels: np.ndarray) -> None:
+        self._begin(spectrum_of(pixels), _brightness(pixels)[0])
 
-    def take(self, spectrum: np.ndarray) -> np.ndarray | None:
+    def _begin(self, spectrum: np.ndarray, levels: np.ndarray) -> None:
+        self.spectrum = spectrum
+        self.levels = levels
+        self.frames = 1
+        self.last: Match | None = None
+
+    def take(self, pixels: np.ndarray) -> np.ndarray | None:
         """Add the next frame, and return its step. None at a cut."""
+        step = np.zeros(2, int)
+        levels, sigmas = _brightness(pixels)
+        if np.isnan(levels).all():  # a dropped frame says nothing
+            return step
+        spectrum = spectrum_of(pixels)
         found = match(spectrum, self.spectrum)
-        if self._ends_with(found):
-            self.spectrum, self.frames, self.last = spectrum, 1, None
+        if self._ends_with(found) or np.any(np.abs(levels - self.levels) > LIGHT_AT_A_CUT * sigmas):
+            self._begin(spectrum, levels)
             return None
         is_sure = found.certainty > LEAST_CERTAINTY and found.certainty_of_shift > LEAST_CERTAINTY_OF_SHIFT
-        step = np.zeros(2, int)
         if is_sure and np.hypot(*found.shift) > LEAST_STEP:
             step = np.rint(found.shift * SUBPIXELS).astype(int)
             self.spectrum = moved(self.spectrum, step / SUBPIXELS)
         self.frames = min(self.frames + 1, MEMORY)
         self.spectrum = self.spectrum + (spectrum - self.spectrum) / self.frames
+        changes = np.nan_to_num(levels - self.levels) / self.frames
+        self.levels = np.where(np.isnan(self.levels), levels, self.levels + changes)
         self.last = found
         return step
 
@@ -78,11 +97,11 @@ class Track:
         segment, place = divmod(frame, SEGMENT)
         if place == 0:
             oldest = max(frame - WARM_UP, 0)
-            self._templates[segment] = _Template(spectrum_of(read_view(oldest)))
+            self._templates[segment] = _Template(read_view(oldest))
             for earlier in range(oldest + 1, frame):
-                self._templates[segment].take(spectrum_of(read_view(earlier)))
+                self._templates[segment].take(read_view(earlier))
         if frame > 0:
-            step = self._templates[segment].take(spectrum_of(read_view(frame)))
+            step = self._templates[segment].take(read_view(frame))
             self.is_cut[frame] = step is None
             self.steps[frame] = 0 if step is None else step
         self._is_known[frame] = True

@@ -45,7 +45,7 @@ def frame_runs(stacks: Sequence[Stack], axis: str = "T", frames: int = RUN_FRAME
 
 def show_one_scene(runs: Sequence[np.ndarray]) -> bool:
     """Whether planes that follow each other are alike: clearly at some shift, or faintly and always in place."""
-    spectra = [list(map(spectrum_of, run)) for run in runs]
+    spectra = [[spectrum for spectrum in map(spectrum_of, run) if spectrum.any()] for run in runs]  # no blank frames
     matches = [match(*pair) for run in spectra for pair in itertools.pairwise(run)]
     if not matches:
         return False

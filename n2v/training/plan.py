@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from n2v.blindspot.batches import Batches
+from n2v.blindspot.batches import UNMASKED_PIXELS, Batches
 from n2v.blindspot.masking import Batch
 from n2v.blindspot.patches import Patches
 from n2v.blindspot.randomness import Stream
@@ -22,7 +22,9 @@ from n2v.model.graph import Weights
 from n2v.model.model import Model
 from n2v.network.environment import Profile
 from n2v.network.objective import Objective
+from n2v.prediction.predictor import Predictors
 from n2v.quantities import round_up
+from n2v.training.offset import with_mean_kept
 from n2v.training.request import Budget
 from n2v.training.schedule import BudgetSchedule, Schedule
 from n2v.training.study import Study
@@ -33,6 +35,7 @@ VALIDATION_PIXELS = 2**17  # a check then costs about three steps
 MAX_VALIDATION_PATCHES = 256
 MIN_NOISE_LEVEL = 0.003  # one grey level of 8 bits. It bounds the gains and weights that follow from the level
 MOST_FEEDING_THREADS = 4  # for each GPU; more would wait for Python's lock
+DIM_IN_SIGMAS = 1.5  # a mean this near the darkest pixels is about two photons, where the starting weights lose 2%
 SCENE_USES = 4  # no more scenes are generated than a run shows this often
 
 
@@ -86,8 +89,13 @@ def plan_run(study: Study, budget: Budget, seed: int, hardware: Profile = "cpu",
 
 
 def untrained_model(study: Study, seed: int) -> Model:
-    """The model that a run would begin with."""
-    return _model(study, _task(study, Budget(seconds=0), "cpu", 1), seed)
+    """The model that a run would begin with. In very dim images it is given their mean, which it would miss."""
+    task = _task(study, Budget(seconds=0), "cpu", 1)
+    model = _model(study, task, seed)
+    if all(noise.mean - noise.low >= DIM_IN_SIGMAS * noise.sigma for noise in study.noise):
+        return model
+    batches = _batches(study, task, model.architecture, seed, copies=1).unmasked()
+    return with_mean_kept(model, batches, lambda own: Predictors(own).for_job("cpu", UNMASKED_PIXELS))
 
 
 def _pixels(study: Study) -> int:

@@ -17,11 +17,13 @@ FEWEST_PLANES_OF_A_MOVIE = 8  # fewer unnamed planes are more often channels or 
 def chosen_context(stacks: Sequence[Stack], chosen: Config, method: Method, *, is_trained: bool) -> TimeContext:
     """A number of frames if one was asked for. Else means, for movies whose frames have anything in common."""
     causal = bool(chosen.causal)
+    if chosen.time_context and not is_trained:
+        warn("other frames help only after training, so without it each frame is denoised by itself")
     if chosen.time_context is not None:
         return TimeContext(chosen.time_context, causal=causal) if chosen.time_context else SINGLE_FRAME
-    if not (method.uses_time and is_trained):
+    if not method.uses_time:
         return SINGLE_FRAME
-    if show_one_scene(frame_runs(stacks)):
+    if is_trained and show_one_scene(frame_runs(stacks)):
         return TimeContext(means=True, causal=causal)
     _notice_unnamed_movie(stacks)
     return SINGLE_FRAME
@@ -39,7 +41,7 @@ def _notice_unnamed_movie(stacks: Sequence[Stack]) -> None:
         image = unnamed[0].image
         warn(
             f"{image.name}: its planes look like the frames of a movie. If they are, "
-            f"--axes {image.axes.replace('S', 'T')} removes much more noise"
+            f"--axes {image.axes.replace('S', 'T')} removes much more noise in training"
         )
 
 

@@ -15,9 +15,11 @@ WINDOWS = (SPOT, 7, 15)
 PLANES = 5  # frames, or else slices, over which the middle window is averaged too
 NOISE_WINDOW = 15
 LEAST_VARIANCE = 0.05  # of the mean one, for places that are saturated or black
+LEAST_NOISY = 2 * LEAST_VARIANCE
 CHANCE = 5.5  # standard errors, which noise passes in one place of ten million
 SPOT_CHANCE = 4
 SPOTS_BY_CHANCE = 4e-5  # per pixel, at that limit
+NOTHING_REMOVED = 0.005  # of the noise's variance
 SPREAD_OF_QUARTILES = 1.349  # of a normal distribution
 SAMPLED = 2**15  # values that give quartiles to a per cent
 
@@ -34,6 +36,8 @@ class Damage(NamedTuple):
     lost_spots: int
     """How many spots stand out in the residual."""
     spots_by_chance: float
+    raw_share: float
+    """Of the pixels, those that have noise around them of which next to nothing was removed."""
 
 
 def find_damage(before: np.ndarray, after: np.ndarray) -> Damage | None:
@@ -46,6 +50,9 @@ def find_damage(before: np.ndarray, after: np.ndarray) -> Damage | None:
         return None
     gain = np.float32(photon_gain(before - after, after))
     residual = np.nan_to_num(before - after)
+    is_noisy = measured & (variance > LEAST_NOISY * variance.mean())
+    is_raw = ndimage.uniform_filter(residual**2, NOISE_WINDOW, axes=_PLANE) < NOTHING_REMOVED * variance
+    raw_share = float(np.sum(is_raw & is_noisy) / measured.sum())
     level = np.where(measured, after, np.nanmean(after))
     variance += gain * np.maximum(level - ndimage.uniform_filter(level, NOISE_WINDOW, axes=_PLANE), 0)
 
@@ -67,7 +74,7 @@ def find_damage(before: np.ndarray, after: np.ndarray) -> Damage | None:
         places.append((float((abs(means[index]) - CHANCE * error) / unit), tuple(map(int, index))))
         if side == SPOT:
             lost_spots = ndimage.label(means > SPOT_CHANCE * error)[1]
-    return Damage(*max(places), lost_spots, SPOTS_BY_CHANCE * measured.sum())
+    return Damage(*max(places), lost_spots, SPOTS_BY_CHANCE * measured.sum(), raw_share)
 
 
 def _mean(pixels: np.ndarray, side: int, planes: int = 1) -> np.ndarray:

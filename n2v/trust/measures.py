@@ -254,6 +254,13 @@ DAMAGE = Measure(
     reason="there is local damage, where the result is off by {:.2g} times the noise's standard deviation or more",
     advice="look at the raw data there, and mask any flaw that the corrections have missed",
 )
+LEFT_RAW = Measure(
+    name="left_raw",
+    doubtful_above=0.03,
+    bad_above=0.2,
+    reason="in a part of the image, {:.0%} of the pixels were not denoised at all",
+    advice="look for tiles, slices or frames that are unchanged, and denoise it again",
+)
 LOST_SPOTS = Measure(
     name="lost_spots",
     doubtful_above=6,
@@ -269,5 +276,5 @@ TIME = Measure(
     advice="name the time axis as such and train for longer, or set the time context to 0",
 )
 
-MEASURES = (NOISE_LEFT, STRUCTURE, CONTRAST, BIAS, PEAKS, LOST_SPOTS, DAMAGE, TIME, CHECKERBOARD)
+MEASURES = (NOISE_LEFT, LEFT_RAW, STRUCTURE, CONTRAST, BIAS, PEAKS, LOST_SPOTS, DAMAGE, TIME, CHECKERBOARD)
 """In the order in which their reasons are given."""

@@ -59,6 +59,8 @@ class Probe:
     """The height of a photon."""
     frames: int = 1
     """How many are looked at."""
+    least_background: float = -np.inf
+    """Signals go only where the image is at least this bright."""
 
     def __post_init__(self) -> None:
         self.found = np.zeros((len(self.heights), self.frames, *self.shape.squared_distances.shape))
@@ -73,7 +75,8 @@ class Probe:
         placed = []
         for box in self._boxes(clip.shape[1:-1], rng):
             pixels = self._inside(clip, box)
-            if np.isnan(pixels[:, self.shape.is_counted]).mean() < MOST_UNMEASURED:
+            is_measured = np.isnan(pixels[:, self.shape.is_counted]).mean() < MOST_UNMEASURED
+            if is_measured and np.nanmedian(pixels[0]) >= self.least_background:
                 level = next(self._turns)
                 signal = self.heights[level] * np.multiply.outer(course, self.shape.pixels())
                 pixels += self._with_noise(signal, rng)

@@ -18,6 +18,8 @@ from n2v.trust.response import Response
 HEIGHTS = 1.5 ** np.arange(-2, 9)
 HEIGHTS_IN_A_MOVIE = 1.8 ** np.arange(-3, 6)
 ENOUGH_SIGNALS = 100  # of each height, which give the share that is kept to 0.04
+BRIGHT_PERCENTILE = 90  # so that there is room for enough signals
+MUCH_NOISIER = 1.5
 MOST_MULTIPLICATIONS = 2e10  # a second or two on a laptop
 PART = {2: (192, 192), 3: (12, 96, 96)}  # by rank
 PART_OF_A_MOVIE = {2: (96, 96), 3: (8, 48, 48)}
@@ -55,12 +57,7 @@ def measure_response(stack: Stack, denoise: Denoise, multiplications: float, sig
     def probes(width: float, frames: int) -> list[Probe]:
         shape = Shape.of(width, slices=clips[0].pixels.shape[1])
         heights = HEIGHTS_IN_A_MOVIE if is_movie else HEIGHTS
-        gains = [photon_gain(residual[:, index], results[:, index]) for index in channels]
-        noises = [float(np.nanstd(residual[:, index])) for index in channels]
-        return [
-            Probe(shape, index, noise * heights, gain, frames)
-            for index, noise, gain in zip(channels, noises, gains, strict=True)
-        ]
+        return [_probe(shape, index, heights, frames, residual[:, index], results[:, index]) for index in channels]
 
     affordable = MOST_MULTIPLICATIONS / multiplications / (1 + is_movie)
     spots = probes(sigma, 1)
@@ -77,6 +74,19 @@ def measure_response(stack: Stack, denoise: Denoise, multiplications: float, sig
             for own, other in zip(spots, transients, strict=True)
         ]
     )
+
+
+def _probe(
+    shape: Shape, channel: int, heights: np.ndarray, frames: int, noise: np.ndarray, result: np.ndarray
+) -> Probe:
+    """Where bright areas are much noisier than the rest, it goes into those: spots lie in cells, and fare worse there."""
+    gain = photon_gain(noise, result)
+    dark, bright = np.nanpercentile(result, [100 - BRIGHT_PERCENTILE, BRIGHT_PERCENTILE])
+    middle = float(dark + bright) / 2
+    in_bright, in_dark = (float(np.nanstd(noise[where])) for where in (result >= middle, result <= middle))
+    if in_bright > MUCH_NOISIER * in_dark:
+        return Probe(shape, channel, in_bright * heights, gain, frames, least_background=middle)
+    return Probe(shape, channel, float(np.nanstd(noise)) * heights, gain, frames)
 
 
 def _clips(stack: Stack, denoise: Denoise) -> list[_Clip]:

@@ -61,14 +61,15 @@ def _losses(noisy: np.ndarray, residual: np.ndarray) -> list[float]:
     speeds = np.arange(frames) / (2 * frames)
     is_quickest = speeds >= BANDS[-1][1]
     # The specimen has no checkerboard, so that shows how the noise is spread over the speeds.
-    colour = np.mean(spectra(noisy * checkerboard) ** 2, axis=1)
+    only_noise = spectra(noisy * checkerboard) ** 2
+    colour = only_noise.mean(axis=1)
     level = np.minimum(*(np.mean((seen * part)[is_quickest], axis=0) for part in (seen, removed))).clip(0)
 
     losses = []
     for low, high in BANDS:
         band = (speeds >= low) & (speeds < high)
         others = (speeds > 0) & ~band & ~is_quickest  # chosen by other speeds, the traces' noise is not favoured
-        activity = np.mean(seen[others] ** 2, axis=0) / (np.mean(seen[is_quickest] ** 2, axis=0) + TINY)
+        activity = np.mean(seen[others] ** 2, axis=0) / (only_noise.mean(axis=0) + TINY)
         active = np.argsort(activity)[-max(1, round(ACTIVE_SHARE * len(activity))) :]
         if band.any():
             noise = level[active] * max(1, colour[band].mean() / (colour[is_quickest].mean() + TINY))

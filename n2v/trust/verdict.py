@@ -11,7 +11,7 @@ import numpy as np
 from n2v.trust.comparison import Comparison, Pair
 from n2v.trust.damage import find_damage
 from n2v.trust.evidence import gather
-from n2v.trust.measures import DAMAGE, LOST_SPOTS, MEASURES, TIME, Measure
+from n2v.trust.measures import DAMAGE, LEFT_RAW, LOST_SPOTS, MEASURES, TIME, Measure
 from n2v.trust.summary import ModelSummary
 from n2v.trust.timing import events_lost
 
@@ -100,6 +100,7 @@ def _in_chunks(pair: Pair, judged: Sequence[int]) -> Iterator[Finding]:
             if damage := find_damage(before, after):
                 spots[number] += damage.lost_spots, damage.spots_by_chance
                 yield Finding(DAMAGE, number, damage.worst, chunk.place(damage.at))
+                yield Finding(LEFT_RAW, number, damage.raw_share, image)
             if (lost := events_lost(before, after)) is not None:
                 yield Finding(TIME, number, lost, image)
     for number, (count, by_chance) in enumerate(spots.tolist()):

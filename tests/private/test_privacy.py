@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from support import ignoring, need, noisy
 
 import n2v
-from n2v.pickles import pickled
 from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.model.guarantee import Spending
+from n2v.pickles import pickled
 from n2v.privacy import randomness
 from n2v.privacy.accounting import epsilon_of, spending_for
 from n2v.privacy.blueprint import Blueprint, as_vector

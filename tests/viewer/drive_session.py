@@ -21,6 +21,7 @@ from napari_n2v import messages
 from napari_n2v.comparison import Shown
 from napari_n2v.session import Choices, Session
 from napari_n2v.wording import for_napari
+from napari_n2v.writer import caveats
 
 PLANE = np.arange(32 * 40, dtype=np.float32).reshape(32, 40)
 
@@ -113,6 +114,43 @@ def test_the_verdict_stays_until_it_is_out_of_date(session):
     session.compare(Shown.RESIDUAL)
     assert "good" not in [line.kind for line in session.findings.lines]
     assert source.visible
+
+
+def test_only_the_latest_result_of_an_image_is_shown(session):
+    first, second = (session.viewer.add_image(PLANE, name=name) for name in "ab")
+    for layer in (first, second, first):
+        session.choose(layer)
+        halve(session)
+    assert [layer.name for layer in session.viewer.layers if layer.visible] == ["b denoised", "a denoised [1]"]
+
+
+def test_a_result_follows_its_sources_scale_and_outlives_it(session):
+    source = session.viewer.add_image(PLANE, name="a")
+    halve(session)
+    source.scale = (2, 2)
+    session.compare(Shown.BEFORE)
+    session.viewer.layers.remove(source)
+    session.save_result(Path("a.tif"))
+    assert session.child.job.image.scale == {"Y": 2, "X": 2}
+    assert (session.viewer.layers[0].visible, session.findings.lines[0].kind) == (True, "good")
+
+
+def test_no_verdict_is_given_on_pixels_that_were_replaced(session):
+    source = session.viewer.add_image(PLANE, name="a")
+    halve(session)
+    result = session.viewer.layers[-1]
+    result.data = PLANE
+    assert "n2v" not in result.metadata
+    session.denoise(Choices())
+    source.data = PLANE + 1
+    tell(session, messages.ResultLoaded(PLANE, {}, Path("m"), "good", ["no fault"]))
+    assert [line.kind for line in session.findings.lines] == ["error"]
+
+
+def test_a_step_that_no_longer_suits_its_axis_gets_a_warning(session):
+    session.viewer.add_image(np.ones((3, 32, 32)), scale=(0.5, 1, 1), units="um")
+    session.name_axes("T")
+    assert "0.5 micrometer is not saved" in caveats(session.picture)[0]
 
 
 def test_an_unsaved_model_outlives_its_dock(session):
