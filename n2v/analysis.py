@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import InitVar, asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -190,12 +190,12 @@ class Check:
     images: InitVar[tuple[Image, Image]]
     mask: InitVar[Any] = None
     worst_place: dict[str, int] | None = None
+    _mask: ClassVar[Mask | None] = None  # for a pickle of release 1, which has none of its own
 
     def __post_init__(self, images: tuple[Image, Image], mask: Any) -> None:
         # The images are no field, so that they stay out of to_dict, repr and ==.
         self._images: tuple[Image, Image]
         object.__setattr__(self, "_images", images)
-        self._mask: Mask | None
         object.__setattr__(self, "_mask", as_mask(mask, images[0]))
 
     def to_dict(self) -> dict[str, Any]:

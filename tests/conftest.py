@@ -8,6 +8,10 @@ from support import noisy, unavailable
 import n2v
 from n2v.cli import main
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core, for which more threads would only compete
+    for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
 

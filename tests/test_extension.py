@@ -60,7 +60,7 @@ class Inversion(preprocessing.PreprocessingStep):
 def test_a_new_preprocessing_step_reaches_training_the_file_and_both_exports(monkeypatch, tmp_path):
     runtime = need("onnxruntime", "bioimageio.spec")
     monkeypatch.setattr(preprocessing, "STEPS", (Inversion, *preprocessing.STEPS))
-    n2v.train(IMAGE, method="n2v", **QUICK).save(tmp_path / "m.n2v")
+    n2v.train(IMAGE, method="n2v", **QUICK | {"steps": 120}).save(tmp_path / "m.n2v")
     model = n2v.load(tmp_path / "m.n2v")
     assert model._model.preprocessing.steps[-1].means == pytest.approx([1 - IMAGE.mean() / IMAGE.max()], rel=1e-5)
     assert model._model.preprocessing.normalisation.stds == pytest.approx([IMAGE.std()], rel=1e-5)

@@ -48,4 +48,4 @@ def test_a_bare_amount_of_memory_is_bytes():
     ],
 )
 def test_settings(setting, expected):
-    assert to_config([setting], 0, None) == n2v.Config(**expected)
+    assert to_config([setting], None, False, None) == n2v.Config(**expected)

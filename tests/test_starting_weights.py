@@ -86,6 +86,7 @@ def test_an_empty_field_stays_empty(axes, kind):
         ("TCYX", {"channels": "joint", "time_context": 1}),
     ],
 )
+@ignoring("only after training")
 def test_a_larger_network_begins_by_computing_the_same(axes, settings):
     image = noisy((3, 3, 48, 48)[-len(axes) :], axes)[0]
     plain = before_training(image, axes, channels="independent").predict(image, axes=axes, **QUIET)

@@ -38,8 +38,8 @@ def as_planes(*images):
 
 
 def as_bright_as(plane, truth):
-    """Single frames flicker and bleach against their average."""
-    return np.polyval(np.polyfit(truth.ravel().astype("f8"), plane.ravel(), 1), truth)
+    """Single frames flicker and bleach against their average, the brightest parts most."""
+    return np.polyval(np.polyfit(truth.ravel().astype("f8"), plane.ravel(), 2), truth)
 
 
 def spoilt(image, truth):

@@ -195,6 +195,8 @@ def checkerboard(evidence: Evidence) -> float:
     excesses = []
     for y, x in ALTERNATING:
         nearby = max(power[y - 1, x - 1], power[y + 1, x + 1])
+        if not (y and x):  # a straight edge has power all along its axis
+            nearby = max(nearby, power[max(y - 1, 0), max(x - 1, 0)])
         excesses.append((power[y, x] - PATTERN_FACTOR * nearby) / (noisy_power[y, x] + TINY))
     chance = POWER_CHANCE_IN_ONE_BLOCK / np.sqrt(len(evidence.noisy))
     return float(max(0, max(excesses) - chance))

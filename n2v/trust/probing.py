@@ -79,7 +79,7 @@ def measure_response(stack: Stack, denoise: Denoise, multiplications: float, sig
 def _probe(
     shape: Shape, channel: int, heights: np.ndarray, frames: int, noise: np.ndarray, result: np.ndarray
 ) -> Probe:
-    """Where bright areas are much noisier than the rest, it goes into those: spots lie in cells, and fare worse there."""
+    """It goes into the bright areas if those are much noisier: spots lie in cells, and fare worse there."""
     gain = photon_gain(noise, result)
     dark, bright = np.nanpercentile(result, [100 - BRIGHT_PERCENTILE, BRIGHT_PERCENTILE])
     middle = float(dark + bright) / 2
