@@ -180,8 +180,8 @@ class Check:
     >>> found = n2v.check(noisy, noisy)
     >>> found.verdict, found.measures[0]["noise_left"]
     ('bad', 1.0)
-    >>> found.reasons
-    ['too little noise was removed: about 100% of it is still there (train for longer, or with a larger footprint)']
+    >>> found.reasons[0]
+    'too little noise was removed: about 100% of it is still there (train for longer, or with a larger footprint)'
     """
 
     verdict: Verdict

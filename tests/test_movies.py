@@ -49,12 +49,12 @@ def test_a_flash_stays_in_its_frame(still, movie_model):
 @pytest.mark.parametrize("frames", [slice(30, None), slice(30, 31)], ids=["a step", "one frame"])
 @pytest.mark.parametrize("factor", [2, 10])
 def test_a_change_of_the_light_spoils_no_frame(still, movie_model, frames, factor):
-    movie, truth = still[0].copy(), still[1].copy()
-    movie[frames] += (factor - 1) * truth[frames]
-    truth[frames] *= factor
-    errors = np.sqrt(np.mean(np.square(predict(movie_model, movie) - truth), axis=(1, 2)))
-    assert errors[:30].max() < 12
-    assert errors.max() < 30
+    light = np.ones((len(still[0]), 1, 1), "f4")
+    light[frames] = factor
+    truth = light * still[1]
+    movie = truth + np.sqrt(light) * (still[0] - still[1])
+    for result, raw, true in zip(predict(movie_model, movie), movie, truth, strict=True):
+        assert gain(result, raw, true) > 5
 
 
 def test_a_dropped_frame_is_no_cut(still, movie_model):

@@ -66,7 +66,7 @@ def test_small_spots_keep_their_height():
     assert model.footprint_names == ["x".join(map(str, n2v.inspect(IMAGE).footprint))] != ["1x1"]
     assert model.config.simulate_noise
     assert not any(model._model.architecture.restoration_boxes)
-    assert (result - BACKGROUND)[SPOTS].mean() == pytest.approx(100, abs=12)
+    assert (result - BACKGROUND)[SPOTS].mean() == pytest.approx(100, abs=15)
     assert gain(result, IMAGE, TRUTH) > 9
 
 

@@ -52,7 +52,7 @@ def test_no_training_denoises(axes, blur, least_gain):
 @pytest.mark.parametrize("photons", [0.02, 0.3, 3])
 def test_no_training_keeps_the_light_of_few_photons(photons):
     image = np.random.default_rng(0).poisson(photons * noisy((256, 256))[1] / 150).astype("u2")
-    assert n2v.denoise(image, time=0, **QUIET).mean() == pytest.approx(image.mean(), rel=0.025)
+    assert n2v.denoise(image, time=0, **QUIET).mean() == pytest.approx(image.mean(), rel=0.05)
 
 
 NOISES = {

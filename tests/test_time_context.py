@@ -80,13 +80,13 @@ def test_the_context_is_aligned_and_the_frame_is_not_touched(motion):
     assert np.std((planes[..., -1] - truth[20])[4:-4, 4:-4]) < 0.4 * 8
 
 
-def test_a_still_scene_is_not_moved_and_a_flash_is_no_cut():
+def test_a_still_scene_is_not_moved_and_a_flash_is_a_cut_only_if_it_lights_the_whole_field():
     movie, _ = filmed(np.zeros((60, 2)), sigma=60)
     movie[30, 20:30, 20:30] += 500
     movie[40] += 300
     track = followed(movie)
     assert track.steps.any(axis=1).sum() <= 1
-    assert not track.is_cut.any()
+    assert np.flatnonzero(track.is_cut).tolist() == [40, 41]
 
 
 def test_no_context_reaches_across_a_cut():

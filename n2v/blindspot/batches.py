@@ -15,10 +15,8 @@ from n2v.blindspot.patches import Patches
 from n2v.blindspot.randomness import Stream
 from n2v.blindspot.simulated import SimulatedNoise
 from n2v.blindspot.symmetry import Symmetry, symmetries
-from n2v.movies.context import TimeContext
 
-SHARE_WITHOUT_CONTEXT = 0.08  # of a movie's patches, so that its model also serves for single frames,
-SHARE_WITH_ONE_NEIGHBOUR = 0.04  # and for short scenes, whose longest mean is noisy
+SHARE_WITHOUT_CONTEXT = 0.08  # of a movie's patches, so that its model also serves for single frames
 VALIDATION_BATCH = 8  # patches; one size, so that a GPU sees one shape
 SIMULATED_VALIDATION_BATCHES = 4  # every pixel of these counts, against a truth
 # Unmasked batches stand for the images with this many pixels, or batches if that is less: the cost of some 20 steps.
@@ -31,16 +29,6 @@ class Drawn(NamedTuple):
 
     patches: list[Patch]
     rng: np.random.Generator
-
-
-def _at_times_shortened(pixels: np.ndarray, context: TimeContext, rng: np.random.Generator) -> np.ndarray:
-    """The patch, or what it would be in a movie of one frame or of two."""
-    lot = rng.random()
-    if lot >= SHARE_WITHOUT_CONTEXT + SHARE_WITH_ONE_NEIGHBOUR:
-        return pixels
-    frames = context.unpack(pixels.copy())
-    frames[..., 1:, :] = np.nan if lot < SHARE_WITHOUT_CONTEXT else frames[..., 1:2, :]
-    return frames.reshape(pixels.shape)
 
 
 @dataclass
@@ -105,8 +93,9 @@ class Batches:
             if self.augment and context.is_reversible and rng.random() < 0.5:
                 pixels = context.backwards(pixels)
             pixels = add_flashes(pixels, context, rng)
-            if context.means:
-                pixels = _at_times_shortened(pixels, context, rng)
+            if context.means and rng.random() < SHARE_WITHOUT_CONTEXT:
+                pixels = pixels.copy()
+                pixels[..., len(self.masking.footprints) :] = np.nan
         return Patch(pixels, symmetry.apply_to_mask(patch.targets))
 
     def unmasked(self, step: int = 0) -> list[Batch]:

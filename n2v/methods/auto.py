@@ -86,6 +86,7 @@ class Auto(Method):
             time_context=task.context.reach,
             time_means=task.context.means,
             causal=task.context.causal,
+            fewest_frames=task.context.fewest_frames,
             pooling=recipe.pooling,
             merge="add",
             top_skip=recipe.top_skip,

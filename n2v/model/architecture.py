@@ -34,7 +34,8 @@ class Architecture:
     time_context: int = 0
     time_means: bool = False
     causal: bool = False
-    """These three are the fields of the ``TimeContext`` that the network was built for."""
+    fewest_frames: int = 1
+    """These four are the fields of the ``TimeContext`` that the network was built for."""
     stands_alone: bool = False
     """Whether the input is a single frame all the same, which stands in for its own context. It is never saved."""
     pooling: Pooling = "max"
@@ -70,7 +71,7 @@ class Architecture:
     @property
     def wired_context(self) -> TimeContext:
         """The frames that the network reads."""
-        return TimeContext(self.time_context, self.time_means, self.causal)
+        return TimeContext(self.time_context, self.time_means, self.causal, self.fewest_frames)
 
     @property
     def inputs(self) -> int:

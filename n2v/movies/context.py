@@ -33,6 +33,8 @@ class TimeContext:
     """Whether it has means of bands instead, which are aligned to the frame."""
     causal: bool = False
     """Whether the later side is left out."""
+    fewest_frames: int = 1
+    """With fewer other frames in its scene, a frame gets no means: the network would trust them too much."""
 
     def __bool__(self) -> bool:
         return self.means or self.reach > 0

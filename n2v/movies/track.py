@@ -28,7 +28,7 @@ def _brightness(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     axes = tuple(range(pixels.ndim - 1))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         variance = np.nanmean(np.square(np.diff(pixels, axis=-2)), axes, dtype=np.float64) / 2
-        return np.nanmean(pixels, axes, dtype=np.float64), np.sqrt(variance)
+        return np.asarray(np.nanmean(pixels, axes, dtype=np.float64)), np.sqrt(variance)
 
 
 class _Template:

@@ -83,6 +83,9 @@ class Window:
         bands = self.context.bands(frame)
         reached = range(min(band.start for band in bands), max(frame + 1, *(band.stop for band in bands)))
         scene = self._scene(frame, _common(reached, self.frames))
+        if len(scene) - 1 < self.context.fewest_frames:
+            nothing = np.full((channels, *(part.stop - part.start for part in box)), np.nan, np.float32)
+            return [nothing] * (self.context.frames - 1)
         positions = self.track.positions(scene)
         positions -= positions[frame - scene.start]
         wider = widened(box, (0, 1, 1)[-len(box) :], self.box) if positions.any() else box

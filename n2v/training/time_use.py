@@ -12,6 +12,9 @@ from n2v.movies.context import SINGLE_FRAME, TimeContext
 from n2v.noise.repeats import frame_runs, show_one_scene
 
 FEWEST_PLANES_OF_A_MOVIE = 8  # fewer unnamed planes are more often channels or repeats
+# A network trusts its means as it learnt to. So a scene needs this share of the training's frames,
+SHARE_OF_FRAMES = 0.25
+ENOUGH_FRAMES = 12  # or so many, whose mean is about as clean as a frame that is denoised alone
 
 
 def chosen_context(stacks: Sequence[Stack], chosen: Config, method: Method, *, is_trained: bool) -> TimeContext:
@@ -24,7 +27,9 @@ def chosen_context(stacks: Sequence[Stack], chosen: Config, method: Method, *, i
     if not method.uses_time:
         return SINGLE_FRAME
     if is_trained and show_one_scene(frame_runs(stacks)):
-        return TimeContext(means=True, causal=causal)
+        length = max(stack.looped.get("T", 1) for stack in stacks)
+        fewest = min(max(round(SHARE_OF_FRAMES * length), 1), ENOUGH_FRAMES)
+        return TimeContext(means=True, causal=causal, fewest_frames=fewest)
     _notice_unnamed_movie(stacks)
     return SINGLE_FRAME
 

@@ -59,8 +59,8 @@ class Probe:
     """The height of a photon."""
     frames: int = 1
     """How many are looked at."""
-    least_background: float = -np.inf
-    """Signals go only where the image is at least this bright."""
+    backgrounds: tuple[float, float] = (-np.inf, np.inf)
+    """Signals go only where the image lies between these."""
 
     def __post_init__(self) -> None:
         self.found = np.zeros((len(self.heights), self.frames, *self.shape.squared_distances.shape))
@@ -76,7 +76,7 @@ class Probe:
         for box in self._boxes(clip.shape[1:-1], rng):
             pixels = self._inside(clip, box)
             is_measured = np.isnan(pixels[:, self.shape.is_counted]).mean() < MOST_UNMEASURED
-            if is_measured and np.nanmedian(pixels[0]) >= self.least_background:
+            if is_measured and self.backgrounds[0] <= np.nanmedian(pixels) < self.backgrounds[1]:
                 level = next(self._turns)
                 signal = self.heights[level] * np.multiply.outer(course, self.shape.pixels())
                 pixels += self._with_noise(signal, rng)

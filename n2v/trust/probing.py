@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from n2v.errors import InputError
 from n2v.images.stack import Region, Stack
 from n2v.trust.photons import photon_gain
 from n2v.trust.probes import Denoise, Probe, Shape
-from n2v.trust.response import Response
+from n2v.trust.response import RELIABLE_SPOTS, RELIABLE_TRANSIENTS, Response, reliable_above
 
 # In standard deviations of the noise. Other frames make fainter signals measurable.
 HEIGHTS = 1.5 ** np.arange(-2, 9)
@@ -32,6 +32,8 @@ DECAY_FRAMES = 10  # it rises at once
 FRAMES_BEFORE = 3  # its onset, that are looked at
 EARLY_SHARE = 0.1
 DECIMALS = 3
+
+Curve = list[dict[str, float]]
 
 
 class _Clip(NamedTuple):
@@ -57,12 +59,16 @@ def measure_response(stack: Stack, denoise: Denoise, multiplications: float, sig
     def probes(width: float, frames: int) -> list[Probe]:
         shape = Shape.of(width, slices=clips[0].pixels.shape[1])
         heights = HEIGHTS_IN_A_MOVIE if is_movie else HEIGHTS
-        return [_probe(shape, index, heights, frames, residual[:, index], results[:, index]) for index in channels]
+        return [
+            Probe(shape, index, noise * heights, photon_gain(residual[:, index], results[:, index]), frames, between)
+            for index in channels
+            for between, noise in _backgrounds(residual[:, index], results[:, index])
+        ]
 
     affordable = MOST_MULTIPLICATIONS / multiplications / (1 + is_movie)
     spots = probes(sigma, 1)
     _send(spots, clips, denoise, np.ones(len(clips[0].pixels)), affordable)
-    if not spots or not all(probe.counts.any() for probe in spots):
+    if not spots or {probe.channel for probe in spots if probe.counts.any()} != set(channels):
         raise InputError(f"{stack.image.name}: it is too small, or has too little noise, for test signals")
     transients = probes(TRANSIENT_SIGMA, len(clips[0].frames))
     if is_movie:
@@ -70,23 +76,30 @@ def measure_response(stack: Stack, denoise: Denoise, multiplications: float, sig
         _send(transients, clips, denoise, np.where(since < 0, 0, np.exp(-abs(since) / DECAY_FRAMES)), affordable)
     return Response(
         channels=[
-            {"channel": stack.picked[own.channel], "spots": _spot_curve(own), "transients": _transient_curve(other)}
-            for own, other in zip(spots, transients, strict=True)
+            {
+                "channel": stack.picked[index],
+                "spots": _worst((_spot_curve(own) for own in spots if own.channel == index), RELIABLE_SPOTS),
+                "transients": _worst(
+                    (_transient_curve(own) for own in transients if own.channel == index), RELIABLE_TRANSIENTS
+                ),
+            }
+            for index in channels
         ]
     )
 
 
-def _probe(
-    shape: Shape, channel: int, heights: np.ndarray, frames: int, noise: np.ndarray, result: np.ndarray
-) -> Probe:
-    """It goes into the bright areas if those are much noisier: spots lie in cells, and fare worse there."""
-    gain = photon_gain(noise, result)
-    dark, bright = np.nanpercentile(result, [100 - BRIGHT_PERCENTILE, BRIGHT_PERCENTILE])
-    middle = float(dark + bright) / 2
-    in_bright, in_dark = (float(np.nanstd(noise[where])) for where in (result >= middle, result <= middle))
+def _backgrounds(noise: np.ndarray, result: np.ndarray) -> list[tuple[tuple[float, float], float]]:
+    """Ranges of intensity, each with its noise. Bright areas are tested by themselves if they are much noisier."""
+    middle = float(np.mean(np.nanpercentile(result, [100 - BRIGHT_PERCENTILE, BRIGHT_PERCENTILE])))
+    in_dark, in_bright = (float(np.nanstd(noise[where])) for where in (result <= middle, result >= middle))
     if in_bright > MUCH_NOISIER * in_dark:
-        return Probe(shape, channel, in_bright * heights, gain, frames, least_background=middle)
-    return Probe(shape, channel, float(np.nanstd(noise)) * heights, gain, frames)
+        return [((-np.inf, middle), in_dark or in_bright), ((middle, np.inf), in_bright)]
+    return [((-np.inf, np.inf), float(np.nanstd(noise)))]
+
+
+def _worst(curves: Iterable[Curve], share: float) -> Curve:
+    """The one that keeps this share last. Empty if all are."""
+    return max(filter(None, curves), key=lambda curve: reliable_above(curve, share) or np.inf, default=[])
 
 
 def _clips(stack: Stack, denoise: Denoise) -> list[_Clip]:

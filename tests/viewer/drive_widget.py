@@ -112,8 +112,8 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for,
     assert "left" in widget.status.value
     viewer.reset_view()
     zoom(viewer, 8)
-    qtbot.waitUntil(lambda: viewer.layers["cells preview"].data.shape[0] < 200, timeout=120_000)
-    assert viewer.layers["cells preview"].translate[0] > 100
+    preview = viewer.layers["cells preview"]
+    qtbot.waitUntil(lambda: preview.data.shape[0] < 200 and preview.translate[0] > 100, timeout=60_000)
     assert widget.minimumSizeHint().height() < 500
     widget.stop_button.native.click()
     finish()

@@ -53,6 +53,7 @@ class Network(Record):
     towers: Annotated[int, Field(ge=1, le=64)] = 1
     time_context: Annotated[int, Field(ge=0, le=8)]
     time_means: bool = False
+    fewest_frames: Annotated[int, Field(ge=1)] = 1
     causal: bool = False
     pooling: Literal["max", "average", "blur"]
     merge: Literal["concat", "add"]
