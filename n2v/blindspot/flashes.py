@@ -9,7 +9,7 @@ from n2v.movies.context import TimeContext
 # All chosen by trial, to span the events that a movie may hold. With fewer flashes, a real one spread to other frames.
 SHARE_OF_PATCHES = 0.5
 MOST_PER_PATCH = 4
-SHARE_IN_NEIGHBOURS = 0.8  # the rest light up the frame that is denoised
+SHARE_IN_NEIGHBOURS = 0.55  # the rest light up the frame that is denoised
 LOG_RADII = (0, 3.2)  # 1 to 25 pixels
 LOG_STRENGTHS_IN_NEIGHBOURS = (-1, 3.4)  # 0.4 to 30 standard deviations of the image
 LOG_STRENGTHS_IN_FRAME = (-1, 2.3)  # 0.4 to 10
