@@ -1,4 +1,4 @@
-"""Quality away from the main cases: everyday data, a movie, a small image, smooth images, and correlated noise."""
+"""Quality away from the main cases: everyday data, a small image, smooth images, and correlated noise."""
 
 from __future__ import annotations
 
@@ -14,20 +14,6 @@ from everyday import EVERYDAY, Ratio
 from scipy import ndimage
 
 import n2v
-
-
-def movie() -> None:
-    """A nearly clean time-lapse of moving cells, with Gaussian noise added, in multiples of its standard deviation."""
-    truth = tifffile.imread(DATA / "real" / "cancer_cell_migration_crop.tif").astype(np.float32)
-    header("noise", "gain without context (dB)", "with 4 frames on each side", "difference")
-    for strength in (1.0, 3.0, 5.0):
-        noisy = truth + strength * truth.std() * np.random.default_rng(0).standard_normal(truth.shape, np.float32)
-        gains = []
-        for context in (0, 4):
-            config = n2v.Config(time_context=context)
-            result = n2v.denoise(noisy, axes="TYX", time=60, seed=0, config=config, progress=False)
-            gains.append(psnr(result, truth) - psnr(noisy, truth))
-        row(strength, *gains, gains[1] - gains[0])
 
 
 def small() -> None:
@@ -129,7 +115,7 @@ def everyday(names: list[str], seeds: list[int], time: str) -> bool:
 
 
 def main() -> None:
-    situations = {function.__name__: function for function in (movie, small, smooth, exposures, empty, correlated)}
+    situations = {function.__name__: function for function in (small, smooth, exposures, empty, correlated)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("situation", choices=["everyday", *EVERYDAY, *situations])
     parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102], help="of the everyday scenes")

@@ -182,7 +182,7 @@ def cases(seeds: list[int], kinds: tuple[str, ...]) -> Iterator[tuple[Scene, str
 
 
 def rates(seeds: list[int]) -> None:
-    """The limits were set on ``FITTED_ON`` with seeds 0 to 3."""
+    """The limits were set on ``FITTED_ON`` with seeds 0 to 9."""
     verdicts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for half, kinds in enumerate((FITTED_ON, OTHERS)):
         for scene, name, result, truth in cases(seeds[half::2], kinds):
@@ -227,7 +227,7 @@ def response(seeds: list[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["rates", "response"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(100, 106)))
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(200, 210)))
     options = parser.parse_args()
     warnings.simplefilter("ignore", n2v.N2VWarning)
     {"rates": rates, "response": response}[options.part](options.seeds)

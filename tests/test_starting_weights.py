@@ -146,3 +146,15 @@ def test_the_script_makes_weights_of_the_shipped_form(tmp_path, monkeypatch):
     np.testing.assert_equal(made, again)
     with np.load(FOLDER / "2d_correlated.npz") as shipped:
         assert {name: array.shape for name, array in made.items()} == {name: shipped[name].shape for name in shipped}
+
+
+def test_training_gains_on_a_small_image_that_they_already_suit():
+    """With all of its change kept, it gains under 0.2 dB here, and loses on some such images."""
+    rng = np.random.default_rng(0)
+    cells = np.zeros((160, 160))
+    for y, x, radius in rng.uniform((0, 0, 8), (160, 160, 16), (8, 3)):
+        cells[np.hypot(*np.ogrid[-y : 160 - y - 0.5, -x : 160 - x - 0.5]) < radius] = rng.uniform(2, 5)
+    truth = ndimage.gaussian_filter(cells, 1.3) + 0.5
+    image = rng.poisson(truth) + rng.normal(0, 1, truth.shape)
+    untrained, trained = (n2v.denoise(image, seed=0, **budget, **QUIET) for budget in ({"time": 0}, {"steps": 200}))
+    assert gain(trained, image, truth) > gain(untrained, image, truth) + 0.5

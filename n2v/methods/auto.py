@@ -32,7 +32,8 @@ MOST_TOWERS = 6  # joint channels each start with a U-Net of their own, as long 
 # From the starting weights, the rate is lower and the weights decay towards them.
 STARTED_RATE = {2: 1e-3, 3: 3e-3}  # by rank
 ANCHOR_DECAY = 1.0
-# They know nothing of time, so a movie takes a higher rate and no decay.
+KEPT_CHANGE = {2: 0.5, 3: 0.75}  # by rank. All of it loses up to 0.7 dB on images that they already suit
+# They know nothing of time, so a movie takes a higher rate and no decay, and keeps all of the change.
 MOVIE_RATE = 3e-3
 
 # Weight decay keeps the network from learning the noise by heart, so it grows with the passes over the data.
@@ -144,6 +145,7 @@ class Auto(Method):
             optimizer="muon",
             weight_decay=_weight_decay(task),
             anchored=task.from_starting_weights,
+            kept_change=self._kept_change(task),
         )
 
     def peak_rate(self, task: Task) -> float:
@@ -151,6 +153,12 @@ class Auto(Method):
         if task.from_starting_weights and not task.chosen.learning_rate:
             return MOVIE_RATE if task.context else STARTED_RATE[task.rank]
         return super().peak_rate(task)
+
+    def _kept_change(self, task: Task) -> float:
+        """Simulated noise is drawn anew at every step, so there is no chance to learn from."""
+        if not task.from_starting_weights or task.context or any(self.simulated(task)):
+            return 1
+        return KEPT_CHANGE[task.rank]
 
     def _twins(self, task: Task) -> Twins | None:
         """Their statistics hold for the squared error and a smooth replacement, and not under a wide footprint."""

@@ -11,6 +11,8 @@ from n2v.blindspot.masking import Batch
 from n2v.config import Loss
 from n2v.prediction.predictor import Predictor
 
+STANDARD_ERRORS = 3  # the validation loss is noisy, so only a sure difference counts
+
 
 class PatchErrors(NamedTuple):
     """The squared and the absolute error of each validation patch, scaled so that their means are the losses."""
@@ -37,3 +39,9 @@ def validate(predictor: Predictor, batches: Sequence[Batch]) -> PatchErrors:
 def _per_patch(weighted: np.ndarray) -> np.ndarray:
     """The weights of a whole batch sum to one, so each patch's sum is multiplied by their number."""
     return weighted.reshape(len(weighted), -1).sum(axis=1) * len(weighted)
+
+
+def is_surely_worse(losses: np.ndarray, others: np.ndarray) -> bool:
+    """Whether one model's losses are above another's, on the same patches, by more than chance."""
+    excess = losses - others
+    return bool(excess.mean() > STANDARD_ERRORS * excess.std() / np.sqrt(len(excess)))

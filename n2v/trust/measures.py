@@ -147,6 +147,7 @@ BIAS = Measure(
 
 PEAK_QUANTILES = (0.99, 0.999)  # the brightest 1% and 0.1% of the result's pixels
 FEWEST_PEAK_PIXELS = 30  # a convention for a mean that can be trusted
+LOWEST_PEAK = 1.5  # standard deviations of the noise. What a sound result keeps of the noise alone reaches that high
 FOLLOWED_NOISE = 0.5  # standard deviations of the residual, by which a sound result may lie below the image there
 
 
@@ -162,7 +163,7 @@ def peaks(evidence: Evidence) -> float:
         brightest = result >= threshold
         removed = evidence.residual[brightest]
         height = result[brightest].mean() - background
-        if len(removed) < FEWEST_PEAK_PIXELS or height <= removed.std():
+        if len(removed) < FEWEST_PEAK_PIXELS or height <= max(removed.std(), LOWEST_PEAK * evidence.noise.sigma):
             continue
         gained = -removed.mean()
         # A result follows the noise a little, so where it is brightest the noise tends to be positive.

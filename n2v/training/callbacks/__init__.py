@@ -12,6 +12,7 @@ from n2v.training.callbacks.interruption import Interruption
 from n2v.training.callbacks.mean_correction import MeanCorrection
 from n2v.training.callbacks.own_results import OwnResults
 from n2v.training.callbacks.reports import Reports
+from n2v.training.callbacks.restraint import Restraint
 from n2v.training.callbacks.tensorboard import TensorBoard
 from n2v.training.plan import Plan
 from n2v.training.preview import Preview
@@ -31,6 +32,8 @@ def standard_callbacks(
     if plan.batches.simulated:
         callbacks.append(OwnResults())
     callbacks.append(BestWeights())
+    if plan.objective.kept_change < 1:
+        callbacks.append(Restraint(plan.model.weights))
     if plan.objective.loss == "mse" and not architecture.last_relu:  # the absolute error keeps the median instead
         callbacks.append(MeanCorrection())
     # Whatever changes the model goes above this line, so that the checkpoint holds the result.

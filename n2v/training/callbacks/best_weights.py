@@ -13,12 +13,10 @@ from n2v.errors import TrainingError
 from n2v.model.graph import Weights
 from n2v.model.model import Model
 from n2v.training.callbacks.callback import Callback, Checked
-from n2v.training.validation import PatchErrors
+from n2v.training.validation import PatchErrors, is_surely_worse
 
 if TYPE_CHECKING:
     from n2v.training.loop import Training
-
-STANDARD_ERRORS = 3  # the validation loss is noisy, and late weights are usually the best: only a sure loss counts
 
 
 class _Candidate(NamedTuple):
@@ -60,9 +58,7 @@ class BestWeights(Callback):
         losses = errors.of(training.plan.objective.loss)
         if len(losses) != len(self.best.errors):  # resumed on hardware that has other patches
             return model
-        excess = losses - self.best.errors
-        is_within_chance = excess.mean() <= STANDARD_ERRORS * excess.std() / np.sqrt(len(excess))
-        return model if is_within_chance else replace(model, weights=self.best.weights)
+        return replace(model, weights=self.best.weights) if is_surely_worse(losses, self.best.errors) else model
 
     def after_failure(self, training: Training, model: Model, error: TrainingError) -> Model:
         """The best weights, if there was a check."""
