@@ -45,7 +45,7 @@ class LossCurve:
     """The training and validation losses, step by step."""
 
     def __init__(self) -> None:
-        self.native = pyqtgraph.PlotWidget(background=None)
+        self.native = pyqtgraph.PlotWidget()
         self.native.setFixedHeight(CURVE_HEIGHT)
         self.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self.native.setMouseEnabled(x=False, y=False)
@@ -55,9 +55,10 @@ class LossCurve:
         self.points: Sequence[n2v.Progress] = []
         self._lines = (self.native.plot(), self.native.plot())
 
-    def show(self, points: Sequence[n2v.Progress], theme: str) -> None:
+    def show(self, points: Sequence[n2v.Progress], theme: str, background: str) -> None:
         """Bring the plot up to date."""
         self.points = points
+        self.native.setBackground(background)
         colours = COLOURS[theme]
         shown = points[min(SKIPPED_POINTS, len(points) // 3) :]  # a short curve keeps most of its points
         _draw(self._lines[0], {point.step: point.loss for point in shown}, colours["blue"])

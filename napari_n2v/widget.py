@@ -171,10 +171,10 @@ class DenoiseWidget(QWidget):
             with self.compare.changed.blocked():
                 self.compare.value = session.comparison.shown
 
-        theme = get_theme(session.viewer.theme).type
-        self.messages.show(session.findings.lines, theme)
-        self.files.show(session.findings.files, theme)
-        self.curve.show(session.curve, theme)
+        theme = get_theme(session.viewer.theme)
+        self.messages.show(session.findings.lines, theme.type)
+        self.files.show(session.findings.files, theme.type)
+        self.curve.show(session.curve, theme.type, theme.background.as_hex())
         # A laptop's screen has room for the curve or for the settings.
         self.curve.native.setVisible(bool(session.curve) and not (more.native.isExpanded() or session.findings.files))
 

@@ -147,6 +147,7 @@ BIAS = Measure(
 
 PEAK_QUANTILES = (0.99, 0.999)  # the brightest 1% and 0.1% of the result's pixels
 FEWEST_PEAK_PIXELS = 30  # a convention for a mean that can be trusted
+MOST_KEPT = 0.5  # of the noise. A result with more is doubted for that
 LOWEST_PEAK = 1.5  # standard deviations of the noise. What a sound result keeps of the noise alone reaches that high
 FOLLOWED_NOISE = 0.5  # standard deviations of the residual, by which a sound result may lie below the image there
 
@@ -156,7 +157,8 @@ def peaks(evidence: Evidence) -> float:
 
     Small bright structures vanish in the mean of a block, and they are what people measure.
     """
-    result = evidence.result
+    kept = float(np.clip(1 - np.sqrt(evidence.removed_share), 0, MOST_KEPT))
+    result = evidence.result - kept / (1 - kept) * evidence.residual  # or the noise that it kept would pick the pixels
     background = np.median(result)
     worst = 0.0
     for threshold in np.quantile(result, PEAK_QUANTILES):

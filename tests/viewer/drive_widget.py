@@ -138,6 +138,8 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for,
     widget.continue_button.native.click()
     finish()
     assert widget.curve.points[-1].step == 63
+    viewer.theme = "light"
+    assert widget.curve.native.grab().toImage().pixelColor(3, 3).lightness() > 200
     latest = viewer.layers[-1].data
     for action, name in ((widget.save, "m.n2v"), (widget.export, "m.onnx"), (widget.load, "m.n2v")):
         action(tmp_path / name)
