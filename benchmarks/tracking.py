@@ -18,6 +18,7 @@ from n2v.noise.repeats import frame_runs, repeated_share, show_one_scene
 
 FRAMES = 40
 SIDE = 96
+SHARP = 0.4  # pixels of blur, as in a binned recording
 KINDS = [kind for kind in SPECIMENS if kind not in ("periodic", "haze", "fibres")]  # those do not show every shift
 
 
@@ -53,6 +54,9 @@ def trial(rng: np.random.Generator, kind: str) -> dict[str, float]:
     found["still: movies taken for unrelated frames"] = not show_one_scene(runs(noisy))
     found["still: movies whose noise is said to repeat"] = repeated_share(channel_of(runs(noisy), 0)) > 0
 
+    sharp = exposed(SPECIMENS[kind](rng, (SIDE, SIDE), SHARP)[None].repeat(FRAMES, axis=0))
+    found["sharp specimens that are taken for a pattern"] = repeated_share(channel_of(runs(sharp), 0)) > 0
+
     others = np.stack([SPECIMENS[kind](rng, (SIDE, SIDE)) for _ in range(12)])
     found["unrelated frames taken for a movie"] = show_one_scene(runs(exposed(others)))
     found["cuts that are missed"] = not followed(exposed(np.concatenate([scene[:20], others[[0] * 5]]))).is_cut[20]
@@ -68,7 +72,7 @@ def trial(rng: np.random.Generator, kind: str) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 120), help="the limits were set on 0 to 4")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(200, 220), help="the limits were set on others")
     rates = defaultdict(list)
     for seed in parser.parse_args().seeds:
         for number, kind in enumerate(KINDS):

@@ -227,7 +227,7 @@ def response(seeds: list[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["rates", "response"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(200, 210)))
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(300, 310)))
     options = parser.parse_args()
     warnings.simplefilter("ignore", n2v.N2VWarning)
     {"rates": rates, "response": response}[options.part](options.seeds)

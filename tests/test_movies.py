@@ -190,6 +190,15 @@ def test_an_unnamed_stack_that_looks_like_a_movie_gets_a_notice(still):
     assert any("--axes TYX" in str(warning.message) for warning in caught)
 
 
+@pytest.mark.parametrize("pattern", [0, 10])
+def test_a_specimen_as_sharp_as_the_pixels_is_told_from_a_pattern(pattern):
+    rng = np.random.default_rng(0)
+    specimen = np.full((64, 64), 100.0)
+    specimen[20:44, 20:44] += rng.exponential(15, (24, 24))
+    movie = specimen + rng.normal(0, pattern, (64, 64)) + rng.normal(0, 10, (100, 64, 64))
+    assert (n2v.inspect(movie, axes="TYX").noise[0].repeated > 0) == (pattern > 0)
+
+
 def test_a_fixed_pattern_is_not_passed_off_as_signal(still):
     pattern = np.random.default_rng(5).normal(0, 20, (64, 64)).astype("f4")
     with pytest.warns(n2v.N2VWarning, match="repeats"):

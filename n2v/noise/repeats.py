@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from n2v.images.stack import Stack
 from n2v.movies.matching import SMALLEST_SIDE, match, spectrum_of, taper
@@ -22,6 +22,7 @@ CERTAINTY_AT_A_SHIFT = 7  # unrelated fields of a few spots reach 6
 FINEST = 0.55  # cycles per pixel. Optics leave next to nothing above it,
 FINE = (0.40, 0.48)  # and a specimen has much more here than there, where noise has the same
 MOST_RISE = 1.5
+LEAST_WHERE_PLAIN = 0.5  # of the share all over. A pattern is there too, and a sharp specimen's detail is not
 LEAST_SHARE = 0.01  # of the noise's variance: about what is left of it in a long still movie
 STANDARD_ERRORS = 4
 
@@ -62,8 +63,22 @@ def repeated_share(runs: Sequence[np.ndarray]) -> float:
     fine, finest = shared.sum(axis=1) / (whole.sum(axis=1) + TINY)
     weights = whole[1] / (whole[1].sum() + TINY)
     chance = STANDARD_ERRORS * np.sqrt(np.sum(weights**2 / bins[1]))
-    is_level = (fine - chance) * (1 - finest) <= MOST_RISE * finest * (1 - fine + chance)
-    return float(finest) if finest > max(LEAST_SHARE, chance) and is_level else 0.0
+    is_level = fine * (1 - finest) <= MOST_RISE * finest * (1 - fine)
+    if finest <= max(LEAST_SHARE, chance) or not is_level:
+        return 0.0
+    shared, whole, _ = np.concatenate([_powers(_plainer_half(run)) for run in runs], axis=-1)
+    return float(finest) if shared[1].sum() > LEAST_WHERE_PLAIN * finest * whole[1].sum() else 0.0
+
+
+def _plainer_half(run: np.ndarray) -> np.ndarray:
+    """The frames, with NaN in the half of the field that has more detail of a few pixels."""
+    scene = run.mean(axis=0)
+    measured = ~np.isnan(scene)
+    if not measured.any():
+        return run
+    scene = np.where(measured, scene, scene[measured].mean())
+    detail = ndimage.uniform_filter(ndimage.gaussian_laplace(scene, 1.5) ** 2, 7)
+    return np.where(detail <= np.median(detail[measured]), run, np.nan)
 
 
 def _powers(run: np.ndarray) -> np.ndarray:
