@@ -14,7 +14,7 @@ from n2v.noise.excerpts import excerpts
 from n2v.noise.footprints import covering
 from n2v.noise.inspection import survey
 
-LEAST_STRENGTH = 100  # of a whole run's gradients over its noise. benchmarks/privacy.py shows no gain below it
+LEAST_STRENGTH = 100  # of a whole run's gradients over its noise. A rough guide: it only sets a warning
 
 
 def units_needed(run: Spending, sensitivity: float = 1) -> int:
