@@ -21,7 +21,10 @@ def viewer(qtbot):
 
 
 def is_ours(process):
-    return alive(process) and "napari_n2v.child" in process.cmdline()
+    try:
+        return "napari_n2v.child" in process.cmdline()
+    except psutil.NoSuchProcess:
+        return False
 
 
 @pytest.fixture
