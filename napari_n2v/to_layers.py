@@ -45,7 +45,7 @@ def layer_data(image: n2v.Image, name: str, path: Path | None = None) -> list[La
     origin = {"group": uuid.uuid4().hex, "axes": image.axes, "metadata": dict(image.metadata), "path": path}
     metadata: dict[str, Any] = {RECORD: image.metadata["n2v"]} if "n2v" in image.metadata else {}
     if not image.metadata.get("axes_guessed"):
-        metadata["axes"] = shown + "C" * is_rgb
+        metadata["axes"] = f"{shown}C" if is_rgb else shown
     if is_rgb:
         options = {"name": name, "rgb": True, "metadata": metadata | {ORIGIN: origin}, **_placement(image, shown)}
         return [(data, options | {"contrast_limits": _colour_range(data)}, "image")]

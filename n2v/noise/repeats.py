@@ -23,6 +23,8 @@ FINEST = 0.55  # cycles per pixel. Optics leave next to nothing above it,
 FINE = (0.40, 0.48)  # and a specimen has much more here than there, where noise has the same
 MOST_RISE = 1.5
 LEAST_WHERE_PLAIN = 0.5  # of the share all over. A pattern is there too, and a sharp specimen's detail is not
+DETAIL_SIGMA = 1.5  # pixels: coarse enough that a pattern does not choose the plain places,
+DETAIL_WINDOW = 7  # and averaged over about the size of such detail
 LEAST_SHARE = 0.01  # of the noise's variance: about what is left of it in a long still movie
 STANDARD_ERRORS = 4
 
@@ -77,7 +79,7 @@ def _plainer_half(run: np.ndarray) -> np.ndarray:
     if not measured.any():
         return run
     scene = np.where(measured, scene, scene[measured].mean())
-    detail = ndimage.uniform_filter(ndimage.gaussian_laplace(scene, 1.5) ** 2, 7)
+    detail = ndimage.uniform_filter(ndimage.gaussian_laplace(scene, DETAIL_SIGMA) ** 2, DETAIL_WINDOW)
     return np.where(detail <= np.median(detail[measured]), run, np.nan)
 
 
