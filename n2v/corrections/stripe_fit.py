@@ -13,7 +13,8 @@ from scipy import fft, linalg, ndimage
 
 from n2v.corrections.stripe_segments import nearby_mean, precision, robust_variance, row_means
 
-LAGS = (1, 2, 4, 8, 16, 31)  # between the rows compared. The long ones reach over cells, and fix the low frequencies
+# Between the rows compared. The long ones reach over cells, and fix the low frequencies.
+LAGS = (1, 2, 4, 8, 16, 31, 62, 123)
 
 
 class Steps(NamedTuple):
@@ -28,7 +29,7 @@ def fit_offsets(segments: np.ndarray, variance: float) -> np.ndarray:
     unit = np.sqrt(variance)
     segments = segments / unit
     noise = _noise_variance(segments)
-    steps = {lag: _steps(segments, noise, lag) for lag in LAGS}
+    steps = {lag: _steps(segments, noise, lag) for lag in LAGS if lag < len(segments) - FLAT_ROWS}
     usable = np.isfinite(noise).any(axis=1) & ~_fibres(steps[1].heights)
     offsets = np.full(len(segments), np.nan)
     if usable.any():
@@ -102,7 +103,7 @@ def _profile(steps: dict[int, Steps], usable: np.ndarray) -> np.ndarray:
 
 SLOPES = (2, 4)  # how fast the specimen's power may fall with frequency: as that of edges, or of smooth shading
 CORNERS = 30  # how many frequencies are tried as the one where it falls below that of the offsets
-SPECIMEN_COST = 3  # in twice the log likelihood; so a profile of offsets alone is rarely given a specimen
+SPECIMEN_COST = 6  # in twice the log likelihood; so a profile of offsets alone is rarely given a specimen
 PEAK = 20  # a frequency with this many times the expected power is a periodic specimen's
 
 

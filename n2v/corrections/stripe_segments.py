@@ -16,7 +16,7 @@ QUIET_QUANTILE = 0.3  # variances below this quantile are low by chance, and wou
 MEDIAN_SQUARE = 0.455  # derived: of a normal distribution with a variance of 1
 
 
-def segment_means(plane: np.ndarray) -> np.ndarray:
+def segment_means(plane: np.ndarray, least_measured: int = LEAST_MEASURED) -> np.ndarray:
     """The mean of each segment's measured pixels."""
     pixels = _cut(plane)
     means = np.einsum("rsp->rs", pixels) / LENGTH  # several times as fast as mean()
@@ -24,7 +24,7 @@ def segment_means(plane: np.ndarray) -> np.ndarray:
     measured = np.isfinite(pixels[gappy])
     counts = measured.sum(axis=1)
     sums = np.where(measured, pixels[gappy], 0).sum(axis=1, dtype=np.float64)
-    means[gappy] = sums / np.where(counts >= LEAST_MEASURED, counts, np.nan)
+    means[gappy] = sums / np.where(counts >= least_measured, counts, np.nan)
     return np.asarray(means)
 
 
@@ -33,6 +33,12 @@ def clipped_segments(plane: np.ndarray) -> np.ndarray:
     extreme = (plane == np.fmin.reduce(plane, axis=None)) | (plane == np.fmax.reduce(plane, axis=None))
     counts = np.einsum("rsp->rs", _cut(extreme.view(np.uint8)))
     return nearby_mean(counts / LENGTH) > MOST_CLIPPED
+
+
+def clipped_pixels(plane: np.ndarray) -> np.ndarray:
+    """The same for each pixel. Those that fill no segment go by the last one."""
+    segments = clipped_segments(plane)
+    return np.asarray(segments.take(np.arange(plane.shape[1]) // LENGTH, axis=1, mode="clip"))
 
 
 def _cut(plane: np.ndarray) -> np.ndarray:

@@ -9,10 +9,18 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from n2v.corrections.stripe_evidence import FEWEST_ROWS, may_have_offsets, offset_variance
 from n2v.corrections.stripe_fit import fit_offsets
-from n2v.corrections.stripe_segments import LENGTH, clipped_segments, segment_means
+from n2v.corrections.stripe_segments import LEAST_MEASURED, LENGTH, clipped_pixels, clipped_segments, segment_means
+
+# Chosen on the scenes of benchmarks/stripes.py, with other seeds than its own.
+SLOPE_SIGMA = 1.5  # pixels: about the width of an edge
+SLOPE_WINDOW = 5
+FLAT_QUANTILE = 0.2  # so much of a plane is taken to be flat,
+MOST_STEEPNESS = 6  # and noise alone seldom gives this many times the squared slope there
+LEAST_PLAIN = 4  # pixels of a segment. Where all is plain, a few stand for the whole
 
 
 class Stripes(NamedTuple):
@@ -27,25 +35,56 @@ def find_stripes(plane: np.ndarray) -> Stripes | None:
 
     ``plane - rows[:, None] - columns`` is free of them, and its measured pixels have the same mean.
     """
-    rows = _row_offsets(plane)
-    columns = _row_offsets(plane.T)
-    return Stripes(rows, columns) if rows.any() or columns.any() else None
+    with np.errstate(invalid="ignore"):
+        plane = plane - np.fmin.reduce(plane, axis=None, initial=np.inf)  # or a camera's offset would round the sums
+    rows, columns = _Rows(plane), _Rows(plane.T)
+    if not (rows.variance or columns.variance):
+        return None
+    rows.measure(plane)
+    columns.measure(plane.T)
+    # Only without the stripes do the specimen's edges show. The offsets are then measured again, between those.
+    clipped = clipped_pixels(plane) if rows.variance else clipped_pixels(plane.T).T
+    plain = _plain_places(np.where(clipped, np.nan, plane - rows.offsets[:, None] - columns.offsets))
+    rows.measure(np.where(plain, plane - columns.offsets, np.nan), LEAST_PLAIN)
+    columns.measure(np.where(plain.T, plane.T - rows.offsets, np.nan), LEAST_PLAIN)
+    return Stripes(rows.offsets, columns.offsets) if rows.offsets.any() or columns.offsets.any() else None
 
 
-def _row_offsets(plane: np.ndarray) -> np.ndarray:
-    no_offsets = np.zeros(len(plane), np.float32)
-    if len(plane) < FEWEST_ROWS or plane.shape[1] < 2 * LENGTH:  # each half of a row needs a segment
-        return no_offsets
-    segments = segment_means(plane)
-    if not may_have_offsets(segments):
-        return no_offsets
-    segments = np.where(clipped_segments(plane), np.nan, segments.astype(np.float64))
-    variance = offset_variance(segments)
-    if not variance:
-        return no_offsets
-    offsets = fit_offsets(segments, variance)
-    known = np.isfinite(offsets)
-    if not known.any():
-        return no_offsets
-    mean = np.average(offsets[known], weights=np.isfinite(plane).sum(axis=1)[known])
-    return np.where(known, offsets - mean, 0).astype(np.float32)
+class _Rows:
+    """The rows of a plane, and what is known of their offsets."""
+
+    def __init__(self, plane: np.ndarray) -> None:
+        self.plane = plane
+        self.offsets = np.zeros(len(plane), np.float32)
+        self.variance = 0.0
+        """Of the offsets. 0 unless the rows clearly have some."""
+        self._known = np.zeros(len(plane), bool)
+        is_large_enough = len(plane) >= FEWEST_ROWS and plane.shape[1] >= 2 * LENGTH  # a segment for each half
+        if is_large_enough and may_have_offsets(segments := segment_means(plane)):
+            self.variance = offset_variance(self._unclipped(segments))
+
+    def _unclipped(self, segments: np.ndarray) -> np.ndarray:
+        return np.where(clipped_segments(self.plane), np.nan, segments.astype(np.float64))
+
+    def measure(self, pixels: np.ndarray, least_measured: int = LEAST_MEASURED) -> None:
+        """Take the offsets that these pixels of the plane show. A row of which they say nothing keeps its own."""
+        if not self.variance:
+            return
+        found = fit_offsets(self._unclipped(segment_means(pixels, least_measured)), self.variance)
+        self._known |= np.isfinite(found)
+        if self._known.any():
+            offsets = np.where(np.isfinite(found), found, self.offsets)[self._known]
+            counts = np.isfinite(self.plane).sum(axis=1)[self._known]
+            self.offsets[self._known] = offsets - np.average(offsets, weights=counts)
+
+
+def _plain_places(plane: np.ndarray) -> np.ndarray:
+    """Where the slope is not much steeper than noise makes it."""
+    measured = np.isfinite(plane)
+    if not measured.any():
+        return measured
+    values = np.where(measured, plane - np.nanmean(plane, dtype=np.float64), 0)
+    weights = ndimage.gaussian_filter(1.0 * measured, SLOPE_SIGMA)
+    smooth = ndimage.gaussian_filter(values, SLOPE_SIGMA) / np.where(weights > 0, weights, 1)
+    steepness = ndimage.uniform_filter(np.sum(np.square(np.gradient(smooth)), axis=0), SLOPE_WINDOW)
+    return np.asarray(steepness <= MOST_STEEPNESS * np.quantile(steepness[measured], FLAT_QUANTILE))

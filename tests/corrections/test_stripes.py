@@ -56,6 +56,14 @@ def test_low_frequencies_are_removed_too(rng):
     assert ndimage.gaussian_filter(left, 8).std() < 0.3 * ndimage.gaussian_filter(added, 8).std()
 
 
+def test_cells_over_most_of_a_row_do_not_pass_for_its_offset(rng):
+    centres = rng.uniform(0, SIDE, (70, 2, 1, 1))
+    discs = (np.hypot(Y - centres[:, 0], X - centres[:, 1]) < 13) * rng.uniform(0.4, 1, (70, 1, 1))
+    added = offsets(rng)
+    left = added - removed(photographed(rng, 2 + 20 * ndimage.gaussian_filter(discs.max(axis=0), 1.3)) + added)
+    assert ndimage.gaussian_filter(left, 2).std() < 0.3
+
+
 @pytest.mark.parametrize("striped", ["rows", "columns"])
 def test_a_direction_without_stripes_gets_zeros(rng, striped):
     plane = photographed(rng, cells(rng)) + offsets(rng, **{"rows": 0, "columns": 0, striped: 2})
