@@ -28,6 +28,7 @@ MIN_SLICES = 3  # a network that never pools in Z has seen no slice without a ne
 # A generous estimate of the memory, in tensors of full resolution that are alive at once.
 LIVE_TENSORS = 7
 LIVE_TENSORS_IN_FULL_3D = 16  # a 3-D kernel's planes are convolved side by side
+LIVE_TENSORS_IN_SPLIT_3D = 3.5  # 3 were measured on a CPU. No more are allowed for, as most of a small tile is overlap
 LIVE_INPUTS = 8
 MOST_NETWORKS_AT_ONCE = 4
 _FLOAT_BYTES = 4
@@ -71,7 +72,7 @@ def plan_layout(
 ) -> Layout:
     """The layout for an image. ``parts`` asks for at least so many tiles along each axis."""
     architecture = model.architecture
-    cost = _bytes_per_pixel(architecture)
+    cost = _bytes_per_pixel(architecture, gpu=gpu)
     usual_memory = GPU_MEMORY if gpu else CPU_MEMORY
     if memory is not None and memory < LEAST_MEMORY:
         warn(
@@ -115,9 +116,12 @@ def _sheet(tiling: Tiling, pixels: int) -> tuple[int, ...]:
     return tuple(counts)
 
 
-def _bytes_per_pixel(architecture: Architecture) -> int:
+def _bytes_per_pixel(architecture: Architecture, *, gpu: bool) -> int:
     top_level = architecture.down[0] + architecture.up[0] if architecture.pools else architecture.middle
-    is_full_3d = architecture.rank == 3 and not architecture.separable
-    tensors = LIVE_TENSORS_IN_FULL_3D if is_full_3d else LIVE_TENSORS
+    tensors: float = LIVE_TENSORS
+    if architecture.rank == 3 and not architecture.separable:
+        tensors = LIVE_TENSORS_IN_FULL_3D
+    elif architecture.rank == 3 and not gpu:
+        tensors = LIVE_TENSORS_IN_SPLIT_3D
     networks = min(architecture.networks * architecture.towers, MOST_NETWORKS_AT_ONCE)
-    return _FLOAT_BYTES * (tensors * max(top_level) * networks + LIVE_INPUTS * architecture.inputs)
+    return round(_FLOAT_BYTES * (tensors * max(top_level) * networks + LIVE_INPUTS * architecture.inputs))

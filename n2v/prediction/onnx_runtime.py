@@ -44,8 +44,9 @@ class OnnxRuntime:
         self.session = session_for(to_graph(self.architecture, weights, Preprocessing()))
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
-        """The output for preprocessed pixels."""
-        return np.asarray(self.session.run(None, {INPUT_NAME: np.ascontiguousarray(batch, np.float32)})[0])
+        """The output for preprocessed pixels. Volumes go one by one, as they take more memory than in TensorFlow."""
+        parts = np.split(np.ascontiguousarray(batch, np.float32), len(batch) if self.architecture.rank == 3 else 1)
+        return np.concatenate([self.session.run(None, {INPUT_NAME: part})[0] for part in parts])
 
     def leave_device(self, problem: str) -> None:
         """There is nothing to fall back on."""

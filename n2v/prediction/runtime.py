@@ -13,6 +13,8 @@ from n2v.model.graph import Weights
 from n2v.model.model import Model
 
 SMALL_JOB = 1.5e11  # multiplications: nine megapixels of `auto`, which take about as long as loading TensorFlow
+SMALL_3D_JOB = 4e10  # onnxruntime is three times slower in 3D, where tiles also overlap more
+SMALL_3D_JOB_ONCE_LOADED = 1e10  # only the network remains to be built
 
 
 class Runtime(Protocol):
@@ -38,10 +40,14 @@ class Runtime(Protocol):
 
 def suits_onnxruntime(model: Model, device: str | None, pixels: float) -> bool:
     """Whether a job is done before TensorFlow would be ready, and nothing asks for TensorFlow or a GPU."""
-    if pixels * model.architecture.multiplications > SMALL_JOB or os.environ.get("N2V_DEVICE_PROFILE"):
+    is_loaded = "n2v.network.device" in sys.modules
+    most = SMALL_JOB
+    if model.architecture.rank == 3:
+        most = SMALL_3D_JOB_ONCE_LOADED if is_loaded else SMALL_3D_JOB
+    if pixels * model.architecture.multiplications > most or os.environ.get("N2V_DEVICE_PROFILE"):
         return False
     request = str(device or "auto").lower()
-    if request == "auto" and "n2v.network.device" in sys.modules:  # asking for a GPU then costs nothing
+    if request == "auto" and is_loaded:  # asking for a GPU then costs nothing
         from n2v.network.device import choose
 
         return not choose(request).gpu
