@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextvars
 import math
 import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
@@ -69,8 +71,16 @@ class Predictor:
         self.model = model
 
     def map(self, batches: Iterable[np.ndarray], tta: bool) -> Iterator[np.ndarray]:
-        """The result for each batch, in order."""
-        return (self(batch, tta) for batch in batches)
+        """The result for each batch, in order. The network runs while the caller reads the next and writes the last."""
+        with ThreadPoolExecutor(1, "n2v-network") as thread:
+            running = None
+            for batch in batches:
+                result = running.result() if running else None
+                running = thread.submit(contextvars.copy_context().run, self, batch, tta)
+                if result is not None:
+                    yield result
+            if running:
+                yield running.result()
 
     def __call__(self, batch: np.ndarray, tta: bool = False) -> np.ndarray:
         """Denoise one batch."""
