@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from support import assert_same, correcting, filmed, gain, ignoring, need, noisy, untrained
 
 import n2v
+from n2v.images.stack import Stack
+from n2v.movies.context import TimeContext
 
 
 def predict(model, movie, axes="TYX", **options):
@@ -55,6 +57,29 @@ def test_a_change_of_the_light_spoils_no_frame(still, movie_model, frames, facto
     movie = truth + np.sqrt(light) * (still[0] - still[1])
     for result, raw, true in zip(predict(movie_model, movie), movie, truth, strict=True):
         assert gain(result, raw, true) > 5
+
+
+def fading(movie, truth, fold):
+    light = np.geomspace(1, 1 / fold, len(movie), dtype="f4")[:, None, None]
+    return movie + (light - 1) * (truth - truth.min()), truth + (light - 1) * (truth - truth.min())
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_near_means_of_a_fading_movie_are_as_bright_as_the_frame(still, causal):
+    movie, truth = fading(*still, fold=20)
+    stack = Stack(n2v.Image(movie, "TYX"), 2, TimeContext(means=True, causal=causal))
+    is_bright = truth[0] > np.quantile(truth[0], 0.7)
+    for frame in (20, 40, len(movie) - 1):
+        near = stack.read(frame, stack.whole)[is_bright][:, 1:-1].mean(axis=0)
+        np.testing.assert_allclose(near, truth[frame][is_bright].mean(), atol=0.1 * 30)
+
+
+def test_a_fading_movie_keeps_its_decay_to_the_last_frame(still):
+    movie, truth = fading(*(array[:24] for array in still), fold=10)
+    result = n2v.denoise(movie, axes="TYX", steps=150, seed=0, progress=False)
+    is_bright = truth[0] > np.quantile(truth[0], 0.7)
+    found, true = ((frames[-4:] - truth.min())[:, is_bright].mean() for frames in (result, truth))
+    assert found == pytest.approx(true, rel=0.07)
 
 
 def test_a_dropped_frame_is_no_cut(still, movie_model):

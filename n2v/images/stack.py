@@ -182,7 +182,7 @@ class Stack:
     def window(self, movie: range, box: Region, frames: range, *, keeps_all: bool = False) -> Window:
         """A window onto some frames of a movie."""
         if movie not in self._tracks:
-            self._tracks[movie] = Track(len(movie), self.shape)
+            self._tracks[movie] = Track(len(movie), self.shape, self.channels)
 
         def read(frame: int, region: Region) -> np.ndarray:
             return self._frame(movie[frame], region)

@@ -35,6 +35,7 @@ ANCHOR_DECAY = 1.0
 KEPT_CHANGE = {2: 0.5, 3: 0.75}  # by rank. All of it loses up to 0.7 dB on images that they already suit
 # They know nothing of time, so a movie takes a higher rate and no decay, and keeps all of the change.
 MOVIE_RATE = 3e-3
+PATTERN_DECAY = 10.0  # at that rate. A pattern is the same in every frame, so the network would learn it by heart
 
 # Weight decay keeps the network from learning the noise by heart, so it grows with the passes over the data.
 BASE_DECAY = 0.1
@@ -187,8 +188,10 @@ def _restoration_box(footprint: np.ndarray) -> int:
 
 
 def _weight_decay(task: Task) -> float:
+    if task.from_starting_weights and task.context:
+        return PATTERN_DECAY if task.repeating and not task.chosen.learning_rate else 0
     if task.from_starting_weights:
-        return 0 if task.context else ANCHOR_DECAY
+        return ANCHOR_DECAY
     passes = task.work / task.pixels
     least = MIN_DECAY_UNDER_WIDE_FOOTPRINT if is_wide(max(task.footprints, key=np.sum)) else BASE_DECAY
     return float(np.clip(BASE_DECAY * (passes / BASE_PASSES) ** DECAY_GROWTH, least, MAX_DECAY))

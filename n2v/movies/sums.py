@@ -36,6 +36,11 @@ class Sum(NamedTuple):
             return cls(np.where(is_missing, np.float32(0), total), ~is_missing, 1, box)
         return cls(total, None, 1, box)
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether there may be pixels that no frame has measured."""
+        return self.counts is not None or not self.frames
+
     def mean(self, box: Box) -> np.ndarray:
         """In a part of the box. NaN where nothing was measured."""
         inside = (slice(None), *within(box, self.box))
@@ -47,8 +52,7 @@ class Sum(NamedTuple):
     def in_place(self, otherwise: np.ndarray | None = None) -> np.ndarray:
         """The mean, moved by the fraction of a pixel that it is still off. ``otherwise`` fills its gaps."""
         mean = _interpolated(self.mean(self.box), self.offset)
-        has_gaps = self.counts is not None or not self.frames
-        return np.where(np.isnan(mean), otherwise, mean) if has_gaps and otherwise is not None else mean
+        return np.where(np.isnan(mean), otherwise, mean) if self.has_gaps and otherwise is not None else mean
 
 
 def within(box: Box, outer: Box) -> Box:

@@ -1,4 +1,4 @@
-"""How the whole field of a movie moves, and where it cuts to another scene. No later frame has a part in it."""
+"""How the whole field of a movie moves and fades, and where it cuts to another scene. No later frame has a part."""
 
 from __future__ import annotations
 
@@ -35,7 +35,9 @@ class _Template:
     """The mean of the last frames, where the latest has it."""
 
     def __init__(self, pixels: np.ndarray) -> None:
-        self._begin(spectrum_of(pixels), _brightness(pixels)[0])
+        self.latest = _brightness(pixels)
+        """The means and the noise of the last frame that it took."""
+        self._begin(spectrum_of(pixels), self.latest[0])
 
     def _begin(self, spectrum: np.ndarray, levels: np.ndarray) -> None:
         self.spectrum = spectrum
@@ -46,7 +48,7 @@ class _Template:
     def take(self, pixels: np.ndarray) -> np.ndarray | None:
         """Add the next frame, and return its step. None at a cut."""
         step = np.zeros(2, int)
-        levels, sigmas = _brightness(pixels)
+        levels, sigmas = self.latest = _brightness(pixels)
         if np.isnan(levels).all():  # a dropped frame says nothing
             return step
         spectrum = spectrum_of(pixels)
@@ -75,11 +77,12 @@ class _Template:
 class Track:
     """Frames are looked at when they are first asked about."""
 
-    def __init__(self, length: int, shape: Sequence[int]) -> None:
+    def __init__(self, length: int, shape: Sequence[int], channels: int = 1) -> None:
         self.steps = np.zeros((length, 2), np.int16)
         """For each frame, how far the field has moved since the one before, in Y and X and in ``SUBPIXELS``."""
         self.is_cut = np.zeros(length, bool)
         """For each frame, whether it is the first of another scene."""
+        self._brightness = np.full((2, length, channels), np.nan)
         sides = map(min, shape, VIEW[-len(shape) :])
         self.view = tuple(
             slice((whole - side) // 2, (whole + side) // 2) for whole, side in zip(shape, sides, strict=True)
@@ -104,6 +107,7 @@ class Track:
             step = self._templates[segment].take(read_view(frame))
             self.is_cut[frame] = step is None
             self.steps[frame] = 0 if step is None else step
+        self._brightness[:, frame] = self._templates[segment].latest
         self._is_known[frame] = True
         if place == SEGMENT - 1 or frame == len(self.steps) - 1:
             del self._templates[segment]
@@ -113,6 +117,10 @@ class Track:
         cuts = (within.start + np.flatnonzero(self.is_cut[within.start : within.stop])).tolist()
         start = max([within.start, *(cut for cut in cuts if cut <= frame)])
         return range(start, min([within.stop, *(cut for cut in cuts if cut > frame)]))
+
+    def brightness(self, frames: range) -> np.ndarray:
+        """The field's mean and a pixel's noise, each as (frames, channels). NaN where they are not known."""
+        return self._brightness[:, frames.start : frames.stop]
 
     def positions(self, frames: range) -> np.ndarray:
         """Where the field is in each of these frames, from an origin that means nothing."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from n2v.movies.context import BLOCK, EXACT_BANDS, FARTHEST, NEAR_BANDS, ROUNDED_BANDS, TimeContext
+from n2v.movies.fading import at_own_level, fitted_course
 from n2v.movies.matching import FARTHEST_SHIFT
 from n2v.movies.sums import Box, Offset, Sum, added, holds, widened, within
 from n2v.movies.track import Track
@@ -79,27 +80,35 @@ class Window:
         return Sum.of(self._read(frame, self.box), self.box)
 
     def _means(self, frame: int, box: Box, channels: int) -> list[np.ndarray]:
-        """Where a near band has nothing, the longest mean stands in."""
         bands = self.context.bands(frame)
         reached = range(min(band.start for band in bands), max(frame + 1, *(band.stop for band in bands)))
         scene = self._scene(frame, _common(reached, self.frames))
         if len(scene) - 1 < self.context.fewest_frames:
             nothing = np.full((channels, *(part.stop - part.start for part in box)), np.nan, np.float32)
             return [nothing] * (self.context.frames - 1)
+        bands = [_common(band, scene) for band in bands]
         positions = self.track.positions(scene)
         positions -= positions[frame - scene.start]
         wider = widened(box, (0, 1, 1)[-len(box) :], self.box) if positions.any() else box
+        sides = len(self.context.sides)
 
         def band_sum(band: range) -> Sum:
-            parts = self._parts(_common(band, scene), scene)
+            parts = self._parts(band, scene)
             return added([(part, _offset(positions[first - scene.start])) for first, part in parts], wider, channels)
 
+        def together(parts: Sequence[Sum]) -> Sum:
+            return added([(part, (0, 0)) for part in parts], wider, channels)
+
         sums = list(map(band_sum, bands))
-        sides = len(self.context.sides)
-        long = added([(part, (0, 0)) for part in sums[:-sides]], wider, channels)
-        longest = added([(part, (0, 0)) for part in (long, *sums[-sides:])], wider, channels).in_place()
-        planes = [*(part.in_place(longest) for part in (*sums[: NEAR_BANDS * sides], long)), longest]
-        return [plane[:, *within(box, wider)] for plane in planes]
+        long = together(sums[:-sides])
+        longest = together([long, *sums[-sides:]]).in_place()
+        # The longest mean keeps its brightness: it shows the shapes best so, and the others say how bright they are now.
+        if (course := fitted_course(*self.track.brightness(scene))).any():
+            in_scene = [range(band.start - scene.start, band.stop - scene.start) for band in bands]
+            sums = at_own_level(sums, in_scene, course, frame - scene.start)
+            long = together(sums[:-sides])
+        planes = _without_gaps(sums[: NEAR_BANDS * sides], long.in_place(longest), sides)
+        return [plane[:, *within(box, wider)] for plane in (*planes, longest)]
 
     def _scene(self, frame: int, reached: range) -> range:
         self.track.follow(reached, lambda other: self.frame(other, self.track.view))
@@ -127,6 +136,13 @@ class Window:
         positions = self.track.positions(frames)
         placed = [(part, _offset(positions[first - frames.start] - positions[0])) for first, part in parts]
         return added(placed, self.box, channels=len(parts[0][1].total))
+
+
+def _without_gaps(near: Sequence[Sum], long: np.ndarray, sides: int) -> list[np.ndarray]:
+    """The near means and the long one. Where a band has nothing, that on the other side stands in, or the long mean."""
+    opposite = [part for first in range(0, len(near), sides) for part in reversed(near[first : first + sides])]
+    pairs = zip(near, opposite, strict=True)
+    return [*(own.in_place(other.in_place(long) if own.has_gaps else None) for own, other in pairs), long]
 
 
 def _common(a: range, b: range) -> range:
