@@ -102,7 +102,7 @@ class Window:
         sums = list(map(band_sum, bands))
         long = together(sums[:-sides])
         longest = together([long, *sums[-sides:]]).in_place()
-        # The longest mean keeps its brightness: it shows the shapes best so, and the others say how bright they are now.
+        # The longest mean keeps its brightness. It shows the shapes, and the others say how bright those are now.
         if (course := fitted_course(*self.track.brightness(scene))).any():
             in_scene = [range(band.start - scene.start, band.stop - scene.start) for band in bands]
             sums = at_own_level(sums, in_scene, course, frame - scene.start)
