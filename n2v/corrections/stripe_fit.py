@@ -13,8 +13,7 @@ from scipy import fft, linalg, ndimage
 
 from n2v.corrections.stripe_segments import nearby_mean, precision, robust_variance, row_means
 
-# Between the rows compared. The long ones reach over cells, and fix the low frequencies.
-LAGS = (1, 2, 4, 8, 16, 31, 62, 123)
+LAGS = (1, 2, 4, 8, 16, 31, 62, 123)  # between the rows compared. Long ones reach over cells, and fix low frequencies
 
 
 class Steps(NamedTuple):
@@ -103,7 +102,7 @@ def _profile(steps: dict[int, Steps], usable: np.ndarray) -> np.ndarray:
 
 SLOPES = (2, 4)  # how fast the specimen's power may fall with frequency: as that of edges, or of smooth shading
 CORNERS = 30  # how many frequencies are tried as the one where it falls below that of the offsets
-SPECIMEN_COST = 6  # in twice the log likelihood; so a profile of offsets alone is rarely given a specimen
+SPECIMEN_COST = 3  # in twice the log likelihood; so a profile of offsets alone is rarely given a specimen
 PEAK = 20  # a frequency with this many times the expected power is a periodic specimen's
 
 

@@ -18,8 +18,8 @@ from n2v.corrections.stripe_segments import LEAST_MEASURED, LENGTH, clipped_pixe
 # Chosen on the scenes of benchmarks/stripes.py, with other seeds than its own.
 SLOPE_SIGMA = 1.5  # pixels: about the width of an edge
 SLOPE_WINDOW = 5
-FLAT_QUANTILE = 0.2  # so much of a plane is taken to be flat,
-MOST_STEEPNESS = 6  # and noise alone seldom gives this many times the squared slope there
+FLAT_QUANTILE = 0.1  # so much of a row is taken to be flat,
+MOST_STEEPNESS = 5  # and noise alone seldom gives this many times the squared slope there
 LEAST_PLAIN = 4  # pixels of a segment. Where all is plain, a few stand for the whole
 
 
@@ -42,11 +42,11 @@ def find_stripes(plane: np.ndarray) -> Stripes | None:
         return None
     rows.measure(plane)
     columns.measure(plane.T)
-    # Only without the stripes do the specimen's edges show. The offsets are then measured again, between those.
+    # Only without the stripes do the specimen's edges show. The offsets are then measured again, away from those.
     clipped = clipped_pixels(plane) if rows.variance else clipped_pixels(plane.T).T
-    plain = _plain_places(np.where(clipped, np.nan, plane - rows.offsets[:, None] - columns.offsets))
-    rows.measure(np.where(plain, plane - columns.offsets, np.nan), LEAST_PLAIN)
-    columns.measure(np.where(plain.T, plane.T - rows.offsets, np.nan), LEAST_PLAIN)
+    steepness = _steepness(np.where(clipped, np.nan, plane - rows.offsets[:, None] - columns.offsets))
+    rows.measure(_plain_part(plane - columns.offsets, steepness), LEAST_PLAIN)
+    columns.measure(_plain_part(plane.T - rows.offsets, steepness.T), LEAST_PLAIN)
     return Stripes(rows.offsets, columns.offsets) if rows.offsets.any() or columns.offsets.any() else None
 
 
@@ -78,13 +78,17 @@ class _Rows:
             self.offsets[self._known] = offsets - np.average(offsets, weights=counts)
 
 
-def _plain_places(plane: np.ndarray) -> np.ndarray:
-    """Where the slope is not much steeper than noise makes it."""
+def _steepness(plane: np.ndarray) -> np.ndarray:
+    """The mean squared slope around each pixel. NaN stays."""
     measured = np.isfinite(plane)
-    if not measured.any():
-        return measured
-    values = np.where(measured, plane - np.nanmean(plane, dtype=np.float64), 0)
     weights = ndimage.gaussian_filter(1.0 * measured, SLOPE_SIGMA)
-    smooth = ndimage.gaussian_filter(values, SLOPE_SIGMA) / np.where(weights > 0, weights, 1)
-    steepness = ndimage.uniform_filter(np.sum(np.square(np.gradient(smooth)), axis=0), SLOPE_WINDOW)
-    return np.asarray(steepness <= MOST_STEEPNESS * np.quantile(steepness[measured], FLAT_QUANTILE))
+    total = ndimage.gaussian_filter(np.where(measured, plane, np.float64(0)), SLOPE_SIGMA)
+    slopes = np.gradient(total / np.where(weights > 0, weights, 1))
+    return np.where(measured, ndimage.uniform_filter(np.sum(np.square(slopes), axis=0), SLOPE_WINDOW), np.nan)
+
+
+def _plain_part(plane: np.ndarray, steepness: np.ndarray) -> np.ndarray:
+    """NaN where the slope is much steeper than in the flat part of the same row, which noise alone makes steep."""
+    ranks = (FLAT_QUANTILE * np.isfinite(steepness).sum(axis=1, keepdims=True)).astype(int)
+    flat = np.take_along_axis(np.sort(steepness, axis=1), ranks, axis=1)  # NaN goes last
+    return np.where(steepness <= MOST_STEEPNESS * flat, plane, np.nan)

@@ -138,11 +138,11 @@ class Tiling:
     def __iter__(self) -> Iterator[Tile]:
         return (self[index] for index in range(len(self)))
 
-    def finer(self) -> Tiling | None:
+    def finer(self, first_axis: int = 0) -> Tiling | None:
         """The next smaller tiles, cut along the axis that wastes least on overlap. None if cutting gains little."""
         options = []
         for index, axis in enumerate(self.axes):
-            if cut := axis.finer():
+            if index >= first_axis and (cut := axis.finer()):
                 more_work = math.log(cut.length * cut.count / (axis.length * axis.count))
                 less_memory = math.log(axis.length / cut.length)
                 options.append((more_work / less_memory, index, cut))
@@ -157,7 +157,16 @@ def plan_tiles(
 ) -> Tiling:
     """Tiles of at most ``pixels``, or as near to that as the receptive field allows."""
     first, *others = map(Axis, shape, multiple, halo)
-    tiling = Tiling((replace(first, least=least_slices), *others))
-    while tiling.pixels > pixels and (finer := tiling.finer()):
+    whole = Tiling((replace(first, least=least_slices), *others))
+    tiling = _cut_down(whole, pixels, first_axis=0)
+    if len(shape) == 3:  # the first cut of a thin volume along Z looks cheap, and often costs more than it saves
+        with_whole_z = _cut_down(whole, pixels, first_axis=1)
+        if with_whole_z.pixels <= pixels:
+            return min(tiling, with_whole_z, key=lambda option: len(option) * option.pixels)
+    return tiling
+
+
+def _cut_down(tiling: Tiling, pixels: int, first_axis: int) -> Tiling:
+    while tiling.pixels > pixels and (finer := tiling.finer(first_axis)):
         tiling = finer
     return tiling
