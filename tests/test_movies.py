@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import assert_same, correcting, filmed, gain, ignoring, need, noisy, untrained
 
 import n2v
-from n2v.images.stack import Stack
+from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.movies.context import TimeContext
 
 
@@ -67,9 +67,23 @@ def fading(movie, truth, fold):
 @pytest.mark.parametrize("causal", [False, True])
 def test_the_near_means_of_a_fading_movie_are_as_bright_as_the_frame(still, causal):
     movie, truth = fading(*still, fold=20)
-    stack = Stack(n2v.Image(movie, "TYX"), 2, TimeContext(means=True, causal=causal))
+    stack = CorrectedStack(n2v.Image(movie, "TYX"), 2, TimeContext(means=True, causal=causal))
     is_bright = truth[0] > np.quantile(truth[0], 0.7)
     for frame in (20, 40, len(movie) - 1):
+        near = stack.read(frame, stack.whole)[is_bright][:, 1:-1].mean(axis=0)
+        np.testing.assert_allclose(near, truth[frame][is_bright].mean(), atol=0.1 * 30)
+
+
+@pytest.mark.parametrize("change", ["brightens", "begins with dropped frames"])
+def test_so_they_are_in_a_movie_that(still, change):
+    movie, truth = fading(*still, fold=2)
+    is_bright = truth[0] > np.quantile(truth[0], 0.7)
+    if change == "brightens":
+        movie, truth = movie[::-1], truth[::-1]
+    else:
+        movie[:20] = np.nan
+    stack = CorrectedStack(n2v.Image(movie, "TYX"), 2, TimeContext(means=True))
+    for frame in (21, len(movie) - 1):
         near = stack.read(frame, stack.whole)[is_bright][:, 1:-1].mean(axis=0)
         np.testing.assert_allclose(near, truth[frame][is_bright].mean(), atol=0.1 * 30)
 

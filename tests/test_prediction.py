@@ -178,6 +178,31 @@ def test_signal_in_a_channel_that_was_constant_gets_a_warning():
     assert len(caught) == 1
 
 
+def test_cancelling_is_noticed_while_the_last_batch_runs(model):
+    cancel = threading.Event()
+
+    def cancel_before_the_last(event):
+        if event.fraction > 0.6:
+            cancel.set()
+
+    with pytest.raises(n2v.CancelledError):
+        model.predict(noisy((12, 256, 256), "SYX")[0], axes="SYX", cancel=cancel, progress=cancel_before_the_last)
+
+
+def test_prediction_goes_on_once_python_refuses_work_for_threads(model, monkeypatch):
+    image = noisy((64, 64))[0]
+    expected = model.predict(image)
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)  # as after the main thread has ended
+    assert_same(model.predict(image), expected)
+
+
+def test_overlap_at_most_quadruples_the_work_on_a_large_volume():
+    model = untrained(rank=3, width=16)._model
+    volume = n2v.Image(np.broadcast_to(np.float32(0), (48, 1024, 1024)), "ZYX")
+    tiling = plan_layout(model, fitting_stack(model, volume)).tiling
+    assert len(tiling) * tiling.pixels < 4 * 48 * 1024 * 1024
+
+
 def test_cancelling_leaves_no_file(model, tmp_path):
     cancel = threading.Event()
     with pytest.raises(n2v.CancelledError):

@@ -103,7 +103,7 @@ class Window:
         long = together(sums[:-sides])
         longest = together([long, *sums[-sides:]]).in_place()
         # The longest mean keeps its brightness. It shows the shapes, and the others say how bright those are now.
-        if (course := fitted_course(*self.track.brightness(scene))).any():
+        if (course := fitted_course(*self.track.brightness(scene))).trust.any():
             in_scene = [range(band.start - scene.start, band.stop - scene.start) for band in bands]
             sums = at_own_level(sums, in_scene, course, frame - scene.start)
             long = together(sums[:-sides])

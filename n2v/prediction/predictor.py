@@ -6,7 +6,7 @@ import contextvars
 import math
 import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
@@ -76,7 +76,11 @@ class Predictor:
             running = None
             for batch in batches:
                 result = running.result() if running else None
-                running = thread.submit(contextvars.copy_context().run, self, batch, tta)
+                try:
+                    running = thread.submit(contextvars.copy_context().run, self, batch, tta)
+                except RuntimeError:  # the main thread has ended, and Python's pools with it
+                    running = Future()
+                    running.set_result(self(batch, tta))
                 if result is not None:
                     yield result
             if running:

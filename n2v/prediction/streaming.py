@@ -70,6 +70,7 @@ def stream(
 
     written = 0
     for results in runner.map(batches(), tta):
+        _stop_if_cancelled(stack, cancel)
         blocks = under_way.popleft()
         for block, result in zip(blocks, results, strict=False):
             _write(writer, stack, block, result)
@@ -86,6 +87,11 @@ def stream(
                 remaining=elapsed * (total - done) / written,
             )
             listener(event)
+
+
+def _stop_if_cancelled(stack: Stack, cancel: Cancel | None) -> None:
+    if cancel is not None and cancel.is_set():
+        raise CancelledError(f"{stack.image.name}: cancelled")
 
 
 def _pieces(stack: Stack, layout: Layout) -> list[Piece]:
@@ -107,8 +113,7 @@ def _needed_blocks(
             stack.dwell_on(stack.samples_along("T", samples[0]), _with_filling_margins(model, stack, sheet))
         for sample in samples:
             for index in tiles:
-                if cancel is not None and cancel.is_set():
-                    raise CancelledError(f"{stack.image.name}: cancelled")
+                _stop_if_cancelled(stack, cancel)
                 block = _Block(next(turns), sample * len(tiling) + index, sample, tiling[index])
                 pixels = read_filled(model, stack, sample, block.tile.read)
                 constant.watch(pixels)
