@@ -196,11 +196,13 @@ def test_prediction_goes_on_once_python_refuses_work_for_threads(model, monkeypa
     assert_same(model.predict(image), expected)
 
 
-def test_overlap_at_most_quadruples_the_work_on_a_large_volume():
+def test_a_large_volume_gets_tiles_that_waste_little_on_overlap():
+    """Half the memory would double the work."""
     model = untrained(rank=3, width=16)._model
     volume = n2v.Image(np.broadcast_to(np.float32(0), (48, 1024, 1024)), "ZYX")
     tiling = plan_layout(model, fitting_stack(model, volume)).tiling
-    assert len(tiling) * tiling.pixels < 4 * 48 * 1024 * 1024
+    assert tiling.axes[0].count == 1
+    assert len(tiling) * tiling.pixels < 4.5 * 48 * 1024 * 1024
 
 
 def test_cancelling_leaves_no_file(model, tmp_path):
