@@ -79,16 +79,20 @@ class _Rows:
 
 
 def _steepness(plane: np.ndarray) -> np.ndarray:
-    """The mean squared slope around each pixel. NaN stays."""
+    """The mean squared slope around each pixel, over that which the plane's noise alone gives. NaN stays."""
     measured = np.isfinite(plane)
     weights = ndimage.gaussian_filter(1.0 * measured, SLOPE_SIGMA)
     total = ndimage.gaussian_filter(np.where(measured, plane, np.float64(0)), SLOPE_SIGMA)
     slopes = np.gradient(total / np.where(weights > 0, weights, 1))
-    return np.where(measured, ndimage.uniform_filter(np.sum(np.square(slopes), axis=0), SLOPE_WINDOW), np.nan)
+    squares = ndimage.uniform_filter(np.sum(np.square(slopes), axis=0), SLOPE_WINDOW)
+    finest = np.diff(np.diff(plane.astype(np.float64), axis=0), axis=1) / 2  # which keeps white noise's variance
+    variance = np.nansum(finest**2) / max(np.isfinite(finest).sum(), 1)
+    of_noise = variance / (4 * np.pi * SLOPE_SIGMA**4)
+    return np.where(measured, squares / (of_noise or 1), np.nan)
 
 
 def _plain_part(plane: np.ndarray, steepness: np.ndarray) -> np.ndarray:
-    """NaN where the slope is much steeper than in the flat part of the same row, which noise alone makes steep."""
+    """NaN where the slope is much steeper than in the flat part of the same row. A row that has none stays whole."""
     ranks = (FLAT_QUANTILE * np.isfinite(steepness).sum(axis=1, keepdims=True)).astype(int)
     flat = np.take_along_axis(np.sort(steepness, axis=1), ranks, axis=1)  # NaN goes last
-    return np.where(steepness <= MOST_STEEPNESS * flat, plane, np.nan)
+    return np.where((steepness <= MOST_STEEPNESS * flat) | (flat > 1), plane, np.nan)
