@@ -47,10 +47,15 @@ def test_each_plane_is_the_mean_of_what_was_measured_in_its_frames(length):
         frames = [frame for band in bands for frame in band if 0 <= frame < length]
         return np.ma.masked_invalid(movie[frames]).mean(axis=0).filled(np.nan) if frames else movie[0] * np.nan
 
+    def either(plane, stand_in):
+        return np.where(np.isnan(plane), stand_in, plane)
+
     for frame in range(0, length, 1 + length // 50):
         bands = MEANS.bands(frame)
-        others = [*map(mean, bands[:10]), mean(*bands[:12]), mean(*bands)]
-        expected = [movie[frame], *(np.where(np.isnan(plane), others[-1], plane) for plane in others)]
+        longest = mean(*bands)
+        long = either(mean(*bands[:12]), longest)
+        near = [either(mean(bands[index]), either(mean(bands[index ^ 1]), long)) for index in range(10)]
+        expected = [movie[frame], *near, long, longest]
         np.testing.assert_allclose(stack.read(frame, stack.whole), np.stack(expected, axis=-1), rtol=1e-5)
 
 
