@@ -1,6 +1,6 @@
 """Make the starting weights of the method `auto`, from generated scenes and simulated noise alone.
 
-    for name in 2d 3d 2d_correlated 3d_correlated; do python scripts/starting_weights.py $name; done
+    for name in {2d,3d}{,_movie}{,_correlated}; do python scripts/starting_weights.py $name; done
 
 The examples are always the same. Another CPU or release rounds differently, and so ends with other weights that are
 as good. docs/method.md says how long it takes.
@@ -13,6 +13,7 @@ import io
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,25 +28,38 @@ from n2v.methods.auto import Auto
 from n2v.methods.task import Task
 from n2v.model.architecture import Architecture
 from n2v.model.graph import Role, Weights
+from n2v.movies.context import SINGLE_FRAME, TimeContext
+from n2v.movies.track import Track
+from n2v.movies.window import Window
 from n2v.network.device import choose
 from n2v.network.learner import Learner
 from n2v.network.objective import Objective, Twins
 from n2v.simulation.detector import expose
+from n2v.simulation.drawing import log_uniform
+from n2v.simulation.movies import movie
 from n2v.simulation.scenes import scene
-from n2v.starting.shipped import FOLDER
+from n2v.starting.shipped import FOLDER, shipped
+from n2v.starting.transfer import started
 
 SEED = 20261226
 
 KEPT_SCENES = 400  # that a batch is drawn from
+KEPT_MOVIES = 200  # up to 5 GB
 MASKED_SHARE = 0.25  # of the examples have blind spots, so that blind-spot training starts from a network that fits
 VARIANCE_FLOOR = 0.1  # of an example's mean noise variance, in the weights of its pixels
 LOG_FLOOR = 0.01  # of the noise's variance: a gain beyond 20 dB counts for little
+LOG_FLOOR_OF_MOVIES = 0.003  # 25 dB, since other frames allow more
 PEAK_RATE = 2e-3
 WARM_UP_STEPS = 200
 WEIGHT_DECAY = 0.02
 REPORTS = 20
 SENSITIVITY_STEPS = 250
 SENSITIVITY_RATE = 0.04
+
+FEWEST_FRAMES = 12
+SHOTS_PER_MOVIE = 24  # frames that are kept with their context
+LAST_FRAME_SHARE = 0.12  # of them end their movie, which is how a causal network sees every frame
+SINGLE_FRAME_SHARE = 0.08  # have no context, so that the weights serve for single frames too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,22 +73,37 @@ class Course:
     steps_per_scene: int
     """Each pixel of a scene is then used a few times, under other noise."""
     correlated: bool = False
+    masked_share: float = MASKED_SHARE
     continues: str = ""
     """The set that it begins with, in place of random weights."""
+    most_frames: int = 0
+    """Of a movie. Zero is for stills."""
+
+    @property
+    def context(self) -> TimeContext:
+        """What the network sees."""
+        return TimeContext(means=True) if self.most_frames else SINGLE_FRAME
 
 
 _PLANES = Course(steps=40_000, batch_size=8, patch=(64, 64), scene=(128, 128), steps_per_scene=2)
 _VOLUMES = Course(steps=12_000, batch_size=4, patch=(8, 32, 32), scene=(20, 64, 64), steps_per_scene=8)
+_FILMS = Course(steps=15_000, batch_size=12, patch=(48, 48), scene=(64, 64), steps_per_scene=6, most_frames=600)
+_FILMED_VOLUMES = replace(_VOLUMES, steps=7_000, scene=(10, 40, 40), steps_per_scene=16, most_frames=300)
 COURSES = {
     "2d": _PLANES,
     "3d": _VOLUMES,
     "2d_correlated": replace(_PLANES, steps=14_000, correlated=True, continues="2d"),
     "3d_correlated": replace(_VOLUMES, steps=5_000, correlated=True, continues="3d"),
+    "2d_movie": replace(_FILMS, continues="2d"),
+    "3d_movie": replace(_FILMED_VOLUMES, continues="3d"),
+    "2d_movie_correlated": replace(_FILMS, steps=4_000, correlated=True, continues="2d_movie"),
+    "3d_movie_correlated": replace(_FILMED_VOLUMES, steps=2_000, correlated=True, continues="3d_movie"),
 }
 
 
-def network(rank: int) -> Architecture:
+def network(course: Course) -> Architecture:
     """The default network for one channel."""
+    rank = len(course.patch)
     method = Auto()
     task = Task(
         chosen=Config(),
@@ -85,34 +114,73 @@ def network(rank: int) -> Architecture:
         footprints=(np.ones((1,) * rank, bool),),
         joint=True,
         work=0,
+        context=course.context,
     )
     return method.architecture(task)
 
 
 def batches(course: Course, rng: np.random.Generator) -> Iterator[Batch]:
     """Noisy patches with their truth, without end."""
-    scenes = deque((scene(rng, course.scene) for _ in range(KEPT_SCENES // 4)), maxlen=KEPT_SCENES)
+    kept = KEPT_MOVIES if course.context else KEPT_SCENES
+    scenes = deque((new_scene(course, rng) for _ in range(kept // 4)), maxlen=kept)
     while True:
-        scenes.append(scene(rng, course.scene))
+        scenes.append(new_scene(course, rng))
         for _ in range(course.steps_per_scene):
             picks = rng.integers(len(scenes), size=course.batch_size)
             examples = [example(scenes[index], course, rng) for index in picks]
-            inputs, truths, weights = (np.stack(parts)[..., None] for parts in zip(*examples, strict=True))
+            inputs, truths, weights = map(np.stack, zip(*examples, strict=True))
             yield Batch(without_gaps(inputs, 1), truths, weights)
 
 
-def example(image: np.ndarray, course: Course, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+def new_scene(course: Course, rng: np.random.Generator) -> np.ndarray:
+    """A still's truth, which gets new noise at each use, or some shots of a noisy movie. Channels are last."""
+    return shots(course, rng) if course.context else scene(rng, course.scene)[..., None]
+
+
+def shots(course: Course, rng: np.random.Generator) -> np.ndarray:
+    """Frames of a movie. Each has its truth, the noise's variance, and then the input that prediction would make."""
+    frames = round(log_uniform(rng, FEWEST_FRAMES, course.most_frames))
+    truth = movie(rng, frames, course.scene)
+    noise, variance = expose(rng, truth, correlated=course.correlated, is_movie=True)
+    noisy = (truth + noise)[..., None]
+    whole = tuple(slice(0, side) for side in course.scene)
+    track = Track(frames, course.scene)
+
+    def window(length: int) -> Window:
+        return Window(lambda frame, box: noisy[frame][box], whole, range(length), course.context, track, keeps_all=True)
+
+    with closing(window(frames)) as of_all:
+        taken = []
+        for frame in rng.integers(frames, size=SHOTS_PER_MOVIE).tolist():
+            with closing(window(frame + 1)) as so_far:
+                planes = (so_far if rng.random() < LAST_FRAME_SHARE else of_all).with_context(frame, whole)
+            taken.append(np.concatenate([truth[frame, ..., None], variance[frame, ..., None], planes], axis=-1))
+    return np.stack(taken)
+
+
+def exposed_patch(source: np.ndarray, course: Course, rng: np.random.Generator) -> list[np.ndarray]:
+    """A patch's truth, its noise's variance, and the network's input."""
+    if course.context:
+        source = source[rng.integers(len(source))]
+    corner = rng.integers(np.subtract(course.scene, course.patch) + 1)
+    views = symmetries([np.ones((1,) * len(course.patch), bool)], transpose=True)
+    patch = views[rng.integers(len(views))].apply(source[*map(slice, corner, corner + course.patch)])
+    if not course.context:
+        noise, variance = expose(rng, patch[..., 0], correlated=course.correlated)
+        return [patch, variance[..., None], patch + noise[..., None]]
+    truth, variance, noisy = np.split(patch.copy(), [1, 2], axis=-1)
+    if rng.random() < SINGLE_FRAME_SHARE:
+        noisy[..., 1:] = np.nan
+    return [truth, variance, noisy]
+
+
+def example(source: np.ndarray, course: Course, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """A noisy patch, its truth, and weights under which the noise itself has a loss of 1."""
-    patch = course.patch
-    point = np.ones((1,) * len(patch), bool)
-    corner = rng.integers(np.subtract(image.shape, patch) + 1)
-    views = symmetries([point], transpose=True)
-    truth = views[rng.integers(len(views))].apply(image[*map(slice, corner, corner + patch), None])[..., 0]
-    noise, variance = expose(rng, truth, correlated=course.correlated)
-    noisy = truth + noise
-    if not course.correlated and rng.random() < MASKED_SHARE:
-        spots = choose_spots(np.ones((1, *patch), bool), Auto.defaults.mask_fraction, rng)
-        noisy = hide(noisy[None], spots, point, "gaussian", rng, radius=0)[0]
+    truth, variance, noisy = exposed_patch(source, course, rng)
+    if not course.correlated and rng.random() < course.masked_share:
+        point = np.ones((1,) * len(course.patch), bool)
+        spots = choose_spots(np.ones((1, *course.patch), bool), Auto.defaults.mask_fraction, rng)
+        noisy[..., 0] = hide(noisy[None, ..., 0], spots, point, "gaussian", rng, radius=0)[0]
     weights = 1 / np.sqrt(variance + VARIANCE_FLOOR * variance.mean())
     return tuple(np.asarray(part, np.float32) for part in (noisy, truth, weights / np.sum(weights * variance)))
 
@@ -122,11 +190,14 @@ def train(name: str, steps: int | None, folder: Path) -> Weights:
     course = COURSES[name]
     steps = steps or course.steps
     rng = np.random.default_rng([SEED + course.correlated, len(course.patch)])
-    architecture = network(len(course.patch))
-    objective = Objective(optimizer="muon", weight_decay=WEIGHT_DECAY, log_floor=LOG_FLOOR)
-    weights = (
-        dict(np.load(folder / f"{course.continues}.npz")) if course.continues else architecture.initial_weights(rng)
-    )
+    architecture = network(course)
+    log_floor = LOG_FLOOR_OF_MOVIES if course.context else LOG_FLOOR
+    objective = Objective(optimizer="muon", weight_decay=WEIGHT_DECAY, log_floor=log_floor)
+    if course.continues:
+        unused = architecture.initial_weights(np.random.default_rng(0))
+        weights = started(architecture, unused, [shipped(course.continues, folder)])
+    else:
+        weights = architecture.initial_weights(rng)
     learner = Learner(architecture, weights, choose("cpu"), objective)
     began = time.monotonic()
     losses = []
@@ -158,16 +229,20 @@ def with_sensitivity(architecture: Architecture, weights: Weights, course: Cours
     [output] = [step for step in architecture.graph.steps if step.role is Role.OUTPUT]
     for name in output.weight_names.values():
         weights[name][..., 1] = 0
-    for step in range(steps):
-        truths = [scene(rng, course.patch) for _ in range(course.batch_size // 2)]
-        noisy = [truth + expose(rng, truth).noise for truth in truths]
-        patches = [Patch(image[..., None] / image.std(), np.ones(course.patch, bool)) for image in noisy for _ in "ab"]
+    for step, inputs in zip(range(steps), unmasked_inputs(course, rng), strict=False):
+        patches = [Patch(image / image.std(), np.ones(course.patch, bool)) for image in inputs for _ in "ab"]
         learner.load(weights, learner.optimizer_state())
         learner.step(masking(patches, rng), SENSITIVITY_RATE * (1 - step / steps))
         learnt = learner.weights()
         for name in output.weight_names.values():
             weights[name][..., 1] = learnt[name][..., 1]
     return weights
+
+
+def unmasked_inputs(course: Course, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Half batches with independent noise, without end."""
+    course = replace(course, correlated=False, batch_size=course.batch_size // 2, masked_share=0)
+    return (batch.inputs for batch in batches(course, rng))
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 from support import assert_same, correcting, filmed, gain, ignoring, need, noisy, untrained
 
 import n2v
@@ -33,8 +34,19 @@ def movie_model(still):
 
 def test_other_frames_are_used_by_default_and_help(still, movie_model):
     movie, truth = still
-    frame_by_frame = n2v.denoise(movie, axes="TYX", time=0, progress=False)
+    frame_by_frame = n2v.denoise(movie, axes="TYX", time=0, time_context=0, progress=False)
     assert gain(predict(movie_model, movie), frame_by_frame, truth) > 3
+
+
+@pytest.mark.parametrize("blur", [0, 0.6], ids=["independent noise", "correlated noise"])
+@pytest.mark.parametrize("axes", ["TYX", "TZYX"])
+def test_they_help_with_no_training(axes, blur):
+    truth = noisy((4, 48, 48)[1 - len(axes) :], axes[1:])[1]
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(30, *truth.shape)), blur, axes=(-2, -1))
+    movie = truth + 30 * noise / noise.std()
+    default, alone = (n2v.denoise(movie, axes=axes, time=0, time_context=own, progress=False) for own in (None, 0))
+    assert gain(default, alone, truth) > 3
+    assert default.mean() == pytest.approx(movie.mean(), abs=0.03 * 30)
 
 
 def test_a_flash_stays_in_its_frame(still, movie_model):
@@ -94,6 +106,13 @@ def test_a_fading_movie_keeps_its_decay_to_the_last_frame(still):
     is_bright = truth[0] > np.quantile(truth[0], 0.7)
     found, true = ((frames[-4:] - truth.min())[:, is_bright].mean() for frames in (result, truth))
     assert found == pytest.approx(true, rel=0.07)
+
+
+def test_a_movie_that_brightens_threefold_keeps_its_course(still, movie_model):
+    movie, truth = (array[::-1] for array in fading(*still, fold=3))
+    is_bright = truth[-1] > np.quantile(truth[-1], 0.7)
+    found, true = ((frames - truth.min())[:, is_bright].mean(axis=1) for frames in (predict(movie_model, movie), truth))
+    np.testing.assert_allclose(found, true, rtol=0.07)
 
 
 def test_a_dropped_frame_is_no_cut(still, movie_model):
@@ -243,3 +262,9 @@ def test_a_fixed_pattern_is_not_passed_off_as_signal(still):
     with pytest.warns(n2v.N2VWarning, match="repeats"):
         result = n2v.denoise(still[0] + pattern, axes="TYX", steps=60, seed=0, progress=False)
     assert np.mean((result - still[1]) * pattern) / pattern.var() < 0.25
+
+
+def test_with_no_training_a_movie_with_a_pattern_goes_frame_by_frame(still):
+    movie = still[0] + np.random.default_rng(5).normal(0, 20, (64, 64)).astype("f4")
+    default, alone = (n2v.denoise(movie, axes="TYX", time=0, time_context=own, progress=False) for own in (None, 0))
+    assert_same(default, alone)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 from scipy import ndimage
-from support import assert_same, gain, ignoring, noisy, python
+from support import assert_same, filmed, gain, ignoring, noisy, python
 
 import n2v
 from n2v.starting.shipped import FOLDER
@@ -32,7 +32,7 @@ def before_training(image, axes, **settings):
 
 def test_they_are_small():
     sizes = [path.stat().st_size for path in FOLDER.glob("*.npz")]
-    assert len(sizes) == 4
+    assert len(sizes) == 8
     assert sum(sizes) < 5e6
 
 
@@ -84,13 +84,22 @@ def test_an_empty_field_stays_empty(axes, kind):
         ("TYX", {"time_context": 2}),
         ("CYX", {"channels": "joint", "width": 24}),
         ("TCYX", {"channels": "joint", "time_context": 1}),
+        ("TCYX", {"channels": "joint", "width": 24}),
+        ("TCYX", {"channels": "joint", "causal": True}),
     ],
 )
 @ignoring("only after training")
 def test_a_larger_network_begins_by_computing_the_same(axes, settings):
     image = noisy((3, 3, 48, 48)[-len(axes) :], axes)[0]
-    plain = before_training(image, axes, channels="independent").predict(image, axes=axes, **QUIET)
+    frames = {"time_context": 0} if "time_context" in settings else {"causal": settings.get("causal")}
+    plain = before_training(image, axes, channels="independent", **frames).predict(image, axes=axes, **QUIET)
     assert_same(before_training(image, axes, **settings).predict(image, axes=axes, **QUIET), plain)
+
+
+def test_a_causal_network_begins_by_taking_every_frame_for_the_last():
+    movie = filmed(np.zeros((30, 2)), sigma=30)[0]
+    causal = before_training(movie, "TYX", causal=True).predict(movie, axes="TYX", **QUIET)
+    assert_same(causal[19], before_training(movie, "TYX").predict(movie[:20], axes="TYX", **QUIET)[19])
 
 
 def test_many_joint_channels_begin_with_their_mean():
@@ -137,15 +146,17 @@ def test_many_small_jobs_move_to_tensorflow_and_give_the_same(model_file, monkey
     assert_same(first, second)
 
 
-def test_the_script_makes_weights_of_the_shipped_form(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["2d_correlated", "2d_movie"])
+def test_the_script_makes_weights_of_the_shipped_form(name, monkeypatch):
     spec = importlib.util.spec_from_file_location("script", Path(__file__).parents[1] / "scripts/starting_weights.py")
     script = sys.modules["script"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(script)
     monkeypatch.setattr(script, "KEPT_SCENES", 8)
-    made, again = (script.train("2d_correlated", steps=2, folder=FOLDER) for _ in range(2))
+    monkeypatch.setattr(script, "KEPT_MOVIES", 1)
+    made, again = (script.train(name, steps=2, folder=FOLDER) for _ in range(2))
     np.testing.assert_equal(made, again)
-    with np.load(FOLDER / "2d_correlated.npz") as shipped:
-        assert {name: array.shape for name, array in made.items()} == {name: shipped[name].shape for name in shipped}
+    with np.load(FOLDER / f"{name}.npz") as shipped:
+        assert {key: array.shape for key, array in made.items()} == {key: shipped[key].shape for key in shipped}
 
 
 def test_training_gains_on_a_small_image_that_they_already_suit():

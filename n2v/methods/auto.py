@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,12 +30,22 @@ WIDER = ((32, 6e8, 6e6), (24, 1.5e8, 3e6))  # filters, from so much work and so 
 MAX_WIDENING = 4  # of a deep level's filters over the first level's
 MOST_TOWERS = 6  # joint channels each start with a U-Net of their own, as long as a step stays affordable
 
-# From the starting weights, the rate is lower and the weights decay towards them.
-STARTED_RATE = {2: 1e-3, 3: 3e-3}  # by rank
-ANCHOR_DECAY = 1.0
-KEPT_CHANGE = {2: 0.5, 3: 0.75}  # by rank. All of it loses up to 0.7 dB on images that they already suit
-# They know nothing of time, so a movie takes a higher rate and no decay, and keeps all of the change.
-MOVIE_RATE = 3e-3
+
+class Tuning(NamedTuple):
+    """How a run goes on from the starting weights."""
+
+    rate: float
+    decay: float
+    """Towards them."""
+    kept_change: float
+    """The share of its change that the run keeps. All of it loses up to 0.7 dB on images that they already suit."""
+
+
+# By rank.
+FOR_STILLS = {2: Tuning(rate=1e-3, decay=1, kept_change=0.5), 3: Tuning(rate=3e-3, decay=1, kept_change=0.75)}
+FOR_MOVIES = {2: Tuning(rate=5e-4, decay=1, kept_change=0.75), 3: Tuning(rate=1e-3, decay=1, kept_change=0.75)}
+# Where a movie starts from the weights for stills, it has all of time to learn.
+LEARNING_TIME = Tuning(rate=3e-3, decay=0, kept_change=1)
 PATTERN_DECAY = 10.0  # at that rate. A pattern is the same in every frame, so the network would learn it by heart
 
 # Weight decay keeps the network from learning the noise by heart, so it grows with the passes over the data.
@@ -115,7 +126,11 @@ class Auto(Method):
         random = architecture.initial_weights(rng)
         if not task.from_starting_weights:
             return random
-        return started(architecture, random, correlated=[footprint.sum() > 1 for footprint in task.footprints])
+        names = [
+            shipped.set_name(task.rank, correlated=bool(footprint.sum() > 1), for_movies=_starts_with_time(task))
+            for footprint in task.footprints[: architecture.networks]
+        ]
+        return started(architecture, random, [shipped.shipped(name) for name in names])
 
     def simulated(self, task: Task) -> tuple[bool, ...]:
         """Where a footprint would hide a small spot. What channels or frames share of the noise is not simulated."""
@@ -152,14 +167,14 @@ class Auto(Method):
     def peak_rate(self, task: Task) -> float:
         """The starting weights need only small changes."""
         if task.from_starting_weights and not task.chosen.learning_rate:
-            return MOVIE_RATE if task.context else STARTED_RATE[task.rank]
+            return _tuning(task).rate
         return super().peak_rate(task)
 
     def _kept_change(self, task: Task) -> float:
         """Simulated noise is drawn anew at every step, so there is no chance to learn from."""
-        if not task.from_starting_weights or task.context or any(self.simulated(task)):
+        if not task.from_starting_weights or any(self.simulated(task)):
             return 1
-        return KEPT_CHANGE[task.rank]
+        return _tuning(task).kept_change
 
     def _twins(self, task: Task) -> Twins | None:
         """Their statistics hold for the squared error and a smooth replacement, and not under a wide footprint."""
@@ -171,6 +186,17 @@ class Auto(Method):
             fractions=mask_fractions(task),
             spans=tuple(int(footprint.sum()) for footprint in task.footprints),
         )
+
+
+def _starts_with_time(task: Task) -> bool:
+    """The weights for movies trust the means, and so would copy any noise that repeats."""
+    return task.context.means and not task.repeating
+
+
+def _tuning(task: Task) -> Tuning:
+    if _starts_with_time(task):
+        return FOR_MOVIES[task.rank]
+    return LEARNING_TIME if task.context else FOR_STILLS[task.rank]
 
 
 def _width(task: Task) -> int:
@@ -188,10 +214,9 @@ def _restoration_box(footprint: np.ndarray) -> int:
 
 
 def _weight_decay(task: Task) -> float:
-    if task.from_starting_weights and task.context:
-        return PATTERN_DECAY if task.repeating and not task.chosen.learning_rate else 0
     if task.from_starting_weights:
-        return ANCHOR_DECAY
+        has_pattern = task.context and task.repeating
+        return PATTERN_DECAY if has_pattern and not task.chosen.learning_rate else _tuning(task).decay
     passes = task.work / task.pixels
     least = MIN_DECAY_UNDER_WIDE_FOOTPRINT if is_wide(max(task.footprints, key=np.sum)) else BASE_DECAY
     return float(np.clip(BASE_DECAY * (passes / BASE_PASSES) ** DECAY_GROWTH, least, MAX_DECAY))

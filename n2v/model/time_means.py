@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from n2v.model.graph import CLIP_LIMIT, Graph, Op
 from n2v.model.local_units import LocalUnits
+from n2v.movies.context import NEAR_BANDS
 
 # Saved models rely on all of these numbers.
 # A mean of more frames has less noise, so it is amplified more. For the frame, the pairs of means, and the last mean.
@@ -57,6 +58,12 @@ def time_view(graph: Graph, network: str, frames: str, units: LocalUnits, channe
         graph.take(name("own_shapes"), units.seen, range(channels, 2 * channels)),
     )
     return TimeView(seen, from_longest("towards_longest", units.base))
+
+
+def planes_of_causal_view() -> list[int]:
+    """For each plane that is seen with both sides, that of a causal view. Earlier means stand in for later."""
+    counts = [1, 1, *[2] * NEAR_BANDS, 1, 1, 1]  # the frame twice, the pairs, the long mean, and shapes twice
+    return [plane for plane, count in enumerate(counts) for _ in range(count)]
 
 
 def _is_not_zero(graph: Graph, name: str, x: str) -> str:

@@ -11,6 +11,7 @@ from n2v.simulation.drawing import log_uniform
 from n2v.simulation.smearing import smeared
 
 NOISE_SHARES = (0.06, 3.5)  # the noise's standard deviation, over the scene's
+NOISE_SHARES_OF_MOVIES = (0.12, 4.5)  # whose light is spread over many frames
 LEAST_SPREAD = 0.15  # of the scene's mean, so that flat scenes get strong noise too
 FEWEST_PHOTONS = 0.1  # in the mean pixel
 MOST_COUNTED = 30  # from so many photons on, their noise is Gaussian, which is quicker to draw
@@ -29,10 +30,16 @@ class Exposure(NamedTuple):
     """Its expected square at each pixel."""
 
 
-def expose(rng: np.random.Generator, scene: np.ndarray, *, correlated: bool = False) -> Exposure:
-    """Noise of a random kind and strength. It is ``correlated`` between pixels, or else hardly at all."""
+def expose(
+    rng: np.random.Generator, scene: np.ndarray, *, correlated: bool = False, is_movie: bool = False
+) -> Exposure:
+    """Noise of a random kind and strength. It is ``correlated`` between pixels, or else hardly at all.
+
+    The first axis of a movie is time, along which it is never correlated.
+    """
     mean = float(scene.mean())
-    variance = (log_uniform(rng, *NOISE_SHARES) * max(float(scene.std()), LEAST_SPREAD * mean)) ** 2
+    share = log_uniform(rng, *(NOISE_SHARES_OF_MOVIES if is_movie else NOISE_SHARES))
+    variance = (share * max(float(scene.std()), LEAST_SPREAD * mean)) ** 2
     read_share = 1.0
     if rng.random() > GAUSSIAN_SHARE:
         read_share = 0.0 if rng.random() < COUNTING_SHARE else log_uniform(rng, 0.02, 0.8)
@@ -44,7 +51,7 @@ def expose(rng: np.random.Generator, scene: np.ndarray, *, correlated: bool = Fa
         noise += photon * _counting_noise(rng, scene / photon, gain_variance)
         expected += photon * (1 + gain_variance) * scene
     if correlated:
-        noise = smeared(rng, noise)
+        noise = smeared(rng, noise, rank=scene.ndim - is_movie)
     elif rng.random() < FAINT_SHARE:
         for axis in (-1, -2)[: rng.integers(1, 3)]:
             leak = rng.uniform(*FAINT_LEAKS)

@@ -25,7 +25,7 @@ def scene(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     if kind == "empty":
         return canvas.blank() + 1
     if kind == "photograph":
-        image = _blurred(canvas, collage(canvas), canvas.between(*LENS_BLURS))
+        image = blurred(canvas, collage(canvas), canvas.between(*LENS_BLURS))
     elif kind == "transmission":
         image = _transmitted(canvas, _specimen(canvas))
     else:
@@ -48,11 +48,11 @@ def _specimen(canvas: Canvas) -> np.ndarray:
             layer = layer * texture(canvas)
         if canvas.chance(0.4):
             layer = layer * outline
-        layer = _blurred(canvas, layer, blur * (canvas.between(1, 2.5) if canvas.chance(0.25) else 1))
+        layer = blurred(canvas, layer, blur * (canvas.between(1, 2.5) if canvas.chance(0.25) else 1))
         height = max(np.percentile(layer, BRIGHT_PERCENTILE), 0.2 * layer.max(), _TINY)
         image += canvas.between(0.15, 1) * layer / height
     if canvas.chance(0.6):
-        image += canvas.between(0.1, 2) * _blurred(canvas, image, blur * canvas.between(1.5, 6))
+        image += canvas.between(0.1, 2) * blurred(canvas, image, blur * canvas.between(1.5, 6))
     return image
 
 
@@ -60,7 +60,7 @@ def _transmitted(canvas: Canvas, specimen: np.ndarray) -> np.ndarray:
     """Absorption on a bright field, often with the halo of phase contrast or the relief of DIC."""
     image = np.exp(-canvas.between(0.2, 2.5) * specimen)
     if canvas.chance(0.35):
-        relief = specimen - _blurred(canvas, specimen, canvas.between(1, 5))
+        relief = specimen - blurred(canvas, specimen, canvas.between(1, 5))
     elif canvas.chance(0.4):
         slopes = np.gradient(specimen, axis=(-2, -1))
         relief = canvas.rng.normal() * slopes[0] + canvas.rng.normal() * slopes[1]
@@ -69,6 +69,9 @@ def _transmitted(canvas: Canvas, specimen: np.ndarray) -> np.ndarray:
     return np.asarray(image * np.exp(canvas.between(0.05, 0.4) * standardised(relief).clip(-6, 6)))
 
 
-def _blurred(canvas: Canvas, image: np.ndarray, sigma: float) -> np.ndarray:
+def blurred(canvas: Canvas, image: np.ndarray, sigma: float) -> np.ndarray:
+    """Through optics with this lateral blur. Axes before the canvas's own are left as they are."""
     axial = sigma * canvas.between(*AXIAL_BLURS) / canvas.slice_step
-    return np.asarray(ndimage.gaussian_filter(image, (axial, sigma, sigma)[-image.ndim :], truncate=3), np.float32)
+    sigmas = (axial, sigma, sigma)[-len(canvas.shape) :]
+    leading = (0,) * (image.ndim - len(sigmas))
+    return np.asarray(ndimage.gaussian_filter(image, leading + sigmas, truncate=3), np.float32)

@@ -16,8 +16,8 @@ _OFFSETS = np.arange(-REACH, REACH + 1)
 _POINT = (_OFFSETS == 0).astype(float)
 
 
-def smeared(rng: np.random.Generator, noise: np.ndarray) -> np.ndarray:
-    """White noise with a random correlation, and the variance that it had."""
+def smeared(rng: np.random.Generator, noise: np.ndarray, rank: int) -> np.ndarray:
+    """White noise with a random correlation along its last ``rank`` axes, and the variance that it had."""
     kind = list(KINDS)[rng.choice(len(KINDS), p=list(KINDS.values()))]
     kernel = kind(rng)
     if rng.random() < 0.5:
@@ -26,9 +26,9 @@ def smeared(rng: np.random.Generator, noise: np.ndarray) -> np.ndarray:
     plane = noise.shape[-2:]
     gains = np.fft.rfft2(kernel, plane) / np.linalg.norm(kernel)
     centred = np.roll(np.fft.irfft2(np.fft.rfft2(noise) * gains, plane), (-REACH, -REACH), axes)
-    if noise.ndim == 3 and rng.random() < SHARE_ALONG_Z:
+    if rank == 3 and rng.random() < SHARE_ALONG_Z:
         taps = _gaussian(log_uniform(rng, 0.45, 0.8))
-        centred = ndimage.correlate1d(centred, taps / np.linalg.norm(taps), 0, mode="wrap")
+        centred = ndimage.correlate1d(centred, taps / np.linalg.norm(taps), -3, mode="wrap")
     return centred.astype(np.float32)
 
 

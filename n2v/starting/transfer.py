@@ -11,18 +11,20 @@ import numpy as np
 
 from n2v.model.architecture import Architecture
 from n2v.model.graph import Role, Weights
+from n2v.model.time_means import planes_of_causal_view
 from n2v.model.unet import tower_name
-from n2v.starting.shipped import WIDTH, set_name, shipped
+from n2v.starting.shipped import WIDTH
+
+PLANES_OF_A_STILL = 2  # its detail and its shapes, which come first and last in what any network sees
 
 
-def started(architecture: Architecture, random: Weights, correlated: Sequence[bool]) -> Weights:
-    """Random weights with the starting weights in them. ``correlated`` says which each channel's noise calls for."""
+def started(architecture: Architecture, random: Weights, sources: Sequence[Weights]) -> Weights:
+    """Random weights with a set of starting weights in each network."""
     weights = {name: array.copy() for name, array in random.items()}
     channels = architecture.channels // architecture.networks
     # A tower begins with a channel of its own, or one tower with the mean of them all.
     shares = np.eye(channels) if architecture.towers == channels else np.full((1, channels), 1 / channels)
-    for network in range(architecture.networks):
-        source = shipped(set_name(architecture.rank, correlated=correlated[network]))
+    for network, source in enumerate(sources):
         for tower, share in enumerate(shares):
             _copy_tower(architecture, weights, source, tower_name(network, tower), share)
         _copy_output(architecture, weights, source, tower_name(network, 0), shares)
@@ -44,12 +46,20 @@ def _copy_tower(architecture: Architecture, weights: Weights, source: Weights, t
 
 
 def _reading(kernel: np.ndarray, share: np.ndarray, inputs: int) -> np.ndarray:
-    """The first kernel for an input that has the detail of every channel and frame, and then the shapes."""
+    """The first kernel for an input in which every plane has all channels."""
     of_channels = share[:, None] / np.linalg.norm(share)  # so that independent noise keeps its unit
-    wider = np.zeros((*kernel.shape[:-2], inputs, kernel.shape[-1]), np.float32)
-    wider[..., : len(share), :] = kernel[..., :1, :] * of_channels
-    wider[..., -len(share) :, :] = kernel[..., 1:, :] * of_channels
-    return wider
+    planes = inputs // len(share)
+    wider = np.zeros((*kernel.shape[:-2], planes, len(share), kernel.shape[-1]), np.float32)
+    for own, plane in enumerate(_planes_read(kernel.shape[-2], planes)):
+        wider[..., plane, :, :] += kernel[..., own, None, :] * of_channels
+    return wider.reshape(*kernel.shape[:-2], inputs, -1)
+
+
+def _planes_read(known: int, planes: int) -> Sequence[int]:
+    """For each plane that the starting weights know, the one that the network has in its place."""
+    if known == planes:
+        return range(planes)
+    return (0, planes - 1) if known == PLANES_OF_A_STILL else planes_of_causal_view()
 
 
 def _copy_output(architecture: Architecture, weights: Weights, source: Weights, name: str, shares: np.ndarray) -> None:
@@ -58,9 +68,11 @@ def _copy_output(architecture: Architecture, weights: Weights, source: Weights, 
     channels = shares.shape[1]
     to_channels = shares / np.linalg.norm(shares, axis=1, keepdims=True)
     kernel[:] = 0
-    for tower, share in enumerate(to_channels):
-        first = tower * architecture.width
-        kernel[..., first : first + WIDTH, :channels] = source["out.kernel"][..., :1] * share
-        kernel[..., first : first + WIDTH, channels : 2 * channels] = source["out.kernel"][..., 1:] * (share > 0)
-    bias[:channels] = source["out.bias"][0] * to_channels.sum(axis=0)
-    bias[channels : 2 * channels] = source["out.bias"][1]
+    for output in range(len(source["out.bias"])):
+        columns = slice(output * channels, (output + 1) * channels)
+        # The first output is a value, and the others are shares, which have no unit.
+        factors = to_channels if output == 0 else shares > 0
+        for tower, factor in enumerate(factors):
+            first = tower * architecture.width
+            kernel[..., first : first + WIDTH, columns] = source["out.kernel"][..., output, None] * factor
+        bias[columns] = source["out.bias"][output] * factors.sum(axis=0)
