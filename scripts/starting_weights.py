@@ -22,10 +22,8 @@ import numpy as np
 from n2v.blindspot.hiding import choose_spots, hide
 from n2v.blindspot.masking import Batch, Masking, Patch, without_gaps
 from n2v.blindspot.symmetry import symmetries
-from n2v.config import Config
 from n2v.files import write_bytes
-from n2v.methods.auto import Auto
-from n2v.methods.task import Task
+from n2v.methods.auto import Auto, starting_architecture
 from n2v.model.architecture import Architecture
 from n2v.model.graph import Role, Weights
 from n2v.movies.context import SINGLE_FRAME, TimeContext
@@ -96,27 +94,9 @@ COURSES = {
     "3d_correlated": replace(_VOLUMES, steps=5_000, correlated=True, continues="3d"),
     "2d_movie": replace(_FILMS, continues="2d"),
     "3d_movie": replace(_FILMED_VOLUMES, continues="3d"),
-    "2d_movie_correlated": replace(_FILMS, steps=4_000, correlated=True, continues="2d_movie"),
-    "3d_movie_correlated": replace(_FILMED_VOLUMES, steps=2_000, correlated=True, continues="3d_movie"),
+    "2d_movie_correlated": replace(_FILMS, steps=6_000, correlated=True, continues="2d_movie"),
+    "3d_movie_correlated": replace(_FILMED_VOLUMES, steps=3_000, correlated=True, continues="3d_movie"),
 }
-
-
-def network(course: Course) -> Architecture:
-    """The default network for one channel."""
-    rank = len(course.patch)
-    method = Auto()
-    task = Task(
-        chosen=Config(),
-        recipe=method.defaults,
-        shape=(512,) * rank,
-        pixels=512**rank,
-        noise_levels=(1.0,),
-        footprints=(np.ones((1,) * rank, bool),),
-        joint=True,
-        work=0,
-        context=course.context,
-    )
-    return method.architecture(task)
 
 
 def batches(course: Course, rng: np.random.Generator) -> Iterator[Batch]:
@@ -190,7 +170,7 @@ def train(name: str, steps: int | None, folder: Path) -> Weights:
     course = COURSES[name]
     steps = steps or course.steps
     rng = np.random.default_rng([SEED + course.correlated, len(course.patch)])
-    architecture = network(course)
+    architecture = starting_architecture(len(course.patch), course.context)
     log_floor = LOG_FLOOR_OF_MOVIES if course.context else LOG_FLOOR
     objective = Objective(optimizer="muon", weight_decay=WEIGHT_DECAY, log_floor=log_floor)
     if course.continues:

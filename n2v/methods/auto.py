@@ -20,6 +20,7 @@ from n2v.model.architecture import Architecture
 from n2v.model.graph import Weights
 from n2v.model.preprocessing import Preprocessing
 from n2v.model.restoration import FINEST_BOX
+from n2v.movies.context import TimeContext
 from n2v.network.objective import Objective, Twins
 from n2v.starting import shipped
 from n2v.starting.transfer import started
@@ -141,7 +142,9 @@ class Auto(Method):
         return list(zip(task.footprints, self.simulated(task), strict=True))
 
     def adapted(self, architecture: Architecture, task: Task) -> Architecture:
-        """Restore detail under the wide footprints that are hidden."""
+        """Restore detail under the wide footprints that are hidden, unless other frames show it."""
+        if _starts_with_time(task):
+            return replace(architecture, restoration_boxes=(0,) * architecture.networks)
         boxes = [0 if simulated else _restoration_box(own) for own, simulated in self._with_simulated(task)]
         return replace(architecture, restoration_boxes=tuple(boxes[: architecture.networks]))
 
@@ -188,9 +191,25 @@ class Auto(Method):
         )
 
 
+def starting_architecture(rank: int, context: TimeContext) -> Architecture:
+    """The default network for one channel, which the starting weights are made for."""
+    task = Task(
+        chosen=Config(),
+        recipe=Auto.defaults,
+        shape=(512,) * rank,
+        pixels=512**rank,
+        noise_levels=(1.0,),
+        footprints=(np.ones((1,) * rank, bool),),
+        joint=True,
+        work=0,
+        context=context,
+    )
+    return Auto().architecture(task)
+
+
 def _starts_with_time(task: Task) -> bool:
     """The weights for movies trust the means, and so would copy any noise that repeats."""
-    return task.context.means and not task.repeating
+    return task.from_starting_weights and task.context.means and not task.repeating
 
 
 def _tuning(task: Task) -> Tuning:

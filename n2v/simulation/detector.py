@@ -11,7 +11,7 @@ from n2v.simulation.drawing import log_uniform
 from n2v.simulation.smearing import smeared
 
 NOISE_SHARES = (0.06, 3.5)  # the noise's standard deviation, over the scene's
-NOISE_SHARES_OF_MOVIES = (0.12, 4.5)  # whose light is spread over many frames
+NOISE_SHARES_OF_MOVIES = (0.05, 4.5)  # whose light is spread over many frames
 LEAST_SPREAD = 0.15  # of the scene's mean, so that flat scenes get strong noise too
 FEWEST_PHOTONS = 0.1  # in the mean pixel
 MOST_COUNTED = 30  # from so many photons on, their noise is Gaussian, which is quicker to draw

@@ -75,16 +75,22 @@ def _moving(canvas: Canvas, film: np.ndarray) -> np.ndarray:
     return np.stack(moved)
 
 
+def _shaking(canvas: Canvas, film: np.ndarray) -> np.ndarray:
+    """Each frame lies elsewhere: by the fraction of a pixel that alignment leaves, or too far for others to help."""
+    shifts = canvas.between(0.15, 8) * canvas.rng.standard_normal((len(film), len(canvas.shape))) / canvas.steps
+    return np.stack([ndimage.shift(*pair, order=1, mode="mirror") for pair in zip(film, shifts, strict=True)])
+
+
 def _with_particles(canvas: Canvas, film: np.ndarray) -> np.ndarray:
     """Vesicles or molecules that diffuse, or are carried along."""
     rng = canvas.rng
     starts = canvas.places(canvas.between(5, 40))[:MOST_PARTICLES]
-    speeds = canvas.between(0.03, 3) * rng.lognormal(0, rng.uniform(0, 1), (len(starts), 1))
+    speeds = canvas.between(0.1, 5) * rng.lognormal(0, rng.uniform(0, 1), (len(starts), 1))
     steps = standardised(_smoothed(rng.standard_normal((len(film), *starts.shape)), canvas.between(0.1, 30)))
     places = starts + np.cumsum(speeds * steps, axis=0)
     heights = rng.lognormal(0, rng.uniform(0, 0.8), len(starts))
     light = blurred(canvas, np.stack([canvas.dots(own, heights) for own in places]), canvas.between(0.7, 3))
-    return np.asarray(film + canvas.between(1, 30) * light / light.max())
+    return np.asarray(film + canvas.between(1, 100) * light / light.max())
 
 
 def _with_flashes(canvas: Canvas, film: np.ndarray) -> np.ndarray:
@@ -160,8 +166,9 @@ CHANGES: dict[Callable[[Canvas, np.ndarray], np.ndarray], float] = {
     _with_active_parts: 0.25,
     _with_active_cells: 0.45,
     _fluctuating: 0.35,
-    _moving: 0.35,
-    _with_particles: 0.2,
+    _moving: 0.3,
+    _shaking: 0.15,
+    _with_particles: 0.3,
     _with_flashes: 0.15,
     _fading: 0.15,
 }

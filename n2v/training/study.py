@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -125,15 +126,25 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
         advice = ". A mask or a region is true, or not 0, where pixels count" if first.masks else ""
         raise InputError(f"{first.image.name}: {cause}, so there is nothing to denoise{advice}")
 
+    parts = excerpts(stacks)
+    noise, findings = survey(stacks, parts, first.rank)
+    profile_of = _profiler(stacks, parts, noise)
     if earlier := saved or start:
         context = earlier.architecture.context
     else:
-        context = chosen_context(stacks, chosen, method, is_trained=request.budget.seconds != 0)
+        is_trained = request.budget.seconds != 0
+        context = chosen_context(
+            stacks,
+            chosen,
+            method,
+            noise,
+            profile_of,
+            is_trained=is_trained,
+            from_starting_weights=from_starting_weights,
+        )
     for stack in (*stacks, *validation):
         stack.use_context(context)
 
-    parts = excerpts(stacks)
-    noise, findings = survey(stacks, parts, first.rank)
     footprints_are_measured = given is None and start is None
     subject = first.image.name if len(stacks) == 1 else "the training images"
     for finding in findings:
@@ -155,6 +166,7 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
         prefers_apart = request.budget.seconds == 0 or (may_simulate and is_planar_anywhere)
         joint = _is_joint(first, parts, chosen, prefers_apart=prefers_apart)
         footprints = tuple(covering(noise if joint else [own]) for own in noise)
+    planar = [channel for channel, footprint in enumerate(footprints) if is_planar(footprint) and noise[channel].sigma]
     return Study(
         stacks=stacks,
         validation=validation,
@@ -162,7 +174,7 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
         noise=tuple(noise),
         footprints=footprints if given is None else (given,) * first.channels,
         footprints_are_measured=footprints_are_measured,
-        profiles=_profiles(stacks, parts, noise, footprints) if may_simulate else {},
+        profiles={channel: profile_of(channel) for channel in planar if may_simulate},
         from_starting_weights=from_starting_weights,
         joint=joint,
         method=method,
@@ -172,17 +184,14 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
     )
 
 
-def _profiles(
-    stacks: Sequence[Stack], parts: Sequence[np.ndarray], noise: Sequence[Noise], footprints: Sequence[np.ndarray]
-) -> dict[int, NoiseProfile]:
-    channels = [
-        channel for channel, footprint in enumerate(footprints) if is_planar(footprint) and noise[channel].sigma
-    ]
-    pairs = plane_pairs(stacks) if channels else []
-    return {
-        channel: noise_profile(noise[channel], channel_of(parts, channel), channel_of(pairs, channel))
-        for channel in channels
-    }
+def _profiler(
+    stacks: Sequence[Stack], parts: Sequence[np.ndarray], noise: Sequence[Noise]
+) -> Callable[[int], NoiseProfile]:
+    """Measures a channel's noise when that is asked for, as few runs need it."""
+    pairs = cache(partial(plane_pairs, stacks))
+    return cache(
+        lambda channel: noise_profile(noise[channel], channel_of(parts, channel), channel_of(pairs(), channel))
+    )
 
 
 def _starts_from_weights(request: Request, method: Method, chosen: Config, saved: Model | None) -> bool:

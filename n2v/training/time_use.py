@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Callable, Sequence
 
 from n2v.config import Config
 from n2v.errors import warn
 from n2v.images.stack import Stack
 from n2v.methods.method import Method
 from n2v.movies.context import SINGLE_FRAME, TimeContext
-from n2v.noise.blocks import channel_of
-from n2v.noise.repeats import frame_runs, repeated_share, show_one_scene
+from n2v.noise.blocks import evenly_spaced
+from n2v.noise.profile import NoiseProfile
+from n2v.noise.record import Noise
+from n2v.noise.repeats import frame_runs, show_one_scene
+from n2v.training.time_trial import excess_with_time
 
 FEWEST_PLANES_OF_A_MOVIE = 8  # fewer unnamed planes are more often channels or repeats
-# A network trusts its means as it learnt to. So a scene needs this share of the training's frames,
+MOST_CHANNELS_TRIED = 4  # each takes about a second
+# A network that learns time from a movie trusts its means as it learnt to. So a scene needs this share of those frames,
 SHARE_OF_FRAMES = 0.25
 ENOUGH_FRAMES = 12  # or so many, whose mean is about as clean as a frame that is denoised alone
+FEWEST_WITH_STARTING_WEIGHTS = 1  # which have seen movies of any length
 
 
-def chosen_context(stacks: Sequence[Stack], chosen: Config, method: Method, *, is_trained: bool) -> TimeContext:
-    """A number of frames if one was asked for. Else means, for movies whose frames have anything in common.
+def chosen_context(
+    stacks: Sequence[Stack],
+    chosen: Config,
+    method: Method,
+    noise: Sequence[Noise],
+    profile_of: Callable[[int], NoiseProfile],
+    *,
+    is_trained: bool,
+    from_starting_weights: bool,
+) -> TimeContext:
+    """A number of frames if one was asked for. Else means, for movies in which they help.
 
     Only training can keep a network from copying noise that repeats.
     """
@@ -32,17 +44,23 @@ def chosen_context(stacks: Sequence[Stack], chosen: Config, method: Method, *, i
         return TimeContext(chosen.time_context, causal=causal) if chosen.time_context else SINGLE_FRAME
     if not method.uses_time:
         return SINGLE_FRAME
-    runs = frame_runs(stacks)
-    if show_one_scene(runs) and (is_trained or not _noise_repeats(runs)):
-        length = max(stack.looped.get("T", 1) for stack in stacks)
-        fewest = min(max(round(SHARE_OF_FRAMES * length), 1), ENOUGH_FRAMES)
-        return TimeContext(means=True, causal=causal, fewest_frames=fewest)
-    _notice_unnamed_movie(stacks)
-    return SINGLE_FRAME
+    if not show_one_scene(frame_runs(stacks)):
+        _notice_unnamed_movie(stacks)
+        return SINGLE_FRAME
+    if from_starting_weights and not any(own.repeated for own in noise):
+        context = TimeContext(means=True, causal=causal, fewest_frames=FEWEST_WITH_STARTING_WEIGHTS)
+        return context if _helps(stacks, context, noise, profile_of) else SINGLE_FRAME
+    length = max(stack.looped.get("T", 1) for stack in stacks)
+    fewest = min(max(round(SHARE_OF_FRAMES * length), 1), ENOUGH_FRAMES)
+    return TimeContext(means=True, causal=causal, fewest_frames=fewest) if is_trained else SINGLE_FRAME
 
 
-def _noise_repeats(runs: Sequence[np.ndarray]) -> bool:
-    return any(repeated_share(channel_of(runs, channel)) for channel in range(runs[0].shape[-1]))
+def _helps(
+    stacks: Sequence[Stack], context: TimeContext, noise: Sequence[Noise], profile_of: Callable[[int], NoiseProfile]
+) -> bool:
+    noisy = [channel for channel, own in enumerate(noise) if own.sigma]
+    tried = [noisy[index] for index in evenly_spaced(len(noisy), min(len(noisy), MOST_CHANNELS_TRIED))]
+    return sum(excess_with_time(stacks, context, channel, profile_of(channel)) for channel in tried) <= 0
 
 
 def _notice_unnamed_movie(stacks: Sequence[Stack]) -> None:
