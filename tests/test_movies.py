@@ -49,6 +49,26 @@ def test_they_help_with_no_training(axes, blur):
     assert default.mean() == pytest.approx(movie.mean(), abs=0.03 * 30)
 
 
+@pytest.mark.parametrize("blur", [0, 0.8], ids=["independent noise", "correlated noise"])
+def test_a_swarm_of_fast_particles_goes_frame_by_frame(blur):
+    rng = np.random.default_rng(0)
+    places = rng.uniform(0, 96, (80, 2)) + np.cumsum(rng.normal(0, 2, (30, 80, 2)), axis=0)
+    counts = np.stack([np.histogram2d(*(frame % 96).T, bins=96, range=[(0, 96)] * 2)[0] for frame in places])
+    noise = ndimage.gaussian_filter(rng.normal(size=counts.shape), (0, 0, blur))
+    movie = 300 * ndimage.gaussian_filter(counts, (0, 1.3, 1.3)) + noise / noise.std()
+    events = []
+    default = n2v.denoise(movie, axes="TYX", time=0, progress=events.append)
+    assert_same(default, n2v.denoise(movie, axes="TYX", time=0, time_context=0, progress=False))
+    assert any("Other frames would not help" in event.message for event in events)
+
+
+def test_short_scenes_between_cuts_gain_from_their_few_frames():
+    scenes = [filmed(np.zeros((5, 2)), sigma=15, seed=seed) for seed in range(10)]
+    movie, truth = map(np.concatenate, zip(*scenes, strict=True))
+    default, alone = (n2v.denoise(movie, axes="TYX", time=0, time_context=own, progress=False) for own in (None, 0))
+    assert gain(default, alone, truth) > 2
+
+
 def test_a_flash_stays_in_its_frame(still, movie_model):
     movie = still[0].copy()
     y, x = np.ogrid[-32:32, -32:32]

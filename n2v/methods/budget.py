@@ -23,7 +23,6 @@ class Seconds(NamedTuple):
 
 FROM_RANDOM_WEIGHTS = Seconds(usual=60, least=20, most=150)  # as long as anybody likes to wait
 FROM_STARTING_WEIGHTS = Seconds(usual=15, least=8, most=60)  # four times as long gains about a tenth of a decibel
-FOR_A_MOVIE = Seconds(usual=35, least=20, most=60)  # the starting weights know nothing of time
 USUAL_PIXELS = 512**2
 GROWTH_WITH_PIXELS = 0.2  # exponents: 32 times the pixels, or 10 times the networks, get twice the time
 GROWTH_WITH_NETWORKS = 0.3

@@ -71,12 +71,10 @@ class Method(ABC):
         """The network of a model that is trained further. It must take the same weights."""
         return architecture
 
-    def default_seconds(
-        self, pixels: int, networks: int, hardware: Profile, *, from_starting_weights: bool, for_movie: bool = False
-    ) -> float:
+    def default_seconds(self, pixels: int, networks: int, hardware: Profile, *, from_starting_weights: bool) -> float:
         """The budget of a run that was given none."""
         scale = budget.FROM_STARTING_WEIGHTS if from_starting_weights else budget.FROM_RANDOM_WEIGHTS
-        return budget.default_seconds(budget.FOR_A_MOVIE if for_movie else scale, pixels, networks, hardware)
+        return budget.default_seconds(scale, pixels, networks, hardware)
 
     def patch_shape(self, task: Task, architecture: Architecture) -> tuple[int, ...]:
         """The size of a training patch."""

@@ -59,11 +59,7 @@ def plan_run(study: Study, budget: Budget, seed: int, hardware: Profile = "cpu",
     is_adaptive = budget == Budget()
     if is_adaptive:
         seconds = method.default_seconds(
-            _pixels(study),
-            _unets(study),
-            hardware,
-            from_starting_weights=study.from_starting_weights,
-            for_movie=study.context.means and study.from_starting_weights,
+            _pixels(study), _unets(study), hardware, from_starting_weights=study.from_starting_weights
         )
         budget = Budget(seconds)
     task = _task(study, budget, hardware, devices)

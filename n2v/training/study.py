@@ -98,11 +98,16 @@ class Study:
         if len(names) > 1:
             manner = "jointly" if self.joint else "independently"
             text += f" The {len(names)} channels are denoised {manner}."
-        text += time_in_words(self.context)
+        text += time_in_words(self.context) if self.context else self._why_no_context()
         tally = Tally.total(stack.tally for stack in self.stacks)
         if tally.padding:
             text += f" {tally.padding_in_words}, which is left out."
         return text
+
+    def _why_no_context(self) -> str:
+        is_movie = any(stack.looped.get("T", 1) > 1 for stack in self.stacks)
+        was_free = self.chosen.time_context is None and self.method.uses_time and self.start is None
+        return " Other frames would not help, so each frame is denoised by itself." if is_movie and was_free else ""
 
 
 def study_images(request: Request, saved: Model | None = None) -> Study:

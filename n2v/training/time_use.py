@@ -80,9 +80,7 @@ def _notice_unnamed_movie(stacks: Sequence[Stack]) -> None:
 
 
 def time_in_words(context: TimeContext) -> str:
-    """A sentence, or nothing for single frames."""
-    if not context:
-        return ""
+    """A sentence about the other frames."""
     if context.means:
         others = "the frames before it" if context.causal else "the frames before and after it"
     else:
