@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import tifffile
@@ -18,9 +19,12 @@ from scipy import ndimage
 from specimens import camera
 
 import n2v
+from n2v.simulation.detector import expose
+from n2v.simulation.movies import movie
 
 Denoise = Callable[..., np.ndarray]
 TARGETS = {"calcium": 18.0, "miniscope_still": 21.0, "miniscope_moving": 16.5, "lysosomes": 19.4}
+TRIAL_MOVIES = 80
 QUIET_FRAMES = 25  # before a transient that is measured, and
 RISING_FRAMES = 8  # after it
 
@@ -115,7 +119,7 @@ def events(denoise: Denoise, seed: int) -> None:
 
     specimen = fading(rng)
     noisy, truth = camera(rng, 5 * specimen + 0.5 * specimen.mean(axis=(1, 2), keepdims=True) / specimen[0].mean())
-    found, true = ((movie - 100)[:, specimen[0] > 0.3].mean(axis=1) for movie in (denoise(noisy), truth))
+    found, true = ((own - 100)[:, specimen[0] > 0.3].mean(axis=1) for own in (denoise(noisy), truth))
     row(
         "a scene that fades twentyfold",
         "the last four frames' cells, over their truth",
@@ -141,6 +145,23 @@ def events(denoise: Denoise, seed: int) -> None:
     row("lysosomes with a fixed pattern", "dB frame by frame, and by default", f"{alone:.2f}, {default:.2f}")
 
 
+def trial(denoise: Denoise, seed: int) -> None:
+    """How often n2v chooses rightly between other frames and none, with no training."""
+    gains, kept = [], []
+    for case in range(TRIAL_MOVIES):
+        rng = np.random.default_rng([seed, case])
+        truth = movie(rng, int(rng.integers(20, 60)), (112, 112))
+        noisy = truth + expose(rng, truth, correlated=case % 4 == 0, is_movie=True).noise
+        default, alone = (denoise(noisy, time=0, time_context=context) for context in (None, 0))
+        with mock.patch("n2v.training.time_use.MOST_EXCESS", np.inf):
+            gains.append(snr(denoise(noisy, time=0), truth) - snr(alone, truth))
+        kept.append(not np.array_equal(default, alone))
+    header("other frames are", "movies", "their median gain (dB)", "least", "most", "movies with a loss")
+    for name, is_chosen in (("used", np.array(kept)), ("left out", ~np.array(kept))):
+        own = np.array(gains)[is_chosen]
+        row(name, len(own), *np.percentile(own, (50, 0, 100)).tolist(), int(np.sum(own < -0.05)))
+
+
 def streaming(denoise: Denoise, seed: int) -> None:
     rng = np.random.default_rng(seed)
     noisy = camera(rng, 10 * film(rng, frames=1, side=256)[0].repeat(250, axis=0) + 1)[0].astype(np.uint16)
@@ -164,7 +185,7 @@ def streaming(denoise: Denoise, seed: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (quality, changes, events, streaming)}
+    parts = {part.__name__: part for part in (quality, changes, events, trial, streaming)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=list(parts))
     parser.add_argument("--time", help="of each training; by default n2v's own choice")

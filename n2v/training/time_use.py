@@ -17,6 +17,8 @@ from n2v.training.time_trial import excess_with_time
 
 FEWEST_PLANES_OF_A_MOVIE = 8  # fewer unnamed planes are more often channels or repeats
 MOST_CHANNELS_TRIED = 4  # each takes about a second
+# Of the noise's variance. Noise that is measured too low feigns less than this; benchmarks/movies.py trial checks it.
+MOST_EXCESS = 0.03
 # A network that learns time from a movie trusts its means as it learnt to. So a scene needs this share of those frames,
 SHARE_OF_FRAMES = 0.25
 ENOUGH_FRAMES = 12  # or so many, whose mean is about as clean as a frame that is denoised alone
@@ -60,7 +62,8 @@ def _helps(
 ) -> bool:
     noisy = [channel for channel, own in enumerate(noise) if own.sigma]
     tried = [noisy[index] for index in evenly_spaced(len(noisy), min(len(noisy), MOST_CHANNELS_TRIED))]
-    return sum(excess_with_time(stacks, context, channel, profile_of(channel)) for channel in tried) <= 0
+    excesses = [excess_with_time(stacks, context, channel, profile_of(channel)) for channel in tried]
+    return sum(excesses) <= MOST_EXCESS * len(excesses)
 
 
 def _notice_unnamed_movie(stacks: Sequence[Stack]) -> None:
