@@ -49,17 +49,34 @@ def test_they_help_with_no_training(axes, blur):
     assert default.mean() == pytest.approx(movie.mean(), abs=0.03 * 30)
 
 
-@pytest.mark.parametrize("blur", [0, 0.8], ids=["independent noise", "correlated noise"])
-def test_a_swarm_of_fast_particles_goes_frame_by_frame(blur):
+def swarm(blur=0):
     rng = np.random.default_rng(0)
     places = rng.uniform(0, 96, (80, 2)) + np.cumsum(rng.normal(0, 2, (30, 80, 2)), axis=0)
     counts = np.stack([np.histogram2d(*(frame % 96).T, bins=96, range=[(0, 96)] * 2)[0] for frame in places])
     noise = ndimage.gaussian_filter(rng.normal(size=counts.shape), (0, 0, blur))
-    movie = 300 * ndimage.gaussian_filter(counts, (0, 1.3, 1.3)) + noise / noise.std()
+    return 300 * ndimage.gaussian_filter(counts, (0, 1.3, 1.3)) + noise / noise.std()
+
+
+@pytest.mark.parametrize("blur", [0, 0.8], ids=["independent noise", "correlated noise"])
+def test_a_swarm_of_fast_particles_goes_frame_by_frame(blur):
+    movie = swarm(blur)
     events = []
     default = n2v.denoise(movie, axes="TYX", time=0, progress=events.append)
     assert_same(default, n2v.denoise(movie, axes="TYX", time=0, time_context=0, progress=False))
-    assert any("Other frames would not help" in event.message for event in events)
+    assert any("other frames would mislead" in event.message for event in events)
+
+
+def test_a_channel_that_other_frames_mislead_is_named():
+    movie = np.stack([filmed(np.zeros((30, 2)), side=96, sigma=3)[0], swarm()], axis=1)
+    with pytest.warns(n2v.N2VWarning, match="channel 1: it changes so fast"):
+        n2v.train(movie, axes="TCYX", time=0, progress=False)
+
+
+@pytest.mark.parametrize("course", [np.sin(np.arange(60)), np.arange(60) == 30], ids=["waves", "a flash"])
+def test_a_change_of_the_whole_field_far_below_the_noise_is_kept(still, movie_model, course):
+    light = 0.1 * 30 * np.float32(course)
+    extra = predict(movie_model, still[0] + light[:, None, None]) - predict(movie_model, still[0])
+    np.testing.assert_allclose(extra.mean(axis=(1, 2)), light, atol=0.05 * light.max())
 
 
 def test_short_scenes_between_cuts_gain_from_their_few_frames():

@@ -45,6 +45,7 @@ class Tuning(NamedTuple):
 # By rank.
 FOR_STILLS = {2: Tuning(rate=1e-3, decay=1, kept_change=0.5), 3: Tuning(rate=3e-3, decay=1, kept_change=0.75)}
 FOR_MOVIES = {2: Tuning(rate=5e-4, decay=1, kept_change=0.75), 3: Tuning(rate=1e-3, decay=1, kept_change=0.75)}
+KEPT_UNDER_WIDE_FOOTPRINT = 0.25  # of a movie's change. There training teaches it to drop small things that move
 # Where a movie starts from the weights for stills, it has all of time to learn.
 LEARNING_TIME = Tuning(rate=3e-3, decay=0, kept_change=1)
 PATTERN_DECAY = 10.0  # at that rate. A pattern is the same in every frame, so the network would learn it by heart
@@ -214,7 +215,8 @@ def _starts_with_time(task: Task) -> bool:
 
 def _tuning(task: Task) -> Tuning:
     if _starts_with_time(task):
-        return FOR_MOVIES[task.rank]
+        tuning = FOR_MOVIES[task.rank]
+        return tuning._replace(kept_change=KEPT_UNDER_WIDE_FOOTPRINT) if any(map(is_wide, task.footprints)) else tuning
     return LEARNING_TIME if task.context else FOR_STILLS[task.rank]
 
 

@@ -133,7 +133,7 @@ class Graph:
         self.channels = {INPUT: inputs}
         self.output = ""
         self.trained = ""
-        """The output as the loss sees it: before any detail is restored."""
+        """The output as the loss sees it: before any detail or light is put back."""
         self.sensitivity = ""
         """A second output, which only training uses. Empty if there is none."""
 

@@ -8,6 +8,7 @@ from n2v.model.graph import INPUT, Graph, Op, Role
 from n2v.model.local_units import LocalUnits, local_units
 from n2v.model.restoration import restore_detail
 from n2v.model.time_means import blended, time_view
+from n2v.model.wide_light import keep_wide_light
 
 if TYPE_CHECKING:
     from n2v.model.architecture import Architecture
@@ -27,7 +28,7 @@ def wire(architecture: Architecture) -> Graph:
     networks = [_Network(graph, architecture, index).wire() for index in range(architecture.networks)]
     graph.output = graph.concat("output", *(network.final for network in networks))
     graph.trained = graph.output
-    if any(architecture.restoration_boxes):
+    if any(network.trained != network.final for network in networks):
         graph.trained = graph.concat("trained", *(network.trained for network in networks))
     if architecture.sensitivity:
         graph.sensitivity = graph.concat("sensitivity", *(network.sensitivity for network in networks))
@@ -82,6 +83,10 @@ class _Network:
         final = x
         if architecture.restoration_boxes and (box := architecture.restoration_boxes[self.index]):
             final = restore_detail(graph, self.name, self._first_channels("noisy", source), x, box)
+        if architecture.time_means:
+            final = keep_wide_light(
+                graph, self.name, self._first_channels("measured", source), final, architecture.multiple
+            )
         sensitivity = ""
         if architecture.sensitivity:
             sensitivity = graph.take(f"{self.name}_sensitivity", head, range(self.channels, 2 * self.channels))

@@ -32,7 +32,7 @@ class NoiseProfile(NamedTuple):
     """One channel's noise, in the image's units."""
 
     spectrum: np.ndarray
-    """In Y and X, in the order of an FFT, with a mean of 1. Independent noise has a single value."""
+    """In Y and X, in the order of an FFT, with a mean of 1."""
     along_z: list[float]
     """The correlation at 1, 2... slices, as far as there is one."""
     intensities: list[float]
@@ -46,11 +46,9 @@ class NoiseProfile(NamedTuple):
 
 def noise_profile(noise: Noise, volumes: Sequence[np.ndarray], pairs: Sequence[np.ndarray]) -> NoiseProfile:
     """From what ``measure`` has found in these (Z, Y, X) excerpts and (2, Y, X) pairs of planes."""
-    if max(noise.footprint) == 1:
-        return NoiseProfile(np.ones((1, 1)), [], noise.intensities, noise.sigmas)
     along_z = noise.correlation["Z"][: noise.footprint[0] // 2] if len(noise.footprint) == 3 else []
     blocks = _blocks([volume[index : index + 1] for volume in volumes for index in range(len(volume))])[:, 0]
-    if len(blocks) < FEWEST_BLOCKS:
+    if len(blocks) < FEWEST_BLOCKS or min(noise.footprint[-2:]) == 1:  # along one axis, its correlation says all
         spectrum = np.outer(*(_along_axis(noise, axis) for axis in "YX"))
         return NoiseProfile(spectrum / spectrum.mean(), along_z, noise.intensities, noise.sigmas)
 

@@ -19,6 +19,7 @@ from n2v.prediction.tiles import Tiling, plan_tiles
 
 CPU_MEMORY = 500 * 10**6  # defaults that fit a laptop, and a small GPU
 GPU_MEMORY = 2 * 10**9
+CPU_MEMORY_WITH_MEANS = 2 * 10**9  # a tile holds 13 planes and has a wider rim, so a small one is nearly all overlap
 LEAST_MEMORY = 10**6  # less than this holds no useful tile, and is most likely a number that lacks its unit
 CPU_BATCH = 2  # oneDNN is a thousand times slower on a batch of one
 CACHE_PIXELS = 2**17  # a CPU is fastest on planes that fit its cache,
@@ -73,7 +74,8 @@ def plan_layout(
     """The layout for an image. ``parts`` asks for at least so many tiles along each axis."""
     architecture = model.architecture
     cost = _bytes_per_pixel(architecture, gpu=gpu)
-    usual_memory = GPU_MEMORY if gpu else CPU_MEMORY
+    cpu_memory = CPU_MEMORY_WITH_MEANS if architecture.context.means else CPU_MEMORY
+    usual_memory = GPU_MEMORY if gpu else cpu_memory
     if memory is not None and memory < LEAST_MEMORY:
         warn(
             f"a memory of {memory} bytes holds no tile, so the usual {usual_memory / 1e6:.0f} MB are used, which is "

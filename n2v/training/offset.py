@@ -20,6 +20,8 @@ MIN_USUAL_SHARE = 0.5  # outliers in more patches than this are single photons, 
 
 def with_mean_kept(model: Model, batches: list[Batch], predictor_of: Callable[[Model], Predictor]) -> Model:
     """Add to the output layers' biases what the results on these unmasked batches lack."""
+    if model.architecture.time_means:  # its last steps keep the mean, and so would undo any bias
+        return model
     lacking = _mean_removed(predictor_of(model), batches)
     # The output layers have units of their own, so what a bias of 1 adds is measured.
     raised = _with_biases_raised(model, np.ones_like(lacking))

@@ -34,7 +34,7 @@ from n2v.prediction.suitability import warn_if_unlike
 from n2v.training.channels import share_a_network
 from n2v.training.request import Request
 from n2v.training.stacks import picked_channels, training_stacks
-from n2v.training.time_use import chosen_context, time_in_words
+from n2v.training.time_use import TimeUse, chosen_use
 
 MOST_NETWORKS_APART = 64  # more take too long to build
 _NETWORK_SETTINGS = (
@@ -66,6 +66,7 @@ class Study:
     """By channel, the noise that may be simulated."""
     from_starting_weights: bool
     joint: bool
+    time_in_words: str
     method: Method
     chosen: Config
     start: Model | None
@@ -98,16 +99,11 @@ class Study:
         if len(names) > 1:
             manner = "jointly" if self.joint else "independently"
             text += f" The {len(names)} channels are denoised {manner}."
-        text += time_in_words(self.context) if self.context else self._why_no_context()
+        text = f"{text} {self.time_in_words}".strip()
         tally = Tally.total(stack.tally for stack in self.stacks)
         if tally.padding:
             text += f" {tally.padding_in_words}, which is left out."
         return text
-
-    def _why_no_context(self) -> str:
-        is_movie = any(stack.looped.get("T", 1) > 1 for stack in self.stacks)
-        was_free = self.chosen.time_context is None and self.method.uses_time and self.start is None
-        return " Other frames would not help, so each frame is denoised by itself." if is_movie and was_free else ""
 
 
 def study_images(request: Request, saved: Model | None = None) -> Study:
@@ -135,10 +131,10 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
     noise, findings = survey(stacks, parts, first.rank)
     profile_of = _profiler(stacks, parts, noise)
     if earlier := saved or start:
-        context = earlier.architecture.context
+        time_use = TimeUse.of(earlier.architecture.context)
     else:
         is_trained = request.budget.seconds != 0
-        context = chosen_context(
+        time_use = chosen_use(
             stacks,
             chosen,
             method,
@@ -147,6 +143,7 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
             is_trained=is_trained,
             from_starting_weights=from_starting_weights,
         )
+    context = time_use.context
     for stack in (*stacks, *validation):
         stack.use_context(context)
 
@@ -182,6 +179,7 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
         profiles={channel: profile_of(channel) for channel in planar if may_simulate},
         from_starting_weights=from_starting_weights,
         joint=joint,
+        time_in_words=time_use.in_words,
         method=method,
         chosen=chosen,
         start=start,

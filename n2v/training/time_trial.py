@@ -30,11 +30,13 @@ PROBE = 0.1  # of the noise: so small that the networks answer in proportion
 Network = Callable[[np.ndarray], np.ndarray]
 
 
-def excess_with_time(stacks: Sequence[Stack], context: TimeContext, channel: int, profile: NoiseProfile) -> float:
+def excess_with_time(
+    stacks: Sequence[Stack], context: TimeContext, channel: int, profile: NoiseProfile, *, correlated: bool
+) -> float:
     """By how much the squared error is larger with the context than without, as a share of the noise's variance."""
     unit = max(profile.sigmas)
     profile = profile.scaled(0, unit)
-    networks = [_network(stacks[0].rank, own, correlated=profile.spectrum.size > 1) for own in (context, SINGLE_FRAME)]
+    networks = [_network(stacks[0].rank, own, correlated=correlated) for own in (context, SINGLE_FRAME)]
     rng = np.random.default_rng(0)
     excess = variance = 0.0
     for shot in _shots(stacks, context):
@@ -42,10 +44,9 @@ def excess_with_time(stacks: Sequence[Stack], context: TimeContext, channel: int
         measured = ~np.isnan(planes[..., 0])
         if not measured.any():
             continue
-        inputs = without_gaps(planes[None], channels=1)[0]
-        sigmas = _sigmas(profile, networks[1](inputs))
+        sigmas = _sigmas(profile, networks[1](planes))
         noise = sigmas * noise_field(rng, profile.spectrum, profile.along_z, sigmas.shape)[*map(slice, sigmas.shape)]
-        with_time, alone = (_risk(network, inputs, noise) for network in networks)
+        with_time, alone = (_risk(network, planes, noise) for network in networks)
         excess += np.sum(with_time - alone, where=measured)
         variance += np.sum(sigmas**2, where=measured)
     return float(excess / variance) if variance else 0.0
@@ -69,7 +70,7 @@ def _risk(network: Network, inputs: np.ndarray, noise: np.ndarray) -> np.ndarray
 
 
 def _network(rank: int, context: TimeContext, *, correlated: bool) -> Network:
-    """From planes of any size, to the frame's result. It takes only the planes that it knows."""
+    """From planes of any size and with gaps, to the frame's result. It takes only the planes that it knows."""
     from n2v.prediction.onnx_runtime import OnnxRuntime
 
     architecture = starting_architecture(rank, context)
@@ -80,8 +81,9 @@ def _network(rank: int, context: TimeContext, *, correlated: bool) -> Network:
     def network(inputs: np.ndarray) -> np.ndarray:
         shape = inputs.shape[:-1]
         lacking = [(0, -side % multiple) for side, multiple in zip(shape, architecture.multiple, strict=True)]
-        padded = np.pad(inputs[..., : context.frames], [*lacking, (0, 0)], mode="edge")
-        return runtime(padded[None])[0, ..., 0][*map(slice, shape)]
+        filled = without_gaps(inputs[None, ..., : context.frames], channels=1)
+        padded = np.pad(filled, [(0, 0), *lacking, (0, 0)], mode="edge")
+        return runtime(padded)[0, ..., 0][*map(slice, shape)]
 
     return network
 

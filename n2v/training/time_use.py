@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from n2v.config import Config
 from n2v.errors import warn
@@ -19,13 +22,36 @@ FEWEST_PLANES_OF_A_MOVIE = 8  # fewer unnamed planes are more often channels or 
 MOST_CHANNELS_TRIED = 4  # each takes about a second
 # Of the noise's variance. Noise that is measured too low feigns less than this; benchmarks/movies.py trial checks it.
 MOST_EXCESS = 0.03
-# A network that learns time from a movie trusts its means as it learnt to. So a scene needs this share of those frames,
-SHARE_OF_FRAMES = 0.25
-ENOUGH_FRAMES = 12  # or so many, whose mean is about as clean as a frame that is denoised alone
-FEWEST_WITH_STARTING_WEIGHTS = 1  # which have seen movies of any length
+# A network that learns time from one movie trusts its means as it learnt to, and so needs scenes that are long enough.
+SHARE_OF_FRAMES = 0.25  # of that movie's
+ENOUGH_FRAMES = 12  # their mean is about as clean as a frame that is denoised alone
 
 
-def chosen_context(
+class TimeUse(NamedTuple):
+    """The choice for a model."""
+
+    context: TimeContext
+    in_words: str = ""
+    """A sentence for users, unless there was nothing to choose."""
+
+    @classmethod
+    def of(cls, context: TimeContext) -> TimeUse:
+        """With the sentence that describes the context."""
+        if not context:
+            return cls(context)
+        if context.means:
+            others = "the frames before it" if context.causal else "the frames before and after it"
+        else:
+            others = f"{context.reach} frame(s) {'before it' if context.causal else 'on each side'}"
+        return cls(context, f"Each frame is denoised with the help of {others}.")
+
+    @classmethod
+    def frame_by_frame(cls, reason: str) -> TimeUse:
+        """With the reason why other frames are not used."""
+        return cls(SINGLE_FRAME, f"Each frame is denoised by itself, as {reason}.")
+
+
+def chosen_use(
     stacks: Sequence[Stack],
     chosen: Config,
     method: Method,
@@ -34,36 +60,50 @@ def chosen_context(
     *,
     is_trained: bool,
     from_starting_weights: bool,
-) -> TimeContext:
-    """A number of frames if one was asked for. Else means, for movies in which they help.
-
-    Only training can keep a network from copying noise that repeats.
-    """
+) -> TimeUse:
+    """A number of frames if one was asked for. Else means, for movies in which they help."""
     causal = bool(chosen.causal)
-    if chosen.time_context and not is_trained:
+    if chosen.time_context:
+        context = TimeContext(chosen.time_context, causal=causal)
+        if is_trained:
+            return TimeUse.of(context)
         warn("a time_context of single frames helps only after training, so each frame is denoised by itself")
-    if chosen.time_context is not None:
-        return TimeContext(chosen.time_context, causal=causal) if chosen.time_context else SINGLE_FRAME
-    if not method.uses_time:
-        return SINGLE_FRAME
+        return TimeUse(context)
+    if chosen.time_context == 0 or not method.uses_time:
+        return TimeUse(SINGLE_FRAME)
+
+    length = max(stack.looped.get("T", 1) for stack in stacks)
     if not show_one_scene(frame_runs(stacks)):
         _notice_unnamed_movie(stacks)
-        return SINGLE_FRAME
+        reason = "the frames are too small or too unlike each other to be matched"
+        return TimeUse.frame_by_frame(reason) if length > 1 else TimeUse(SINGLE_FRAME)
     if from_starting_weights and not any(own.repeated for own in noise):
-        context = TimeContext(means=True, causal=causal, fewest_frames=FEWEST_WITH_STARTING_WEIGHTS)
-        return context if _helps(stacks, context, noise, profile_of) else SINGLE_FRAME
-    length = max(stack.looped.get("T", 1) for stack in stacks)
+        return _after_trial(stacks, TimeContext(means=True, causal=causal), noise, profile_of)
+    if not is_trained:
+        return TimeUse.frame_by_frame("a part of the noise repeats from frame to frame, which takes training to remove")
     fewest = min(max(round(SHARE_OF_FRAMES * length), 1), ENOUGH_FRAMES)
-    return TimeContext(means=True, causal=causal, fewest_frames=fewest) if is_trained else SINGLE_FRAME
+    return TimeUse.of(TimeContext(means=True, causal=causal, fewest_frames=fewest))
 
 
-def _helps(
+def _after_trial(
     stacks: Sequence[Stack], context: TimeContext, noise: Sequence[Noise], profile_of: Callable[[int], NoiseProfile]
-) -> bool:
+) -> TimeUse:
     noisy = [channel for channel, own in enumerate(noise) if own.sigma]
     tried = [noisy[index] for index in evenly_spaced(len(noisy), min(len(noisy), MOST_CHANNELS_TRIED))]
-    excesses = [excess_with_time(stacks, context, channel, profile_of(channel)) for channel in tried]
-    return sum(excesses) <= MOST_EXCESS * len(excesses)
+    excesses = [
+        excess_with_time(stacks, context, channel, profile_of(channel), correlated=max(noise[channel].footprint) > 1)
+        for channel in tried
+    ]
+    if excesses and np.mean(excesses) > MOST_EXCESS:
+        return TimeUse.frame_by_frame("the movie changes so fast that other frames would mislead")
+    for channel, excess in zip(tried, excesses, strict=True):
+        if excess > MOST_EXCESS:
+            number = stacks[0].picked[channel]
+            warn(
+                f"{stacks[0].title(number)}: it changes so fast that other frames add error. "
+                f"Denoise it by itself, with --only-channels {number}"
+            )
+    return TimeUse.of(context)
 
 
 def _notice_unnamed_movie(stacks: Sequence[Stack]) -> None:
@@ -80,12 +120,3 @@ def _notice_unnamed_movie(stacks: Sequence[Stack]) -> None:
             f"{image.name}: its planes look like the frames of a movie. If they are, "
             f"--axes {image.axes.replace('S', 'T')} removes much more noise"
         )
-
-
-def time_in_words(context: TimeContext) -> str:
-    """A sentence about the other frames."""
-    if context.means:
-        others = "the frames before it" if context.causal else "the frames before and after it"
-    else:
-        others = f"{context.reach} frame(s) {'before it' if context.causal else 'on each side'}"
-    return f" Each frame is denoised with the help of {others}."
