@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import tempfile
-import time
+import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -119,11 +119,11 @@ def events(denoise: Denoise, seed: int) -> None:
 
     specimen = fading(rng)
     noisy, truth = camera(rng, 5 * specimen + 0.5 * specimen.mean(axis=(1, 2), keepdims=True) / specimen[0].mean())
-    found, true = ((own - 100)[:, specimen[0] > 0.3].mean(axis=1) for own in (denoise(noisy), truth))
+    raw, found, true = ((own - 100)[-4:, specimen[0] > 0.3].mean() for own in (noisy, denoise(noisy), truth))
     row(
         "a scene that fades twentyfold",
-        "the last four frames' cells, over their truth",
-        float(found[-4:].sum() / true[-4:].sum()),
+        "the last four frames' cells over their truth: raw, and denoised",
+        f"{raw / true:.2f}, {found / true:.2f}",
     )
 
     photons = 10 * film(rng)[0] + 2
@@ -169,10 +169,8 @@ def streaming(denoise: Denoise, seed: int) -> None:
     header("prediction", "value")
     speeds = []
     for model in models:
-        model.predict(noisy, axes="TYX", progress=False)
-        began = time.perf_counter()
-        model.predict(noisy, axes="TYX", progress=False)
-        speeds.append(noisy.size / (time.perf_counter() - began) / 1e6)
+        seconds = timeit.repeat(partial(model.predict, noisy, axes="TYX", progress=False), number=1, repeat=4)
+        speeds.append(noisy.size / min(seconds) / 1e6)
     row("megapixels a second, frame by frame and by default", f"{speeds[0]:.2f}, {speeds[1]:.2f}")
     row("their ratio", speeds[1] / speeds[0])
     with tempfile.TemporaryDirectory() as name:

@@ -79,6 +79,13 @@ def test_a_change_of_the_whole_field_far_below_the_noise_is_kept(still, movie_mo
     np.testing.assert_allclose(extra.mean(axis=(1, 2)), light, atol=0.05 * light.max())
 
 
+def test_a_scene_too_faint_for_two_frames_to_show_is_still_a_movie():
+    movie, truth = filmed(np.zeros((12, 2)), side=128, sigma=1)
+    movie = movie + np.random.default_rng(1).normal(0, 500, movie.shape).astype("f4")
+    default, alone = (n2v.denoise(movie, axes="TYX", time=0, time_context=own, progress=False) for own in (None, 0))
+    assert gain(default, alone, truth) > 0.5
+
+
 def test_short_scenes_between_cuts_gain_from_their_few_frames():
     scenes = [filmed(np.zeros((5, 2)), sigma=15, seed=seed) for seed in range(10)]
     movie, truth = map(np.concatenate, zip(*scenes, strict=True))

@@ -111,6 +111,8 @@ class Normalisation(PreprocessingStep):
 
     def before(self, x: P, context: TimeContext) -> P:
         """Subtract the mean, and divide by the spread."""
+        if len(self.means) == 1:  # a single number is several times faster to apply
+            context = SINGLE_FRAME
         means = context.for_every_frame(self.means)
         spreads = context.for_every_frame([std or 1.0 for std in self.stds])
         return (x - np.array(means, np.float32)) / np.array(spreads, np.float32)

@@ -15,8 +15,7 @@ from n2v.model.graph import Graph, Op, Role
 # Saved models rely on these numbers.
 # By rank. The mean of so many pixels has 0.03% of the noise's variance, and the best results have about 0.3%.
 AREA = {2: (60, 60), 3: (5, 28, 28)}
-CELL = 4  # pixels are pooled first, for speed
-_WITHIN_CELLS = (5, 5)  # smooths the steps between them
+CELL = 4  # pixels are pooled first, for speed. The steps between cells are far below what is left of the noise
 
 
 def keep_wide_light(graph: Graph, network: str, noisy: str, result: str, multiple: Sequence[int]) -> str:
@@ -29,5 +28,4 @@ def keep_wide_light(graph: Graph, network: str, noisy: str, result: str, multipl
         window = [cells | 1 if other == axis else 1 for other in range(graph.rank)]
         x = graph.slide(Op.AVERAGE, f"{name}_along{axis}", x, window)
     x = graph.apply(Op.UP, f"{name}_pixels", x, size=cell)
-    x = graph.slide(Op.AVERAGE, f"{name}_smooth", x, _WITHIN_CELLS)
     return graph.apply(Op.ADD, f"{name}_kept", result, x)

@@ -52,7 +52,11 @@ def show_one_scene(runs: Sequence[np.ndarray]) -> bool:
     matches = [match(*pair) for run in spectra for pair in itertools.pairwise(run)]
     if not matches:
         return False
-    in_place = sum(found.certainty_in_place for found in matches) / np.sqrt(len(matches))
+    # All earlier planes together show a faint scene that one does not, as long as it stays in place.
+    with_earlier = [match(*pair) for run in spectra for pair in zip(run[1:], itertools.accumulate(run), strict=False)]
+    in_place = max(
+        sum(found.certainty_in_place for found in own) / np.sqrt(len(own)) for own in (matches, with_earlier)
+    )
     at_a_shift = np.median([found.certainty for found in matches])
     return bool(in_place > CERTAINTY_IN_PLACE or at_a_shift > CERTAINTY_AT_A_SHIFT)
 
