@@ -98,11 +98,8 @@ def _after_trial(
         return TimeUse.frame_by_frame("the movie changes so fast that other frames would mislead")
     for channel, excess in zip(tried, excesses, strict=True):
         if excess > MOST_EXCESS:
-            number = stacks[0].picked[channel]
-            warn(
-                f"{stacks[0].title(number)}: it changes so fast that other frames add error. "
-                f"Denoise it by itself, with --only-channels {number}"
-            )
+            title = stacks[0].title(stacks[0].picked[channel])
+            warn(f"{title}: it changes so fast that other frames add error. Denoise this channel by itself")
     return TimeUse.of(context)
 
 
