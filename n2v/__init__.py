@@ -3,7 +3,12 @@
 The names in ``__all__`` and the 0.3.x import paths are public. Everything else is private.
 """
 
+import os
+
 import lazy_loader
+
+# Importing onnxruntime starts an uploader of telemetry unless this is set by then. Child processes inherit it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 __version__ = "1.0.0"
 

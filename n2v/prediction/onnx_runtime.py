@@ -19,7 +19,7 @@ _FATAL_ONLY = 4  # its log level; errors are raised too
 
 def session_for(graph: bytes) -> onnxruntime.InferenceSession:
     """A session on the CPU, within the threads that TensorFlow would be allowed."""
-    onnxruntime.disable_telemetry_events()
+    onnxruntime.disable_telemetry_events()  # for a program that imported onnxruntime before n2v
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.enable_cpu_mem_arena = False  # it would keep the memory of the largest tile for good
