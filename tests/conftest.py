@@ -8,6 +8,8 @@ from support import noisy, unavailable
 import n2v
 from n2v.cli import main
 
+pytest.register_assert_rewrite("release_support")
+
 if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core, for which more threads would only compete
     for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(name, "1")
