@@ -62,14 +62,24 @@ class Release:
         moved = np.std(reference["finished"] - reference["interrupted"])
         assert np.std(model.predict(image[:40, :40]) - reference["finished"]) < 0.05 * moved
 
-    def assert_result_opens(self, name, cli, steps):
+    def assert_result_opens_and_is_redone(self, name, cli, steps):
         shutil.copytree(self.folder / "results", ".", dirs_exist_ok=True)
         os.utime("noisy.tif", (SOURCE_TIME, SOURCE_TIME))
         result = n2v.read(name)
         assert (result.axes, result.scale) == ("TYX", pytest.approx({"T": 2, "Y": 0.5, "X": 0.5}))
         assert result.metadata["n2v"]["steps"] == steps
-        status, _, err = cli("predict", self.folder / "models/2d.n2v", "noisy.tif", "-o", name, "--resume")
-        assert (status, "Skipping 1 finished" in err) == (0, True)
+        released = np.array(result)
+
+        resume = ("noisy.tif", "-o", name, "--resume")
+        for other_job in (("models/2d.n2v", "--tta"), ("models/wide_footprint.n2v",)):
+            status, _, err = cli("predict", self.folder / other_job[0], *resume, *other_job[1:])
+            assert (status != 0, "was not made from this input" in err) == (True, True)
+        assert n2v.read(name).metadata["n2v"]["version"] == "1.0.0"  # as releases 1 and 2 both called themselves
+        for is_skipped in (False, True):
+            status, _, err = cli("predict", self.folder / "models/2d.n2v", *resume)
+            assert (status, "Skipping 1 finished" in err) == (0, is_skipped)
+            assert n2v.read(name).metadata["n2v"]["version"] == n2v.__version__
+        assert_same(np.asarray(n2v.read(name)), released)
 
     def assert_name_is_kept(self, path):
         found, released = pkgutil.resolve_name(path), self.interface["names"][path]

@@ -68,8 +68,8 @@ def test_the_other_pickles_open(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["denoised.tif", "denoised.ome.tif"])
-def test_results_open_with_their_record_and_count_as_finished(name, cli):
-    RELEASE.assert_result_opens(name, cli, steps=60)
+def test_results_open_with_their_record_and_resuming_redoes_them(name, cli):
+    RELEASE.assert_result_opens_and_is_redone(name, cli, steps=60)
 
 
 @pytest.mark.parametrize("path", RELEASE.interface["names"])

@@ -1,21 +1,10 @@
 """What was written against release 2, or stored with it, keeps working. See data/release_2/README.md."""
 
-import numpy as np
 import pytest
 from release_support import Release
-from support import assert_same, need
-
-import n2v
+from support import need
 
 RELEASE = Release("release_2")
-RESULTS = ["denoised.tif", "denoised.ome.tif", "denoised.ome.zarr"]
-
-
-@pytest.fixture(params=RESULTS)
-def result_name(request):
-    if request.param.endswith(".zarr"):
-        need("zarr")
-    return request.param
 
 
 @pytest.mark.parametrize("name", RELEASE.facts)
@@ -27,15 +16,11 @@ def test_an_interrupted_run_ends_where_release_2_took_it(tmp_path):
     RELEASE.assert_run_resumes("auto", tmp_path, steps=30, seed=0)
 
 
-def test_results_open_with_their_record_and_count_as_finished(result_name, cli):
-    RELEASE.assert_result_opens(result_name, cli, steps=10)
-
-
-def test_results_hold_what_their_model_predicts(result_name):
-    result = n2v.read(RELEASE.folder / "results" / result_name)
-    model = n2v.load(RELEASE.folder / "models/2d.n2v")
-    assert_same(np.asarray(result), model.predict(RELEASE.folder / "results/noisy.tif"))
-    assert result.metadata["n2v"]["settings"].items() >= {"width": 16, "starting_weights": True, "seed": 0}.items()
+@pytest.mark.parametrize("name", ["denoised.tif", "denoised.ome.tif", "denoised.ome.zarr"])
+def test_results_open_with_their_record_and_resuming_redoes_them(name, cli):
+    if name.endswith(".zarr"):
+        need("zarr")
+    RELEASE.assert_result_opens_and_is_redone(name, cli, steps=10)
 
 
 @pytest.mark.parametrize("path", RELEASE.interface["names"])

@@ -18,7 +18,7 @@ from n2v.images.image import Image
 from n2v.images.writing import output_dtype
 from n2v.model.model import Model
 from n2v.prediction.cluster import connected
-from n2v.prediction.record import is_result_of, record_in
+from n2v.prediction.record import is_of_this_release, is_result_of, record_in
 from n2v.prediction.suitability import fitting_stack
 from n2v.progress import Cancel, Progress, Reporting, listening
 
@@ -49,7 +49,7 @@ class BatchRun:
         plan = self.plan
         plan.require(self._stack)
         finished = self._set_finished_aside() if self.resume else []
-        plan.check_outputs(overwrite=self.overwrite)
+        plan.check_outputs(overwrite=self.overwrite or self.resume)  # resuming has refused what it may not replace
 
         results = [self._reported(result) for result in plan.refused]
         if finished:
@@ -88,7 +88,7 @@ class BatchRun:
         with reserved(task.output):
             if self.resume and self._is_finished(task):
                 return False
-            if task.output.exists() and not self.overwrite:
+            if task.output.exists() and not self._may_replace(task):
                 raise FileError(f"{task.output}: another run has written it meanwhile, so it is left as it is")
             self._denoise(task, client)
         return True
@@ -119,11 +119,17 @@ class BatchRun:
             else:
                 unfinished.append(task)
         self.plan.tasks = unfinished
-        if not self.overwrite:
-            self.plan.require(_refuse_foreign_output)
+        self.plan.require(lambda task: self._may_replace(task) or _refuse_foreign_output(task))
         return finished
 
     def _is_finished(self, task: Task) -> bool:
+        return self._is_result(task) and is_of_this_release(task.output)
+
+    def _may_replace(self, task: Task) -> bool:
+        """Resuming redoes what another release made, so that no batch mixes two."""
+        return self.overwrite or (self.resume and self._is_result(task))
+
+    def _is_result(self, task: Task) -> bool:
         """Whether this model made the output, from this input, with these options."""
         stack = self._stack(task)
         dtype = output_dtype(self.plan.dtype, stack.image, task.output)

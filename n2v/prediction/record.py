@@ -72,8 +72,13 @@ def record_in(path: Path) -> ResultRecord:
         return {}
 
 
+def is_of_this_release(output: Path) -> bool:
+    """Whether this release made ``output``. Another may have found other flaws, and so have given other pixels."""
+    return record_in(output).get("version") == __version__
+
+
 def is_result_of(output: Path, model: Model, stack: CorrectedStack, *, tta: bool, dtype: np.dtype) -> bool:
-    """Whether ``output`` holds what this model makes of the image as it is now, with these options."""
+    """Whether ``output`` holds what any release made of the image as it is now, with this model and options."""
     found = record_in(output)
     wanted = result_record(model, stack, tta=tta, dtype=dtype)
     if found.get("model") not in (model.fingerprint, format_1.fingerprint(model)):
