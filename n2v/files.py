@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import errno
+import itertools
 import os
+import re
 import secrets
 import shutil
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from n2v.errors import FileError, N2VError, OutputExistsError
+from n2v.errors import FileError, N2VError, OutputExistsError, warn
 from n2v.zarr_folders import holds_one_image, is_zarr
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 PathLike = str | os.PathLike[str]
+T = TypeVar("T")
 
+_PAUSES = (0.02, 0.08, 0.2, 0.4, 0.8, 1.5)  # seconds, 3 in all: a virus scanner is done by then, and Excel will not be
+_BUSY = (errno.EBUSY, errno.ETXTBSY)  # as a Windows share answers other systems. Windows itself denies permission
+_ENDING = re.compile(r"(\.ome|\.bioimageio)?\.[^.]*$|$", re.IGNORECASE)
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)  # as some network disks answer
 
 _reserved_here: set[tuple[int, Path]] = set()
@@ -43,7 +50,7 @@ def check_output(path: Path, *, overwrite: bool, size: int = 0) -> None:
         # Not through tempfile, which on Windows retries for ever where it has no permission.
         probe = folder / f".n2v-{secrets.token_hex(8)}"
         probe.touch(exist_ok=False)
-        probe.unlink()
+        remove(probe)
         free = shutil.disk_usage(folder).free
     if size > free:
         raise FileError(f"{path}: no space left on the disk ({size / 1e6:,.1f} MB needed, {free / 1e6:,.1f} MB free)")
@@ -72,12 +79,28 @@ def writing(path: Path) -> Iterator[None]:
         raise FileError(f"{path}: cannot be written ({error.strerror or error})") from error
 
 
+def patiently(action: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    """Call ``action``, and again for some seconds while another program has its file open, as Windows minds that."""
+    for pause in _PAUSES:
+        try:
+            return action(*arguments, **options)
+        except OSError as error:
+            if not _is_busy(error):
+                raise
+        time.sleep(pause)
+    return action(*arguments, **options)
+
+
+def _is_busy(error: OSError) -> bool:
+    return isinstance(error, PermissionError) or error.errno in _BUSY
+
+
 def remove(path: Path) -> None:
     """Delete a file, a link, or a folder with all that it holds. It need not exist."""
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
+        patiently(shutil.rmtree, path)
     else:
-        path.unlink(missing_ok=True)
+        patiently(path.unlink, missing_ok=True)
 
 
 @contextmanager
@@ -124,7 +147,8 @@ def _acquired(lock_file: Path) -> BaseFileLock | None:
 def atomic(path: Path, *, resumable: bool = False) -> Iterator[Path]:
     """Yield a name to build a file or folder under, and move it to ``path`` on success.
 
-    ``resumable`` keeps unfinished work, from before and after a failure.
+    ``resumable`` keeps unfinished work, from before and after a failure. Finished work that cannot take its name is
+    kept under another. That is an error all the same, or the caller would take the old ``path`` for the new.
     """
     partial, _ = working_names(path)
     with reserved(path), writing(path):
@@ -132,30 +156,67 @@ def atomic(path: Path, *, resumable: bool = False) -> Iterator[Path]:
             remove(partial)
         try:
             yield partial
-            _publish(partial, path)
+            obstacle = _publish(partial, path)
         except BaseException:
             if not resumable:
                 with suppress(OSError):
                     remove(partial)
             raise
+        if obstacle:
+            raise FileError(f"{obstacle}. The new one is complete, and was kept as {_keep_beside(partial, path)}")
 
 
-def _publish(partial: Path, path: Path) -> None:
-    """Give finished work its name, in place of any earlier file or Zarr."""
-    _check_replaceable(path)  # again, since the work may have taken hours
-    if partial.is_file():
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())  # or a power cut could leave the name without the content
-    folder_replaces_file = partial.is_dir() and path.is_file()
-    if is_zarr(path) or folder_replaces_file:
-        # A rename replaces only a file with a file, so the old one steps aside first.
-        _, old = working_names(path)
+def _publish(partial: Path, path: Path) -> str | None:
+    """Give finished work its name, in place of any earlier file or Zarr. Returns what prevented that, if anything."""
+    try:
+        _check_replaceable(path)  # again, since the work may have taken hours
+        if partial.is_file():
+            with patiently(partial.open, "rb+") as file:
+                os.fsync(file.fileno())  # or a power cut could leave the name without the content
+        folder_replaces_file = partial.is_dir() and path.is_file()
+        if is_zarr(path) or folder_replaces_file:
+            _swap(partial, path)
+        else:
+            patiently(partial.replace, path)
+    except OutputExistsError as error:
+        return str(error)
+    except OSError as error:
+        if not _is_busy(error):
+            raise
+        return f"{path}: cannot be written, most likely as another program has it open ({error.strerror or error})"
+    return None
+
+
+def _swap(partial: Path, path: Path) -> None:
+    """A rename replaces only a file with a file, so the old one steps aside first."""
+    _, old = working_names(path)
+    remove(old)
+    patiently(path.rename, old)
+    try:
+        patiently(partial.rename, path)
+    except BaseException:
+        patiently(old.rename, path)
+        raise
+    try:
         remove(old)
-        path.rename(old)
-        partial.rename(path)
-        remove(old)
-    else:
-        partial.replace(path)
+    except OSError as error:
+        warn(f"{old}: this is what {path.name} replaced. It could not be deleted ({error.strerror or error})")
+
+
+def _keep_beside(partial: Path, path: Path) -> Path:
+    """Give finished work a free name with the same ending, since the next run deletes ``partial``. Returns its path."""
+    names = (_ENDING.sub(rf" (new {number})\g<0>", path.name, count=1) for number in itertools.count(1))
+    kept = next(other for other in map(path.with_name, names) if not os.path.lexists(other))
+    with suppress(OSError):
+        return partial.rename(kept)
+    try:  # it is ``partial`` that is held open, which still lets it be read
+        (shutil.copytree if partial.is_dir() else shutil.copy)(partial, kept)
+    except OSError:
+        remove(kept)
+        return partial
+    with suppress(OSError):
+        remove(partial)
+    return kept
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+JOURNAL = "n2v-blocks"  # lists the finished blocks of a result that is being written
 _VERSION_3 = "zarr.json"
 _GROUP = ".zgroup"
 _ARRAY = ".zarray"
@@ -44,7 +45,8 @@ def _holds_only(group: Path, levels: set[Path]) -> bool:
 
 
 def _members(group: Path) -> list[Path]:
-    return [member for member in group.iterdir() if member.name != _VERSION_3 and not member.name.startswith(".")]
+    names = (member.name for member in group.iterdir())
+    return [group / name for name in names if name not in (_VERSION_3, JOURNAL) and not name.startswith(".")]
 
 
 def _document(file: Path) -> dict[str, Any]:

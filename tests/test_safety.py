@@ -386,3 +386,107 @@ def test_an_absent_drive_is_named():
 
     with pytest.raises(n2v.FileError, match="there is no drive Q:"):
         files.check_output(OnAbsentDrive("Q:/results/a.tif"), overwrite=False)
+
+
+def refuse_renames(monkeypatch, is_refused):
+    """As Windows does while another program has either file open. Nothing waits."""
+
+    def refusing(move):
+        def attempt(source, target, **options):
+            if is_refused(Path(source), Path(target)):
+                raise PermissionError(errno.EACCES, "it is being used by another process")
+            return move(source, target, **options)
+
+        return attempt
+
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    for name in ("rename", "replace"):
+        monkeypatch.setattr(os, name, refusing(getattr(os, name)))
+
+
+def summarise(model, name):
+    n2v.write("in/a.tif", MOVIE[0])
+    if main(["inspect", "in", "--summary", name, "--overwrite"]):
+        raise n2v.FileError("the command failed")
+
+
+def is_movie(path):
+    return np.array_equal(n2v.read(path), MOVIE)
+
+
+OUTPUTS = {  # how each is written, and how it is known to be whole
+    "a.ome.tif": (lambda model, name: n2v.write(name, MOVIE, axes="TYX"), is_movie),
+    "a.ome.zarr": (lambda model, name: n2v.write(name, MOVIE, axes="TYX"), is_movie),
+    "a.zarr": (lambda model, name: model.predict(MOVIE, axes="TYX", out=name), lambda path: n2v.read(path)[5].all()),
+    "a.n2v": (lambda model, name: model.save(name), n2v.load),
+    "a.html": (lambda model, name: n2v.inspect(MOVIE[0]).save_report(name), lambda path: path.stat().st_size > 999),
+    "a.csv": (summarise, lambda path: b"done" in path.read_bytes()),
+}
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_a_virus_scanner_only_delays_an_output(model, here, monkeypatch, name):
+    need("zarr")
+    write, is_whole = OUTPUTS[name]
+    write(model, name)
+    seen = set()
+    refuse_renames(monkeypatch, lambda _, target: len(seen) < 6 and target not in seen and not seen.add(target))
+    write(model, name)
+    assert seen
+    assert is_whole(Path(name))
+    assert set(os.listdir()) <= {name, "in"}
+
+
+@pytest.mark.parametrize("held", ["the old", "the new"])
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_an_output_that_stays_busy_is_kept_under_another_name(model, here, monkeypatch, capsys, name, held):
+    need("zarr")
+    write, is_whole = OUTPUTS[name]
+    n2v.write(name, OTHER, axes="TYX") if name.endswith(".zarr") else Path(name).write_text("old")
+    taken, kept = (Path(name.replace("a.", f"a (new {number}).", 1)) for number in (1, 2))
+    taken.write_text("from an earlier run")
+    before = contents(".")
+    busy = name if held == "the old" else f"{name}.partial"
+    refuse_renames(monkeypatch, lambda source, target: busy in (source.name, target.name))
+    with pytest.raises(n2v.FileError) as error:
+        write(model, name)
+    assert f"kept as {kept}" in str(error.value) + capsys.readouterr().err
+    assert is_whole(kept)
+    assert before.items() <= contents(".").items()
+    assert set(os.listdir()) <= {name, taken.name, kept.name, "in"}
+
+
+def test_a_busy_checkpoint_is_kept_and_the_training_ends(here, monkeypatch):
+    refuse_renames(monkeypatch, lambda _, target: target.name == "a.n2v")
+    with pytest.warns(n2v.N2VWarning, match=r"kept as a \(new 1\)\.n2v"):
+        n2v.train(MOVIE[0], steps=1, checkpoint="a.n2v", config=n2v.Config(width=4, depth=1), progress=False)
+    assert n2v.load("a (new 1).n2v").history[-1]["step"] == 1
+
+
+@pytest.mark.parametrize("where", ["another channel", "under the mask"])
+def test_resuming_notices_pixels_that_pass_the_network_by(model, here, where):
+    need("zarr")
+    pixels = np.stack([MOVIE, OTHER], axis=1)
+    mask = np.ones((56, 56), bool)
+    mask[:9] = False
+    options = {"axes": "TCYX", "only_channels": [0], "mask": mask, "memory": TWO_FRAMES}
+    cancel = threading.Event()
+    with pytest.raises(n2v.CancelledError):
+        model.predict(pixels, out="out.zarr", cancel=cancel, progress=lambda e: e.step >= 4 and cancel.set(), **options)
+    pixels[np.s_[:, 1] if where == "another channel" else np.s_[:, 0, :9]] += 1000
+    result = model.predict(pixels, out="out.zarr", resume=True, **options)
+    assert_same(np.asarray(result), model.predict(pixels, **options))
+
+
+def test_a_resumed_batch_notices_any_other_mask(model, here):
+    array = need("zarr").create_array("labels.zarr", data=np.arange(56 * 56).reshape(56, 56))
+    labels = need("dask.array").from_zarr(array)
+    n2v.write("a.tif", MOVIE[0])
+    with_nan = np.where(labels.compute() > 200, 1, np.nan)
+
+    def skips(mask):
+        options = {"resume": True, "overwrite": True, "check": False, "progress": False}
+        return model.predict_files("a.tif", "out.tif", mask=mask, **options)[0].skipped
+
+    masks = (labels > 100, labels > 100, labels > 200, np.ones((56, 56)), with_nan)
+    assert list(map(skips, masks)) == [False, True, False, False, False]

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from n2v.errors import warn
+from n2v.files import patiently
 from n2v.images.calibration import Line
 from n2v.images.conversion import convert
 from n2v.images.image import Image
@@ -49,7 +50,7 @@ class Journal:
 
     def add(self, index: int, block: Finished) -> None:
         """Note that a block is stored."""
-        with self.path.open("a") as file:
+        with patiently(self.path.open, "a") as file:
             file.write(f"\n{index} {block.checksum} {block.clipped}{_LINE_END}")
 
     def finished(self) -> dict[int, Finished]:
@@ -83,11 +84,13 @@ class Writer:
         self._earlier = {} if journal is None else journal.finished()
         self._checksums: dict[int, int] = {}
 
-    def needs(self, index: int, source: np.ndarray) -> bool:
+    def needs(self, index: int, sources: Iterable[np.ndarray]) -> bool:
         """Whether block ``index`` must be made. It need not if an interrupted run made it from these very pixels."""
         if self.journal is None:
             return True
-        checksum = zlib.crc32(np.ascontiguousarray(source).data)
+        checksum = 0
+        for source in sources:
+            checksum = zlib.crc32(np.ascontiguousarray(source).data, checksum)
         earlier = self._earlier.get(index)
         if earlier is not None and earlier.checksum == checksum:
             self.clipped += earlier.clipped

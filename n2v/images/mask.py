@@ -18,8 +18,10 @@ from n2v.images.image import Image
 from n2v.images.labelled import is_labelled
 from n2v.images.pieces import PieceReader
 from n2v.images.sources import as_image
+from n2v.images.stack import Stack, grid
 
 _DIGEST_DIGITS = 16  # 64 bits, which no two masks share by chance
+_DIGEST_BLOCK = (2048, 2048)  # pixels that are read at a time: a camera's frame
 
 
 class Mask:
@@ -44,7 +46,7 @@ class Mask:
 
     def arranged(self, values: Any, axes: str) -> Any:
         """Its values, in a NumPy or a Dask array, as flags with the image's ``axes``."""
-        flags = (values != 0) & ~np.isnan(values)
+        flags = _flags(values)
         own = self.axes
         if "C" in own and "C" not in axes:  # a mask that was saved in colour
             colours = slice(0, -1 if self.source.alpha else None)
@@ -54,10 +56,17 @@ class Mask:
         return flags[*(slice(None) if axis in own else np.newaxis for axis in axes)]
 
     def state(self) -> str:
-        """A digest that changes with the mask."""
-        if files := storage.pixel_files_of(self.source):
-            return storage.state(files)
-        return hashlib.sha256(np.packbits(np.asarray(self.source) != 0).data).hexdigest()[:_DIGEST_DIGITS]
+        """A digest of its flags, and of how they lie over the image. One file can give many masks."""
+        digest = hashlib.sha256(repr((self.axes, self.source.shape)).encode())
+        planes = Stack(self.source, 2)
+        for sample in range(planes.samples):
+            for region in grid(planes.shape, _DIGEST_BLOCK):
+                digest.update(np.packbits(_flags(planes.stored(sample, region))).data)
+        return digest.hexdigest()[:_DIGEST_DIGITS]
+
+
+def _flags(values: Any) -> Any:
+    return (values != 0) & ~np.isnan(values)
 
 
 def as_mask(source: object, image: Image, option: str = "mask") -> Mask | None:

@@ -117,9 +117,17 @@ def _needed_blocks(
                 block = _Block(next(turns), sample * len(tiling) + index, sample, tiling[index])
                 pixels = read_filled(model, stack, sample, block.tile.read)
                 constant.watch(pixels)
-                if writer.needs(block.number, pixels):
+                if writer.needs(block.number, _sources(stack, block, pixels)):
                     yield block, block.tile.pad(pixels)
     stack.let_go()
+
+
+def _sources(stack: Stack, block: _Block, pixels: np.ndarray) -> Iterator[np.ndarray]:
+    """All that a block's result is made from: what the network sees, and what passes it by."""
+    yield pixels
+    no_estimate = np.zeros((*(part.stop - part.start for part in block.tile.write), stack.channels), np.float32)
+    yield stack.result(block.sample, block.tile.write, no_estimate)
+    yield stack.unmeasured(block.sample, block.tile.write)
 
 
 def _with_filling_margins(model: Model, stack: Stack, region: Region) -> Region:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from n2v.errors import InputError, require
-from n2v.files import is_zarr, remove
+from n2v.files import is_zarr, patiently, remove
 from n2v.images.axes import UNKNOWN, axis_order, bare_axes
 from n2v.images.block_writer import Journal, Writer
 from n2v.images.formats.base import Format, Output, Saver, Series, Steps
@@ -23,6 +24,7 @@ from n2v.images.image import Image
 from n2v.images.metadata import Channel
 from n2v.images.numbering import natural_key
 from n2v.images.units import convert_position, convert_step
+from n2v.zarr_folders import JOURNAL
 
 _Json = dict[str, Any]
 
@@ -31,7 +33,6 @@ _AXIS_TYPES = {"T": "time", "C": "channel"}  # the others are "space"
 _MAX_NESTING = 3  # a plate holds rows, a row wells, and a well images
 _LEVEL = "0"  # the name of the one resolution that is written
 _CHUNK_SIDE = 1024  # a convention, which makes chunks of a few megabytes
-_JOURNAL_NAME = "n2v-blocks"
 _NO_COLOUR = "FFFFFF"
 
 
@@ -167,8 +168,9 @@ def _create(path: Path, output: Output) -> Iterator[Writer]:
     if image.channel_names or "channels" in described:
         attributes["omero"] = _omero_entry(image, described.get("channels"))
     job = json.dumps([attributes, image.shape, chunks, output.dtype.name])
-    journal = Journal(path / _JOURNAL_NAME, job)
-    if not (output.resume and journal.is_started()):
+    journal = Journal(path / JOURNAL, job)
+
+    def start() -> None:
         remove(path)
         group = zarr.open_group(str(path), mode="w", zarr_format=2, attributes=attributes)
         group.create_array(
@@ -179,9 +181,14 @@ def _create(path: Path, output: Output) -> Iterator[Writer]:
             chunk_key_encoding={"name": "v2", "separator": "/"},
         )
         journal.start()
+
+    # Zarr renames each file that it writes, so a virus scanner can be in the way at any point.
+    if not (output.resume and journal.is_started()):
+        patiently(start)
     array = zarr.open_array(str(path / _LEVEL), mode="r+")
-    yield Writer(array.__setitem__, output.dtype, order, journal)
-    journal.path.unlink()
+    yield Writer(partial(patiently, array.__setitem__), output.dtype, order, journal)
+    with suppress(OSError):  # a journal that stays does no harm, and the result is whole
+        remove(journal.path)
 
 
 def _chunk_shape(output: Output) -> list[int]:
