@@ -17,6 +17,7 @@ from n2v.images.folders import is_folder
 from n2v.images.formats import SUFFIXES
 from n2v.images.image import Image
 from n2v.images.mask import Mask, as_mask
+from n2v.images.open_files import keeping_files_open
 from n2v.images.reading import SeriesSummary, list_series, needs_series
 from n2v.images.sources import as_image
 from n2v.images.stack import spatial_rank
@@ -214,6 +215,7 @@ class Check:
         """
         return asdict(self)
 
+    @keeping_files_open()
     def save_report(self, path: PathLike, *, model: Denoiser | None = None, results: Sequence[FileResult] = ()) -> None:
         """Write the verdict, pictures of the result, the noise and a methods paragraph as one self-contained HTML page.
 
@@ -256,6 +258,7 @@ class Check:
     def __str__(self) -> str:
         return f"{self.verdict}: {'; '.join(self.reasons)}"
 
+    @keeping_files_open()
     def _repr_html_(self) -> str:
         return page.check_html(self._judgement(), *self._images, self._mask)
 
@@ -263,6 +266,7 @@ class Check:
         return Judgement(self.verdict, self.reasons, self.measures, self.worst_place)
 
 
+@keeping_files_open()
 def inspect(image: Any, *, axes: str | None = None, series: int | None = None, mask: Any = None) -> Inspection:
     """Measure the noise of an image, and find the footprint that it calls for.
 
@@ -327,6 +331,7 @@ def inspect(image: Any, *, axes: str | None = None, series: int | None = None, m
     )
 
 
+@keeping_files_open()
 def check(
     noisy: Any,
     denoised: Any,

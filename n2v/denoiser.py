@@ -24,6 +24,7 @@ from n2v.footprint import FootprintChoice, footprint_name
 from n2v.images.channels import ChannelChoice
 from n2v.images.image import Image
 from n2v.images.mask import for_each_image, mask_files
+from n2v.images.open_files import keeping_files_open
 from n2v.images.sources import announce, as_image, as_images
 from n2v.images.storage import sources_of
 from n2v.loading import load_model
@@ -151,6 +152,7 @@ class Denoiser:
             return Cluster(closing.enter_context(connected(scheduler)), self._model, device)
         return self._predictors.for_job(device, pixels)
 
+    @keeping_files_open()
     def predict(
         self,
         image: Any,
@@ -259,6 +261,7 @@ class Denoiser:
             warn(f"{stack.image.name}: {change}")
         return target.result()
 
+    @keeping_files_open()
     def predict_files(
         self,
         inputs: PathLike | Iterable[PathLike],
@@ -385,6 +388,7 @@ class Denoiser:
             cancel=cancel,
         ).run()
 
+    @keeping_files_open()
     def response(
         self,
         image: Any,
@@ -486,6 +490,7 @@ class Denoiser:
         export_model(self._model, Path(path), with_context=with_context)
 
 
+@keeping_files_open()
 def train(
     images: Any,
     *,
@@ -659,6 +664,7 @@ def load(path: PathLike) -> Denoiser:
     return Denoiser(load_model(Path(path)))
 
 
+@keeping_files_open()
 def denoise(
     image: Any,
     *,

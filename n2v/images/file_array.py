@@ -37,7 +37,7 @@ class FileArray:
             self._check_unchanged()
             if self._mapped is not None:
                 return self._mapped[key]
-        with opened(self.path) as found:
+        with opened(self.path, for_pixels=True) as found:
             data = found[self.index].data
             if tuple(data.shape) != self.shape:
                 raise self._changed()

@@ -1,9 +1,14 @@
-"""The few files that are open at a time. Images hold none themselves, so a folder may have any number."""
+"""The few files that are open at a time. Images hold none themselves, so a folder may have any number.
+
+A file is closed after each use, since Windows cannot move or replace one that is open. Opening takes time, though,
+so it stays open during a job, and during a caller's own loop over a lazy image.
+"""
 
 from __future__ import annotations
 
 import atexit
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,6 +23,8 @@ from n2v.images.formats.base import Series
 from n2v.images.lazy import SectionArray
 
 MAX_OPEN_FILES = 2  # an image and its result, which are read side by side
+_LOOP_READS = 16  # so many reads of a lazy image, without a pause, are taken for a loop
+_PAUSE = 1.0  # seconds that end one: longer than most work on a plane, and shorter than going to move the file
 _MAX_REASON_LENGTH = 200  # characters of a library's message that ours quotes
 
 
@@ -48,20 +55,65 @@ class _OpenFile:
         return any(Stamp.of(Path(file)) != self.set_stamps[file] for file in files)
 
 
+class _Users:
+    """Decides when the files are closed. Its methods are called under the lock."""
+
+    def __init__(self) -> None:
+        self.jobs = 0
+        self._reads = 0
+        self._last_read = 0.0
+        self._timer: threading.Timer | None = None
+
+    def finish(self, read_began: float | None = None) -> None:
+        """End one use of a file, which may have been a read of its pixels."""
+        if self.jobs:
+            return
+        if self._timer is not None:
+            self._timer.cancel()
+        follows = read_began is not None and read_began - self._last_read < _PAUSE
+        self._reads = self._reads + 1 if follows else 0
+        self._last_read = time.monotonic()
+        if self._reads < _LOOP_READS:
+            close_files()
+        else:
+            self._timer = threading.Timer(_PAUSE, close_files)
+            self._timer.daemon = True
+            self._timer.start()
+
+
 _open_files: OrderedDict[Path, _OpenFile] = OrderedDict()  # the one that was used last comes last
+_users = _Users()
 _lock = threading.RLock()  # the formats' libraries are not thread-safe
 
 
 @contextmanager
-def opened(path: Path, check_set_of: int | None = None) -> Iterator[list[Series]]:
+def keeping_files_open() -> Iterator[None]:
+    """For a job that reads much, as a ``with`` block or a decorator. However it ends, all files are closed then."""
+    with _lock:
+        _users.jobs += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users.jobs -= 1
+            _users.finish()
+            close_files()
+
+
+@contextmanager
+def opened(path: Path, check_set_of: int | None = None, *, for_pixels: bool = False) -> Iterator[list[Series]]:
     """The images in a file, for use inside the ``with`` block only. Whatever fails there is reported as the file's.
 
     A file that has changed is opened again. With the index of a series, so is one whose set has changed.
     """
+    began = time.monotonic()
     with _lock, reporting_errors(path):
-        if check_set_of is not None and _current(path).set_has_changed(check_set_of):
-            _open_files.pop(path.absolute()).closing.close()
-        yield _current(path).series
+        try:
+            if check_set_of is not None and _current(path).set_has_changed(check_set_of):
+                _open_files.pop(path.absolute()).closing.close()
+            yield _current(path).series
+        finally:
+            _users.finish(began if for_pixels else None)
 
 
 @atexit.register

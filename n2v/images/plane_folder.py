@@ -17,7 +17,7 @@ from n2v.images.file_array import FileArray
 from n2v.images.image import Image, relabel, usable_scale
 from n2v.images.lazy import Key, indexed_shape, per_axis
 from n2v.images.metadata import Metadata, Notice, reorder_labels
-from n2v.images.open_files import opened
+from n2v.images.open_files import keeping_files_open, opened
 
 _SAME_SCALE = 1e-3  # relative. Chosen to lie above the rounding in headers, and below any change of zoom
 
@@ -43,8 +43,9 @@ class FolderArray:
             return self.parts[along][tuple(entries)]
         kept_before = sum(isinstance(entry, slice) for entry in entries[: self.axis])
         by_file = np.moveaxis(result, kept_before, 0)
-        for index, part in enumerate(self.parts[along]):
-            by_file[index] = part[tuple(entries)]
+        with keeping_files_open():
+            for index, part in enumerate(self.parts[along]):
+                by_file[index] = part[tuple(entries)]
         return result
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:

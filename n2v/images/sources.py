@@ -14,6 +14,7 @@ from n2v.images.folders import find_files
 from n2v.images.image import Image, relabel
 from n2v.images.labelled import is_labelled, labelled_image
 from n2v.images.lazy import PixelArray
+from n2v.images.open_files import keeping_files_open
 from n2v.images.reading import list_series, read
 
 SeriesChoice = int | str | None  # an index, also as text, or "all"
@@ -24,6 +25,7 @@ def is_all(series: SeriesChoice) -> bool:
     return isinstance(series, str) and series.lower() == "all"
 
 
+@keeping_files_open()
 def read_all(path: Path, *, axes: str | None = None, series: SeriesChoice = None) -> list[Image]:
     """The chosen image of a file, or all of them."""
     if is_all(series):

@@ -78,7 +78,8 @@ def test_the_movies_of_a_folder_are_not_reopened_for_each_frame(compression, tmp
         tifffile.imwrite(tmp_path / f"{index}.ome.tif", movie, metadata={"axes": "TYX"}, compression=compression)
     images, opens, plain_open = [n2v.read(path) for path in sorted(tmp_path.iterdir())], [], open_files._open
     monkeypatch.setattr(open_files, "_open", lambda path, stamp: opens.append(path) or plain_open(path, stamp))
-    plan_run(study_images(Request(images=images)), Budget(steps=1), seed=0)
+    with open_files.keeping_files_open():  # as in n2v.train
+        plan_run(study_images(Request(images=images)), Budget(steps=1), seed=0)
     assert len(opens) <= len(images)
 
 
