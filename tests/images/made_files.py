@@ -53,14 +53,15 @@ def save_dm(path, data, calibrations):
     return path
 
 
-def save_dv(path, data, order="TCZ", byte_order="<"):
-    """``data`` has the axes TCZYX. Time points are 2 s apart."""
+def save_dv(path, data, order="TCZ", byte_order="<", stage=None):
+    """``data`` has the axes TCZYX. Time points are 2 s apart, and ``stage`` gives each its X."""
     times, channels, _, height, width = data.shape
     stored = data.transpose([*map("TCZ".index, order), 3, 4])
     records = b""
     for index in np.ndindex(stored.shape[:3]):
         t, c, z = (index[order.index(axis)] for axis in "TCZ")
-        floats = [0, 2 * t, 100, 200, 5 + z, 0, 0, 0, 0.05 * (c + 1), 0, 488 + c, 525 + c] + [0] * 20
+        x = stage[t] if stage else 100
+        floats = [0, 2 * t, x, 200, 5 + z, 0, 0, 0, 0.05 * (c + 1), 0, 488 + c, 525 + c] + [0] * 20
         records += struct.pack(f"{byte_order}8i32f", *[0] * 8, *floats)
     header = bytearray(1024)
     for offset, layout, *values in [
