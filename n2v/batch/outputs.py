@@ -6,43 +6,64 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from numpy.typing import DTypeLike
+
 from n2v.batch.source import Source
 from n2v.batch.tree import name_of
 from n2v.errors import InputError, OutputExistsError
 from n2v.images.folders import is_folder, real_path
+from n2v.images.formats import mrc
+from n2v.images.formats.base import Output
+from n2v.images.formats.tiff.writing import needs_ome
 from n2v.images.protection import Protected
+from n2v.images.writing import output_dtype
 
-HOLD_ANY_RESULT = (".tif", ".tiff", ".zarr")
 
-
-def output_paths(sources: Sequence[Source], folder: Path, *, same_dtype: bool) -> list[Path]:
+def output_paths(sources: Sequence[Source], folder: Path, *, dtype: DTypeLike | None) -> list[Path]:
     """A path for each image. Names that would clash keep their old suffix: ``a_png.tif`` and ``a_tif.tif``."""
-    plain = [source.subfolder / _name(source, same_dtype=same_dtype, tell_apart=False) for source in sources]
+    plain = [source.subfolder / _name(source, dtype, tell_apart=False) for source in sources]
     uses = Counter(str(path).lower() for path in plain)  # many file systems ignore case
     return [
-        folder / source.subfolder / _name(source, same_dtype=same_dtype, tell_apart=uses[str(path).lower()] > 1)
+        folder / source.subfolder / _name(source, dtype, tell_apart=uses[str(path).lower()] > 1)
         for source, path in zip(sources, plain, strict=True)
     ]
 
 
-def _name(source: Source, *, same_dtype: bool, tell_apart: bool) -> str:
+def possible_outputs(sources: Sequence[Source], folder: Path) -> list[list[Path]]:
+    """For each image, the paths that a batch may have given its result, the usual one first."""
+    by_type = [output_paths(sources, folder, dtype=dtype) for dtype in (None, "same", "float64")]
+    return [[*paths, paths[0].with_name(_split(paths[0])[0] + ".tif")] for paths in zip(*by_type, strict=True)]
+
+
+def _split(path: Path) -> tuple[str, str]:
+    """A file's name, and the ending that says its format."""
+    if path.stem.lower().endswith(".ome"):
+        stem, _, ome = path.stem.rpartition(".")
+        return stem, f".{ome}{path.suffix}"
+    return path.stem, path.suffix
+
+
+def _name(source: Source, dtype: DTypeLike | None, *, tell_apart: bool) -> str:
     """The input's name, with the suffix of a format that can hold the result."""
-    stem = source.path.stem
-    suffix = source.path.suffix
-    if is_folder(source.path):  # a dot in its name starts no suffix
-        stem = name_of(source.path)
-        suffix = ""
-    elif stem.lower().endswith(".ome"):
-        stem, _, ome = stem.rpartition(".")
-        suffix = f".{ome}{suffix}"
+    stem, suffix = (name_of(source.path), "") if is_folder(source.path) else _split(source.path)
     if tell_apart:
         stem += suffix.replace(".", "_")
     if source.series is not None:
         stem += f"_series{source.series}"
-    stays_png = same_dtype and suffix.lower() == ".png"
-    if stays_png or suffix.lower().endswith(HOLD_ANY_RESULT):
-        return stem + suffix
-    return stem + ".tif"
+    return stem + _result_suffix(source, suffix, dtype)
+
+
+def _result_suffix(source: Source, suffix: str, dtype: DTypeLike | None) -> str:
+    """The input's own where that format suits the result, and else the one under which Fiji opens it rightly."""
+    own = suffix.lower()
+    output = Output(source.path, source.image, output_dtype(dtype, source.image))
+    stays_png = own == ".png" and isinstance(dtype, str) and dtype == "same"
+    stays_mrc = own in mrc.SAVER.endings and mrc.can_hold(output)
+    if stays_png or stays_mrc or own.endswith((".zarr", ".ome.tif", ".ome.tiff")):
+        return suffix
+    if needs_ome(output):
+        return ".ome.tif"
+    return suffix if own in (".tif", ".tiff") else ".tif"
 
 
 class TakenPaths:

@@ -107,8 +107,7 @@ def plan_batch(
         _check_can_be_folder(Path(out))
     could_be_several = not isinstance(inputs, str | os.PathLike) or is_folder(paths[0])
     if several or _is_meant_as_folder(out, could_be_several=could_be_several):
-        same_dtype = isinstance(dtype, str) and dtype == "same"
-        outputs = output_paths(sources, Path(out), same_dtype=same_dtype)
+        outputs = output_paths(sources, Path(out), dtype=dtype)
     else:
         outputs = [Path(out) for _ in sources]
 

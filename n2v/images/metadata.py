@@ -128,14 +128,24 @@ class Metadata(Description, total=False):
     """Whether the pixels were compressed as JPEG, which distorts the noise."""
     palette: bool
     """Whether the pixels are indices into a table of colours."""
+    bottom_up: bool | None
+    """Whether the first row is the one that viewers show at the bottom, as in MRC. None if that is unknown."""
+    stored_axes: str
+    """The axes as other programs read them from the file, where n2v gives them in another order."""
     samples_axis: str | None
     """The axis, T or Z, under which n2v stored S in a format that has no such axis."""
 
 
+def is_bottom_up(metadata: Metadata) -> bool | None:
+    """Whether viewers show an image's first row at the bottom. None for an array, which may have come from anywhere."""
+    is_from_file = "series" in metadata
+    return metadata.get("bottom_up", False if is_from_file else None)
+
+
 def for_result(source: Metadata, record: ResultRecord) -> Metadata:
-    """The metadata of a result: its source's description, and how it was made."""
+    """The metadata of a result: its source's description and order of rows, and how it was made."""
     described = {key: value for key, value in source.items() if key in Description.__annotations__}
-    return cast(Metadata, {**described, "n2v": record})
+    return cast(Metadata, {**described, "bottom_up": is_bottom_up(source), "n2v": record})
 
 
 @cache
@@ -184,6 +194,10 @@ def for_new_axes(metadata: Metadata, old: str, new: str) -> Metadata:
         kept.pop("channels", None)
     if "T" in moved:
         kept.pop("times", None)
+    if "Y" in moved:
+        kept["bottom_up"] = None
+    if new != old:
+        kept.pop("stored_axes", None)
     if {old.find("Y"), old.find("X")} != {new.find("Y"), new.find("X")}:
         kept.pop("labels", None)
     origin = kept.get("origin")

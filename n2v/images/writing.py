@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +19,12 @@ from n2v.images.file_array import FileArray
 from n2v.images.formats import saver_for
 from n2v.images.formats.base import Output
 from n2v.images.image import Image
+from n2v.images.metadata import is_bottom_up
 from n2v.images.open_files import close_files
 from n2v.images.protection import Protected
 from n2v.images.reading import list_series
 from n2v.images.sources import as_image
-from n2v.images.stack import Stack, grid
+from n2v.images.stack import Region, Stack, grid
 
 __all__ = ["Writer", "check_writable", "convert", "open_writer", "output_dtype", "write"]
 
@@ -37,6 +39,10 @@ def write(path: PathLike, image: object, *, axes: str | None = None, dtype: npt.
 
     A lazy image is copied piece by piece. The file gets its name only once it is whole, and then replaces
     any file of that name. It replaces the image's own file only if no pixel is lost by that.
+    `read` gives a TIFF's axes in the order that they have here, whichever order the file needs.
+
+    MRC and DeltaVision files store the bottom row first. An image from a file is turned over where its new
+    format differs in that, so Fiji shows both alike, and `read` undoes it. An array is stored as it is.
 
     Parameters
     ----------
@@ -44,7 +50,6 @@ def write(path: PathLike, image: object, *, axes: str | None = None, dtype: npt.
         Where to write; missing folders are made. The end of the name picks the format:
 
         - ``.tif``: ImageJ's TIFF if that can hold the image, else OME-TIFF, else tifffile's own dialect.
-          The axes keep their order.
         - ``.ome.tif``: OME-TIFF.
         - ``.zarr`` or ``.ome.zarr``: OME-Zarr 0.4, which needs the ``formats`` extra.
         - ``.png``: one plane of 8 or 16 bits, without a pixel size.
@@ -142,12 +147,30 @@ def open_writer(
     check_writable(path, image, dtype)
     saver = saver_for(path)
     shown, line = as_shown(image, dtype)
-    output = Output(path, shown, dtype, block, resume)
+    bottom_up = is_bottom_up(image.metadata)
+    if bottom_up is None:
+        bottom_up = saver.bottom_up
+    output = Output(path, replace(shown, metadata={**shown.metadata, "bottom_up": bottom_up}), dtype, block, resume)
     if line is None and not (saver.shows_calibration and saver.shows_calibration(output)):
         warn_of_hidden_calibration(path, image)
     with atomic(path, resumable=saver.resumes and block is not None) as partial:
         with saver.create(partial, output) as writer:
             writer.line = line
+            if bottom_up != saver.bottom_up:
+                _turn_over(writer, image)
             yield writer
         close_files()  # Windows cannot replace a file that is open
     writer.report(image, path)
+
+
+def _turn_over(writer: Writer, image: Image) -> None:
+    """Make the writer store the image's rows in reverse."""
+    store = writer.store
+    axis = list(writer.order or range(image.ndim)).index(image.axes.index("Y"))
+    height = image.sizes["Y"]
+
+    def store_turned(key: Region, block: np.ndarray) -> None:
+        rows = slice(height - key[axis].stop, height - key[axis].start)
+        store((*key[:axis], rows, *key[axis + 1 :]), np.flip(block, axis))
+
+    writer.store = store_turned

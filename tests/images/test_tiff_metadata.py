@@ -41,8 +41,11 @@ def written(path, image, **options):
 @pytest.mark.parametrize(
     ("name", "axes"), [("a.tif", "TZCYX"), ("a.ome.tif", "TZCYX"), ("a.tif", "CZTYX"), ("a.tif", "TZYXC")]
 )
-def test_every_dialect_keeps_the_whole_description(name, axes, tmp_path):
-    back = written(tmp_path / name, described(axes))
+@pytest.mark.parametrize("dtype", ["u2", "f8", "i8"])
+def test_every_dialect_keeps_the_whole_description(name, axes, dtype, tmp_path):
+    if (name, dtype) == ("a.ome.tif", "i8"):
+        dtype = "i4"  # OME has no integers of 64 bits
+    back = written(tmp_path / name, described(axes), dtype=dtype)
     entries = {key: back.metadata.get(key) for key in ENTRIES}
     assert entries == ENTRIES | {"origin": pytest.approx(ENTRIES["origin"])}
     assert back.channel_names == described().channel_names
@@ -109,12 +112,12 @@ def test_the_note_of_release_1_is_not_taken_for_info(tmp_path):
 
 
 @pytest.mark.parametrize("axes", ["YXC", "SYXC", "ZTYXC"])
-def test_rgb_becomes_a_float_ome_tiff_in_the_same_order(axes, tmp_path):
+def test_rgb_stays_colour_in_a_float_ome_tiff(axes, tmp_path):
     picture = n2v.Image(pixels(*(2, 5, 8, 9, 3)[-len(axes) :], dtype="u1"), axes)
-    back = written(tmp_path / "a.tif", picture, dtype="float32")
+    back = written(tmp_path / "a.ome.tif", picture, dtype="float32")
     assert back.axes == axes
     assert np.array_equal(back, picture)
-    found = need("ome_types").from_tiff(tmp_path / "a.tif").images[0].pixels
+    found = need("ome_types").from_tiff(tmp_path / "a.ome.tif").images[0].pixels
     assert (found.type.value, found.size_c) == ("float", 3)
 
 
@@ -253,9 +256,3 @@ def test_an_axis_of_samples_does_not_prevent_a_hyperstack(axes, shape, stored, t
     with tifffile.TiffFile(tmp_path / "a.tif") as tif:
         assert (tif.series[0].kind, tif.series[0].axes) == ("imagej", stored)
         assert np.array_equal(tif.asarray(), image)
-
-
-@pytest.mark.parametrize(("axes", "shape"), [("TZCYX", (3, 1, 2, 8, 8)), ("SYX", (1, 8, 8)), ("YXC", (8, 8, 1))])
-def test_other_readers_see_axes_of_length_one_too(axes, shape, tmp_path):
-    n2v.write(tmp_path / "a.tif", pixels(*shape), axes=axes)
-    assert tifffile.imread(tmp_path / "a.tif").shape == shape

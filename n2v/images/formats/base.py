@@ -68,6 +68,8 @@ class Saver:
     """Raises, before any work is done, if the format cannot hold the output."""
     shows_calibration: Callable[[Output], bool] | None = None
     """Whether viewers of the output will apply the curve in its ``calibration`` entry."""
+    bottom_up: bool = False
+    """Whether viewers show the first row that is stored at the bottom."""
     holds_floats: bool = True
     compresses: bool = False
     resumes: bool = False

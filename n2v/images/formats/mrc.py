@@ -67,6 +67,7 @@ def _open(path: Path, closing: ExitStack) -> list[Series]:
         cell_axes = _cell_axes(header)
         steps = {axis: _cell_step(file, along) for axis, along in cell_axes.items()}
         metadata = describe(lambda: {"origin": _origin(header, cell_axes, steps)})
+        metadata["bottom_up"] = True
         dtype = file.data.dtype
         if dtype == np.int8:
             dtype = _stated_byte_type(header)
@@ -171,6 +172,15 @@ def _stored_sizes(output: Output) -> dict[str, int]:
     return stored
 
 
+def can_hold(output: Output) -> bool:
+    """Whether MRC has the output's axes and type."""
+    try:
+        _check(output)
+    except InputError:
+        return False
+    return True
+
+
 def _check(output: Output) -> None:
     _stored_sizes(output)
     if output.dtype.name not in _STORED_TYPES:
@@ -230,6 +240,7 @@ def _labels(image: Image, sizes: dict[str, int], *, room: int) -> list[str]:
     title = "Written by n2v. The next lines say how, in compressed JSON."
     record = {key: value for key, value in image.metadata.get("n2v", {}).items() if key not in _LONG_RECORD_ENTRIES}
     note: dict[str, object] = {"sizes": sizes, "interval": image.scale.get("T", 0)}
+    note["bottom_up"] = image.metadata.get("bottom_up")
     calibration = description(image).get("calibration")
     if calibration is not None:
         note["described"] = {"axes": "", "shape": [], "entries": {"calibration": calibration}}  # true for any size
@@ -266,4 +277,5 @@ def _piece_statistics(file: BinaryIO, dtype: np.dtype) -> Iterator[tuple[float, 
         yield statistics
 
 
-FORMAT = Format(suffixes=_SUFFIXES, open=_open, savers=(Saver(endings=_SUFFIXES, create=_create, check=_check),))
+SAVER = Saver(endings=_SUFFIXES, create=_create, check=_check, bottom_up=True)
+FORMAT = Format(suffixes=_SUFFIXES, open=_open, savers=(SAVER,))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import re
+import textwrap
 from collections.abc import Collection, Mapping
 from itertools import zip_longest
 from typing import Literal, NotRequired, cast
@@ -18,6 +19,7 @@ from typing_extensions import TypedDict
 from n2v.errors import InputError
 from n2v.images.axes import UNKNOWN
 from n2v.images.calibration import as_measured
+from n2v.images.conversion import ArrangedArray
 from n2v.images.formats.base import Output, Series
 from n2v.images.image import Image
 from n2v.images.metadata import (
@@ -47,6 +49,11 @@ class Note(TypedDict):
     channel_names: tuple[str, ...]
     samples_axis: NotRequired[str]
     described: NotRequired[Described]
+    sizes: NotRequired[dict[str, int]]
+    """The image's axes in their own order, which the format's may not be."""
+    alpha: NotRequired[bool]
+    bottom_up: NotRequired[bool]
+    """The order of the image's rows. Where the format has the other, they were turned over."""
 
 
 class _FoundDescription(TypedDict):
@@ -62,10 +69,20 @@ class _FoundNote(TypedDict):
     channel_names: NotRequired[OnErrorOmit[tuple[str, ...]]]
     samples_axis: NotRequired[OnErrorOmit[Literal["T", "Z"]]]
     described: NotRequired[OnErrorOmit[_FoundDescription]]
+    sizes: NotRequired[OnErrorOmit[dict[Literal["S", "T", "C", "Z", "Y", "X"], int]]]
+    alpha: NotRequired[OnErrorOmit[bool]]
+    bottom_up: NotRequired[OnErrorOmit[bool]]
 
 
 _NOTE_CHECKER = TypeAdapter(_FoundNote)
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+_BOTTOM_UP_SUFFIXES = (".mrc", ".mrcs", ".map", ".rec", ".st", ".ali", ".dv", ".r3d")
+
+# The record as people read it, before the source's own text. ImageJ's macros can look up lines of this form.
+_SHOWN_OF_RECORD = ("version", "model", "method", "footprints", "steps", "tta", "mask", "only_channels")
+_SHOWN_LINES = re.compile(r"\A(n2v \w+ = .*\n?(  .*\n?)*)+\n?")
+_SHOWN_WIDTH = 100  # characters, since ImageJ's window does not wrap lines
 
 
 def printable(text: str) -> str:
@@ -79,12 +96,32 @@ def make_note(image: Image, *, omit: Collection[str] = ()) -> Note:
     ``omit`` names the entries of ``Description`` and of ``Channel`` that the format stores in its own fields.
     """
     note = Note(n2v=image.metadata.get("n2v", {}), channel_names=image.channel_names)
+    if image.metadata.get("bottom_up") is not None:
+        note["bottom_up"] = bool(image.metadata["bottom_up"])
     entries = description(image)
     channels = [_without(channel, omit) for channel in entries.get("channels", ())]
     left = description_of(_without({**entries, "channels": channels}, omit))
     if left:
         note["described"] = Described(axes=image.axes, shape=list(image.shape), entries=left)
     return note
+
+
+def shown_text(image: Image) -> str | None:
+    """For the field that viewers show: how a result was made, in a few lines, and then the image's own text."""
+    record: Mapping[str, object] = image.metadata.get("n2v", {})
+    lines = []
+    for key in (*_SHOWN_OF_RECORD, "settings"):
+        if record.get(key) not in (None, {}):
+            line = printable(f"n2v {key} = {_in_words(record[key])}")
+            lines += textwrap.wrap(line, _SHOWN_WIDTH, subsequent_indent="  ")
+    shown = "".join(f"{line}\n" for line in lines)
+    return "\n".join(filter(None, [shown, description(image).get("info")])) or None
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}={entry}" for key, entry in value.items() if entry is not None)
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def description(image: Image) -> Description:
@@ -147,6 +184,43 @@ def apply_note(series: Series, stored: object) -> None:
         _fill_gaps(series.metadata, noted)
         series.data, series.metadata = as_measured(series.data, series.metadata)
     series.channel_names = series.channel_names or names
+    if info := series.metadata.get("info"):
+        series.metadata["info"] = _SHOWN_LINES.sub("", info)
+    _restore_rows(series, note)
+    _restore_axes(series, note)
+
+
+def _restore_rows(series: Series, note: _FoundNote) -> None:
+    """Give the rows in the order in which the image had them when it was written."""
+    if "bottom_up" in note:
+        if note["bottom_up"] != series.metadata.get("bottom_up", False):
+            series.data = ArrangedArray(series.data, series.axes, series.axes, turn_over=True)
+        series.metadata["bottom_up"] = note["bottom_up"]
+        return
+    match note["n2v"].get("source"):
+        case [str(name), int(), *_]:  # releases 1 and 2 stored the rows of a file's result as that file has them
+            series.metadata["bottom_up"] = name.lower().endswith(_BOTTOM_UP_SUFFIXES)
+
+
+def _restore_axes(series: Series, note: _FoundNote) -> None:
+    """Give the axes as the image had them, unless another program has changed its size since."""
+    stored = _sizes(series)
+    noted = {str(axis): length for axis, length in note.get("sizes", {}).items()}
+    if not {"Y", "X"} <= noted.keys() or len(stored) < len(series.axes) or _long(noted) != _long(stored):
+        return
+    series.alpha = note.get("alpha", series.alpha)
+    if list(noted) == list(stored):
+        return
+    series.axes = "".join(noted)
+    series.data = ArrangedArray(series.data, "".join(stored), series.axes)
+    series.metadata = without_misfits({**series.metadata, "samples_axis": None}, stored)
+    series.metadata["stored_axes"] = "".join(stored)
+    if "labels" in series.metadata:
+        series.metadata["labels"] = reorder_labels(series.metadata["labels"], stored, series.axes)
+
+
+def _long(sizes: Mapping[str, int]) -> dict[str, int]:
+    return {axis: length for axis, length in sizes.items() if length > 1}
 
 
 def _sizes(series: Series) -> dict[str, int]:

@@ -45,6 +45,8 @@ class Layout:
 
     order: list[int]
     """The transposition from the image's axes to the stored ones."""
+    shape: list[int] | None = None
+    """The shape that the file states, if it has other axes of length 1 than the transposed image."""
     metadata: dict[str, object]
     """For tifffile to write in the dialect's form. Entries that are None are left out."""
     tags: dict[str, object] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from n2v.images.conversion import ArrangedArray
 from n2v.images.formats.base import Series
 from n2v.images.formats.note import apply_note, is_note
 from n2v.images.formats.tiff import luts
@@ -50,6 +51,12 @@ def arrange_stopped(path: Path, file: Any) -> list[PageSet]:
 
 def _describe(source: Source, series: Series) -> None:
     info = source.file.imagej_metadata or {}
+    is_picture = "S" in source.pages.axes and not _is_composite(source, info)
+    if not is_picture and series.axes.endswith("YXC"):
+        planar = series.axes.replace("YXC", "CYX")
+        series.data = ArrangedArray(series.data, series.axes, planar)
+        series.metadata["stored_axes"] = series.axes
+        series.axes = planar
     text = info.get("Info", "")
     from_release_1 = is_note(text)  # which left its note there, and no spacing where it knew none
     if not from_release_1:
@@ -57,13 +64,19 @@ def _describe(source: Source, series: Series) -> None:
     default_spacing = None if from_release_1 or "Z" not in series.axes else 1  # ImageJ does not write a spacing of 1
     _describe_space(source, series, info, default_spacing)
     with skipping_odd_entry():
-        _describe_labels(source, series, info)
-    if "S" not in source.pages.axes:  # ImageJ has neither tables nor curves for colour pictures
+        _describe_labels(series, info)
+    if not is_picture:  # ImageJ has neither tables nor curves for colour pictures
         with skipping_odd_entry():
             _describe_channels(source, series, info)
         with skipping_odd_entry():
             _describe_calibration(series, info)
     apply_note(series, text if from_release_1 else info.get("Properties", {}).get(NOTE_PROPERTY))
+
+
+def _is_composite(source: Source, info: dict[str, Any]) -> bool:
+    """Whether a pixel's samples are channels. ImageJ saves some composites of 16 bits so, and its RGB type has 8."""
+    pages = source.pages
+    return "C" not in pages.axes and pages.keyframe.samplesperpixel == info.get("channels") and pages.dtype != np.uint8
 
 
 def _describe_space(source: Source, series: Series, info: dict[str, Any], default_spacing: float | None) -> None:
@@ -86,13 +99,13 @@ def names_in_labels(labels: Sequence[str], channels: int) -> tuple[str, ...]:
     return tuple(names) if channels > 1 and list(labels) == names * repeats else ()
 
 
-def _describe_labels(source: Source, series: Series, info: dict[str, Any]) -> None:
+def _describe_labels(series: Series, info: dict[str, Any]) -> None:
     labels = info.get("Labels", [])
     if isinstance(labels, str):
         labels = [labels]
     series.channel_names = names_in_labels(labels, info.get("channels", 1))
     if labels and not series.channel_names:
-        planes = math.prod(source.pages.outer_shape)
+        planes = math.prod(series.data.shape[: series.axes.index("Y")])
         unlabelled = [""] * (planes - len(labels))  # ImageJ stops at the last plane that has a label
         series.metadata["labels"] = labels[:planes] + unlabelled
 

@@ -9,19 +9,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from n2v.images.axes import axis_order
 from n2v.images.calibration import shows_curve
 from n2v.images.formats.base import Output
-from n2v.images.formats.note import description, make_note, printable
+from n2v.images.formats.note import description, make_note, printable, shown_text
 from n2v.images.formats.tiff import luts
 from n2v.images.formats.tiff.dialect import Layout, needs_bigtiff
 from n2v.images.formats.tiff.imagej import NOTE_PROPERTY, names_in_labels
-from n2v.images.formats.tiff.tags import photometric
+from n2v.images.formats.tiff.tags import is_interleaved, is_rgb
 from n2v.images.image import Image
-from n2v.images.metadata import Calibration, Channel
+from n2v.images.metadata import Calibration, Channel, reorder_labels
 
-_AXES = "TZCYX"  # the only order that ImageJ knows
+_AXES = "TZCYXS"  # the only order that ImageJ knows. S is tifffile's letter for the colours of an RGB pixel
 _TYPES = ("uint8", "uint16", "int16", "float32")
 _NO_UNIT = "Gray Value"  # ImageJ's word for it. Without a unit, it ignores the curve.
+_BYTE_RANGE = [0.0, 255.0]
 
 
 @dataclass
@@ -35,55 +37,84 @@ class _Header:
 
 
 def can_hold(output: Output) -> bool:
-    """Whether ImageJ knows the output's axis order and type, and a file of its size."""
-    return _stored_axes(output.image) is not None and output.dtype.name in _TYPES and not needs_bigtiff(output)
+    """Whether ImageJ has room for the output's axes, and knows its type and a file of its size."""
+    return _samples_axis(output.image) is not None and output.dtype.name in _TYPES and not needs_bigtiff(output)
 
 
-def _stored_axes(image: Image) -> str | None:
-    """The letters in the file, with S as a free T or Z, if ImageJ can hold the axes in their order.
+def _samples_axis(image: Image) -> str | None:
+    """ImageJ has no S, so it is stored along a free T or Z. Empty if that is not needed, None if both are taken."""
+    if image.sizes.get("S", 1) == 1:
+        return ""
+    return next((axis for axis in "TZ" if image.sizes.get(axis, 1) == 1), None)
 
-    Readers drop its axes of length 1, and a script that loads a result expects the input's shape.
-    """
-    if not image.axes.endswith("YX") or 1 in image.shape:
-        return None
-    for candidate in (image.axes, *(image.axes.replace("S", free) for free in "TZ" if free not in image.axes)):
-        if candidate == "".join(axis for axis in _AXES if axis in candidate):
-            return candidate
-    return None
+
+def _is_packed(output: Output) -> bool:
+    """Whether the output is of ImageJ's RGB type, which has 8 bits and no curve. Other colours become channels."""
+    return is_rgb(output.image) and output.dtype == np.uint8 and "calibration" not in output.image.metadata
 
 
 def layout(output: Output) -> Layout:
     """A hyperstack, with the note as one of its properties."""
     image = output.image
     entries = description(image)
-    axes = _stored_axes(image)
-    assert axes is not None
+    samples_axis = _samples_axis(image)
+    packed = _is_packed(output)
+    letters = {"S": samples_axis or "T", "C": "S" if packed else "C"}
+    stored_axes = "".join(letters.get(axis, axis) for axis in image.axes)
+    sizes = {axis: length for axis, length in zip(stored_axes, image.shape, strict=True) if length > 1}
+    order = axis_order(stored_axes, _AXES)
     header = _Header(stored={"info"})
-    header.metadata = {"axes": axes, "Info": entries.get("info"), "finterval": image.scale.get("T")}
-    header.tags["photometric"] = photometric(image)
-    if "C" in axes:
+    header.metadata = {"axes": _AXES, "Info": shown_text(image), "finterval": image.scale.get("T")}
+    _add_space(header, image, "Z" in sizes, entries.get("origin", {}))
+    if packed:
+        header.tags["photometric"] = "rgb"
+    else:
+        _add_channels(header, output, "".join(image.axes[axis] for axis in order))
+    note = make_note(image, omit=header.stored)
+    note["sizes"] = image.sizes
+    note["alpha"] = image.alpha
+    if samples_axis:
+        note["samples_axis"] = samples_axis
+    header.metadata["Properties"] = {NOTE_PROPERTY: json.dumps(note)}
+    shape = [sizes.get(axis, 1) for axis in _AXES]
+    return Layout(order=order, shape=shape, metadata=header.metadata, tags=header.tags, imagej=True)
+
+
+def _add_channels(header: _Header, output: Output, stored_order: str) -> None:
+    """Say how the channels are labelled and shown, and what their values stand for."""
+    image = output.image
+    entries = description(image)
+    header.tags["photometric"] = "miniswhite" if entries.get("min_is_white") else "minisblack"
+    if image.sizes.get("C", 1) > 1:
         header.metadata["mode"] = "composite"
-    _add_space(header, image, axes, entries.get("origin", {}))
-    _add_labels(header, image, entries.get("labels", []))
-    if "channels" in entries:
-        _add_tables(header, entries["channels"], output.dtype)
-        _add_ranges(header, entries["channels"])
+    labels = entries.get("labels", [])
+    _add_labels(header, image, labels and reorder_labels(labels, image.sizes, stored_order))
+    if channels := entries.get("channels") or _picture_channels(image):
+        _add_tables(header, channels, output.dtype)
+        _add_ranges(header, channels)
     if "calibration" in entries:
         _add_calibration(header, entries["calibration"], output.dtype)
     if "colormap" not in header.tags:
         header.stored.add("min_is_white")
-    note = make_note(image, omit=header.stored)
-    if "S" in image.axes:
-        note["samples_axis"] = axes[image.axes.index("S")]
-    header.metadata["Properties"] = {NOTE_PROPERTY: json.dumps(note)}
-    return Layout(order=list(range(image.ndim)), metadata=header.metadata, tags=header.tags, imagej=True)
 
 
-def _add_space(header: _Header, image: Image, stored_axes: str, origin: dict[str, float]) -> None:
+def _picture_channels(image: Image) -> list[Channel]:
+    """Channels that add up to a picture's colours. ImageJ would stretch each by itself, and show alpha as light."""
+    if is_rgb(image):
+        colours = ["FF0000", "00FF00", "0000FF"]
+    elif is_interleaved(image) and image.alpha and image.sizes["C"] == 2:
+        colours = ["FFFFFF"]
+    else:
+        return []
+    shown = Channel(display_range=_BYTE_RANGE) if image.dtype == np.uint8 else Channel()
+    return [shown | Channel(colour=colour) for colour in colours + ["000000"] * image.alpha]
+
+
+def _add_space(header: _Header, image: Image, has_slices: bool, origin: dict[str, float]) -> None:
     scale = image.scale
     header.tags["resolution"] = tuple(1 / scale.get(axis, 1) for axis in "XY")
     header.metadata["spacing"] = scale.get("Z")
-    units = {axis: "um" if axis in scale else "pixel" for axis in "ZYX" if axis in stored_axes}
+    units = {axis: "um" if axis in scale else "pixel" for axis in ("ZYX" if has_slices or "Z" in image.axes else "YX")}
     if "um" in units.values():
         header.metadata["unit"] = units["X"]
         for axis, unit in units.items():
@@ -103,7 +134,7 @@ def _add_labels(header: _Header, image: Image, labels: list[str]) -> None:
         header.metadata["Labels"] = labels
         header.stored.add("labels")
     elif image.channel_names and channels > 1:
-        planes = math.prod(image.shape[:-2])
+        planes = math.prod(length for axis, length in image.sizes.items() if axis not in "YX")
         header.metadata["Labels"] = [printable(name) for name in image.channel_names] * (planes // channels)
 
 

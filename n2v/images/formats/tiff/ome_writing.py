@@ -10,7 +10,7 @@ import numpy as np
 from n2v.errors import InputError
 from n2v.images.axes import axis_order
 from n2v.images.formats.base import Output
-from n2v.images.formats.note import description, ome_axes_and_note, printable
+from n2v.images.formats.note import description, ome_axes_and_note, printable, shown_text
 from n2v.images.formats.tiff.dialect import Layout
 from n2v.images.formats.tiff.ome import NOTE_NAMESPACE, STEP_ATTRIBUTES
 from n2v.images.formats.tiff.tags import is_rgb, standard_tags
@@ -27,15 +27,15 @@ _STORED_OF_CHANNELS = ("colour", "excitation", "emission", "exposure")
 _Attributes = dict[str, object]
 
 
-def has_type(dtype: np.dtype) -> bool:
-    """Whether the OME model has this type of pixels."""
-    return dtype.name not in _MISSING_TYPES
+def can_hold(output: Output) -> bool:
+    """Whether the OME model has the output's type of pixels, and a free axis for any samples."""
+    return output.dtype.name not in _MISSING_TYPES and not set("STZ") <= set(output.image.axes)
 
 
 def check(output: Output) -> None:
     """Raise if OME-TIFF cannot hold the output."""
     ome_axes_and_note(output)  # raises if the axes do not fit
-    if not has_type(output.dtype):
+    if output.dtype.name in _MISSING_TYPES:
         raise InputError(f"{output.path}: OME-TIFF cannot hold {output.dtype} pixels. Use --dtype float32")
 
 
@@ -45,6 +45,8 @@ def layout(output: Output) -> Layout:
     entries = description(image)
     rgb = is_rgb(image)
     axes, note = ome_axes_and_note(output, omit=_STORED if rgb else _STORED + _STORED_OF_CHANNELS)
+    note["sizes"] = image.sizes
+    note["alpha"] = image.alpha
     if rgb:
         axes = axes.replace("C", "S")  # tifffile's letter for colour
         entries.pop("channels", None)  # the colours share one <Channel>
@@ -57,8 +59,8 @@ def layout(output: Output) -> Layout:
     }
     for axis, (attribute, _) in STEP_ATTRIBUTES.items():
         metadata[attribute] = image.scale.get(axis)
-    if "info" in entries:
-        metadata["Description"] = "\n".join(printable(line) for line in entries["info"].splitlines())
+    if text := shown_text(image):
+        metadata["Description"] = "\n".join(printable(line) for line in text.splitlines())
     if "acquired" in entries:
         metadata["AcquisitionDate"] = datetime.fromisoformat(entries["acquired"]).isoformat()
     if not rgb:
