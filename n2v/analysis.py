@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import InitVar, asdict, dataclass, field, replace
+from dataclasses import InitVar, asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,10 +13,12 @@ import numpy as np
 
 from n2v.errors import InputError
 from n2v.files import PathLike, check_output, write_bytes
+from n2v.images.conversion import with_axes, with_rows
 from n2v.images.folders import is_folder
 from n2v.images.formats import SUFFIXES
 from n2v.images.image import Image
 from n2v.images.mask import Mask, as_mask
+from n2v.images.metadata import is_bottom_up
 from n2v.images.open_files import keeping_files_open
 from n2v.images.reading import SeriesSummary, list_series, needs_series
 from n2v.images.sources import as_image
@@ -414,29 +416,14 @@ def _write_page(path: PathLike, text: str) -> None:
 
 
 def _arranged_like(noisy: Image, result: Image) -> Image:
-    """Undo what saving did to a result: the OME formats reorder axes, and TIFF drops those of length one."""
+    """Undo what saving did to a result: formats reorder axes, drop those of length one, and turn rows over."""
+    result = with_rows(result, bottom_up=is_bottom_up(noisy.metadata))
     has_reliable_axes = "n2v" in result.metadata
     differs = result.shape != noisy.shape or (has_reliable_axes and result.axes != noisy.axes)
     if differs and _long_axes(result) == _long_axes(noisy):
-        return replace(result, data=_Reordered(result, noisy), axes=noisy.axes)
+        return with_axes(result, noisy.axes)
     return result
 
 
 def _long_axes(image: Image) -> dict[str, int]:
     return {axis: length for axis, length in image.sizes.items() if length > 1}
-
-
-class _Reordered:
-    """The pixels of ``image``, read on demand, with the axes and the shape of ``like``."""
-
-    def __init__(self, image: Image, like: Image) -> None:
-        self.image = image
-        self.axes = like.axes
-        self.shape = like.shape
-        self.dtype = image.dtype
-
-    def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
-        wanted = dict(zip(self.axes, key, strict=True))
-        block = self.image[tuple(wanted.get(axis, slice(None)) for axis in self.image.axes)]
-        order = sorted(range(block.ndim), key=lambda index: self.axes.find(self.image.axes[index]))
-        return block.transpose(order).reshape([part.stop - part.start for part in key])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from n2v import analysis
-from n2v.batch.outputs import output_paths
+from n2v.batch.outputs import possible_outputs
 from n2v.batch.result import FileResult, failed
 from n2v.batch.source import Source, open_sources, protected_paths
 from n2v.batch.tree import find_inputs, name_of
@@ -93,13 +93,11 @@ def plan_survey(
 
 
 def _paired(sources: Sequence[Source], folder: Path) -> list[FileResult]:
-    """A result has the name that a batch gives it, with or without ``dtype="same"``, or else its input's own."""
+    """A result has the name that a batch gives it, whatever its type of pixels, or else its input's own."""
     inputs = {real_path(source.path) for source in sources}
-    usual = output_paths(sources, folder, same_dtype=False)
-    same_dtype = output_paths(sources, folder, same_dtype=True)
     records = []
-    for source, expected, other in zip(sources, usual, same_dtype, strict=True):
-        names = [expected, other]
+    for source, names in zip(sources, possible_outputs(sources, folder), strict=True):
+        expected = names[0]
         if source.series is None:
             names.append(expected.with_name(name_of(source.path)))
         output = next((path for path in names if path.exists() and real_path(path) not in inputs), None)

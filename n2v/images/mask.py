@@ -14,8 +14,10 @@ import numpy as np
 
 from n2v.errors import InputError
 from n2v.images import storage
+from n2v.images.conversion import with_rows
 from n2v.images.image import Image
 from n2v.images.labelled import is_labelled
+from n2v.images.metadata import is_bottom_up
 from n2v.images.pieces import PieceReader
 from n2v.images.sources import as_image
 from n2v.images.stack import Stack, grid
@@ -73,7 +75,7 @@ def as_mask(source: object, image: Image, option: str = "mask") -> Mask | None:
     """What ``mask=`` or ``region=`` takes, laid over an image."""
     if source is None:
         return None
-    mask = as_image(source)
+    mask = with_rows(as_image(source), bottom_up=is_bottom_up(image.metadata))
     has_names = isinstance(source, Image | str | os.PathLike) or is_labelled(source)
     if not isinstance(source, Image | str | os.PathLike):
         mask = replace(mask, name=f"the {option}")

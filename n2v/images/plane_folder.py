@@ -16,7 +16,7 @@ from n2v.images.axes import check_axes
 from n2v.images.file_array import FileArray
 from n2v.images.image import Image, relabel, usable_scale
 from n2v.images.lazy import Key, indexed_shape, per_axis
-from n2v.images.metadata import Metadata, Notice, reorder_labels
+from n2v.images.metadata import Metadata, Notice, is_bottom_up, reorder_labels
 from n2v.images.open_files import keeping_files_open, opened
 
 _SAME_SCALE = 1e-3  # relative. Chosen to lie above the rounding in headers, and below any change of zoom
@@ -102,6 +102,8 @@ def _check_alike(folder: Path, planes: Sequence[Image]) -> None:
             cause = f"pixel type: {_path(first).name} is {first.dtype}, and {_path(plane).name} is {plane.dtype}"
         elif plane.metadata.get("calibration") != first.metadata.get("calibration"):
             cause = f"the calibration of their intensities: see {_path(first).name} and {_path(plane).name}"
+        elif is_bottom_up(plane.metadata) != is_bottom_up(first.metadata):
+            cause = f"whether the top or the bottom row comes first: see {_path(first).name} and {_path(plane).name}"
         else:
             continue
         raise InputError(f"{folder}: the files cannot be one image, since they differ in {cause}")

@@ -14,6 +14,7 @@ import numpy as np
 from n2v.errors import InputError
 from n2v.files import PathLike
 from n2v.images.axes import check_axes
+from n2v.images.conversion import with_axes
 from n2v.images.reading import read
 from n2v.legacy.utils import QUARTER_TURNS
 
@@ -55,6 +56,8 @@ def imread(file_path: PathLike) -> np.ndarray:
         from matplotlib.image import imread as read_scaled_png
 
         return read_scaled_png(os.fspath(file_path)).astype(np.float32)
+    if "n2v" not in image.metadata:  # 0.3.x has the channels of ImageJ's interleaved composites last
+        image = with_axes(image, image.metadata.get("stored_axes", image.axes))
     return np.asarray(image, np.float32)
 
 

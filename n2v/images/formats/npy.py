@@ -35,7 +35,7 @@ def _open(path: Path, closing: ExitStack) -> list[Series]:
         data = MappedArray(path, mapping.offset, mapping.shape, mapping.dtype)
     else:
         data = _ColumnMajorArray(path, mapping.shape, mapping.dtype)
-    return [Series(data, bare_axes(data.shape))]
+    return [Series(data, bare_axes(data.shape), metadata={"bottom_up": None})]
 
 
 FORMAT = Format(suffixes=(".npy",), open=_open, only_when_named=True)

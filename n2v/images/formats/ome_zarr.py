@@ -155,7 +155,7 @@ def _check(output: Output) -> None:
 
 @contextmanager
 def _create(path: Path, output: Output) -> Iterator[Writer]:
-    """Each block is whole chunks, so a block that the journal lists is never touched again."""
+    """Each block is whole chunks, unless its rows are turned over, so a finished block is not written again."""
     zarr = require("zarr", f"{output.path}: writing OME-Zarr")
     image = output.image
     axes, note = ome_axes_and_note(output)
