@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 import n2v
 
@@ -90,5 +93,9 @@ def image_in_file(layer: Any) -> n2v.Image | None:
         image = n2v.read(layer.source.path)
     except n2v.N2VError:
         return None
+    image = replace(image, metadata={**image.metadata, "bottom_up": None})  # readers differ in their order of rows
+    if stored := image.metadata.get("stored_axes"):  # and none gives a result's axes in its input's order
+        outline = np.broadcast_to(0, [image.sizes.get(axis, 1) for axis in stored])
+        image = replace(image, data=outline, axes=stored, metadata={**image.metadata, "labels": []})
     of_a_channel = tuple(length for axis, length in image.sizes.items() if axis != "C")
     return image if tuple(pixels(layer).shape) in (image.shape, of_a_channel) else None

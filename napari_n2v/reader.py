@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import dask.array as da
 import napari
 
 import n2v
-from napari_n2v.to_layers import LayerData, layer_data, short_name
+from napari_n2v.to_layers import LayerData, layer_data, lazy, short_name
 from napari_n2v.wording import reworded
 
 
@@ -55,6 +56,9 @@ def read(path: str | list[str]) -> list[LayerData]:
 def _layers(image: n2v.Image, name: str, file: Path) -> list[LayerData]:
     for notice in image.metadata.get("notices", ()):
         warnings.warn(f"{image.name}: {notice['message']}", n2v.N2VWarning, stacklevel=2)
+    if image.metadata.get("bottom_up"):  # shown as Fiji shows it, so that labels from either lie on it in both
+        image = replace(image, data=da.flip(lazy(image.data, image.axes), image.axes.index("Y")))
+    image = replace(image, metadata={**image.metadata, "bottom_up": False})
     return layer_data(image, name, file.absolute())
 
 
