@@ -78,7 +78,7 @@ class ArrangedArray:
             block = block.transpose(axis_order(self._old, self._new)).reshape([len(run) for run in runs.values()])
         else:
             block = np.empty([len(run) for run in runs.values()], self.dtype)
-        block = np.flip(block, [place for place, run in enumerate(runs.values()) if run.step < 0])
+        block = np.flip(block, tuple(place for place, run in enumerate(runs.values()) if run.step < 0))
         return block[tuple(slice(None) if isinstance(entry, slice) else 0 for entry in entries)]
 
     def _run(self, axis: str, entry: slice | int) -> range:

@@ -134,7 +134,7 @@ def test_napari_shows_the_rows_as_fiji_does(tmp_path):
     n2v.write(tmp_path / "b.tif", saved(tmp_path / "a.mrc"))
     for name in ("a.mrc", "b.tif"):
         [(data, _, _)] = read(str(tmp_path / name))
-        assert np.array_equal(data, SHOWN)
+        assert np.array_equal(data.compute(), SHOWN)
 
 
 VISITS = pixels(6, 2, 3, 20, 22)  # the field is 1.6 by 1.76 micrometres
