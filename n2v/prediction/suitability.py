@@ -9,6 +9,7 @@ import numpy as np
 
 from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.errors import InputError, warn
+from n2v.footprint import footprint_name
 from n2v.images.channels import ChannelChoice, channel_count, chosen_channels
 from n2v.images.image import Image, relabel
 from n2v.images.mask import as_mask
@@ -20,7 +21,7 @@ from n2v.noise.blocks import channel_of
 from n2v.noise.defects import repeating
 from n2v.noise.excerpts import excerpts
 from n2v.noise.measure import measure
-from n2v.noise.mismatch import mismatch
+from n2v.noise.mismatch import EXTRA_CORRELATION, mismatch
 from n2v.noise.record import Noise
 from n2v.noise.repeats import frame_runs, repeated_share, show_one_scene
 
@@ -140,11 +141,32 @@ def _warn_if_noise_repeats(model: Model, stack: Stack) -> None:
 
 def warn_if_unlike(model: Model, stack: Stack, noise: Sequence[Noise | None]) -> None:
     """Warn, once, if a channel's intensities or noise are far from the training data's. None was not measured."""
-    for channel, trained, found in zip(stack.picked, model.noise or _assumed_noise(model), noise, strict=True):
-        reason = found and mismatch(trained, found, any_intensity=model.architecture.local_units)
+    for index, (channel, found) in enumerate(zip(stack.picked, noise, strict=True)):
+        reason = found and _unlike(model, index, found)
         if reason and channel in stack.changed:
             warn(f"{stack.title(channel)}: {reason}. The result may be wrong; train a model on images like this one")
             return
+
+
+def _unlike(model: Model, index: int, found: Noise) -> str | None:
+    any_intensity = model.architecture.local_units
+    if any_intensity and not model.noise:  # a private model, or a study's, keeps nothing of its images
+        return _beyond_footprint(model.footprints[index], found)
+    return mismatch((model.noise or _assumed_noise(model))[index], found, any_intensity=any_intensity)
+
+
+def _beyond_footprint(footprint: np.ndarray, found: Noise) -> str | None:
+    """Whether the nearest pixel that stays visible shares the blind spot's noise."""
+    if found.textured:  # then the correlation is the specimen's
+        return None
+    for axis, side in zip("ZYX"[-footprint.ndim :], footprint.shape, strict=True):
+        visible = found.correlation.get(axis, [])[side // 2 :]
+        if visible and visible[0] > EXTRA_CORRELATION:
+            return (
+                f"its noise is correlated along {axis} ({visible[0]:.2f}), "
+                f"beyond the model's footprint ({footprint_name(footprint)})"
+            )
+    return None
 
 
 class ConstantChannels:
