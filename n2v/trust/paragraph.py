@@ -9,6 +9,7 @@ import numpy as np
 from n2v import __version__
 from n2v.citations import Citation, citations
 from n2v.footprint import footprint_name, is_planar
+from n2v.model.guarantee import promise_in_words
 from n2v.movies.context import FARTHEST
 from n2v.trust.summary import ModelSummary, Settings
 
@@ -57,6 +58,8 @@ def _training(model: ModelSummary) -> str:
         clauses.append(f"for {model.steps} steps")
     if settings and settings.patch and settings.batch_size:
         clauses.append(f"on batches of {settings.batch_size} patches of {'x'.join(map(str, settings.patch))} pixels")
+    if privacy := settings and settings.privacy:
+        clauses.append(f"with differential privacy ({promise_in_words(privacy.epsilon, privacy.delta, privacy.unit)})")
     return ", ".join(clauses) + "."
 
 

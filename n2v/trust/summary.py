@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -13,9 +13,20 @@ from n2v.config import Config
 from n2v.errors import InputError
 from n2v.footprint import parse_footprint
 from n2v.images.metadata import ResultRecord
+from n2v.model.guarantee import Unit
 from n2v.noise.record import Noise
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrivateTraining:
+    """The guarantee of a private model, which has no history to tell its steps."""
+
+    epsilon: float
+    delta: float
+    unit: Unit
+    steps: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +49,7 @@ class Settings:
     starting_weights: bool | None = None
     simulate_noise: bool | None = None
     seed: int | None = None
+    privacy: PrivateTraining | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +86,7 @@ class ModelSummary:
         footprints: Sequence[np.ndarray],
         history: Sequence[Mapping[str, float]],
         noise: Sequence[Noise],
+        privacy: Mapping[str, object] | None = None,
     ) -> ModelSummary:
         """From the properties of a ``Denoiser``."""
         losses = TypeAdapter(list[LossPoint]).validate_python(history)
@@ -81,11 +94,11 @@ class ModelSummary:
             method=method,
             rank=len(axes),
             footprints=footprints,
-            settings=_valid(Settings, {**asdict(config), "seed": seed}),
+            settings=_valid(Settings, {**asdict(config), "seed": seed, "privacy": privacy}),
             steps=losses[-1].step if losses else None,
             losses=losses,
             noise=noise,
-        )
+        )._with_private_steps()
 
     @classmethod
     def from_record(cls, record: ResultRecord | None, image_rank: int) -> ModelSummary | None:
@@ -114,7 +127,16 @@ class ModelSummary:
             settings=settings,
             steps=_valid(int, record.get("steps")),
             losses=_valid(list[LossPoint], record.get("history")) or [],
-        )
+        )._with_private_steps()
+
+    def _with_private_steps(self) -> ModelSummary:
+        """A private model stores the same settings with and without training, and its steps have no batch size."""
+        settings = self.settings
+        if not (settings and settings.privacy):
+            return self
+        steps = settings.privacy.steps
+        settings = replace(settings, batch_size=None, patch=settings.patch if steps else None)
+        return replace(self, settings=settings, steps=steps)
 
 
 def _valid(kind: type[T], value: object) -> T | None:
