@@ -145,6 +145,7 @@ class Denoiser:
             footprints=self.footprints,
             history=self.history,
             noise=self._model.noise,
+            privacy=self.privacy,
         )
 
     def _runner(self, device: str | None, scheduler: object, pixels: int, closing: ExitStack) -> Runner:

@@ -33,13 +33,14 @@ def result_record(model: Model, stack: CorrectedStack, *, tta: bool, dtype: np.d
     image = stack.image
     inputs = storage.pixel_files_of(image)
     thinned = model.history[:: 1 + len(model.history) // CURVE_POINTS]
+    privacy = {"privacy": model.guarantee.to_dict()} if model.guarantee else {}
     return {
         "version": __version__,
         "model": model.fingerprint,
         "method": model.method,
         "footprints": [footprint_name(footprint) for footprint in model.footprints],
         "steps": model.history[-1].step if model.history else None,
-        "settings": {**asdict(model.used), "seed": model.seed} if stated(model.used) else {},
+        "settings": {**asdict(model.used), "seed": model.seed, **privacy} if stated(model.used) else {},
         "history": [
             {key: round(value, CURVE_DIGITS) for key, value in entry.to_dict().items() if key in _CURVE_KEYS}
             for entry in thinned
