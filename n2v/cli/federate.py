@@ -34,6 +34,7 @@ def init(
 ) -> None:
     """Write the server's keys, and a ticket for each site."""
     _require_extra()
+    from n2v.federated.messages import SERVER_CAN_READ
     from n2v.federated.tickets import Address, create_study
 
     privacy = options.to_privacy(epsilon, delta, privacy_unit)
@@ -41,6 +42,8 @@ def init(
     for ticket in create_study(folder, Address.parse(address), names, privacy):
         say(f"Wrote {ticket}")
     say("Give each site its own ticket, in private: whoever holds it can take part.")
+    if privacy is None:
+        say(f"The tickets state no epsilon. Unless serve is given --epsilon, {SERVER_CAN_READ}.")
 
 
 @federate.command()
@@ -54,6 +57,9 @@ def serve(
     ] = None,
     min_sites: Annotated[int | None, Option(help="How many sites a round needs. By default two thirds.")] = None,
     wait: Annotated[str, Option(help="How long to wait for enough sites, and for a slow one.")] = "10min",
+    listen: Annotated[
+        str | None, Option(metavar="HOST[:PORT]", help="Where to listen, if not at the address that init was given.")
+    ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Run the study. After an interruption, the same command goes on with it."""
@@ -68,7 +74,7 @@ def serve(
 
     own_files = [path for path in folder.glob("*") if path.suffix in (".json", ".pem", ".ticket")]
     check_new_files([output], own_files, overwrite=overwrite)
-    wishes = server.Wishes(rounds=rounds, epsilon=epsilon, footprint=footprint, least_sites=min_sites)
+    wishes = server.Wishes(rounds=rounds, epsilon=epsilon, footprint=footprint, least_sites=min_sites, listen=listen)
     with reserved(output):
         server.serve(folder, wishes, seconds(wait), keep, say)
 
@@ -82,13 +88,18 @@ def join(
     recursive: options.Recursive = False,
     only_channels: options.OnlyChannels = None,
     device: options.Device = None,
+    privacy_unit: Annotated[
+        str | None, Option(help="Confirm the study's privacy unit, where it is in doubt for these images.")
+    ] = None,
 ) -> None:
     """Take part with local images, until the study ends. They stay on this computer."""
     _require_extra()
     from n2v.federated import site
     from n2v.images.sources import as_images
+    from n2v.privacy.settings import as_unit
     from n2v.training.request import Request
 
     images = as_images(inputs, axes, series, recursive=recursive)
-    site.join(ticket, Request(images=images, only_channels=options.to_channels(only_channels), device=device), say)
+    local = Request(images=images, only_channels=options.to_channels(only_channels), device=device)
+    site.join(ticket, local, say, as_unit(privacy_unit))
     say("The study has ended.")

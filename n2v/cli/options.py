@@ -103,7 +103,11 @@ Delta = Annotated[
     float | None, Option(help="The chance that the guarantee fails. By default 1e-5.", rich_help_panel=PRIVACY)
 ]
 PrivacyUnit = Annotated[
-    str | None, Option(help="What the guarantee hides: image (the default), file or folder.", rich_help_panel=PRIVACY)
+    str | None,
+    Option(
+        help="What the guarantee hides: image, file or folder. By default image, unless that is in doubt.",
+        rich_help_panel=PRIVACY,
+    ),
 ]
 
 

@@ -147,7 +147,7 @@ class Hub:
 
 
 @contextmanager
-def serving(charter: Charter, key_file: Path) -> Iterator[Hub]:
+def serving(charter: Charter, key_file: Path, address: Address, say: Callable[[str], None]) -> Iterator[Hub]:
     """Listen for the sites, over TLS."""
     import uvicorn
     from flwr.superlink.main import create_app
@@ -170,7 +170,9 @@ def serving(charter: Charter, key_file: Path) -> Iterator[Hub]:
     except OSError as error:
         raise InputError(f"{key_file}: the server's key is missing or damaged ({error})") from error
     server = uvicorn.Server(config)
-    with _listening(charter.address) as listener:
+    with _listening(address) as listener:
+        host, port = listener.getsockname()[:2]  # a name may stand for another interface than its user thinks
+        say(f"Listening on {Address(host=host, port=port)}.")
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
@@ -181,12 +183,15 @@ def serving(charter: Charter, key_file: Path) -> Iterator[Hub]:
 
 
 def _listening(address: Address) -> socket.socket:
-    """The sites' name for the server may be a router's, so any but a loopback address means all interfaces."""
+    """On this address alone: the computer's other networks may be less trusted."""
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
-        return socket.create_server((address.host if address.is_loopback else "", address.port), family=family)
+        return socket.create_server((address.host, address.port), family=family)
     except OSError as error:
-        raise StudyError(f"cannot listen on port {address.port} ({error.strerror})") from error
+        raise StudyError(
+            f"cannot listen on {address} ({error.strerror}). If the sites reach this computer through a router, "
+            "give its own address with --listen"
+        ) from error
 
 
 class Line:

@@ -17,13 +17,14 @@ from n2v.footprint import is_auto, parse_footprint
 from n2v.model.guarantee import Spending, promise_in_words
 from n2v.privacy.accounting import spending_for
 from n2v.privacy.blueprint import Blueprint
-from n2v.privacy.settings import Privacy
+from n2v.privacy.settings import Privacy, unit_of
 
 LONGEST_TEXT = 500  # characters
 MOST_ROUNDS = 10_000
 MOST_CHANNELS = 64  # their weights then still fit into a message
 KEY_BYTES = 32
 WEIGHT_TYPE = "<f4"
+SERVER_CAN_READ = "the server can read each site's updates, which can reveal its images"
 
 Key = Annotated[bytes, Field(min_length=KEY_BYTES, max_length=KEY_BYTES)]
 FootprintName = Annotated[str, Field(pattern=r"^(auto|none|cross|\d\d?x\d\d?(x\d\d?)?)$")]
@@ -45,9 +46,9 @@ class Terms(Record):
 
     def in_words(self) -> str:
         """A sentence."""
-        privacy = "without differential privacy"
+        privacy = f"without differential privacy: {SERVER_CAN_READ}"
         if self.privacy:
-            privacy = f"with {promise_in_words(self.privacy.epsilon, self.privacy.delta, self.privacy.unit)}"
+            privacy = f"with {promise_in_words(self.privacy.epsilon, self.privacy.delta, unit_of(self.privacy))}"
         return f"The study has {self.rounds} round(s) of at least {self.least_sites} site(s), {privacy}."
 
 

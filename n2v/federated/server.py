@@ -17,7 +17,7 @@ from n2v.federated.masks import unmasked_sum
 from n2v.federated.messages import Change, Collect, Masked, Ready, Round, Terms
 from n2v.federated.roster import Roster
 from n2v.federated.state import STATE, State
-from n2v.federated.tickets import CHARTER, SERVER_KEY, Charter
+from n2v.federated.tickets import CHARTER, SERVER_KEY, Address, Charter
 from n2v.files import reserved
 from n2v.footprint import footprint_name, is_auto, parse_footprint
 from n2v.model.model import Model
@@ -38,25 +38,27 @@ class Wishes:
     epsilon: float | None = None
     footprint: str | None = None
     least_sites: int | None = None
+    listen: str | None = None
 
 
 def serve(folder: Path, wishes: Wishes, wait: float, keep: Callable[[Model], None], say: Callable[[str], None]) -> None:
     """Run the study in a folder to its end, and give the model to ``keep``."""
     charter = Charter.read(folder / CHARTER, "a study of n2v federate init")
+    address = charter.address if wishes.listen is None else Address.parse(wishes.listen, charter.address.port)
     with reserved(folder / STATE):
         state = State.saved_in(folder)
-        if state and state.is_delivered and charter.privacy is None:  # nothing is used up, so it can be run again
+        if state and state.is_delivered and state.terms.privacy is None:  # nothing is used up, so it can run again
             state = None
         terms = _resumed_terms(state, wishes, folder) if state else _new_terms(charter, wishes)
         say(terms.in_words())
-        if terms.privacy and charter.privacy is None:
-            say("The tickets state no epsilon, so the sites keep no account of it. Give it to init to bind the server.")
         if terms.privacy:
+            charter.model_copy(update={"served_epsilon": terms.privacy.epsilon}).write(folder / CHARTER)
             say(f"To gain anything, the sites together need about {units_needed(terms.spending())} units.")
-        if state:
+        if state and state.is_finished:
+            say("This study has used all its rounds, so only its model is written.")
+        elif state:
             say(f"Resuming after round {state.rounds_used}.")
-        with serving(charter, folder / SERVER_KEY) as hub:
-            say(f"Listening on {charter.address}.")
+        with serving(charter, folder / SERVER_KEY, address, say) as hub:
             roster = Roster(hub, list(charter.public_keys), terms, wait, say)
             try:
                 rounds = Rounds(state or State.first(terms, roster.first_images()), roster, folder / STATE, say)
@@ -74,8 +76,11 @@ def serve(folder: Path, wishes: Wishes, wait: float, keep: Callable[[Model], Non
 
 def _new_terms(charter: Charter, wishes: Wishes) -> Terms:
     privacy = charter.privacy
-    if wishes.epsilon is not None:
-        privacy = replace(privacy, epsilon=wishes.epsilon) if privacy else Privacy(epsilon=wishes.epsilon)
+    epsilon = wishes.epsilon
+    if epsilon is None and charter.served_epsilon:  # the sites may have been told it, and then accept no more
+        epsilon = min(charter.served_epsilon, privacy.epsilon if privacy else math.inf)
+    if epsilon is not None:
+        privacy = replace(privacy, epsilon=epsilon) if privacy else Privacy(epsilon=epsilon)
     sites = len(charter.public_keys)
     least_sites = math.ceil(SHARE_OF_SITES * sites) if wishes.least_sites is None else wishes.least_sites
     if not 1 <= least_sites <= sites:

@@ -23,9 +23,11 @@ from n2v.federated.tickets import Ticket
 from n2v.footprint import footprint_name
 from n2v.images.sources import announce
 from n2v.images.stack import check_pixels
-from n2v.privacy.advice import units_needed
+from n2v.model.guarantee import Unit
+from n2v.privacy.advice import units_needed, warn_if_correlated
 from n2v.privacy.blueprint import Blueprint, as_vector
-from n2v.privacy.training import prepared_units
+from n2v.privacy.settings import Privacy, unit_of
+from n2v.privacy.units import Samples, units_of
 from n2v.training.request import Request
 from n2v.training.stacks import training_stacks
 from n2v.training.study import study_images
@@ -36,11 +38,11 @@ SETTINGS = Config(time_context=0, channels="independent")
 Say = Callable[[str], None]
 
 
-def join(ticket_path: Path, local: Request, say: Say) -> None:
-    """Answer the server until the study ends."""
+def join(ticket_path: Path, local: Request, say: Say, unit: Unit | None = None) -> None:
+    """Answer the server until the study ends. ``unit`` is the privacy unit, if the site's user names it."""
     ticket = Ticket.read(ticket_path, "a ticket")
     line = Line(ticket, say)
-    site = Site(local, Ledger(ticket_path, ticket.privacy), say)
+    site = Site(local, Ledger(ticket_path, ticket.promise), say, unit)
     with line.connected():
         while True:
             try:
@@ -51,7 +53,7 @@ def join(ticket_path: Path, local: Request, say: Say) -> None:
                 answer = site.answer(request)
             except N2VError as error:
                 # Other errors may name local files.
-                reason = str(error) if isinstance(error, StudyError) else "it cannot use its images or its device"
+                reason = str(error) if isinstance(error, StudyError) else "it cannot use its files or its device"
                 line.answer(messages.Refusal(reason=reason).model_dump_json().encode())
                 raise
             line.answer(answer.model_dump_json().encode())
@@ -70,7 +72,7 @@ class _Prepared(NamedTuple):
 class Site:
     """What a site answers. Its images are checked before it connects."""
 
-    def __init__(self, local: Request, ledger: Ledger, say: Say) -> None:
+    def __init__(self, local: Request, ledger: Ledger, say: Say, unit: Unit | None = None) -> None:
         self._local = replace(local, config=SETTINGS)
         self._ledger = ledger
         self._say = say
@@ -83,6 +85,23 @@ class Site:
         self._images: Images
         self._work: tuple[Images, int, Callable[[np.ndarray, int], np.ndarray]] | None = None
         self._prepared: _Prepared | None = None
+        self._named_unit = unit or (ledger.promised.unit if ledger.promised else None)
+        self._units: list[Samples] = []
+        if privacy := ledger.limit:
+            self._find_units(privacy)
+            warn_if_correlated(self._stacks)
+        else:
+            say(f"This ticket states no epsilon. Unless the server gives one, {messages.SERVER_CAN_READ}.")
+
+    def _find_units(self, privacy: Privacy) -> None:
+        """A site cannot choose another unit than the study's, since the model states one for all."""
+        if self._named_unit not in (None, unit_of(privacy)):
+            raise InputError(
+                f"the study's privacy unit is {unit_of(privacy)!r}, not {self._named_unit!r}. Ask for a study that "
+                "was begun with that --privacy-unit. With --axes, a folder of numbered files is one image"
+            )
+        self._units = units_of(self._stacks, self._named_unit if unit_of(privacy) == "image" else privacy.unit)
+        self._say(f"This site has {len(self._units)} unit(s), each one {unit_of(privacy)}.")
 
     def answer(self, request: messages.Request) -> Answer:
         """Raises a StudyError for what it refuses."""
@@ -96,12 +115,20 @@ class Site:
         return Nothing()
 
     def _agree(self, terms: Terms) -> Images:
+        self._ledger.agree(terms)  # for each round, so that the others do not work for one that this site must refuse
         if terms == self._terms:
             return self._images
-        self._ledger.check(terms)
         self._say(terms.in_words())
         footprint = terms.footprint
-        if terms.privacy is None:
+        if terms.privacy:
+            if not self._units:  # only now is the study known to be private
+                self._find_units(terms.privacy)
+                if footprint == "none":
+                    warn_if_correlated(self._stacks)
+            self._say(f"To gain anything, the sites together need about {units_needed(terms.spending())} units.")
+        elif self._named_unit:
+            raise StudyError("this site was given a privacy unit, and the study has no differential privacy")
+        else:
             self._study = study_images(replace(self._local, footprint=terms.footprint))
             footprint = footprint_name(max(self._study.footprints, key=np.sum))
         first = self._stacks[0]
@@ -142,9 +169,7 @@ class Site:
 
         if terms.privacy is None:
             return LocalTraining(self._study, blueprint.model, terms.rounds, self._local.device).change
-        units = prepared_units(self._stacks, blueprint, terms.privacy)
-        self._say(f"This site has {len(units)} unit(s). All together need about {units_needed(terms.spending())}.")
-        gradients = UnitGradients(blueprint, units, self._local.device)
+        gradients = UnitGradients(blueprint, self._units, self._local.device)
         return lambda weights, _: gradients.clipped_sum(weights, sampling_rate=1.0)
 
     def _hand_over(self, request: Collect) -> Masked | Nothing:

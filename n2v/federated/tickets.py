@@ -5,6 +5,7 @@ from __future__ import annotations
 import ipaddress
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -34,12 +35,13 @@ class Address(Record):
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> Address:
+    def parse(cls, text: str, default_port: int | None = None) -> Address:
         """From HOST:PORT."""
         try:
             parts = urlsplit(f"//{text}")
-            if parts.hostname and parts.port and parts.netloc == text and not re.search(r"[@\s]", text):
-                return cls(host=parts.hostname, port=parts.port)
+            port = default_port if parts.port is None else parts.port
+            if parts.hostname and port and parts.netloc == text and not re.search(r"[@\s]", text):
+                return cls(host=parts.hostname, port=port)
         except ValueError:
             pass
         raise InputError(f"the address must be HOST:PORT, such as imaging.example.org:8443; got {text!r}")
@@ -62,9 +64,17 @@ class Ticket(Record):
     site: str
     address: Address
     privacy: Privacy | None
-    """The weakest that the site accepts."""
     server_certificate: str
     private_key: str
+    is_unit_named: bool = False
+    """Tickets of release 2 say "image" also where nobody chose it."""
+
+    @property
+    def promise(self) -> Privacy | None:
+        """The weakest privacy that the site accepts."""
+        if self.privacy and self.privacy.unit == "image" and not self.is_unit_named:
+            return replace(self.privacy, unit=None)
+        return self.privacy
 
 
 class Charter(Record):
@@ -74,6 +84,8 @@ class Charter(Record):
     privacy: Privacy | None
     public_keys: dict[str, str]
     """By site."""
+    served_epsilon: float | None = None
+    """The last that ``serve`` was given. Sites hear of it before any round is saved."""
 
 
 def create_study(folder: Path, address: Address, sites: Sequence[str], privacy: Privacy | None) -> list[Path]:
@@ -92,7 +104,12 @@ def create_study(folder: Path, address: Address, sites: Sequence[str], privacy: 
         key = _new_key()
         public_keys[site] = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
         ticket = Ticket(
-            site=site, address=address, privacy=privacy, server_certificate=certificate, private_key=_private_text(key)
+            site=site,
+            address=address,
+            privacy=privacy,
+            server_certificate=certificate,
+            private_key=_private_text(key),
+            is_unit_named=bool(privacy and privacy.unit),
         )
         ticket.write(path)
     Charter(address=address, privacy=privacy, public_keys=public_keys).write(folder / CHARTER)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from n2v.errors import warn
 from n2v.footprint import footprint_name
 from n2v.images.stack import Stack
@@ -33,12 +31,13 @@ def warn_if_too_few(units: int, needed: int, delta: float) -> None:
         warn(f"delta {delta:g} would allow one of the {units} units to be revealed whole. Keep it far below 1/{units}")
 
 
-def warn_if_correlated(stacks: Sequence[Stack], footprint: np.ndarray) -> None:
-    """The footprint is declared and not measured, so say if none was declared where one is needed."""
+def warn_if_correlated(stacks: Sequence[Stack]) -> None:
+    """The footprint is declared and not measured, so say if one is needed."""
     noise, _ = survey(stacks, excerpts(stacks), stacks[0].rank)
     measured = covering(noise)
-    if footprint.size == 1 and measured.size > 1:
+    if measured.size > 1:
         warn(
-            "the noise is correlated between pixels, and the model will keep much of it. The footprint is not chosen "
-            f"from these images, since that would tell something about them. They call for {footprint_name(measured)}"
+            "the noise is correlated between pixels, and a model with no footprint will keep much of it. None is "
+            "chosen from these images, since that would tell something about them. "
+            f"They call for {footprint_name(measured)}"
         )

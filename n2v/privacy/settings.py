@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import get_args
+from typing import cast, get_args
 
 from n2v.config import is_integer
 from n2v.errors import InputError
@@ -26,9 +26,10 @@ class Privacy:
         The privacy loss of this training. Smaller is more private: 1 is strong, and 10 is weak.
     delta : float, default 1e-5
         The chance that the bound fails. It should be far below one over the number of units.
-    unit : str, default "image"
+    unit : str, optional
         What is hidden: an ``"image"`` (each S index; a whole volume or movie is one), a ``"file"``, or a
-        ``"folder"``, which is the one that directly holds a file.
+        ``"folder"``, which is the one that directly holds a file. By default it is the image. Where several images
+        may show one specimen, such as numbered files or planes along an unnamed axis, it must be named.
     microbatches : int, optional
         Clip the gradients of so many random groups of units, which needs twice the noise. By default each unit's
         gradient is clipped by itself, which gives the better model.
@@ -47,7 +48,7 @@ class Privacy:
 
     epsilon: float
     delta: float = 1e-5
-    unit: Unit = "image"
+    unit: Unit | None = None
     microbatches: int | None = None
 
     def __post_init__(self) -> None:
@@ -55,10 +56,21 @@ class Privacy:
             raise InputError(f"epsilon must be a finite number of at least {LEAST_EPSILON}, got {self.epsilon!r}")
         if not (_is_number(self.delta) and 0 < self.delta < 1):
             raise InputError(f"delta must be above 0 and below 1, got {self.delta!r}")
-        if self.unit not in get_args(Unit):
-            raise InputError(f"the privacy unit must be image, file or folder, got {self.unit!r}")
+        as_unit(self.unit)
         if self.microbatches is not None and not is_integer(self.microbatches, 1):
             raise InputError(f"microbatches must be a whole number of at least 1, got {self.microbatches!r}")
+
+
+def as_unit(name: str | None) -> Unit | None:
+    """Raise unless it names a unit, or none."""
+    if name not in (None, *get_args(Unit)):
+        raise InputError(f"the privacy unit must be image, file or folder, got {name!r}")
+    return cast(Unit | None, name)
+
+
+def unit_of(privacy: Privacy) -> Unit:
+    """What the guarantee is about, whether it was named or not."""
+    return privacy.unit or "image"
 
 
 def _is_number(value: object) -> bool:

@@ -20,7 +20,7 @@ from n2v.privacy.advice import units_needed, warn_if_correlated, warn_if_too_few
 from n2v.privacy.blueprint import Blueprint, as_vector, as_weights
 from n2v.privacy.clipping import sensitivity
 from n2v.privacy.descent import Descent, private_rate
-from n2v.privacy.settings import Privacy
+from n2v.privacy.settings import Privacy, unit_of
 from n2v.privacy.units import Samples, units_of
 from n2v.progress import Progress
 from n2v.training.request import Observer, Request
@@ -47,7 +47,7 @@ class _Run:
         """The model after so many steps, with what they have spent."""
         earlier = self.begins_as.guarantee
         runs = (*(earlier.runs if earlier else ()), replace(self.planned, steps=steps))
-        guarantee = guarantee_of(runs, self.privacy.delta, self.privacy.unit)
+        guarantee = guarantee_of(runs, self.privacy.delta, unit_of(self.privacy))
         weights = as_weights(descent.weights, self.begins_as.architecture)
         return replace(self.begins_as, weights=weights, guarantee=guarantee)
 
@@ -58,6 +58,7 @@ def train_privately(request: Request, privacy: Privacy, observer: Observer) -> M
     with holding_checkpoint(request) as saved:
         run = _planned(request, privacy)
         if request.budget.seconds == 0:
+            observer.listener(Progress(stage="train", fraction=1.0, message="No training: nothing is spent."))
             return run.model(Descent.starting_at(as_vector(run.begins_as.weights, run.begins_as.architecture)), 0)
         if run.blueprint.chosen.batch_size:
             message = "With a batch size, the model's sampling rate tells the number of units, which is then no secret."
@@ -83,7 +84,7 @@ def _check(request: Request, privacy: Privacy) -> None:
             "the model was trained without privacy, and no further training takes back what it may reveal. "
             "Train a new private model"
         )
-    if request.start.guarantee.unit != privacy.unit:
+    if request.start.guarantee.unit != unit_of(privacy):
         raise InputError(f"the model's privacy unit is {request.start.guarantee.unit!r}, and cannot change")
 
 
@@ -91,6 +92,7 @@ def _planned(request: Request, privacy: Privacy) -> _Run:
     start = request.start
     chosen = continued_settings(start, request.config) if start else request.config
     stacks, _ = training_stacks(request, chosen, Corrections.chosen_by(chosen))
+    units = units_of(stacks, privacy.unit)
     announce([stack.image for stack in stacks])
     check_pixels(stacks)
     footprint = parse_footprint(None if is_auto(request.footprint) else request.footprint, stacks[0].rank)
@@ -99,10 +101,13 @@ def _planned(request: Request, privacy: Privacy) -> _Run:
             raise InputError("the footprint of a private model cannot change when it is trained further")
         footprint = start.footprints[0]
     blueprint = Blueprint(channels=stacks[0].channels, footprint=footprint, chosen=chosen)
-    model = replace(blueprint.model, picked_channels=picked_channels(stacks[0]))
+    model = replace(blueprint.model, picked_channels=_same_channels(stacks))
     if start:
         model = replace(model, weights=start.weights, guarantee=start.guarantee)
-    units = prepared_units(stacks, blueprint, privacy)
+    if footprint.size == 1:
+        warn_if_correlated(stacks)
+    for stack in stacks:
+        stack.use_context(blueprint.task.context)
 
     steps = request.budget.steps or STEPS
     sampling_rate = min(1.0, chosen.batch_size / len(units) if chosen.batch_size else PASSES / steps)
@@ -112,18 +117,22 @@ def _planned(request: Request, privacy: Privacy) -> _Run:
     return _Run(privacy=privacy, blueprint=blueprint, units=units, begins_as=model, planned=planned)
 
 
-def prepared_units(stacks: Sequence[Stack], blueprint: Blueprint, privacy: Privacy) -> list[Samples]:
-    """The units of these images, as this blueprint's network reads them."""
-    warn_if_correlated(stacks, blueprint.footprint)
+def _same_channels(stacks: Sequence[Stack]) -> tuple[bool, ...]:
+    """The model's file says which channels were read, so that must not depend on any one image."""
+    first = picked_channels(stacks[0])
     for stack in stacks:
-        stack.use_context(blueprint.task.context)
-    return units_of(stacks, privacy.unit)
+        if picked_channels(stack) != first:
+            raise InputError(
+                f"{stacks[0].image.name} and {stack.image.name} differ in the number or order of their channels, "
+                "which a private model's file would tell. Save all images with the same channels"
+            )
+    return first
 
 
 def _steps_done(run: _Run, saved: Model, request: Request) -> int:
     """A private checkpoint holds nothing about its images, so only the settings can be compared."""
     earlier = run.begins_as.guarantee.runs if run.begins_as.guarantee else ()
-    if saved.guarantee and saved.guarantee.unit == run.privacy.unit and saved.chosen == run.begins_as.chosen:
+    if saved.guarantee and saved.guarantee.unit == unit_of(run.privacy) and saved.chosen == run.begins_as.chosen:
         *before, last = saved.guarantee.runs
         is_same = tuple(before) == earlier and replace(last, steps=run.planned.steps) == run.planned
         if is_same and last.steps <= run.planned.steps and saved.architecture == run.begins_as.architecture:
@@ -141,7 +150,7 @@ def _train(run: _Run, model: Model, done: int, request: Request, observer: Obser
     device = gradients.device.label
     message = (
         f"Private training on {device}: {planned.steps} steps over {len(run.units)} units, each one "
-        f"{run.privacy.unit}, with the noise multiplier {planned.noise_multiplier:.3g}."
+        f"{unit_of(run.privacy)}, with the noise multiplier {planned.noise_multiplier:.3g}."
     )
     observer.listener(Progress(stage="train", device=device, message=message))
     noise = planned.noise_multiplier * sensitivity(run.privacy.microbatches)

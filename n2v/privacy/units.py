@@ -2,64 +2,157 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import os
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from scipy.cluster.hierarchy import DisjointSet
 
 from n2v.blindspot.masking import Patch
 from n2v.blindspot.pool import at_least
 from n2v.errors import InputError, warn
-from n2v.images.folders import real_path
-from n2v.images.image import Image
+from n2v.images.file_array import FileArray
+from n2v.images.plane_folder import FolderArray
 from n2v.images.stack import Stack
-from n2v.images.storage import sources_of
+from n2v.images.storage import places
 from n2v.model.guarantee import Unit
 
 TRIES = 8  # to find a patch with something measured in it
+
+# In a path in lower case. A number tells specimens apart only if it says so; a folder p01 is taken to.
+_SPECIMEN = r"(?:patient|subject|sub|participant|donor|case|specimen|animal|mouse)[-_ ]?\d+|p\d+/"
+_WORD = re.compile(rf"{_SPECIMEN}|[^\W\d_]+|/")
+# After the number of a slice, frame, channel or site, microscopes add a dye's name or a random ID.
+_AFTER_AN_INDEX = re.compile(r"(?<![a-z])([ztcws]|ch)\d[^/]*$")
 
 Samples = list[tuple[Stack, int]]
 """The planes or volumes of one unit."""
 
 
-def units_of(stacks: Sequence[Stack], unit: Unit) -> list[Samples]:
-    """An image that was given twice is still one unit."""
-    units: dict[Hashable, Samples] = {}
-    for stack in stacks:
-        origin = _origin(stack.image, unit)
-        for sample in range(stack.samples):
-            within = (stack.image.metadata.get("series"), stack.place(sample).get("S")) if unit == "image" else None
-            units.setdefault((origin, within), []).append((stack, sample))
-    if unit == "image":
-        _warn_if_guessed(stacks)
+@dataclass(frozen=True, eq=False)
+class _Source:
+    """Samples that are stored together."""
+
+    stack: Stack
+    samples: Sequence[int]
+    homes: list[Hashable]
+    """Its files, or its array in memory."""
+    part: Hashable
+    """Which of their images it is."""
+    path: Path | None
+    """As it was given. None for an array in memory."""
+    has_own_samples: bool = True
+    """Whether S runs within it, and not from file to file."""
+
+
+def units_of(stacks: Sequence[Stack], unit: Unit | None) -> list[Samples]:
+    """What was given twice is still one unit. With no unit named each image is one, unless that is in doubt."""
+    sources = [source for stack in stacks for source in _sources(stack)]
+    origins = _origins(sources)
+    if unit is None and (doubt := next(_doubts(origins), None)):
+        raise InputError(
+            f"the privacy unit is in doubt: {doubt}. Name the unit that holds all images of a patient, with "
+            "--privacy-unit image, file or folder (in Python, the unit of n2v.Privacy)"
+        )
     if unit == "folder":
-        _warn_if_nested(sorted({_folder(stack.image) for stack in stacks}))
+        _check_folders(origins)
+    units: dict[Hashable, Samples] = {}
+    for source, origin in origins.items():
+        whole = _identity(_folder(source)) if unit == "folder" else origin
+        for sample in source.samples:
+            index = source.stack.place(sample).get("S", 0) if source.has_own_samples else 0
+            within = None if unit in ("file", "folder") else (source.part, index)
+            units.setdefault((whole, within), []).append((source.stack, sample))
     return list(units.values())
 
 
-def _origin(image: Image, unit: Unit) -> Hashable:
-    if unit == "folder":
-        return _folder(image)
-    return frozenset(map(real_path, sources_of(image))) or id(image.data)
+def _identity(path: Path) -> Hashable:
+    """The same for every link to it, and every spelling. Some network disks give no number."""
+    status = path.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
 
 
-def _folder(image: Image) -> Path:
-    if not (sources := sources_of(image)):
-        raise InputError(f"{image.name} is in no folder. With the privacy unit 'file', each array is one unit")
-    return real_path(sources[0].absolute().parent)
+def _sources(stack: Stack) -> list[_Source]:
+    """One, except for a folder that was read with a file for each S index."""
+    image = stack.image
+    data = image.data
+    series = image.metadata.get("series")
+    samples = range(stack.samples)
+    if isinstance(data, FolderArray) and image.axes[data.axis] == "S":
+        by_file: dict[Path, list[int]] = {}
+        for sample in samples:
+            by_file.setdefault(data.parts[stack.place(sample)["S"]].path, []).append(sample)
+        return [
+            _Source(stack, own, [_identity(path)], (series, frozenset()), path, has_own_samples=False)
+            for path, own in by_file.items()
+        ]
+    on_disk = {(place.home, place.part) for place in places(image) if isinstance(place.home, Path)}
+    if not on_disk:
+        home = (byte_bounds(data), data.strides) if isinstance(data, np.ndarray) else id(data)
+        return [_Source(stack, samples, [home], None, None)]
+    files = sorted({file for file, _ in on_disk})
+    parts = frozenset(part for _, part in on_disk if part is not None)
+    path = data.source_files()[0] if isinstance(data, FileArray | FolderArray) else files[0]
+    return [_Source(stack, samples, [_identity(file) for file in files], (series, parts), path)]
 
 
-def _warn_if_guessed(stacks: Sequence[Stack]) -> None:
-    guessed = [stack.image for stack in stacks if stack.image.metadata.get("axes_guessed") and "S" in stack.looped]
-    if guessed:
-        warn(
-            f"{guessed[0].name} does not name its axes, so each plane is a privacy unit. If they show one specimen, "
-            "the guarantee does not hold for it: name the axes, or choose the privacy unit 'file'"
+def _origins(sources: Sequence[_Source]) -> dict[_Source, Hashable]:
+    """The same for all that share a file. A set of several files may have been opened by any of them."""
+    joined = DisjointSet(home for source in sources for home in source.homes)
+    for source in sources:
+        for home in source.homes:
+            joined.merge(source.homes[0], home)
+    return {source: joined[source.homes[0]] for source in sources}
+
+
+def _doubts(origins: dict[_Source, Hashable]) -> Iterator[str]:
+    """Reasons to think that one specimen is spread over several images."""
+    first_in: dict[Hashable, _Source] = {}
+    first_named: dict[Hashable, _Source] = {}
+    for source, origin in origins.items():
+        stack = source.stack
+        has_samples = stack.looped.get("S", 1) > 1
+        if has_samples and stack.image.metadata.get("axes_guessed"):
+            yield f"{stack.image.name} does not name its axes (--axes), and its planes may show one specimen"
+        if first_in.setdefault(origin, source).part != source.part:
+            yield f"{source.path} holds several series or positions, which may show one specimen"
+        if source.path and not has_samples:  # the user, or the file, has called those independent
+            other = first_named.setdefault((_wording(source.path), stack.shape[-2:]), source)
+            if origins[other] != origin:
+                yield f"{other.path} and {source.path} are named like slices, frames or fields of one specimen"
+
+
+def _wording(path: Path) -> tuple[str, ...]:
+    """What is left of a path without the numbers that may count parts of one specimen."""
+    stem = Path(os.path.abspath(path)).with_suffix("").as_posix().casefold().removesuffix(".ome")
+    return tuple(_WORD.findall(_AFTER_AN_INDEX.sub("", stem)))
+
+
+def _folder(source: _Source) -> Path:
+    """That of a link, and not of the file that it leads to. An array of another library may have lost it."""
+    image = source.stack.image
+    if source.path is None or not isinstance(image.data, FileArray | FolderArray):
+        raise InputError(
+            f"{image.name} is an array, which is in no folder. Give the files' paths, or the privacy unit 'file'"
         )
+    return source.path.parent
 
 
-def _warn_if_nested(folders: Sequence[Path]) -> None:
-    if len({folder.parent for folder in folders}) > 1:
+def _check_folders(origins: dict[_Source, Hashable]) -> None:
+    first_in: dict[Hashable, _Source] = {}
+    for source, origin in origins.items():
+        other = first_in.setdefault(origin, source)
+        if _identity(_folder(other)) != _identity(_folder(source)):
+            raise InputError(
+                f"{other.path} and {source.path} are one file in two folders, and would be in two privacy units. "
+                "Give only the folders that each hold one patient"
+            )
+    folders = sorted({Path(os.path.abspath(_folder(source))) for source in origins})
+    if len({os.path.realpath(folder.parent) for folder in folders}) > 1:
         warn(
             f"each folder that directly holds images is one unit, such as {folders[0]}, and these do not lie side by "
             "side. If one patient's images are in several of them, the guarantee does not hold for that patient"
