@@ -1,5 +1,7 @@
 """A study among several sites: a real server, and sites that are processes or threads on loopback."""
 
+import errno
+import json
 import socket
 import ssl
 import subprocess
@@ -7,10 +9,12 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
-from support import COMMAND, gain, ignoring, need, noisy, wait_until
+from scipy.ndimage import uniform_filter1d
+from support import COMMAND, gain, ignoring, need, noisy, unavailable, wait_until
 
 import n2v
 
@@ -24,6 +28,7 @@ from n2v.federated.integers import Grid
 from n2v.federated.masks import Masker, unmasked_sum
 from n2v.federated.state import State
 from n2v.federated.tickets import Address, Charter, Ticket, create_study
+from n2v.images.sources import as_images
 from n2v.privacy.descent import Descent
 from n2v.training.request import Request
 
@@ -302,6 +307,173 @@ def test_no_pixel_is_in_anything_sent(tmp_path, sent, privacy):
             assert not any(row[:2].tobytes() in payload for row in IMAGES.reshape(-1, 48))
 
 
+def test_a_finished_private_study_only_writes_its_model_again(tmp_path, parts):
+    study = Study(tmp_path, "a")
+    study.join("a")
+    study.serve(rounds=1, epsilon=5)
+    study.finish()
+    for epsilon in (5, None):
+        study.join("a")
+        study.serve(epsilon=epsilon)
+        study.finish()
+    assert (study.errors, study.said.count("Round 1 of 1.")) == ({}, 1)
+    assert [(model.fingerprint, model.guarantee) for model in study.models] == [
+        (study.models[0].fingerprint, study.models[0].guarantee)
+    ] * 3
+    for epsilon, complaint in ((5, "is used up"), (None, "is used up"), (8, "the study is weaker")):
+        (tmp_path / "state.json").unlink(missing_ok=True)
+        study.join("a")
+        study.serve(rounds=1, epsilon=epsilon)
+        study.finish()
+        assert complaint in study.errors.pop("a")
+    assert study.said.count("Round 1 of 1.") == 1
+
+
+@pytest.mark.parametrize(("promised", "served", "kept"), [(None, 5, 5), (EPSILON_5, 2, 2), (EPSILON_5, 8, 5)])
+def test_a_server_that_restarts_before_the_first_round_keeps_its_epsilon(tmp_path, promised, served, kept):
+    study = Study(tmp_path, "a", promised)
+    for epsilon in (served, None):
+        study.said.clear()
+        study.serve(wait=0, epsilon=epsilon)
+        study.finish()
+    assert f"with epsilon {kept} " in study.said[0]
+
+
+def test_the_server_listens_where_it_is_told(tmp_path):
+    study = Study(tmp_path, "a", address=Address.parse("192.0.2.7:8443"))
+    with mock.patch("socket.create_server", side_effect=OSError(errno.EADDRNOTAVAIL, "not here")) as create:
+        for listen in (None, "0.0.0.0", "[::1]:9000"):
+            study.serve(listen=listen)
+            study.finish()
+    assert [call.args[0] for call in create.call_args_list] == [("192.0.2.7", 8443), ("0.0.0.0", 8443), ("::1", 9000)]
+    assert "--listen" in study.errors["server"]
+    own = free_address()
+    study.serve(wait=0, listen=str(own))
+    study.finish()
+    assert study.said[-1] == f"Listening on {own}."
+
+
+# A site by itself
+
+
+def site_of(ticket, promised=None, images=IMAGES, unit=None):
+    """Each call is a restart."""
+    return site.Site(Request(images=[n2v.Image(images, "SYX")]), site.Ledger(ticket, promised), print, unit)
+
+
+def greeting(privacy, rounds=2):
+    return messages.Greet(terms=messages.Terms(rounds=rounds, least_sites=1, footprint="none", privacy=privacy))
+
+
+def play(own, terms, number):
+    state = State.first(terms, messages.Images(rank=2, channels=1, footprint="none"))
+    weights = messages.as_bytes(state.descent.weights)
+    return own.answer(messages.Round(terms=terms, images=state.images, number=number, weights=weights))
+
+
+@pytest.mark.parametrize("promised", [None, n2v.Privacy(epsilon=9, delta=1e-3)])
+@pytest.mark.parametrize(
+    "weaker", [None, n2v.Privacy(epsilon=6), n2v.Privacy(epsilon=1, delta=1e-4), n2v.Privacy(epsilon=5, unit="file")]
+)
+def test_a_site_never_goes_below_what_it_was_told(tmp_path, promised, weaker):
+    own = site_of(tmp_path / "t", promised)
+    own.answer(greeting(EPSILON_5))
+    for asked in (own, site_of(tmp_path / "t", promised)):
+        with pytest.raises(StudyError, match="the study is weaker"):
+            asked.answer(greeting(weaker))
+        with pytest.raises(StudyError, match="the study is weaker"):
+            play(asked, greeting(weaker).terms, 0)
+    assert own.answer(greeting(n2v.Privacy(epsilon=4, unit="image"), rounds=3)).kind == "images"
+
+
+@pytest.mark.parametrize("promised", [None, EPSILON_5])
+def test_a_site_with_nothing_left_refuses_before_it_is_ready(tmp_path, parts, promised):
+    terms = greeting(EPSILON_5).terms
+    for _ in range(terms.rounds):
+        own = site_of(tmp_path / "t", promised)
+        assert own.answer(messages.Collect(number=0, keys=[play(own, terms, 0).key])).kind == "masked"
+    for asked in (own, site_of(tmp_path / "t", promised)):
+        with pytest.raises(StudyError, match="is used up"):
+            play(asked, terms, 1)
+
+
+def test_a_link_to_a_ticket_has_the_same_ledger_and_a_damaged_one_is_not_begun_anew(tmp_path):
+    site_of(tmp_path / "t").answer(greeting(EPSILON_5))
+    try:
+        (tmp_path / "link").symlink_to(tmp_path / "t")
+    except OSError:
+        unavailable("this user may not make links")
+    with pytest.raises(StudyError, match="the study is weaker"):
+        site_of(tmp_path / "link").answer(greeting(None))
+    (tmp_path / "t.spent").write_text("")
+    with pytest.raises(n2v.InputError, match="damaged"):
+        site_of(tmp_path / "t")
+
+
+def test_a_site_hears_of_correlated_noise_as_soon_as_it_knows_of_privacy(tmp_path):
+    smeared = uniform_filter1d(np.random.default_rng(0).normal(100, 10, (3, 96, 96)), 3)
+    with pytest.warns(n2v.N2VWarning, match="correlated"):
+        site_of(tmp_path / "t", EPSILON_5, smeared)
+    own = site_of(tmp_path / "u", None, smeared)
+    with pytest.warns(n2v.N2VWarning, match="correlated"):
+        own.answer(greeting(EPSILON_5))
+
+
+def test_a_site_that_names_a_unit_refuses_a_study_without_privacy(tmp_path):
+    with pytest.raises(StudyError, match="no differential privacy"):
+        site_of(tmp_path / "t", unit="image").answer(greeting(None))
+
+
+def test_a_site_whose_ticket_has_no_epsilon_settles_its_unit_at_the_greeting(tmp_path):
+    with pytest.warns(n2v.N2VWarning, match="not named"):
+        own = site.Site(Request(images=as_images(IMAGES)), site.Ledger(tmp_path / "t", None), print)
+    with pytest.raises(n2v.InputError, match="in doubt"):
+        own.answer(greeting(EPSILON_5))
+
+
+@pytest.fixture
+def unconnected(monkeypatch):
+    monkeypatch.setattr(link.Line, "connected", mock.Mock(side_effect=StudyError("it would connect now")))
+
+
+@pytest.mark.parametrize(
+    ("at_init", "at_join", "outcome"),
+    [
+        (None, None, "in doubt"),
+        ("release 2", None, "in doubt"),
+        ("release 2", "image", "2 unit(s)"),
+        (None, "image", "2 unit(s)"),
+        ("image", None, "2 unit(s)"),
+        ("folder", None, "1 unit(s)"),
+        (None, "folder", "the study's privacy unit is 'image'"),
+        ("folder", "image", "the study's privacy unit is 'folder'"),
+        (None, "patient", "must be image, file or folder"),
+    ],
+)
+def test_a_site_settles_its_unit_before_it_connects(cli, unconnected, at_init, at_join, outcome):
+    def naming(unit):
+        return ("--privacy-unit", unit.replace("release 2", "image")) if unit else ()
+
+    for z in range(2):
+        n2v.write(f"anna/z{z}.tif", IMAGES[z])
+    cli("federate", "init", "s", "--address", "localhost:8443", "--sites", "a", "--epsilon", 5, *naming(at_init))
+    if at_init == "release 2":
+        ticket = json.loads(Path("s/a.ticket").read_text())
+        del ticket["is_unit_named"]
+        Path("s/a.ticket").write_text(json.dumps(ticket))
+    said = cli("federate", "join", "s/a.ticket", "anna", *naming(at_join))[2]
+    assert (outcome in said, "would connect" in said) == (True, "unit(s)" in outcome), said
+
+
+@pytest.mark.parametrize("options", [(), ("--epsilon", 5)])
+def test_init_and_join_say_when_the_server_can_read_updates(cli, unconnected, options):
+    n2v.write("a.tif", IMAGES, axes="SYX")
+    begun = cli("federate", "init", "s", "--address", "localhost:8443", "--sites", "a", *options)[2]
+    joined = cli("federate", "join", "s/a.ticket", "a.tif")[2]
+    terms = greeting(EPSILON_5 if options else None).terms.in_words()
+    assert ["the server can read" in said for said in (begun, joined, terms)] == [not options] * 3
+
+
 # Studies in processes
 
 
@@ -358,6 +530,7 @@ def test_mistakes_in_the_commands_get_a_message(cli):
         (("serve", "s", "-o", "s/a.ticket", "--overwrite"), "a.ticket"),
         (("serve", "s", "-o", "m.n2v", "--min-sites", 3), "from 1 to"),
         (("serve", "s", "-o", "m.n2v", "--rounds", 0), "--rounds must"),
+        (("serve", "s", "-o", "m.n2v", "--listen", "localhost:port"), "HOST:PORT"),
         (("join", "s/a.ticket", "absent.tif"), "absent.tif"),
     ):
         status, _, said = cli("federate", *arguments)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import uniform_filter
 from support import ignoring, need, noisy
 
 import n2v
@@ -99,16 +100,6 @@ def test_noise_is_gaussian_and_never_repeats():
     assert not np.array_equal(*(private(seed=0, steps=1).weights["net0_out.kernel"] for _ in range(2)))
 
 
-def test_the_units_are_images_files_or_folders(tmp_path):
-    for name, axes in (("anna/a.ome.tif", "TYX"), ("anna/b.tif", "SYX"), ("ben/a.tif", "SYX")):
-        n2v.write(tmp_path / name, IMAGES, axes=axes)
-    paths = [*sorted(tmp_path.glob("*/*")), tmp_path / "ben/../anna/b.tif"]
-    stacks = [CorrectedStack(n2v.read(path)) for path in paths]
-    assert [len(units_of(stacks, unit)) for unit in ("image", "file", "folder")] == [11, 3, 2]
-    with pytest.raises(n2v.InputError, match="in no folder"):
-        units_of([CorrectedStack(n2v.Image(IMAGES, "SYX"))], "folder")
-
-
 def test_only_the_weights_in_the_file_depend_on_the_images(private_model, tmp_path):
     other = private(1000 + 40 * noisy((9, 70, 90), "SYX", seed=3)[0])
     documents = []
@@ -130,10 +121,45 @@ def test_no_training_gives_a_file_that_holds_nothing_of_the_images():
     assert first.privacy["epsilon"] == 0
 
 
-def test_planes_with_no_named_axis_get_a_warning_about_their_units():
-    with pytest.warns(n2v.N2VWarning) as caught:
-        n2v.train(noisy((6, 48, 48), "SYX")[0], time=0, privacy=n2v.Privacy(epsilon=1), progress=False)
-    assert any("each plane is a privacy unit" in str(warning.message) for warning in caught)
+def untrained(images, **options):
+    return n2v.train(images, time=0, privacy=n2v.Privacy(epsilon=1), progress=False, **options)
+
+
+@pytest.mark.parametrize("odd", [("HER2", "GFP", "DAPI"), ("GFP", "DAPI"), ("DAPI",)])
+def test_no_single_image_decides_which_channels_the_file_states(odd):
+    def stained(*names):
+        return n2v.Image(IMAGES[: len(names)], "CYX", channel_names=names)
+
+    usual = [stained("DAPI", "GFP") for _ in range(2)]
+    for images in ([stained(*odd), *usual], [*usual, stained(*odd)]):
+        with pytest.raises(n2v.InputError, match="number or order of their channels"):
+            untrained(images, only_channels=["DAPI"])
+    result = untrained(usual, only_channels=["DAPI"]).predict(IMAGES[:2], axes="CYX", progress=False)
+    assert [np.array_equal(*pair) for pair in zip(result, IMAGES[:2], strict=True)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("footprint", "smear", "axis"),
+    [("none", 1, None), ("none", (1, 3), "X"), ("1x5", (1, 3), None), ("1x5", (3, 1), "Y"), ("5x5", 3, None)],
+)
+def test_the_recipient_hears_of_noise_that_is_correlated_beyond_the_footprint(footprint, smear, axis, recwarn):
+    image = uniform_filter(np.random.default_rng(0).normal(100, 30, (160, 160)), smear)
+    untrained(IMAGES[0], footprint=footprint).predict(image, progress=False)
+    said = [str(warning.message) for warning in recwarn if warning.category is n2v.N2VWarning]
+    assert [f"correlated along {axis}" in message for message in said] == ([True] if axis else [])
+
+
+def test_the_methods_paragraph_says_what_private_training_did(private_model, tmp_path):
+    for name, model, told, untrue in (
+        ("none", untrained(IMAGES[0]), "was applied without training", ("was trained", "blind spots")),
+        ("some", private_model, "for 2 steps, with differential privacy (epsilon ", ("batches", "no training steps")),
+    ):
+        result, report = tmp_path / f"{name}.tif", tmp_path / f"{name}.html"
+        model.predict(IMAGES[0], out=result, progress=False)
+        n2v.check(IMAGES[0], result).save_report(report)
+        for page in (model._repr_html_(), report.read_text(encoding="utf-8")):
+            assert told in page
+            assert not any(words in page for words in untrue)
 
 
 def test_further_training_cannot_understate_the_guarantee(private_model, model):
