@@ -12,7 +12,7 @@ from n2v.files import check_output, reserved
 from n2v.images.folders import real_path
 from n2v.model.guarantee import Spending, promise_in_words
 from n2v.privacy.accounting import epsilon_of
-from n2v.privacy.settings import Privacy, unit_of
+from n2v.privacy.settings import Privacy
 
 _ROUNDING = 1e-9  # rounds that are added up one by one differ from their product by this
 
@@ -67,9 +67,9 @@ class Ledger:
         offered = terms.privacy
         for promised in self._promises(account):
             is_as_strong = offered and offered.epsilon <= promised.epsilon and offered.delta <= promised.delta
-            if not (offered and is_as_strong and unit_of(offered) == unit_of(promised)):
+            if not (offered and is_as_strong and offered.unit == promised.unit):
                 source = "the ticket" if promised is self.promised else f"an earlier connection ({self._path.name})"
-                promise = promise_in_words(promised.epsilon, promised.delta, unit_of(promised))
+                promise = promise_in_words(promised.epsilon, promised.delta, promised.unit)
                 raise StudyError(f"{source} promised {promise}, and the study is weaker. {terms.in_words()}")
 
     def _with_round(self, account: _Account, run: Spending) -> _Account:

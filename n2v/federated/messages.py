@@ -17,7 +17,7 @@ from n2v.footprint import is_auto, parse_footprint
 from n2v.model.guarantee import Spending, promise_in_words
 from n2v.privacy.accounting import spending_for
 from n2v.privacy.blueprint import Blueprint
-from n2v.privacy.settings import Privacy, unit_of
+from n2v.privacy.settings import Privacy
 
 LONGEST_TEXT = 500  # characters
 MOST_ROUNDS = 10_000
@@ -48,7 +48,7 @@ class Terms(Record):
         """A sentence."""
         privacy = f"without differential privacy: {SERVER_CAN_READ}"
         if self.privacy:
-            privacy = f"with {promise_in_words(self.privacy.epsilon, self.privacy.delta, unit_of(self.privacy))}"
+            privacy = f"with {promise_in_words(self.privacy.epsilon, self.privacy.delta, self.privacy.unit)}"
         return f"The study has {self.rounds} round(s) of at least {self.least_sites} site(s), {privacy}."
 
 

@@ -26,7 +26,7 @@ from n2v.images.stack import check_pixels
 from n2v.model.guarantee import Unit
 from n2v.privacy.advice import units_needed, warn_if_correlated
 from n2v.privacy.blueprint import Blueprint, as_vector
-from n2v.privacy.settings import Privacy, unit_of
+from n2v.privacy.settings import Privacy, named_unit
 from n2v.privacy.units import Samples, units_of
 from n2v.training.request import Request
 from n2v.training.stacks import training_stacks
@@ -85,7 +85,7 @@ class Site:
         self._images: Images
         self._work: tuple[Images, int, Callable[[np.ndarray, int], np.ndarray]] | None = None
         self._prepared: _Prepared | None = None
-        self._named_unit = unit or (ledger.promised.unit if ledger.promised else None)
+        self._named_unit = unit or named_unit(ledger.promised)
         self._units: list[Samples] = []
         if privacy := ledger.limit:
             self._find_units(privacy)
@@ -95,13 +95,13 @@ class Site:
 
     def _find_units(self, privacy: Privacy) -> None:
         """A site cannot choose another unit than the study's, since the model states one for all."""
-        if self._named_unit not in (None, unit_of(privacy)):
+        if self._named_unit not in (None, privacy.unit):
             raise InputError(
-                f"the study's privacy unit is {unit_of(privacy)!r}, not {self._named_unit!r}. Ask for a study that "
+                f"the study's privacy unit is {privacy.unit!r}, not {self._named_unit!r}. Ask for a study that "
                 "was begun with that --privacy-unit. With --axes, a folder of numbered files is one image"
             )
-        self._units = units_of(self._stacks, self._named_unit if unit_of(privacy) == "image" else privacy.unit)
-        self._say(f"This site has {len(self._units)} unit(s), each one {unit_of(privacy)}.")
+        self._units = units_of(self._stacks, self._named_unit if privacy.unit == "image" else privacy.unit)
+        self._say(f"This site has {len(self._units)} unit(s), each one {privacy.unit}.")
 
     def answer(self, request: messages.Request) -> Answer:
         """Raises a StudyError for what it refuses."""

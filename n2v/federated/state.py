@@ -13,7 +13,6 @@ from n2v.model.model import Model
 from n2v.privacy.accounting import guarantee_of
 from n2v.privacy.blueprint import as_vector, as_weights
 from n2v.privacy.descent import Descent
-from n2v.privacy.settings import unit_of
 
 STATE = "state.json"
 
@@ -69,5 +68,5 @@ class State(Record):
         model = replace(model, weights=as_weights(self.descent.weights, model.architecture))
         if privacy := self.terms.privacy:
             run = replace(self.terms.spending(), steps=self.rounds_used)
-            return replace(model, guarantee=guarantee_of([run], privacy.delta, unit_of(privacy)))
+            return replace(model, guarantee=guarantee_of([run], privacy.delta, privacy.unit))
         return model

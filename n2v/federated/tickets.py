@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from n2v.errors import InputError, OutputExistsError
 from n2v.federated.records import Record, write_secret
 from n2v.files import writing
-from n2v.privacy.settings import Privacy
+from n2v.privacy.settings import DEFAULT_UNIT, Privacy, named_unit
 
 CHARTER = "study.json"
 SERVER_KEY = "server.pem"
@@ -67,13 +67,13 @@ class Ticket(Record):
     server_certificate: str
     private_key: str
     is_unit_named: bool = False
-    """Tickets of release 2 say "image" also where nobody chose it."""
+    """The unit is stored as "image" also where nobody chose it."""
 
     @property
     def promise(self) -> Privacy | None:
         """The weakest privacy that the site accepts."""
         if self.privacy and self.privacy.unit == "image" and not self.is_unit_named:
-            return replace(self.privacy, unit=None)
+            return replace(self.privacy, unit=DEFAULT_UNIT)
         return self.privacy
 
 
@@ -109,7 +109,7 @@ def create_study(folder: Path, address: Address, sites: Sequence[str], privacy: 
             privacy=privacy,
             server_certificate=certificate,
             private_key=_private_text(key),
-            is_unit_named=bool(privacy and privacy.unit),
+            is_unit_named=bool(named_unit(privacy)),
         )
         ticket.write(path)
     Charter(address=address, privacy=privacy, public_keys=public_keys).write(folder / CHARTER)

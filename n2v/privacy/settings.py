@@ -14,6 +14,13 @@ from n2v.model.guarantee import Unit
 LEAST_EPSILON = 0.01  # the accountant's own rounding is then still small
 
 
+class _Unnamed(str):
+    """Equal to the unit's name, but nobody has chosen it."""
+
+
+DEFAULT_UNIT = cast(Unit, _Unnamed("image"))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Privacy:
     """How little a model may reveal about any one of its training images.
@@ -26,10 +33,10 @@ class Privacy:
         The privacy loss of this training. Smaller is more private: 1 is strong, and 10 is weak.
     delta : float, default 1e-5
         The chance that the bound fails. It should be far below one over the number of units.
-    unit : str, optional
+    unit : str, default "image"
         What is hidden: an ``"image"`` (each S index; a whole volume or movie is one), a ``"file"``, or a
-        ``"folder"``, which is the one that directly holds a file. By default it is the image. Where several images
-        may show one specimen, such as numbered files or planes along an unnamed axis, it must be named.
+        ``"folder"``, which is the one that directly holds a file. It must be given where several images may show one
+        specimen, such as numbered files or the planes along an unnamed axis.
     microbatches : int, optional
         Clip the gradients of so many random groups of units, which needs twice the noise. By default each unit's
         gradient is clipped by itself, which gives the better model.
@@ -48,7 +55,7 @@ class Privacy:
 
     epsilon: float
     delta: float = 1e-5
-    unit: Unit | None = None
+    unit: Unit = DEFAULT_UNIT
     microbatches: int | None = None
 
     def __post_init__(self) -> None:
@@ -61,16 +68,16 @@ class Privacy:
             raise InputError(f"microbatches must be a whole number of at least 1, got {self.microbatches!r}")
 
 
-def as_unit(name: str | None) -> Unit | None:
-    """Raise unless it names a unit, or none."""
-    if name not in (None, *get_args(Unit)):
+def as_unit(name: str) -> Unit:
+    """Raise unless it is a unit's name."""
+    if name not in get_args(Unit):
         raise InputError(f"the privacy unit must be image, file or folder, got {name!r}")
-    return cast(Unit | None, name)
+    return cast(Unit, name)
 
 
-def unit_of(privacy: Privacy) -> Unit:
-    """What the guarantee is about, whether it was named or not."""
-    return privacy.unit or "image"
+def named_unit(privacy: Privacy | None) -> Unit | None:
+    """The unit, if the user chose it."""
+    return None if privacy is None or isinstance(privacy.unit, _Unnamed) else privacy.unit
 
 
 def _is_number(value: object) -> bool:

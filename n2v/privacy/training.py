@@ -20,7 +20,7 @@ from n2v.privacy.advice import units_needed, warn_if_correlated, warn_if_too_few
 from n2v.privacy.blueprint import Blueprint, as_vector, as_weights
 from n2v.privacy.clipping import sensitivity
 from n2v.privacy.descent import Descent, private_rate
-from n2v.privacy.settings import Privacy, unit_of
+from n2v.privacy.settings import Privacy, named_unit
 from n2v.privacy.units import Samples, units_of
 from n2v.progress import Progress
 from n2v.training.request import Observer, Request
@@ -47,7 +47,7 @@ class _Run:
         """The model after so many steps, with what they have spent."""
         earlier = self.begins_as.guarantee
         runs = (*(earlier.runs if earlier else ()), replace(self.planned, steps=steps))
-        guarantee = guarantee_of(runs, self.privacy.delta, unit_of(self.privacy))
+        guarantee = guarantee_of(runs, self.privacy.delta, self.privacy.unit)
         weights = as_weights(descent.weights, self.begins_as.architecture)
         return replace(self.begins_as, weights=weights, guarantee=guarantee)
 
@@ -84,7 +84,7 @@ def _check(request: Request, privacy: Privacy) -> None:
             "the model was trained without privacy, and no further training takes back what it may reveal. "
             "Train a new private model"
         )
-    if request.start.guarantee.unit != unit_of(privacy):
+    if request.start.guarantee.unit != privacy.unit:
         raise InputError(f"the model's privacy unit is {request.start.guarantee.unit!r}, and cannot change")
 
 
@@ -92,7 +92,7 @@ def _planned(request: Request, privacy: Privacy) -> _Run:
     start = request.start
     chosen = continued_settings(start, request.config) if start else request.config
     stacks, _ = training_stacks(request, chosen, Corrections.chosen_by(chosen))
-    units = units_of(stacks, privacy.unit)
+    units = units_of(stacks, named_unit(privacy))
     announce([stack.image for stack in stacks])
     check_pixels(stacks)
     footprint = parse_footprint(None if is_auto(request.footprint) else request.footprint, stacks[0].rank)
@@ -132,7 +132,7 @@ def _same_channels(stacks: Sequence[Stack]) -> tuple[bool, ...]:
 def _steps_done(run: _Run, saved: Model, request: Request) -> int:
     """A private checkpoint holds nothing about its images, so only the settings can be compared."""
     earlier = run.begins_as.guarantee.runs if run.begins_as.guarantee else ()
-    if saved.guarantee and saved.guarantee.unit == unit_of(run.privacy) and saved.chosen == run.begins_as.chosen:
+    if saved.guarantee and saved.guarantee.unit == run.privacy.unit and saved.chosen == run.begins_as.chosen:
         *before, last = saved.guarantee.runs
         is_same = tuple(before) == earlier and replace(last, steps=run.planned.steps) == run.planned
         if is_same and last.steps <= run.planned.steps and saved.architecture == run.begins_as.architecture:
@@ -150,7 +150,7 @@ def _train(run: _Run, model: Model, done: int, request: Request, observer: Obser
     device = gradients.device.label
     message = (
         f"Private training on {device}: {planned.steps} steps over {len(run.units)} units, each one "
-        f"{unit_of(run.privacy)}, with the noise multiplier {planned.noise_multiplier:.3g}."
+        f"{run.privacy.unit}, with the noise multiplier {planned.noise_multiplier:.3g}."
     )
     observer.listener(Progress(stage="train", device=device, message=message))
     noise = planned.noise_multiplier * sensitivity(run.privacy.microbatches)

@@ -1,6 +1,8 @@
 """Which images make one privacy unit, and when the user must say."""
 
 import os
+import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -170,6 +172,14 @@ def test_planes_along_an_unnamed_axis_need_a_named_unit():
         for unit in ("image", "file"):
             privacy = n2v.Privacy(epsilon=1, unit=unit)
             assert n2v.train(source, time=0, privacy=privacy, progress=False).privacy["unit"] == unit
+
+
+def test_the_default_unit_reads_as_image_and_no_copy_makes_it_named():
+    default = n2v.Privacy(epsilon=1)
+    for privacy in (default, replace(default, epsilon=2), pickle.loads(pickle.dumps(default))):
+        assert privacy.unit == "image"
+        with pytest.raises(n2v.InputError, match="in doubt"):
+            n2v.train(IMAGES, time=0, privacy=privacy, progress=False)
 
 
 def test_several_series_of_a_file_need_a_named_unit():
