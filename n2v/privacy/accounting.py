@@ -11,7 +11,7 @@ from types import ModuleType
 
 from n2v.errors import InputError, require
 from n2v.model.guarantee import Guarantee, Spending, Unit
-from n2v.privacy.settings import Privacy
+from n2v.privacy.settings import Privacy, as_unit
 
 # Privacy loss distributions give the least epsilon. Beyond these limits they are too slow, or too coarse.
 MOST_EPSILON_BY_DISTRIBUTION = 50
@@ -68,4 +68,5 @@ def spending_for(privacy: Privacy, sampling_rate: float, steps: int, *, is_discr
 
 def guarantee_of(runs: Sequence[Spending], delta: float, unit: Unit) -> Guarantee:
     """What a model can promise after these runs."""
+    unit = as_unit(str(unit))  # a model is plain data, and the default unit is a marked string
     return Guarantee(epsilon=epsilon_of(tuple(runs), delta), delta=float(delta), unit=unit, runs=tuple(runs))
