@@ -17,16 +17,18 @@ from n2v.batch.plan import plan_batch
 from n2v.batch.result import FileResult
 from n2v.batch.run import BatchRun
 from n2v.config import Config, as_config
+from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.errors import InputError, TrainingError, warn
 from n2v.export import export_model
 from n2v.files import PathLike, check_output
 from n2v.footprint import FootprintChoice, footprint_name
 from n2v.images.channels import ChannelChoice
 from n2v.images.image import Image
-from n2v.images.mask import for_each_image, mask_files
+from n2v.images.mask import as_mask, for_each_image, mask_files
 from n2v.images.open_files import keeping_files_open
 from n2v.images.sources import announce, as_image, as_images
 from n2v.images.storage import sources_of
+from n2v.images.writing import output_dtype
 from n2v.loading import load_model
 from n2v.model.file.archive import write_model
 from n2v.model.model import Model
@@ -246,6 +248,7 @@ class Denoiser:
         warn_if_single_planes(model, stack)
         if target is None:
             return lazy_prediction(model, stack, memory=budget, tta=tta, device=device)
+        stack.check_result_type(target.dtype)
         warn_if_unsuited(model, stack)
         with ExitStack() as closing:
             views = len(tta_symmetries(model)) if tta else 1
@@ -685,6 +688,7 @@ def denoise(
     config: Config | None = None,
     memory: int | str | None = None,
     tta: bool = False,
+    dtype: DTypeLike | None = None,
     progress: Reporting = None,
     cancel: Cancel | None = None,
 ) -> Any:
@@ -731,6 +735,8 @@ def denoise(
         The budget for the network's working memory, such as ``"1GB"``. It does not change the result.
     tta : bool, default False
         Average over flips and transpositions: slightly better, and up to 16 times slower.
+    dtype : str or numpy.dtype, optional
+        The result's pixel type, float32 by default. ``"same"`` or an integer type rounds and clips.
     progress : callable or bool, optional
         A function for ``Progress`` events, or False for silence. By default, a bar.
     cancel : threading.Event, optional
@@ -739,7 +745,7 @@ def denoise(
     Returns
     -------
     numpy.ndarray
-        The result as float32, in the input's shape, axis order and units. A Dask array gives a lazy Dask array.
+        The result, in the input's shape, axis order and units. A Dask array gives a lazy one, unless `dtype` is given.
 
     Examples
     --------
@@ -749,7 +755,9 @@ def denoise(
     ((384, 384), 'float32')
     """
     source = as_image(image, axes, series)
-    budget = None if memory is None else byte_count(memory)  # a mistake here must not wait until after the training
+    # Mistakes in these must not wait until after the training.
+    budget = None if memory is None else byte_count(memory)
+    CorrectedStack(source, masks=[as_mask(mask, source)]).check_result_type(output_dtype(dtype, source))
     model = train(
         source,
         mask=[mask],
@@ -768,4 +776,4 @@ def denoise(
         cancel=cancel,
     )
     told = replace(source, metadata={})  # what was assumed about the image has been said once
-    return model.predict(told, mask=mask, memory=budget, tta=tta, device=device, progress=progress)
+    return model.predict(told, mask=mask, memory=budget, tta=tta, dtype=dtype, device=device, progress=progress)

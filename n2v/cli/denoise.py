@@ -147,10 +147,14 @@ def _check_before_training(
     """Find now whatever would waste the training. Bad images leave the plan, and a bad output raises."""
     from n2v.corrections.corrected_stack import CorrectedStack
     from n2v.images.stack import check_pixels
+    from n2v.images.writing import output_dtype
 
     outputs = [task.output for task in plan.tasks]
     check_new_files([*outputs, *side_outputs], [*plan.protected, *further_inputs], overwrite=overwrite)
     plan.check_outputs(overwrite=overwrite)
+    plan.require(
+        lambda task: CorrectedStack(task.image).check_result_type(output_dtype(plan.dtype, task.image, task.output))
+    )
     if len(plan.files) > 1:  # training reads the pixels too, but would stop at the first damaged file
         plan.require(lambda task: check_pixels([CorrectedStack(task.image)]))
     for result in plan.refused:

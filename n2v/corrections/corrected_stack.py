@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from n2v.corrections.flaws import NO_CORRECTIONS, Corrections, Flaws, Window, find_flaws
 from n2v.corrections.panels import Overlap, overlaps, panel_count
@@ -15,6 +16,7 @@ from n2v.corrections.tally import Tally
 from n2v.errors import InputError
 from n2v.images.image import Image
 from n2v.images.mask import Mask, own_mask
+from n2v.images.precision import taken_off
 from n2v.images.stack import Region, Stack, part_counts
 from n2v.movies.context import SINGLE_FRAME, TimeContext
 
@@ -35,8 +37,9 @@ class CorrectedStack(Stack):
         masks: Iterable[Mask | None] = (),
         picked: Sequence[int] | None = None,
         changed: Sequence[int] | None = None,
+        offsets: ArrayLike | None = None,
     ) -> None:
-        super().__init__(image, rank, context, picked=picked, changed=changed)
+        super().__init__(image, rank, context, picked=picked, changed=changed, offsets=offsets)
         self.corrections = corrections
         self.masks = [mask for mask in (*masks, own_mask(image)) if mask is not None]
         self.tallies = [Tally() for _ in self.picked]
@@ -50,6 +53,12 @@ class CorrectedStack(Stack):
         """The flaws so far in the channels that a result changes, unless they are constant throughout."""
         own = [tally for channel, tally in zip(self.picked, self.tallies, strict=True) if channel in self.changed]
         return Tally.total(tally for tally in own if tally.padding < tally.pixels)
+
+    def use_offsets(self, offsets: ArrayLike) -> None:
+        """Take these off from now on, and forget what was found under the others."""
+        self._given_offsets = offsets
+        vars(self).pop("offsets", None)
+        self._kept.clear()
 
     def with_stripes(self) -> CorrectedStack:
         """The same pixels with their stripes. What one of the two stacks has found, the other need not."""
@@ -95,16 +104,20 @@ class CorrectedStack(Stack):
     def _parts(self, sample: int, region: Region) -> dict[str, slice]:
         return dict(zip(self.image.axes, self.key(sample, region), strict=True))
 
-    def _masked(self, sample: int, region: Region) -> np.ndarray:
-        """A new float32 array, with NaN for what is masked or not finite."""
-        stored = self.stored(sample, region).take(self.picked, axis=-1)
-        with np.errstate(over="ignore"):
-            block = stored.astype(np.float32, copy=False)
+    def _in_masks(self, sample: int, region: Region) -> np.ndarray:
+        flags = super()._in_masks(sample, region)
         parts = self._parts(sample, region)
         shape = [part.stop - part.start for part in parts.values()]
         for mask in self.masks:
-            is_measured = self.channels_last(np.broadcast_to(mask.read(parts), shape), region)
-            block[~is_measured[..., self.picked]] = np.nan
+            flags &= self.channels_last(np.broadcast_to(mask.read(parts), shape), region)
+        return flags
+
+    def _masked(self, sample: int, region: Region) -> np.ndarray:
+        """A new float32 array, with NaN for what is masked or not finite."""
+        stored = self.stored(sample, region).take(self.picked, axis=-1)
+        block = taken_off(stored, self.offsets)
+        if self.masks:
+            block[~self._in_masks(sample, region)[..., self.picked]] = np.nan
         if stored.dtype.kind == "f" and (is_infinite := np.isinf(block)).any():
             if np.isfinite(stored[is_infinite]).any():
                 raise InputError(f"{self.image.name}: some pixels are too large for float32, which n2v computes in")

@@ -19,6 +19,7 @@ def export_model(model: Model, path: Path, *, with_context: bool = False, **desc
     check_output(path, overwrite=True)
     if with_context and not model.architecture.context:
         raise InputError("this model sees single frames, so it has no time context to export")
+    model = replace(model, preprocessing=model.preprocessing.for_raw_pixels())
     if model.architecture.time_means and not with_context:
         model = replace(model, architecture=replace(model.architecture, stands_alone=True))
     if path.suffix.lower() == ".onnx":

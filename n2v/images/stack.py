@@ -11,11 +11,13 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from n2v.errors import InputError
 from n2v.images.channels import channel_count
 from n2v.images.image import Image
 from n2v.images.pieces import PieceReader
+from n2v.images.precision import Detail, Level, level_of, put_back, taken_off
 from n2v.movies.context import SINGLE_FRAME, TimeContext
 from n2v.movies.sums import holds, widened
 from n2v.movies.track import Track
@@ -26,6 +28,9 @@ Region = tuple[slice, ...]
 SCAN_LIMIT = 2**30  # values that a scan reads at most, so that its time stays bounded on huge data
 _SCAN_SIDE = 1024  # a scan's blocks take a few megabytes: this side in the plane,
 _SCAN_PIXELS = 2**19  # and as many small slices as make up this count
+_LEVEL_PART = (1, 64, 64)  # an image's levels are taken from parts of this size:
+_LEVEL_PARTS = 8  # from so many that hold detail,
+_LEVEL_TRIES = 256  # out of this many at most
 
 
 def spatial_rank(image: Image) -> int:
@@ -66,7 +71,10 @@ def numbered_region(index: int, samples: int, shape: Sequence[int], counts: Sequ
 
 
 class Stack:
-    """Every axis that is neither spatial nor C is looped over, as one running sample index."""
+    """Every axis that is neither spatial nor C is looped over, as one running sample index.
+
+    Reading takes the ``offsets`` off the picked channels, and a result gets them back. None finds the image's own.
+    """
 
     def __init__(
         self,
@@ -76,6 +84,7 @@ class Stack:
         *,
         picked: Sequence[int] | None = None,
         changed: Sequence[int] | None = None,
+        offsets: ArrayLike | None = 0,
     ) -> None:
         self.image = image
         self.rank = rank or spatial_rank(image)
@@ -93,6 +102,7 @@ class Stack:
         self._order = [axis for axis in (*self.looped, *self.spatial, "C") if axis in self.sizes]
         self._tracks: dict[range, Track] = {}
         self._dwelling: tuple[range, Window] | None = None
+        self._given_offsets = offsets
         self.use_context(context)
 
     def use_context(self, context: TimeContext) -> None:
@@ -109,11 +119,65 @@ class Stack:
     def _reader(self) -> PieceReader:
         return PieceReader(self.image.data)
 
+    @cached_property
+    def _levels(self) -> list[Level]:
+        """For each of the image's channels."""
+        channels = range(self.sizes.get("C", 1))
+        if self.image.dtype.itemsize < np.dtype(np.float32).itemsize:
+            return [Level() for _ in channels]
+        places = Stack.spread(self, _LEVEL_PART[-self.rank :], _LEVEL_TRIES)
+        found: list[list[Detail]] = [[] for _ in channels]
+        for index in np.random.default_rng(0).permutation(len(places)):
+            stored, is_measured = self.stored(*places[index]), self._in_masks(*places[index])
+            for channel in channels:
+                if len((detail := Detail.of(stored[..., channel], is_measured[..., channel])).values):
+                    found[channel].append(detail)
+            if max(len(found[channel]) for channel in self.picked) == _LEVEL_PARTS:
+                break
+        return [level_of(parts, self.image.dtype) for parts in found]
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """For each picked channel, what reading takes off. Raises if what is left is too much for float32."""
+        given = self._given_offsets
+        offsets = np.zeros(self.channels) + (
+            [self._levels[at].offset for at in self.picked] if given is None else given
+        )
+        if offsets.any() or not np.can_cast(self.image.dtype, np.float32):
+            for channel, offset in zip(self.picked, offsets, strict=True):
+                if not self._levels[channel].fits(np.dtype(np.float32), less=offset):
+                    raise InputError(
+                        f"{self._level_in_words(channel)}. That is not one offset that can be taken off here, and "
+                        "float32, which n2v computes in, would round the detail away. Subtract the offset first"
+                    )
+        return offsets
+
+    def check_result_type(self, dtype: np.dtype) -> None:
+        """Raise if a result of this type would lose its detail under the image's offset."""
+        if dtype.name == self.image.dtype.name:
+            return
+        for channel, level in enumerate(self._levels):
+            if not level.fits(dtype):
+                wider = "float64" if level.fits(np.dtype(np.float64)) else "same"
+                raise InputError(
+                    f"{self._level_in_words(channel)}. Under that offset, a result in {dtype} would lose the detail. "
+                    f"Ask for the dtype '{wider}', or subtract the offset first"
+                )
+
+    def _level_in_words(self, channel: int) -> str:
+        ends = dict.fromkeys(f"{end:.4g}" for end in self._levels[channel].ends)
+        return f"{self.title(channel)}: its values lie around {' and '.join(ends)}"
+
+    def _in_masks(self, sample: int, region: Region) -> np.ndarray:
+        """For each pixel of ``stored``, whether no mask hides it."""
+        return np.ones((*(part.stop - part.start for part in region), self.sizes.get("C", 1)), bool)
+
     def without_context(self) -> Self:
         """The same frames, each by itself. What one of the two stacks has decoded, the other need not."""
         frames = copy.copy(self)
         frames.use_context(SINGLE_FRAME)
         frames._reader = self._reader
+        frames.offsets = self.offsets
         return frames
 
     @property
@@ -191,8 +255,7 @@ class Stack:
 
     def _frame(self, sample: int, region: Region) -> np.ndarray:
         """Every pixel counts as measured here, as the 0.3.x API has it. ``CorrectedStack`` knows better."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            block = self.stored(sample, region).take(self.picked, axis=-1).astype(np.float32, copy=False)
+        block = taken_off(self.stored(sample, region).take(self.picked, axis=-1), self.offsets)
         if self.image.dtype.kind == "f" and not np.isfinite(block).all():
             raise InputError(
                 f"{self.image.name}: the image holds NaN or infinite pixels. Replace them, or crop them off"
@@ -209,11 +272,12 @@ class Stack:
 
     def result(self, sample: int, region: Region, estimate: np.ndarray) -> np.ndarray:
         """All channels of a region: the estimate for what was read, and the stored pixels for all that it must keep."""
+        estimate = put_back(estimate, self.offsets, self.image.dtype)
         is_kept = self.unmeasured(sample, region)
         if len(self.changed) == self.sizes.get("C", 1) and not is_kept.any():
             return estimate
         is_kept |= ~np.isin(self.picked, self.changed)
-        block = self.stored(sample, region).astype(np.result_type(np.float32, self.image.dtype))
+        block = self.stored(sample, region).astype(np.result_type(estimate.dtype, self.image.dtype))
         block[..., self.picked] = np.where(is_kept, block[..., self.picked], estimate)
         return block
 

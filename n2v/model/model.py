@@ -67,6 +67,11 @@ class Model:
     guarantee: Guarantee | None = None
     """Only if all of its training was private. It then has no seed, noise or history."""
 
+    @property
+    def offsets(self) -> tuple[float, ...] | float | None:
+        """What to take off an image before float32. None for its own offsets, if the network sees none anyway."""
+        return None if self.architecture.local_units else self.preprocessing.offsets
+
     @cached_property
     def fingerprint(self) -> str:
         """The same for two models that predict the same. Results record it, so a new field must leave it as it is."""

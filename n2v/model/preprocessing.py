@@ -137,7 +137,39 @@ def _moments(pixels: np.ndarray) -> tuple[float, float, float]:
     return len(pixels), float(pixels.mean(dtype=np.float64)), float(pixels.var(dtype=np.float64))
 
 
-STEPS: tuple[type[PreprocessingStep], ...] = (Normalisation,)
+@dataclass(frozen=True)
+class Offset(PreprocessingStep):
+    """The large offset of the training images. A ``Stack`` takes it off before float32, so nothing is left to do."""
+
+    kind = "offset"
+
+    offsets: tuple[float, ...]
+
+    @classmethod
+    def fit(cls, blocks: Iterable[np.ndarray], settings: Config) -> None:
+        """The blocks lack it already."""
+
+    @classmethod
+    def from_values(cls, values: ChannelValues) -> Self:
+        """The step that was stored."""
+        if not all(map(math.isfinite, values["offsets"])):
+            raise ValueError("its offset is not valid")
+        return cls(values["offsets"])
+
+    def values(self) -> ChannelValues:
+        """What to store."""
+        return {"offsets": self.offsets}
+
+    def before(self, x: P, context: TimeContext) -> P:
+        """Change nothing."""
+        return x
+
+    def after(self, y: P, x: P) -> P:
+        """Change nothing."""
+        return y
+
+
+STEPS: tuple[type[PreprocessingStep], ...] = (Offset, Normalisation)
 """The steps of a new model, in order."""
 
 
@@ -150,7 +182,7 @@ class Preprocessing:
     @classmethod
     def fit(cls, stacks: Sequence[Stack], settings: Config) -> Preprocessing:
         """Fit every step to the training images. Reading them also finds damage."""
-        fitted = cls()
+        fitted = cls((Offset(tuple(stacks[0].offsets.tolist())),) if stacks[0].offsets.any() else ())
         for kind in STEPS:
             if step := kind.fit(map(fitted.before, scan(stacks)), settings):
                 fitted = cls((*fitted.steps, step))
@@ -158,7 +190,7 @@ class Preprocessing:
 
     @property
     def normalisation(self) -> Normalisation:
-        """What the network's 0 and its unit stand for, in raw intensities."""
+        """What the network's 0 and its unit stand for, in raw intensities less the ``offsets``."""
         earlier = []
         for step in self.steps:
             if isinstance(step, Normalisation):
@@ -171,12 +203,28 @@ class Preprocessing:
         zero, one = Preprocessing(tuple(earlier)).around(lambda _: ends, ends, SINGLE_FRAME)
         return Normalisation(tuple(zero.tolist()), tuple(np.abs(one - zero).tolist()))
 
+    @property
+    def offsets(self) -> tuple[float, ...] | float:
+        """What a ``Stack`` must take off the pixels."""
+        return next((step.offsets for step in self.steps if isinstance(step, Offset)), 0.0)
+
     def uncentred(self) -> Preprocessing:
         """The same without subtracting the means, which would round away the digits of a much dimmer image."""
+        return self._with_means(np.zeros_like)
+
+    def for_raw_pixels(self) -> Preprocessing:
+        """The same for an export, which no ``Stack`` reads for."""
+        return self._with_means(lambda means: means + self.offsets)
+
+    def _with_means(self, change: Callable[[np.ndarray], np.ndarray]) -> Preprocessing:
+        """With other means, and no offsets."""
         return Preprocessing(
             tuple(
-                replace(step, means=(0.0,) * len(step.means)) if isinstance(step, Normalisation) else step
+                replace(step, means=tuple(change(np.array(step.means)).tolist()))
+                if isinstance(step, Normalisation)
+                else step
                 for step in self.steps
+                if not isinstance(step, Offset)
             )
         )
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from n2v.corrections.filling import with_stand_ins
-from n2v.images.precision import check_precision
 from n2v.images.stack import Region, Stack
 from n2v.noise.blocks import evenly_spaced
 
@@ -49,7 +48,6 @@ def excerpt_shape(rank: int, side: int) -> tuple[int, ...]:
 def read_excerpts(stack: Stack, places: Sequence[Place]) -> list[np.ndarray]:
     """The pixels at these places, as (Z, Y, X, C) arrays."""
     frames = stack.without_context()
-    check_precision(frames, places)
     parts = [frames.read(sample, region) for sample, region in places]
     return parts if stack.rank == 3 else [part[np.newaxis] for part in parts]
 

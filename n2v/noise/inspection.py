@@ -74,7 +74,15 @@ def inspect_image(image: Image, mask: Mask | None = None) -> Survey:
     stack = CorrectedStack(image, corrections=ALL_CORRECTIONS, masks=[mask])
     found = survey([stack], excerpts([stack]), rank, stack.tallies)
     assumed = [ImageWarning(code=code, message=message) for code, message in assumptions(image)]
-    return Survey(found.noises, assumed + found.warnings)
+    return Survey(list(map(_with_offset, found.noises, stack.offsets.tolist())), assumed + found.warnings)
+
+
+def _with_offset(noise: Noise, offset: float) -> Noise:
+    """In the image's own intensities, if it was measured without their offset."""
+    intensities = [intensity + offset for intensity in noise.intensities]
+    return replace(
+        noise, mean=noise.mean + offset, low=noise.low + offset, high=noise.high + offset, intensities=intensities
+    )
 
 
 def noise_in_words(noise: Noise) -> list[str]:

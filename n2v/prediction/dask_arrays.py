@@ -45,7 +45,7 @@ class _ChunkDenoiser:
     device: str | None
 
     def __call__(self, chunk: np.ndarray) -> np.ndarray:
-        stack = Stack(replace(self.like, data=chunk), self.model.architecture.rank)
+        stack = Stack(replace(self.like, data=chunk), self.model.architecture.rank, offsets=self.model.offsets)
         return predict_array(worker_predictor(self.model, self.device), stack, memory=self.memory, tta=self.tta)
 
 
@@ -59,12 +59,19 @@ class _ChunkFiller:
     def __call__(self, chunk: np.ndarray) -> np.ndarray:
         if not np.isnan(chunk).any():
             return chunk
-        stack = CorrectedStack(replace(self.like, data=chunk), self.model.architecture.rank)
+        stack = CorrectedStack(replace(self.like, data=chunk), self.model.architecture.rank, offsets=self.model.offsets)
         result = np.empty_like(chunk)
         for sample in range(stack.samples):
             pixels = read_filled(self.model, stack, sample, stack.whole)
-            result[stack.key(sample, stack.whole)] = stack.in_image_order(pixels)
+            result[stack.key(sample, stack.whole)] = stack.in_image_order(pixels + stack.offsets)
         return result
+
+
+def _as_float32(chunk: np.ndarray, like: Image) -> np.ndarray:
+    """Raises if the result's type cannot hold such pixels."""
+    if chunk.size:
+        Stack(replace(like, data=chunk)).check_result_type(np.dtype(np.float32))
+    return chunk.astype(np.float32)
 
 
 def is_dask(data: object) -> bool:
@@ -92,7 +99,7 @@ def _lazy_frames(model: Model, stack: CorrectedStack, *, memory: int | None, tta
     filled = _in_overlapping_chunks(_ChunkFiller(model, like), corrected, _with_margins(cuts, stack, model), "n2v-fill")
     denoised = _in_overlapping_chunks(_ChunkDenoiser(model, like, memory, tta, device), filled, cuts, "n2v")
 
-    raw = da.ma.getdata(image.data).astype(np.float32)
+    raw = da.ma.getdata(image.data).map_blocks(_as_float32, like, meta=np.empty((0,) * image.ndim, np.float32))
     if stack.channels < stack.sizes.get("C", 1) or stack.changed != stack.picked:
         axis = image.axes.index("C")
         channels = np.arange(stack.sizes["C"])

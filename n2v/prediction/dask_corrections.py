@@ -32,10 +32,14 @@ class _ChunkCorrector:
     like: Image
 
     def corrected(self, chunk: np.ndarray, block_info: Any = None) -> np.ndarray:
-        stack = CorrectedStack(replace(self.like, data=chunk), rank=2, corrections=self.model.corrections)
+        stack = CorrectedStack(
+            replace(self.like, data=chunk), rank=2, corrections=self.model.corrections, offsets=self.model.offsets
+        )
         result = np.empty(chunk.shape, np.float32)
         for sample in range(stack.samples):
-            result[stack.key(sample, stack.whole)] = stack.in_image_order(stack.read(sample, stack.whole))
+            result[stack.key(sample, stack.whole)] = stack.in_image_order(
+                stack.read(sample, stack.whole) + stack.offsets
+            )
         middle = tuple(count // 2 for count in block_info[0]["num-chunks"])
         if tuple(block_info[0]["chunk-location"]) == middle:
             warn_if_unsuited(self.model, stack)
@@ -53,7 +57,7 @@ class _ChunkCorrector:
 
 
 def lazy_corrections(model: Model, stack: CorrectedStack) -> tuple[Array, Array]:
-    """What ``stack.read`` and ``stack.unmeasured`` give, for the whole image and with its axes."""
+    """What ``stack.read`` and ``stack.unmeasured`` give, for the whole image, with its axes and offsets."""
     import dask.array as da
 
     image = stack.image

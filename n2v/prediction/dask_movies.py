@@ -58,7 +58,9 @@ class _Job:
             masks=self.masks,
             picked=self.picked,
             changed=self.changed,
+            offsets=self.model.offsets,
         )
+        stack.check_result_type(np.dtype(np.float32))
         if is_middle:
             warn_if_unsuited(self.model, stack)
         chunk = np.empty([part.stop - part.start for part in key], np.float32)

@@ -156,7 +156,7 @@ def _write(writer: Writer, stack: Stack, block: _Block, result: np.ndarray) -> N
 def predict_frames(runner: Runner, clip: np.ndarray, frames: Sequence[int]) -> np.ndarray:
     """Some frames of a (T, Z, Y, X, C) array, with NaN for what was not measured and nothing else to correct."""
     architecture = runner.model.architecture
-    stack = CorrectedStack(Image(clip, "TZYXC"), architecture.rank, architecture.context)
+    stack = CorrectedStack(Image(clip, "TZYXC"), architecture.rank, architecture.context, offsets=0)
     layout = plan_layout(runner.model, stack, gpu=runner.gpu)
     result = np.empty_like(clip)
     piece = Piece(frames, range(len(layout.tiling)))

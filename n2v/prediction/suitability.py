@@ -49,6 +49,7 @@ def fitting_stack(
         masks=[as_mask(mask, image), as_mask(region, image, "region")],
         picked=_picked(model, image, asked),
         changed=asked,
+        offsets=model.offsets,
     )
 
 

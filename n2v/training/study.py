@@ -119,7 +119,7 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
     first = stacks[0]
     given = None if is_auto(request.footprint) else parse_footprint(request.footprint, first.rank)
 
-    preprocessing = method.preprocessing(Preprocessing.fit(stacks, chosen))
+    preprocessing = _preprocessing(method, stacks, validation, chosen)
     if validation:
         check_pixels(validation)
     if not any(preprocessing.normalisation.stds):
@@ -185,6 +185,19 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
         start=start,
         digest=_digest([*stacks, *validation], parts + (excerpts(validation) if validation else [])),
     )
+
+
+def _preprocessing(
+    method: Method, stacks: Sequence[CorrectedStack], validation: Sequence[CorrectedStack], chosen: Config
+) -> Preprocessing:
+    """One that subtracts a mean needs the same offsets taken off all images."""
+    fitted = method.preprocessing(Preprocessing.fit(stacks, chosen))
+    others = [stack for stack in (*stacks, *validation) if (stack.offsets != stacks[0].offsets).any()]
+    if not (others and any(fitted.normalisation.means)):
+        return fitted
+    for stack in others:
+        stack.use_offsets(stacks[0].offsets)
+    return method.preprocessing(Preprocessing.fit(stacks, chosen))
 
 
 def _profiler(

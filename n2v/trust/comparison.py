@@ -14,7 +14,6 @@ from n2v.corrections.flaws import ALL_CORRECTIONS
 from n2v.errors import InputError
 from n2v.images.image import Image
 from n2v.images.mask import Mask
-from n2v.images.precision import check_precision
 from n2v.images.stack import Region, part_counts
 from n2v.noise.blocks import channel_of, evenly_spaced
 from n2v.noise.excerpts import EXCERPT_SIDE, Place, excerpt_places, excerpt_shape
@@ -68,10 +67,8 @@ class Pair:
             raise InputError(f"{denoised.name}: its shape {denoised.shape} is not that of {noisy.name}, {noisy.shape}")
         self.source = CorrectedStack(noisy, corrections=ALL_CORRECTIONS, masks=[mask])
         like_source = Image(denoised.data, noisy.axes, name=denoised.name, alpha=noisy.alpha)
-        self.result = CorrectedStack(like_source, masks=[mask])
+        self.result = CorrectedStack(like_source, masks=[mask], offsets=self.source.offsets)
         [(_, self.places)] = excerpt_places([self.source])
-        for stack in (self.source, self.result):
-            check_precision(stack, self.places)
         self._striped = self.source.with_stripes()
         self._keeps_stripes = self._distances(self._striped) < self._distances(self.source)
 

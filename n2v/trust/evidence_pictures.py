@@ -54,7 +54,7 @@ def traces(pair: Pair) -> bytes | None:
     chunk = next(pair.chunks())
     channels = min(pair.source.channels, MAX_CHANNELS)
     found = [
-        (trace, ({"C": channel} if channels > 1 else {}) | chunk.place(trace.middle))
+        (trace, ({"C": channel} if channels > 1 else {}) | chunk.place(trace.middle), pair.source.offsets[channel])
         for channel in range(channels)
         for trace in liveliest_traces(chunk.before[..., channel], chunk.after[..., channel])
     ]
@@ -62,10 +62,10 @@ def traces(pair: Pair) -> bytes | None:
         return None
     figure = new_figure(3 * COLUMN_WIDTH, TRACE_HEIGHT * len(found))
     panels = figure.subplots(len(found), sharex=True, squeeze=False)[:, 0]
-    for panel, (trace, where) in zip(panels, found, strict=True):
+    for panel, (trace, where, offset) in zip(panels, found, strict=True):
         frames = where.pop("T") + np.arange(len(trace.before))
-        panel.plot(frames, trace.before, color=RAW_COLOUR, linewidth=0.7, label="noisy")
-        panel.plot(frames, trace.after, linewidth=1.2, label="denoised")
+        panel.plot(frames, trace.before + offset, color=RAW_COLOUR, linewidth=0.7, label="noisy")
+        panel.plot(frames, trace.after + offset, linewidth=1.2, label="denoised")
         panel.set_title(place_in_words(where), loc="left", fontsize="medium")
     panels[0].legend(ncols=2)
     panels[-1].set_xlabel("frame")

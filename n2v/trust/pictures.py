@@ -63,7 +63,7 @@ class View:
 def view(noisy: Image, denoised: Image, mask: Mask | None = None) -> View:
     """The middle of the plane with the most to see, out of a few."""
     before = CorrectedStack(noisy, 2, corrections=Corrections(padding=True), masks=[mask])
-    after = CorrectedStack(Image(denoised.data, noisy.axes, alpha=noisy.alpha), 2, masks=[mask])
+    after = CorrectedStack(Image(denoised.data, noisy.axes, alpha=noisy.alpha), 2, masks=[mask], offsets=before.offsets)
     region = tuple(_middle(length) for length in before.shape)
     candidates = evenly_spaced(before.samples, CANDIDATE_PLANES)
 
