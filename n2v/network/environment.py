@@ -6,11 +6,12 @@ import functools
 import os
 import platform
 import re
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import metadata
+from importlib import import_module, metadata
 from typing import Any, Literal
 
 from n2v.errors import DeviceError
@@ -66,6 +67,18 @@ def _quiet() -> Iterator[None]:
             os.close(original)
 
 
+def _import_urllib3() -> None:
+    """TensorFlow imports it, and it would then open a socket to try IPv6. An ordinary job opens none."""
+    if "urllib3" in sys.modules:
+        return
+    has_ipv6, socket.has_ipv6 = socket.has_ipv6, False
+    try:
+        # For the user's own requests, it then tries each address of a host, as Python does.
+        import_module("urllib3.util.connection").HAS_IPV6 = has_ipv6  # type: ignore[attr-defined]
+    finally:
+        socket.has_ipv6 = has_ipv6
+
+
 @functools.cache
 def load() -> tuple[Any, Any]:
     """Import and return TensorFlow and Keras."""
@@ -77,6 +90,7 @@ def load() -> tuple[Any, Any]:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", _ERRORS_ONLY)
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     try:
+        _import_urllib3()
         with _quiet():
             import keras
             import tensorflow
