@@ -155,7 +155,9 @@ def _check_before_training(
     plan.require(
         lambda task: CorrectedStack(task.image).check_result_type(output_dtype(plan.dtype, task.image, task.output))
     )
-    if len(plan.files) > 1:  # training reads the pixels too, but would stop at the first damaged file
+    if (
+        len(plan.files) > 1 or len(plan.tasks) > 1
+    ):  # training reads the pixels too, but would stop at the first damaged file
         plan.require(lambda task: check_pixels([CorrectedStack(task.image)]))
     for result in plan.refused:
         say_result(result)

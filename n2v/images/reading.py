@@ -139,6 +139,8 @@ def _read_file(path: Path, axes: str | None, series: int | None) -> Image:
         source = found[index]
         several = len(found) > 1 and not source.joins_others
         name = f"{path} (series {index})" if several else str(path)
+        if source.refusal:
+            raise InputError(f"{name}: {source.refusal}")
         letters = _image_axes(source, axes, name)
         image = Image(
             FileArray(path, index, source.data.shape, source.data.dtype),
@@ -161,7 +163,9 @@ def _choose_series(path: Path, found: list[Series], choice: int | None) -> int:
         if len(found) == 1 or found[-1].joins_others:
             return len(found) - 1
         listed = enumerate(found[:_MAX_LISTED_SERIES])
-        listing = "; ".join(f"{index}: {series.name} {tuple(series.data.shape)}" for index, series in listed)
+        listing = "; ".join(
+            f"{index}: {series.name} {series.refusal or tuple(series.data.shape)}" for index, series in listed
+        )
         raise InputError(f"{path}: holds {len(found)} images ({listing}). Choose with --series N or --series all")
     count = len(found) - 1 if found[-1].joins_others else len(found)
     if not isinstance(choice, Integral) or not 0 <= choice < count:

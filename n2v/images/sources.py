@@ -26,11 +26,24 @@ def is_all(series: SeriesChoice) -> bool:
 
 
 @keeping_files_open()
-def read_all(path: Path, *, axes: str | None = None, series: SeriesChoice = None) -> list[Image]:
-    """The chosen image of a file, or all of them."""
-    if is_all(series):
-        return [read(path, axes=axes, series=summary["index"]) for summary in list_series(path)]
-    return [read(path, axes=axes, series=series_index(series))]
+def read_all(
+    path: Path, *, axes: str | None = None, series: SeriesChoice = None, errors: dict[int, InputError] | None = None
+) -> list[Image]:
+    """The chosen image of a file, or all that open. Why the others do not goes into ``errors``, or is warned of."""
+    if not is_all(series):
+        return [read(path, axes=axes, series=series_index(series))]
+    images = []
+    refused = {} if errors is None else errors
+    for summary in list_series(path):
+        try:
+            images.append(read(path, axes=axes, series=summary["index"]))
+        except InputError as error:
+            refused[summary["index"]] = error
+    if not images:
+        raise refused[0]
+    for reason in refused.values() if errors is None else ():
+        warn(f"{reason}. That image is left out")
+    return images
 
 
 def series_index(series: SeriesChoice) -> int | None:

@@ -36,14 +36,14 @@ def _dm_group(members, word):
     return struct.pack(f">BB{word}", 0, 1, len(named)) + b"".join(_dm_tag(*member, word) for member in named)
 
 
-def save_dm(path, data, calibrations):
+def save_dm(path, data, calibrations, **tags):
     """``calibrations`` has a step and a unit for each axis. The file begins with a thumbnail, as Gatan's do."""
 
     def image(pixels, steps):
         dimensions = [{"Origin": 0.0, "Scale": step, "Units": unit} for step, unit in reversed(steps)]
         described = {"Calibrations": {"Dimension": dimensions}, "Data": pixels}
         described |= {"DataType": DM_TYPES[pixels.dtype.name][0], "Dimensions": list(pixels.shape[::-1])}
-        return {"ImageData": described, "ImageTags": {"Many": list(range(200))}, "Name": "cells"}
+        return {"ImageData": described, "ImageTags": {"Many": list(range(200)), **tags}, "Name": "cells"}
 
     version = int(path.suffix[-1])
     word = "Q" if version == 4 else "I"
@@ -97,4 +97,33 @@ def save_ims(path, data, planned=None, **compression):
             describe(f"DataSetInfo/Channel {c}", Name=f"dye é{c}", LSMEmissionWavelength="520 nm", **shown)
         describe("DataSetInfo/Image", Unit="um", ExtMin0=-10, ExtMin1=0, ExtMin2=4)
         describe("DataSetInfo/Image", ExtMax0=width / 2 - 10, ExtMax1=height / 2, ExtMax2=2 * depth + 4)
+    return path
+
+
+def save_lif(path, images):
+    """``images`` has, by name, the planes of each image's channels."""
+
+    def text(content):
+        return struct.pack("<I", len(content)) + content.encode("utf-16-le")
+
+    elements, blocks = "", b""
+    for name, planes in images.items():
+        starts = np.cumsum([0, *(plane.nbytes for plane in planes)])
+        channels = "".join(
+            f'<ChannelDescription DataType="0" ChannelTag="0" Resolution="{8 * plane.itemsize}" BytesInc="{start}" '
+            'NameOfMeasuredQuantity="" Min="0" Max="255" Unit="" LUTName="Green" IsLUTInverted="0" BitInc="0"/>'
+            for plane, start in zip(planes, starts, strict=False)
+        )
+        dimensions = "".join(
+            f'<DimensionDescription DimID="{2 - axis}" NumberOfElements="{planes[0].shape[axis]}" Origin="0" '
+            f'Length="1e-5" Unit="m" BitInc="0" BytesInc="{planes[0].strides[axis]}"/>'
+            for axis in (1, 0)
+        )
+        described = f"<Channels>{channels}</Channels><Dimensions>{dimensions}</Dimensions>"
+        elements += f'<Element Name="{name}"><Data><Image><ImageDescription>{described}</ImageDescription></Image>'
+        elements += f'</Data><Memory Size="{starts[-1]}" MemoryBlockID="{name}"/></Element>'
+        blocks += struct.pack("<IIBQB", 0x70, 0, 0x2A, starts[-1], 0x2A) + text(name) + b"".join(map(bytes, planes))
+    root = f'<Element Name="all"><Children>{elements}</Children></Element>'
+    header = text(f'<LMSDataContainerHeader Version="2">{root}</LMSDataContainerHeader>')
+    path.write_bytes(struct.pack("<IIB", 0x70, len(header) + 1, 0x2A) + header + blocks)
     return path

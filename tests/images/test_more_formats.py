@@ -1,9 +1,10 @@
-"""Gatan, DeltaVision, Imaris, HDF5, .npy, and what bioio reads."""
+"""Gatan, LIF, ND2, DeltaVision, Imaris, HDF5, .npy, and what bioio reads."""
 
 import json
 import os
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -11,7 +12,7 @@ import PIL.Image
 import pytest
 import tifffile
 from image_support import pixels
-from made_files import save_dm, save_dv, save_ims
+from made_files import save_dm, save_dv, save_ims, save_lif
 from support import need, unavailable, untrained, wait_until
 
 import n2v
@@ -44,6 +45,77 @@ def test_a_gatan_diffraction_pattern_has_no_pixel_size_and_a_transform_is_refuse
     assert n2v.read(save_dm(tmp_path / "a.dm4", pixels(8, 9), [(0.5, "1/nm")] * 2)).scale == {}
     with pytest.raises(n2v.InputError, match="complex"):
         n2v.read(save_dm(tmp_path / "b.dm4", pixels(8, 9, dtype="c8"), NANOMETRES))
+
+
+SPECTRA = {"Meta Data": {"Format": "Spectrum image"}}
+
+
+@pytest.mark.parametrize(
+    ("calibrations", "tags", "axes", "sized", "kept"),
+    [
+        ([(0.125, "1/nm")] * 2, {}, "YX", "", "X: steps of 0.125 1/nm"),
+        ([(0.5, "nm"), (0.25, "nm")], SPECTRA, "YX", "Y", "X: steps of 0.25 nm"),
+        ([(0.25, "nm"), *NANOMETRES], SPECTRA, "SYX", "YX", "axis 0: steps of 0.25 nm"),
+        ([*NANOMETRES, (2.0, "mrad"), (2.0, "mrad")], {}, "STYX", "", "axis 1: steps of 0.5 nm"),
+    ],
+)
+def test_gatan_units_that_are_no_pixel_size_stay_with_their_axis(calibrations, tags, axes, sized, kept, tmp_path):
+    need("ncempy")
+    source = save_dm(tmp_path / "a.dm4", pixels(*(2, 3, 8, 9)[-len(axes) :]), calibrations, **tags)
+    assert {notice["code"] for notice in n2v.read(source).metadata["notices"]} == {"units"}
+    n2v.write(tmp_path / "a.tif", source)
+    image = n2v.read(tmp_path / "a.tif")
+    assert (image.axes, image.scale) == (axes, pytest.approx(dict.fromkeys(sized, 5e-4)))
+    assert kept in image.metadata["info"]
+
+
+@pytest.mark.filterwarnings("ignore::n2v.N2VWarning")
+def test_a_lif_series_of_mixed_types_is_refused_by_itself(tmp_path):
+    need("liffile")
+    good = pixels(2, 40, 40)
+    path = save_lif(tmp_path / "a.lif", {"mixed": [good[0].astype("u1"), good[1]], "good": list(good)})
+    assert np.array_equal(n2v.read(path, series=1), good)
+    with pytest.raises(n2v.InputError, match=r"series 0\): the channels of mixed differ in pixel type"):
+        n2v.read(path, series=0)
+    with pytest.warns(n2v.N2VWarning, match="differ in pixel type.*left out"):
+        model = n2v.train(path, series="all", time=0, progress=False)
+    results = model.predict_files(path, tmp_path / "out", series="all", check=False, progress=False)
+    assert [(result.series, result.error) for result in results] == [(0, results[0].error), (1, None)]
+    assert "differ in pixel type" in str(results[0].error)
+
+
+@pytest.mark.parametrize(
+    ("absent", "sizes", "codes"),
+    [
+        (range(24, 30), (2, 10), ["stopped"]),
+        (range(4, 30), (1, 4), ["stopped"]),
+        ([13], (3, 10), ["missing_planes"]),
+        ([], (3, 10), []),
+    ],
+)
+def test_frames_that_an_nd2_lacks_are_left_out_or_named(absent, sizes, codes, shared, tmp_path):
+    whole = need("nd2").imread(shared / "formats/nd2/cluster.nd2")
+    content = (shared / "formats/nd2/cluster.nd2").read_bytes()
+    for frame in absent:
+        content = content.replace(b"ImageDataSeq|%d!" % frame, b"UnusedChunks|%d!" % frame)
+        whole[divmod(frame, 10)] = 0
+    (tmp_path / "a.nd2").write_bytes(content)
+    image = n2v.read(tmp_path / "a.nd2")
+    assert np.array_equal(image, whole[: sizes[0], : sizes[1]])
+    assert [notice["code"] for notice in image.metadata.get("notices", ())] == codes
+    assert len(image.metadata["times"]) == sizes[0]
+
+
+def test_a_colour_nd2_that_was_stopped_among_its_positions(tmp_path, monkeypatch):
+    """With a stand-in for the library's file, as no such file may be shipped. Frame n has a red of n."""
+    chunks = {b"ImageDataSeq|%d!" % frame: (0, 10) for frame in range(4)}
+    file = SimpleNamespace(sizes={"T": 2, "P": 3, "Y": 8, "X": 8, "S": 3}, shape=(2, 3, 8, 8, 3), dtype=np.dtype("u1"))
+    vars(file).update(is_rgb=True, is_legacy=False, metadata=None, experiment=(), _rdr=SimpleNamespace(chunkmap=chunks))
+    file.read_frame = lambda index: np.broadcast_to(np.uint8([200, 100, index]), (8, 8, 3))
+    monkeypatch.setattr(need("nd2"), "ND2File", lambda _: nullcontext(file))
+    (tmp_path / "a.nd2").write_bytes(bytes(1000))
+    found = [n2v.read(tmp_path / "a.nd2", series=position)[:, 0, 0].tolist() for position in range(3)]
+    assert found == [[[0, 100, 200], [3, 100, 200]], [[1, 100, 200]], [[2, 100, 200]]]
 
 
 @pytest.mark.parametrize(("order", "byte_order"), [("TCZ", "<"), ("CTZ", "<"), ("TZC", "<"), ("TCZ", ">")])

@@ -67,3 +67,42 @@ def test_what_is_written_is_valid_and_invents_nothing(description, scale, tmp_pa
     back = n2v.read(tmp_path / "a.zarr")
     assert back.scale == scale
     assert {key: back.metadata[key] for key in DESCRIPTION if key in back.metadata} == description
+
+
+def link(transform, start, end):
+    return {**transform, "input": start, "output": {"name": end}}
+
+
+IN_PIXELS = [{"name": axis["name"], "type": axis["type"]} for axis in AXES]
+SEQUENCE = {"type": "sequence", "transformations": MOVES}
+TURN = {"type": "rotation", "rotation": [[1, 0, 0], [0, 0, -1], [0, 1, 0]]}
+
+
+@pytest.mark.parametrize(
+    ("own_axes", "own", "shared"),
+    [(AXES, SEQUENCE, None), (AXES, SEQUENCE, TURN), (IN_PIXELS, {"type": "identity"}, SEQUENCE)],
+)
+def test_version_0_6_names_its_spaces(own_axes, own, shared, tmp_path):
+    pyramid = {
+        "coordinateSystems": [{"name": "stage", "axes": AXES}, {"name": "own", "axes": own_axes}],
+        "datasets": [{"path": "0", "coordinateTransformations": [link(own, {"path": "0"}, "own")]}],
+        "coordinateTransformations": [link(shared, {"name": "own"}, "stage")] if shared else [],
+    }
+    attributes = {"ome": {"version": "0.6", "multiscales": [pyramid]}}
+    zarr.open_group(tmp_path / "a.zarr", mode="w", attributes=attributes).create_array("0", data=pixels(2, 8, 8))
+    image = n2v.read(tmp_path / "a.zarr")
+    assert (image.axes, image.scale) == ("CYX", pytest.approx({"Y": 0.5, "X": 0.5}))
+    assert image.metadata["origin"] == pytest.approx({"Y": 12, "X": -3.4})
+
+
+def test_a_plate_opens_without_metadata_for_its_rows_and_despite_a_damaged_well(tmp_path):
+    wells = ["A/2", "A/10", "B/1"]
+    plate = tmp_path / "plate.zarr"
+    zarr.open_group(plate, mode="w", zarr_format=2, attributes={"plate": {"wells": [{"path": at} for at in wells]}})
+    for well in wells:
+        zarr.open_group(plate / well, mode="w", zarr_format=2, attributes={"well": {"images": [{"path": "0"}]}})
+        save(plate / well / "0", {"path": "absent" if well == "A/10" else "0"})
+    assert [entry["name"] for entry in n2v.inspect(plate).series] == [f"{well}/0" for well in wells]
+    assert np.array_equal(n2v.read(plate, series=2), pixels(2, 8, 8))
+    with pytest.raises(n2v.InputError, match=r"series 1\): damaged"):
+        n2v.read(plate, series=1)

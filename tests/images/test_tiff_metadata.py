@@ -182,6 +182,11 @@ def test_the_pixel_size_in_vendors_tags(options, step, tmp_path):
     assert n2v.read(tmp_path / "a.tif").scale == pytest.approx({"Y": step, "X": step} if step else {})
 
 
+def test_a_gatan_tiff_keeps_a_unit_that_is_no_length(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", pixels(8, 8), metadata=None, **gatan("1/nm"))
+    assert "X: steps of 1250 1/nm" in n2v.read(tmp_path / "a.tif").metadata["info"]
+
+
 def test_the_pixel_size_in_an_olympus_tiff(tmp_path):
     entry = struct.pack("<4s54xHhhI", b"SIS0", 1, 1, 0, 8)  # one entry, which lies right after the file's header
     with tifffile.TiffWriter(tmp_path / "a.tif") as writer:

@@ -34,6 +34,8 @@ class Series:
     metadata: Metadata = field(default_factory=Metadata)
     joins_others: bool = False
     """Whether this is the file's other images as one stack. It comes last, has no number, and is read by default."""
+    refusal: str = ""
+    """Why it cannot be read. It is then only listed, so that the file's other images keep their numbers."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import numpy as np
 from n2v.errors import InputError, require
 from n2v.images.axes import from_foreign
 from n2v.images.formats.base import Format, Series, Steps
-from n2v.images.formats.describing import Entries, add_notice, describe
+from n2v.images.formats.describing import Entries, add_notice, describe, or_refused
 from n2v.images.formats.limits import check_decodable
 from n2v.images.lazy import PlaneArray, PlaneIndex
 from n2v.images.metadata import Metadata
@@ -59,7 +59,11 @@ def _open(path: Path, closing: ExitStack) -> list[Series]:
     file = closing.enter_context(czi.open_czi(str(path)))
     info = _child(file.metadata, "ImageDocument", "Metadata")
     scenes = _tiles_by_scene(file)
-    return [_series(path, file, info, scene, scenes[scene]) for scene in sorted(scenes, key=lambda scene: scene or 0)]
+    found: list[Series] = []
+    for scene in sorted(scenes, key=lambda scene: scene or 0):
+        with or_refused(found, path, f"scene {scene or 0}"):
+            found.append(_series(path, file, info, scene, scenes[scene]))
+    return found
 
 
 def _tiles_by_scene(file: Any) -> dict[int | None, list[_Tile]]:

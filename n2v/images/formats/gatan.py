@@ -15,8 +15,9 @@ import numpy as np
 from n2v.errors import InputError, require
 from n2v.images.axes import UNKNOWN
 from n2v.images.formats.base import Format, Series, Steps
-from n2v.images.formats.describing import describe
+from n2v.images.formats.describing import describe, keep_as_text, or_refused
 from n2v.images.lazy import MappedArray
+from n2v.images.metadata import Metadata
 from n2v.images.units import convert_position, convert_step
 
 _Tags = dict[str, Any]  # by their paths, in which lists count from 1
@@ -35,7 +36,12 @@ def _open(path: Path, closing: ExitStack) -> list[Series]:
     thumbnails = {int(value) + 1 for name, value in tags.items() if _THUMBNAIL.fullmatch(name)}
     numbers = [int(match[1]) for match in map(_IMAGE.fullmatch, tags) if match]
     images = [_below(tags, f".ImageList.{number}.") for number in numbers if number not in thumbnails]
-    return [_series(path, image) for image in images if "ImageData.Dimensions.2" in image]  # not the spectra
+    found: list[Series] = []
+    for image in images:
+        with or_refused(found, path, str(image.get("Name", ""))):
+            if "ImageData.Dimensions.2" in image:  # not a single spectrum
+                found.append(_series(path, image))
+    return found
 
 
 def _below(tags: _Tags, prefix: str) -> _Tags:
@@ -53,34 +59,43 @@ def _series(path: Path, tags: _Tags) -> Series:
     if math.prod(shape) * dtype.itemsize != int(tags["ImageData.Data.arraySize"]):
         raise InputError(f"{path}: damaged: the stored pixels are not those of an image of size {shape}")
     calibrations = [_below(tags, f"ImageData.Calibrations.Dimension.{number}.") for number in numbers]
-    axes = _outer_axes(calibrations[:-2]) + "YX"
+    units = [str(calibration.get("Units", "")) for calibration in calibrations]
+    spectral = _spectral_axis(tags, len(shape))
+    axes = (UNKNOWN if spectral == 0 else _outer_axes(units[:-2])) + "YX"
     steps: Steps = {}
     origin = {}
-    for axis, calibration in zip(axes, calibrations, strict=True):
+    others = Metadata()
+    for index, (axis, calibration, unit) in enumerate(zip(axes, calibrations, units, strict=True)):
         step = float(calibration.get("Scale", 0))
-        steps[axis] = convert_step(axis, step, calibration.get("Units"))
-        zero_index = float(calibration.get("Origin", 0))  # the pixel at which the coordinate is 0
-        origin[axis] = convert_position(axis, -zero_index * step, calibration.get("Units"))
+        start = -float(calibration.get("Origin", 0)) * step  # the file has the pixel at which the coordinate is 0
+        if axis != UNKNOWN and index != spectral and convert_step(axis, step, unit) is not None:
+            steps[axis] = convert_step(axis, step, unit)
+            origin[axis] = convert_position(axis, start, unit)
+        elif unit:
+            keep_as_text(others, f"axis {index}" if axis == UNKNOWN else axis, step, start, unit)
     exposure = tags.get("ImageTags.DataBar.Exposure Time (s)")
-    return Series(
-        MappedArray(path, int(tags["ImageData.Data.arrayOffset"]), shape, dtype),
-        axes,
-        name=str(tags.get("Name", "")),
-        scale=steps,
-        metadata=describe(
-            lambda: {"origin": origin if any(origin.values()) else {}},
-            lambda: {"channels": [{"exposure": exposure}]},
-        ),
+    metadata = describe(
+        lambda: {"origin": origin if any(origin.values()) else {}},
+        lambda: {"channels": [{"exposure": exposure}]},
     )
+    data = MappedArray(path, int(tags["ImageData.Data.arrayOffset"]), shape, dtype)
+    return Series(data, axes, name=str(tags.get("Name", "")), scale=steps, metadata=metadata | others)
 
 
-def _outer_axes(calibrations: list[_Tags]) -> str:
+def _spectral_axis(tags: _Tags, ndim: int) -> int | None:
+    """Where the spectra run, whose wavelengths look like lengths: along X in a line scan, and across a map's planes."""
+    kind = str(tags.get("ImageTags.Meta Data.Format", ""))
+    holds_spectra = kind.startswith("Spectrum") or bool(_below(tags, "ImageTags.spim."))  # as older programs mark them
+    return {2: 1, 3: 0}.get(ndim) if holds_spectra else None
+
+
+def _outer_axes(units: list[str]) -> str:
     """Only its unit tells what a third axis is. With four, the outer two are usually the positions of a scan."""
-    if len(calibrations) == 1:
+    if len(units) == 1:
         for axis in "ZT":
-            if convert_step(axis, 1, calibrations[0].get("Units")) is not None:
+            if convert_step(axis, 1, units[0]) is not None:
                 return axis
-    return UNKNOWN * len(calibrations)
+    return UNKNOWN * len(units)
 
 
 FORMAT = Format(suffixes=(".dm3", ".dm4"), open=_open)

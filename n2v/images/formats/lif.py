@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,14 @@ import numpy as np
 from n2v.errors import InputError, require
 from n2v.images.axes import UNKNOWN, from_foreign
 from n2v.images.formats.base import Format, Series, Steps
-from n2v.images.formats.describing import Entries, describe
+from n2v.images.formats.describing import Entries, describe, or_refused
 from n2v.images.lazy import PlaneArray, PlaneIndex, SectionArray
 from n2v.images.metadata import Metadata
 from n2v.images.units import convert_position, convert_step
 
 _UNITS = {"T": "s", "Z": "m", "Y": "m", "X": "m"}  # of liffile's coordinates
 _TILES = "M"  # the axis that counts the tiles of a mosaic
+_CHANNELS = "./Data/Image/ImageDescription/Channels/ChannelDescription"
 _COLOURS = {
     "red": "FF0000",
     "green": "00FF00",
@@ -32,8 +34,23 @@ _COLOURS = {
 def _open(path: Path, closing: ExitStack) -> list[Series]:
     liffile = require("liffile", f"{path}: reading LIF")
     file = closing.enter_context(liffile.LifFile(path))
-    images = [image for image in file.images if not image.is_flim and image.ndim >= 2]
-    return [series for image in images for series in _series(path, image)]
+    found: list[Series] = []
+    for image in file.images:
+        with or_refused(found, path, image.name):
+            if not image.is_flim:
+                _check_one_type(path, image)
+                found += _series(path, image) if image.ndim >= 2 else []
+    return found
+
+
+def _check_one_type(path: Path, image: Any) -> None:
+    """The library cannot tell the shape of an image whose channels differ in type."""
+    kinds = {
+        (entry.get("DataType"), math.ceil(int(entry.get("Resolution")) / 8))
+        for entry in image.xml_element.findall(_CHANNELS)
+    }
+    if len(kinds) > 1:
+        raise InputError(f"{path}: the channels of {image.name} differ in pixel type. Export them as separate images")
 
 
 def _series(path: Path, image: Any) -> list[Series]:
@@ -79,7 +96,7 @@ def _describe(image: Any, tile: int, steps: Steps) -> Metadata:
 def _channels(image: Any) -> list[Entries]:
     if "S" in image.dims:
         return []
-    channels = image.xml_element.findall("./Data/Image/ImageDescription/Channels/ChannelDescription")
+    channels = image.xml_element.findall(_CHANNELS)
     scalings = image.xml_element.findall("./Data/Image/Attachment/ChannelScalingInfo")
     if len(scalings) != len(channels):
         scalings = [None] * len(channels)

@@ -1,4 +1,4 @@
-"""OME-Zarr. Versions 0.4 and 0.5 and plain Zarr arrays are read; 0.4, which every reader knows, is written."""
+"""OME-Zarr. Versions up to 0.6 and plain Zarr arrays are read; 0.4, which every reader knows, is written."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from n2v.files import is_zarr, patiently, remove
 from n2v.images.axes import UNKNOWN, axis_order, bare_axes
 from n2v.images.block_writer import Journal, Writer
 from n2v.images.formats.base import Format, Output, Saver, Series, Steps
-from n2v.images.formats.describing import Entries, describe
+from n2v.images.formats.describing import Entries, describe, or_refused
 from n2v.images.formats.limits import check_decodable
 from n2v.images.formats.note import apply_note, description, is_note, ome_axes_and_note
 from n2v.images.image import Image
@@ -54,7 +54,7 @@ def _open(path: Path, closing: ExitStack) -> list[Series]:
     root = zarr.open(str(path), mode="r")
     if isinstance(root, zarr.Array):
         return [Series(_decodable(path, root), bare_axes(root.shape))]
-    found = list(_images_in(path, root, _MAX_NESTING))
+    found = _images_in(path, path, _MAX_NESTING)
     if not found:
         raise InputError(f"{path}: this Zarr group holds no OME-Zarr image (no 'multiscales' entry)")
     return found
@@ -66,22 +66,31 @@ def _decodable(path: Path, array: Any) -> Any:
     return array
 
 
-def _images_in(path: Path, group: Any, depth: int) -> Iterator[Series]:
-    """The images in a group, or down to ``depth`` below it: plates and converted multi-series files nest them."""
-    attributes = dict(group.attrs)
-    ome = attributes.get("ome", attributes)  # 0.5 has its entries under "ome"
-    if "multiscales" in ome:
-        for pyramid in ome["multiscales"]:
-            yield _series(path, group, pyramid, ome, attributes)
-    elif depth > 0:
-        children = dict(group.groups())
-        children.pop("labels", None)
-        # Row Z of a large plate comes before row AA.
-        for name in sorted(children, key=lambda name: (len(name) if name.isalpha() else 0, natural_key(name))):
-            yield from _images_in(path, children[name], depth - 1)
+def _images_in(path: Path, folder: Path, depth: int) -> list[Series]:
+    """The images in a folder, or down to ``depth`` below it: plates and converted multi-series files nest them.
+
+    Folders are walked, and not groups, since some programs give a plate's rows no metadata.
+    """
+    zarr = require("zarr", f"{path}: reading Zarr")
+    name = "/".join(folder.relative_to(path).parts)
+    found: list[Series] = []
+    with or_refused(found, path, name):
+        node = zarr.open(str(folder), mode="r") if is_zarr(folder) else None
+        if isinstance(node, zarr.Array):
+            return []
+        attributes = {} if node is None else dict(node.attrs)
+        ome = attributes.get("ome", attributes)  # since 0.5 the entries are under "ome"
+        if "multiscales" in ome:
+            return [_series(path, node, name, pyramid, ome, attributes) for pyramid in ome["multiscales"]]
+    if found or depth == 0:
+        return found
+    names = [child.name for child in folder.iterdir() if child.is_dir() and not child.name.startswith(".")]
+    # Row Z of a large plate comes before row AA.
+    names.sort(key=lambda name: (len(name) if name.isalpha() else 0, natural_key(name)))
+    return [series for name in names if name != "labels" for series in _images_in(path, folder / name, depth - 1)]
 
 
-def _series(path: Path, group: Any, pyramid: _Json, ome: _Json, attributes: _Json) -> Series:
+def _series(path: Path, group: Any, name: str, pyramid: _Json, ome: _Json, attributes: _Json) -> Series:
     full_resolution = group[str(pyramid["datasets"][0]["path"])]  # some programs write a number
     axes = _read_axes(pyramid)
     steps: Steps = {axis.letter: convert_step(axis.letter, axis.step, axis.unit) for axis in axes}
@@ -91,7 +100,7 @@ def _series(path: Path, group: Any, pyramid: _Json, ome: _Json, attributes: _Jso
     series = Series(
         _decodable(path, full_resolution),
         "".join(axis.letter for axis in axes),
-        name=group.path or pyramid.get("name", ""),
+        name=name or pyramid.get("name", ""),
         scale=steps,
         channel_names=names if any(names) else (),
         metadata=describe(
@@ -104,20 +113,47 @@ def _series(path: Path, group: Any, pyramid: _Json, ome: _Json, attributes: _Jso
 
 
 def _read_axes(pyramid: _Json) -> list[_Axis]:
-    # Before 0.4 an axis was only a name, and before 0.3 all five were implied.
-    listed = pyramid.get("axes", list(_AXES))
-    axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in listed]
+    listed, transforms = _space_of(pyramid)
+    axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in listed]  # before 0.4 it was only a name
     steps = np.ones(len(axes))
     starts = np.zeros(len(axes))
-    for owner in (pyramid["datasets"][0], pyramid):
-        for transform in owner.get("coordinateTransformations") or ():
-            if transform["type"] == "scale":
-                steps *= transform["scale"]
-                starts *= transform["scale"]
-            elif transform["type"] == "translation" and len(transform.get("translation", ())) == len(axes):
-                starts += transform["translation"]
+    for transform in transforms:
+        if transform["type"] == "scale":
+            steps *= transform["scale"]
+            starts *= transform["scale"]
+        elif transform["type"] == "translation" and len(transform.get("translation", ())) == len(axes):
+            starts += transform["translation"]
     described = zip(axes, steps.tolist(), starts.tolist(), strict=True)
     return [_Axis(_read_letter(axis), axis.get("unit"), step, start) for axis, step, start in described]
+
+
+def _space_of(pyramid: _Json) -> tuple[list[Any], list[_Json]]:
+    """The axes of the physical space, and the transformations that lead there from the pixels at full resolution."""
+    own, shared = (owner.get("coordinateTransformations") or [] for owner in (pyramid["datasets"][0], pyramid))
+    if "coordinateSystems" not in pyramid:
+        return pyramid.get("axes", list(_AXES)), [*own, *shared]  # before 0.3 all five axes were implied
+
+    # Since 0.6 each transformation leads to a named space. The shared ones are alternatives, and may turn the image.
+    spaces = {space["name"]: space["axes"] for space in pyramid["coordinateSystems"]}
+    first = _space_name(own[-1]["output"])
+    for onward in shared:
+        second = _space_name(onward.get("output"))
+        keeps_axes = all(step["type"] in ("identity", "scale", "translation") for step in _steps_of([onward]))
+        if keeps_axes and _space_name(onward.get("input")) == first and second in spaces:
+            return spaces[second], _steps_of([*own, onward])
+    return spaces[first], _steps_of(own)
+
+
+def _space_name(reference: Any) -> Any:
+    """None for a space of another image."""
+    if not isinstance(reference, dict):
+        return reference
+    return None if reference.get("path") else reference.get("name")
+
+
+def _steps_of(transforms: list[_Json]) -> list[_Json]:
+    """With each sequence taken apart."""
+    return [step for whole in transforms for step in whole.get("transformations", [whole])]
 
 
 def _read_letter(axis: _Json) -> str:

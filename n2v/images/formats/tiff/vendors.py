@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 
 from n2v.images.formats.base import Series
+from n2v.images.formats.describing import keep_as_text
 from n2v.images.formats.tiff.dialect import Dialect, Source, set_origin, set_step, skipping_odd_entry
 from n2v.images.metadata import Channel
 from n2v.images.units import convert_step
@@ -87,6 +88,8 @@ def _gatan(source: Source, series: Series) -> None:
         unit, origin, step = map(source.pages.keyframe.tags.valueof, codes)
         set_step(series, axis, step, unit)
         set_origin(series, axis, origin, unit)
+        if unit and convert_step(axis, 1, unit) is None:
+            keep_as_text(series.metadata, axis, step, origin or 0, unit)
 
 
 DIALECTS = (
