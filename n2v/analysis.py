@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from n2v.errors import InputError
-from n2v.files import PathLike, check_output, write_bytes
+from n2v.files import PathLike, check_output, top_folders, without_folders, write_bytes
 from n2v.images.conversion import with_axes, with_rows
 from n2v.images.folders import is_folder
 from n2v.images.formats import SUFFIXES
@@ -130,7 +130,7 @@ class Inspection:
         >>> import n2v
         >>> n2v.inspect(n2v.sample()).save_report("noise.html")
         """
-        _write_page(path, page.inspection_page(str(self), self.noise))
+        _write_page(path, page.inspection_page(without_folders(str(self), _folders_of(self.name)), self.noise))
 
     def __str__(self) -> str:
         lines = [self.name, f"  axes {self.axes}, shape {tuple(self.shape)}, {self.dtype}, {self._calibration()}"]
@@ -254,6 +254,7 @@ class Check:
             model=_summary(model, noisy, denoised),
             response=response,
             results=results,
+            hidden=top_folders(results) if results else _folders_of(noisy.name, denoised.name),
         )
         _write_page(path, text)
 
@@ -406,6 +407,11 @@ def _summary(model: Denoiser | None, noisy: Image, denoised: Image) -> ModelSumm
 def _is_file(image: object) -> bool:
     """Whether an image is given as a path, and not that of a folder of planes."""
     return isinstance(image, str | os.PathLike) and not is_folder(Path(image))
+
+
+def _folders_of(*names: str) -> list[Path]:
+    """The folders in those of these images' names that are paths."""
+    return [Path(name).parent for name in names if os.path.isdir(os.path.dirname(name))]
 
 
 def _write_page(path: PathLike, text: str) -> None:

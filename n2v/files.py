@@ -1,4 +1,4 @@
-"""Writing files so that they appear whole or not at all, and from one run at a time."""
+"""Writing files so that they appear whole or not at all, from one run at a time, and name no private folders."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import secrets
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -21,12 +21,16 @@ from n2v.zarr_folders import holds_one_image, is_zarr
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
+    from n2v.batch.result import FileResult
+
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")
 
 _PAUSES = (0.02, 0.08, 0.2, 0.4, 0.8, 1.5)  # seconds, 3 in all: a virus scanner is done by then, and Excel will not be
 _BUSY = (errno.EBUSY, errno.ETXTBSY)  # as a Windows share answers other systems. Windows itself denies permission
 _ENDING = re.compile(r"(\.ome|\.bioimageio)?\.[^.]*$|$", re.IGNORECASE)
+_WORD_START = r"(?<![^\s('\"])"
+_ABSOLUTE_FOLDER = r"(?:[A-Za-z]:|\\)?[/\\](?:[^/\\:\n]*[^/\\:\s][/\\])+"  # its names may hold spaces, but end in none
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)  # as some network disks answer
 
 _reserved_here: set[tuple[int, Path]] = set()
@@ -223,3 +227,27 @@ def write_bytes(path: Path, content: bytes) -> None:
     """Write a file that appears whole or not at all."""
     with atomic(path) as partial:
         partial.write_bytes(content)
+
+
+def without_folders(text: str, folders: Iterable[Path]) -> str:
+    """For a file that is passed on: ``text`` with its paths starting below these folders, whose names may be private.
+
+    Of an absolute path that lies elsewhere, only the last part stays.
+    """
+    spellings = {Path(spell(folder)) for folder in folders for spell in (str, os.path.abspath, os.path.realpath)}
+    known = sorted((re.escape(os.path.join(folder, "")) for folder in spellings if folder.parts), key=len, reverse=True)
+    return re.sub(f"{_WORD_START}(?:{'|'.join([*known, _ABSOLUTE_FOLDER])})", "", text)
+
+
+def top_folders(results: Sequence[FileResult]) -> list[Path]:
+    """The folders below which a report or a table names a batch's files. Several input folders keep their names."""
+    inputs = {result.folder or result.input.parent for result in results}
+    outputs = common_folder([result.output.parent for result in results if result.output is not None])
+    return [outputs, *(inputs if len(inputs) == 1 else (folder.parent for folder in inputs))]
+
+
+def common_folder(folders: Sequence[Path]) -> Path:
+    """The deepest folder above all of them. An empty path if they are on different drives."""
+    levels = zip(*(folder.parts for folder in folders), strict=False)
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
+    return Path(*(names[0] for names in shared))

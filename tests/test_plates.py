@@ -258,3 +258,31 @@ def test_a_callers_handler_gets_sigterm_after_the_checkpoint(monkeypatch):
     finally:
         signal.signal(signal.SIGTERM, usual)
     assert saved_steps == [2]
+
+
+@pytest.mark.parametrize("typed", ["absolute", "upwards"])
+def test_nothing_that_is_passed_on_names_a_folder_above_the_input(cli, tmp_path, monkeypatch, typed):
+    write("Jane Doe/plate/p1/a.tif", "Jane Doe/plate/p2/b.tif")
+    n2v.write("Jane Doe/plate/p2/rgb.tif", np.stack([IMAGE] * 3), axes="CYX")
+    Path("Jane Doe/plate/p1/bad.tif").write_text("junk")
+    n2v.write("Jane Doe/masks/m.tif", np.ones((64, 64), "u1"))
+    n2v.train(tmp_path / "Jane Doe/plate/p1/a.tif", time=0, progress=False).save("m.n2v")
+    Path("here").mkdir()
+    monkeypatch.chdir("here")
+    top = tmp_path / "Jane Doe" if typed == "absolute" else Path("../Jane Doe")
+    batch = ("--recursive", "--mask", top / "masks/m.tif")
+    cli("predict", "../m.n2v", top / "plate", "-o", top / "out", *batch, "--summary", "s.csv")
+    cli("check", top / "plate", top / "out", *batch, "--report", "batch.html", "--summary", "check.csv")
+    cli("check", top / "plate/p1/a.tif", top / "out/p1/a.tif", "--report", "one.html")
+    cli("inspect", top / "plate/p1/a.tif", "--report", "noise.html", "--summary", "noise.csv")
+    assert column("input") == [str(Path(name)) for name in ("p1/a.tif", "p1/bad.tif", "p2/b.tif", "p2/rgb.tif")]
+    assert f"<td>{Path('p1/bad.tif')}: truncated" in Path("batch.html").read_text(encoding="utf-8")
+    assert len(tree()) == 6
+    for file in (*Path().iterdir(), top / "out/p1/a.tif", Path("../m.n2v")):
+        assert not any(word.encode() in file.read_bytes() for word in ("Jane Doe", tmp_path.name)), file
+
+
+def test_several_input_folders_keep_only_their_own_names(cli, tmp_path):
+    write("Doe/left/a.tif", "Roe/right/b.tif")
+    assert cli("inspect", tmp_path / "Doe/left", tmp_path / "Roe/right", "--summary", "s.csv")[0] == 0
+    assert list(map(Path, column("input"))) == [Path("left/a.tif"), Path("right/b.tif")]

@@ -30,10 +30,13 @@ class Task:
     input: Path
     image: Image
     output: Path
+    folder: Path | None
 
     def result(self) -> FileResult:
         """The record of this image, before anything is known of its outcome."""
-        return FileResult(input=self.input, series=self.image.metadata.get("series"), output=self.output)
+        return FileResult(
+            input=self.input, series=self.image.metadata.get("series"), output=self.output, folder=self.folder
+        )
 
     def failure(self, error: N2VError) -> FileResult:
         """The record of this image, failed."""
@@ -102,7 +105,7 @@ def plan_batch(
     files = [entry.path for entry in found]
     sources, refused = open_sources(found, axes=axes, series=series)
 
-    several = len(paths) > 1 or files != paths or len(sources) > 1
+    several = len(paths) > 1 or files != paths or len(sources) + len(refused) > 1
     if several:
         _check_can_be_folder(Path(out))
     could_be_several = not isinstance(inputs, str | os.PathLike) or is_folder(paths[0])
@@ -111,7 +114,9 @@ def plan_batch(
     else:
         outputs = [Path(out) for _ in sources]
 
-    tasks = [Task(source.path, source.image, output) for source, output in zip(sources, outputs, strict=True)]
+    tasks = [
+        Task(source.path, source.image, output, source.folder) for source, output in zip(sources, outputs, strict=True)
+    ]
     protected = [*protected_paths(found, sources), *masks]
     return Plan(files=files, protected=protected, tasks=tasks, refused=refused, dtype=dtype)
 

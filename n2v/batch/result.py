@@ -35,6 +35,8 @@ class FileResult:
         Why the image failed. None if it did not.
     skipped : bool
         Whether ``resume=True`` found the output finished, and left it as it was.
+    folder : pathlib.Path or None
+        The input folder in which it was found. None if it was named itself.
 
     Examples
     --------
@@ -56,6 +58,7 @@ class FileResult:
     warnings: list[str] = field(default_factory=list)
     error: N2VError | None = None
     skipped: bool = False
+    folder: Path | None = field(default=None, compare=False)
 
 
 def failed(result: FileResult, error: N2VError) -> FileResult:

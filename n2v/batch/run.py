@@ -119,7 +119,7 @@ class BatchRun:
             else:
                 unfinished.append(task)
         self.plan.tasks = unfinished
-        self.plan.require(lambda task: self._may_replace(task) or _refuse_foreign_output(task))
+        self.plan.require(lambda task: None if self._may_replace(task) else _refuse_foreign_output(task))
         return finished
 
     def _is_finished(self, task: Task) -> bool:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from n2v.batch.result import FileResult, failed
 from n2v.batch.tree import Input
-from n2v.errors import N2VError
+from n2v.errors import InputError, N2VError
 from n2v.images.folders import files_of, is_folder
 from n2v.images.image import Image
 from n2v.images.sources import SeriesChoice, read_all
@@ -20,6 +20,7 @@ class Source:
 
     path: Path
     subfolder: Path
+    folder: Path | None
     image: Image
 
     @property
@@ -29,22 +30,25 @@ class Source:
 
     def result(self) -> FileResult:
         """The record of this image, before anything is known of its outcome."""
-        return FileResult(input=self.path, series=self.series)
+        return FileResult(input=self.path, series=self.series, folder=self.folder)
 
 
 def open_sources(
     inputs: Sequence[Input], *, axes: str | None, series: SeriesChoice
 ) -> tuple[list[Source], list[FileResult]]:
-    """The images of the inputs that open, and a record for each input that does not."""
+    """The images of the inputs that open, and a record for each input or series that does not."""
     sources = []
     refused = []
     for entry in inputs:
+        record = FileResult(input=entry.path, folder=entry.folder)
+        errors: dict[int, InputError] = {}
         try:
-            images = read_all(entry.path, axes=axes, series=series)
+            images = read_all(entry.path, axes=axes, series=series, errors=errors)
         except N2VError as error:
-            refused.append(failed(FileResult(input=entry.path), error))
+            refused.append(failed(record, error))
         else:
-            sources += [Source(entry.path, entry.subfolder, image) for image in images]
+            sources += [Source(entry.path, entry.subfolder, entry.folder, image) for image in images]
+            refused += [failed(replace(record, series=index), error) for index, error in errors.items()]
     return sources, refused
 
 

@@ -6,12 +6,12 @@ import codecs
 import csv
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from n2v.batch.result import FileResult
 from n2v.errors import CancelledError
-from n2v.files import write_bytes
+from n2v.files import top_folders, without_folders, write_bytes
 
 COLUMNS = ("input", "series", "output", "status", "noise", "verdict", "reasons", "warnings", "error")
 
@@ -22,7 +22,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 def write_summary(path: Path, results: Iterable[FileResult]) -> None:
     """Write the table, whole or not at all."""
     # Excel takes a file for UTF-8 only by its byte order mark. A file's name need not be valid Unicode.
-    write_bytes(path, _table(results).encode("utf-8-sig", errors="backslashreplace"))
+    write_bytes(path, _table(list(results)).encode("utf-8-sig", errors="backslashreplace"))
 
 
 def is_summary(path: Path) -> bool:
@@ -34,25 +34,30 @@ def is_summary(path: Path) -> bool:
         return file.read(len(header)) == header
 
 
-def _table(results: Iterable[FileResult]) -> str:
+def _table(results: Sequence[FileResult]) -> str:
+    """Paths within the working folder stay as they were typed, for the programs that read the table."""
+    hidden = [folder for folder in top_folders(results) if folder.anchor or os.pardir in folder.parts]
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(COLUMNS)
-    writer.writerows(map(_row, results))
+    writer.writerows(_row(result, hidden) for result in results)
     return text.getvalue()
 
 
-def _row(result: FileResult) -> list[str | float | None]:
+def _row(result: FileResult, hidden: Sequence[Path]) -> list[str | float | None]:
+    def short(text: object) -> str:
+        return without_folders(str(text), hidden)
+
     return [
-        _path_cell(result.input),
+        _path_cell(Path(short(result.input))),
         result.series,
-        None if result.output is None else _path_cell(result.output),
+        None if result.output is None else _path_cell(Path(short(result.output))),
         _status(result),
         _noise_cell(result.noise),
         result.verdict,
         _text_cell("; ".join(result.reasons)),
-        _text_cell("; ".join(result.warnings)),
-        None if result.error is None else _text_cell(str(result.error)),
+        _text_cell(short("; ".join(result.warnings))),
+        None if result.error is None else _text_cell(short(result.error)),
     ]
 
 
@@ -79,7 +84,7 @@ def _path_cell(path: Path) -> str:
     """
     text = str(path)
     looks_like_a_file = text[0].isalpha() and path.suffix[1:2].isalpha()
-    return text if path.anchor or looks_like_a_file else os.path.join(os.curdir, text)
+    return text if looks_like_a_file else os.path.join(os.curdir, text)
 
 
 def _text_cell(text: str) -> str:

@@ -87,7 +87,7 @@ def plan_survey(
     if denoised is not None:
         records = _paired(sources, denoised)
     place = {entry.path: index for index, entry in enumerate(inputs)}
-    records = sorted([*records, *refused], key=lambda record: place[record.input])
+    records = sorted([*records, *refused], key=lambda record: (place[record.input], record.series or 0))
     outputs = [record.output for record in records if record.output is not None]
     return Survey(records, images, [*protected_paths(inputs, sources), *outputs, *masks], mask)
 

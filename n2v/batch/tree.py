@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from n2v.files import common_folder
 from n2v.images.folders import find_files, is_folder, real_path
 from n2v.prediction.record import record_in
 
@@ -20,6 +20,8 @@ class Input:
     path: Path
     subfolder: Path
     """Where its result goes, below the output folder."""
+    folder: Path | None
+    """The folder that was searched for it."""
 
 
 def find_inputs(
@@ -29,17 +31,21 @@ def find_inputs(
 
     The results mirror the inputs' folders if those are searched, or if two inputs have the same name.
     """
-    found = [file for path in paths for file in find_files(path, axes=axes, recursive=recursive, leaving_out=out)]
+    found = {file: path for path in paths for file in find_files(path, axes=axes, recursive=recursive, leaving_out=out)}
     files = list({real_path(file): file for file in found}.values())
     files = [file for file in files if file in paths or real_path(file) not in masks]
-    images = set(found)
-    top = _common_folder([_holder(path) if path in images else _absolute(path) for path in paths])
+    top = common_folder([_holder(path) if path in found else _absolute(path) for path in paths])
     mirrored = {file: _below(top, _holder(file)) for file in files}
     if out is not None and is_folder(out):
         earlier = _earlier_results(mirrored, out, recursive=recursive) - set(paths)
         files = [file for file in files if file not in earlier]
     names_clash = len({name_of(file).lower() for file in files}) < len(files)  # many file systems ignore case
-    return [Input(file, mirrored[file] if recursive or names_clash else Path()) for file in files]
+    return [
+        Input(
+            file, mirrored[file] if recursive or names_clash else Path(), None if file == found[file] else found[file]
+        )
+        for file in files
+    ]
 
 
 def name_of(path: Path) -> str:
@@ -53,13 +59,6 @@ def _absolute(path: Path) -> Path:
 
 def _holder(path: Path) -> Path:
     return _absolute(path).parent
-
-
-def _common_folder(folders: Sequence[Path]) -> Path:
-    """The deepest folder above all of them. An empty path if they are on different drives."""
-    levels = zip(*(folder.parts for folder in folders), strict=False)
-    shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
-    return Path(*(names[0] for names in shared))
 
 
 def _below(top: Path, folder: Path) -> Path:

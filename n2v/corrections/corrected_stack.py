@@ -56,8 +56,7 @@ class CorrectedStack(Stack):
 
     def use_offsets(self, offsets: ArrayLike) -> None:
         """Take these off from now on, and forget what was found under the others."""
-        self._given_offsets = offsets
-        vars(self).pop("offsets", None)
+        super().use_offsets(offsets)
         self._kept.clear()
 
     def with_stripes(self) -> CorrectedStack:

@@ -139,10 +139,9 @@ class Stack:
     @cached_property
     def offsets(self) -> np.ndarray:
         """For each picked channel, what reading takes off. Raises if what is left is too much for float32."""
+        offsets = np.zeros(self.channels)
         given = self._given_offsets
-        offsets = np.zeros(self.channels) + (
-            [self._levels[at].offset for at in self.picked] if given is None else given
-        )
+        offsets[:] = [self._levels[channel].offset for channel in self.picked] if given is None else given
         if offsets.any() or not np.can_cast(self.image.dtype, np.float32):
             for channel, offset in zip(self.picked, offsets, strict=True):
                 if not self._levels[channel].fits(np.dtype(np.float32), less=offset):
@@ -151,6 +150,11 @@ class Stack:
                         "float32, which n2v computes in, would round the detail away. Subtract the offset first"
                     )
         return offsets
+
+    def use_offsets(self, offsets: ArrayLike) -> None:
+        """Take these off from now on."""
+        self._given_offsets = offsets
+        vars(self).pop("offsets", None)
 
     def check_result_type(self, dtype: np.dtype) -> None:
         """Raise if a result of this type would lose its detail under the image's offset."""

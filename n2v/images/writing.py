@@ -20,7 +20,7 @@ from n2v.images.formats import saver_for
 from n2v.images.formats.base import Output
 from n2v.images.image import Image
 from n2v.images.metadata import is_bottom_up
-from n2v.images.open_files import close_files
+from n2v.images.open_files import close_files, keeping_files_open
 from n2v.images.protection import Protected
 from n2v.images.reading import list_series
 from n2v.images.sources import as_image
@@ -34,6 +34,7 @@ _COPY_BLOCK = (2048, 2048)  # pixels that `write` moves at a time: a camera's fr
 _HOPED_COMPRESSION = 20
 
 
+@keeping_files_open()
 def write(path: PathLike, image: object, *, axes: str | None = None, dtype: npt.DTypeLike | None = "same") -> None:
     """Save an image with its axes, calibration and channel names.
 

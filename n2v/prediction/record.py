@@ -84,6 +84,8 @@ def is_result_of(output: Path, model: Model, stack: CorrectedStack, *, tta: bool
     wanted = result_record(model, stack, tta=tta, dtype=dtype)
     if found.get("model") not in (model.fingerprint, format_1.fingerprint(model)):
         return False
+    if tta and found.get("footprints") != wanted["footprints"]:  # which decide the views, and not the fingerprint
+        return False
     if any(found.get(key) != wanted.get(key) for key in ("tta", "mask", "only_channels", "dtype", "axes", "source")):
         return False
     if "source_state" in found:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jinja2
 import numpy as np
 
+from n2v.files import without_folders
 from n2v.images.image import Image
 from n2v.images.mask import Mask
 from n2v.noise.inspection import Survey
@@ -84,14 +86,19 @@ def report_page(
     model: ModelSummary | None,
     response: Response | None,
     results: Sequence[FileResult],
+    hidden: Sequence[Path],
 ) -> str:
-    """A verdict as a whole page, with the noisy image's noise, what is known of the model, and the rest of a batch."""
+    """A verdict as a whole page, with the noisy image's noise, what is known of the model, and the rest of a batch.
+
+    Paths start below the ``hidden`` folders.
+    """
     pair = Pair(noisy, denoised, mask)
     place = judgement.worst_place
     shown = pictures.view(noisy, denoised, mask)
     return _TEMPLATES.get_template("report_page.html").render(
         _response_parts(response),
         results=results,
+        short=lambda text: without_folders(str(text), hidden),
         place=place and place_in_words(place),
         place_picture=place and evidence_pictures.worst_place(pair, place),
         traces_picture=evidence_pictures.traces(pair),
@@ -100,7 +107,7 @@ def report_page(
         judgement=judgement,
         comparison_picture=pictures.comparison(shown),
         caption=shown.caption,
-        warnings=[warning["message"] for warning in found.warnings],
+        warnings=[without_folders(warning["message"], hidden) for warning in found.warnings],
         noise_picture=_noise_picture(found.noises, model.footprints if model else ()),
         loss_picture=_loss_picture(model),
         methods=methods_paragraph(model),
