@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +68,10 @@ def units_of(stacks: Sequence[Stack], unit: Unit | None) -> list[Samples]:
             index = source.stack.place(sample).get("S", 0) if source.has_own_samples else 0
             within = None if unit in ("file", "folder") else (source.part, index)
             units.setdefault((whole, within), []).append((source.stack, sample))
+    unit_counts = Counter(stack for samples in units.values() for stack in {stack for stack, _ in samples})
+    for stack in stacks:
+        if unit_counts[stack] > 1:
+            stack.use_offsets(0)  # its own come from all its units, so each would have a part in the others' patches
     return list(units.values())
 
 

@@ -204,3 +204,12 @@ def test_the_command_stops_until_the_unit_is_named(cli):
     assert (status, "--privacy-unit" in said, Path("m.n2v").exists()) == (2, True, False)
     assert cli(*command, "--privacy-unit", "folder")[0] == 0
     assert n2v.load("m.n2v").privacy["unit"] == "folder"
+
+
+@pytest.mark.parametrize(("unit", "offset"), [("file", 10**6), ("image", 0)])
+def test_an_offset_is_never_found_across_units(unit, offset):
+    planes = np.random.default_rng(0).poisson(20, (3, 32, 32)).astype("u4") + 10**6
+    stack = CorrectedStack(n2v.Image(planes, "SYX"))
+    assert stack.offsets == [10**6]
+    units_of([stack], unit)
+    assert np.array_equal(stack.read(0, stack.whole)[..., 0], planes[0] - offset)
