@@ -75,21 +75,21 @@ def profile() -> None:
     header("step", "ms", "update", "GFLOP/s", f"of matrix multiplication ({peak / 1e9:.0f})")
     for sample in ("2d", "3d"):
         plan = planned(sample, "auto")
-        learner = Learner(plan.model.architecture, plan.model.weights, cpu(), plan.objective)
+        learner = Learner(plan.model.graph, plan.model.weights, cpu(), plan.objective)
         batch = plan.batches(0)
         update = timed(partial(learner.update, learner.gradients(*batch.arrays)[1], np.float32([1e-5, 1])), 1)
         feed = Feed(plan.batches, plan.feeding_threads)
         batches = map(feed, itertools.count())
         step = timed(lambda learner=learner, batches=batches: learner.step(next(batches), 1e-5))
         feed.close()
-        rate = OPERATIONS_IN_A_STEP * plan.model.architecture.multiplications * batch.target.size / step
+        rate = OPERATIONS_IN_A_STEP * plan.model.graph.multiplications * batch.target.size / step
         row(sample.upper(), round(1000 * step, 1), f"{update / step:.0%}", round(rate / 1e9), f"{rate / peak:.0%}")
 
 
 def stepper(plan: Plan, kind: str) -> Callable[[], object]:
     """The whole step, with the network built from our layers (``cpu``) or from Keras' (``stock``)."""
     device = replace(cpu(), profile=kind)
-    learner = Learner(plan.model.architecture, plan.model.weights, device, plan.objective)
+    learner = Learner(plan.model.graph, plan.model.weights, device, plan.objective)
     batch = plan.batches(0)
     return lambda: learner.step(batch, 1e-5)
 

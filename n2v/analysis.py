@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import InitVar, asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -193,11 +193,11 @@ class Check:
     images: InitVar[tuple[Image, Image]]
     mask: InitVar[Any] = None
     worst_place: dict[str, int] | None = None
-    _mask: ClassVar[Mask | None] = None  # for a pickle of release 1, which has none of its own
 
     def __post_init__(self, images: tuple[Image, Image], mask: Any) -> None:
         # The images are no field, so that they stay out of to_dict, repr and ==.
         self._images: tuple[Image, Image]
+        self._mask: Mask | None
         object.__setattr__(self, "_images", images)
         object.__setattr__(self, "_mask", as_mask(mask, images[0]))
 

@@ -30,9 +30,8 @@ from n2v.images.sources import announce, as_image, as_images
 from n2v.images.storage import sources_of
 from n2v.images.writing import output_dtype
 from n2v.loading import load_model
-from n2v.model.file.archive import write_model
+from n2v.model.file.archive import from_bytes, to_bytes, write_model
 from n2v.model.model import Model
-from n2v.pickles import Release1Object, pickled, unpickled
 from n2v.prediction.cluster import Cluster, connected
 from n2v.prediction.dask_arrays import is_dask, lazy_prediction
 from n2v.prediction.destination import destination
@@ -70,22 +69,22 @@ class Denoiser:
     <Denoiser: method auto, YX, 1 channel(s), footprint none, 2 steps>
     """
 
-    def __init__(self, model: Model | bytes | Release1Object) -> None:
-        self._model = model if isinstance(model, Model) else unpickled(model)
+    def __init__(self, model: Model | bytes) -> None:
+        self._model = model if isinstance(model, Model) else from_bytes(model, "the pickled model")
         self._predictors = Predictors(self._model)
 
     def __reduce__(self) -> tuple[type[Denoiser], tuple[bytes]]:
-        return Denoiser, (pickled(self._model),)
+        return Denoiser, (to_bytes(self._model),)
 
     @property
     def axes(self) -> str:
         """The axes that the network sees at once: ``YX`` or ``ZYX``."""
-        return "ZYX"[-self._model.architecture.rank :]
+        return "ZYX"[-self._model.graph.rank :]
 
     @property
     def channels(self) -> int:
         """How many channels it denoises."""
-        return self._model.architecture.channels
+        return self._model.graph.channels
 
     @property
     def method(self) -> str:
@@ -447,7 +446,7 @@ class Denoiser:
         if not (isinstance(sigma, Real) and SPOT_SIGMAS[0] <= sigma <= SPOT_SIGMAS[1]):
             raise InputError(f"sigma must be from {SPOT_SIGMAS[0]} to {SPOT_SIGMAS[1]} pixels, got {sigma!r}")
         stack = fitting_stack(self._model, as_image(image, axes, series), mask=mask, only_channels=only_channels)
-        multiplications = self._model.architecture.multiplications
+        multiplications = self._model.graph.multiplications
         # Not one of the model's own predictors: after a large job, TensorFlow would build a graph for these parts.
         runner = Predictors(self._model).for_job(device, int(MOST_MULTIPLICATIONS / multiplications))
         return measure_response(stack, partial(predict_frames, runner), multiplications, sigma)

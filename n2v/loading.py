@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import io
 import zipfile
 from pathlib import Path
 
-from n2v.model.file.archive import DOCUMENT, PACKAGED, check_unpacked_size, read_model, reading, unpack
+from n2v.model.file.archive import DOCUMENT, PACKAGED, check_unpacked_size, from_bytes, read_model, reading
 from n2v.model.model import Model
 
 
@@ -19,7 +18,7 @@ def load_model(path: Path) -> Model:
                     return read_model(path).model
                 if PACKAGED in archive.namelist():
                     check_unpacked_size(path, archive, path.stat().st_size)
-                    return unpack(io.BytesIO(archive.read(PACKAGED)), path).model
+                    return from_bytes(archive.read(PACKAGED), path)
     from n2v.legacy.storage import read_legacy
 
     return read_legacy(path).model

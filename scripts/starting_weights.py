@@ -23,9 +23,8 @@ from n2v.blindspot.hiding import choose_spots, hide
 from n2v.blindspot.masking import Batch, Masking, Patch, without_gaps
 from n2v.blindspot.symmetry import symmetries
 from n2v.files import write_bytes
-from n2v.methods.auto import Auto, starting_architecture
-from n2v.model.architecture import Architecture
-from n2v.model.graph import Role, Weights
+from n2v.methods.auto import Auto, starting_graph
+from n2v.model.graph import Graph, Role, Weights
 from n2v.movies.context import SINGLE_FRAME, TimeContext
 from n2v.movies.track import Track
 from n2v.movies.window import Window
@@ -170,15 +169,15 @@ def train(name: str, steps: int | None, folder: Path) -> Weights:
     course = COURSES[name]
     steps = steps or course.steps
     rng = np.random.default_rng([SEED + course.correlated, len(course.patch)])
-    architecture = starting_architecture(len(course.patch), course.context)
+    graph = starting_graph(len(course.patch), course.context)
     log_floor = LOG_FLOOR_OF_MOVIES if course.context else LOG_FLOOR
     objective = Objective(optimizer="muon", weight_decay=WEIGHT_DECAY, log_floor=log_floor)
     if course.continues:
-        unused = architecture.initial_weights(np.random.default_rng(0))
-        weights = started(architecture, unused, [shipped(course.continues, folder)])
+        unused = graph.initial_weights(np.random.default_rng(0))
+        weights = started(graph, unused, [shipped(course.continues, folder)])
     else:
-        weights = architecture.initial_weights(rng)
-    learner = Learner(architecture, weights, choose("cpu"), objective)
+        weights = graph.initial_weights(rng)
+    learner = Learner(graph, weights, choose("cpu"), objective)
     began = time.monotonic()
     losses = []
     for step, batch in zip(range(1, steps + 1), batches(course, rng), strict=False):
@@ -188,10 +187,10 @@ def train(name: str, steps: int | None, folder: Path) -> Weights:
             gain = -10 * np.log10(np.median(losses))
             print(f"step {step}: {gain:.2f} dB in the median batch, {time.monotonic() - began:.0f} s", flush=True)
             losses.clear()
-    return with_sensitivity(architecture, learner.weights(), course, min(steps, SENSITIVITY_STEPS))
+    return with_sensitivity(graph, learner.weights(), course, min(steps, SENSITIVITY_STEPS))
 
 
-def with_sensitivity(architecture: Architecture, weights: Weights, course: Course, steps: int) -> Weights:
+def with_sensitivity(graph: Graph, weights: Weights, course: Course, steps: int) -> Weights:
     """Fit the second output, which twin masks need, and leave the rest. Untaught, it would mislead the first steps."""
     rng = np.random.default_rng([SEED, len(course.patch), 1])
     fraction = Auto.defaults.mask_fraction
@@ -202,11 +201,10 @@ def with_sensitivity(architecture: Architecture, weights: Weights, course: Cours
         joint=True,
         replacement="gaussian",
         noise_levels=[1],
-        any_brightness=True,
     )
     twins = Twins(channels=(True,), fractions=(fraction,), spans=(1,))
-    learner = Learner(architecture, weights, choose("cpu"), Objective(twins=twins))
-    [output] = [step for step in architecture.graph.steps if step.role is Role.OUTPUT]
+    learner = Learner(graph, weights, choose("cpu"), Objective(twins=twins))
+    [output] = graph.convolutions(Role.OUTPUT)
     for name in output.weight_names.values():
         weights[name][..., 1] = 0
     for step, inputs in zip(range(steps), unmasked_inputs(course, rng), strict=False):

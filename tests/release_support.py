@@ -75,17 +75,17 @@ class Release:
             status, _, err = cli("predict", self.folder / other_job[0], *resume, *other_job[1:])
             assert (status != 0, "was not made from this input" in err) == (True, True)
         assert n2v.read(name).metadata["n2v"]["version"] == "1.0.0"  # as releases 1 and 2 both called themselves
-        for is_skipped in (False, True):
-            status, _, err = cli("predict", self.folder / "models/2d.n2v", *resume)
+        n2v.load(self.folder / "models/2d.n2v").save("saved_again.n2v")
+        for model, is_skipped in (("saved_again.n2v", False), (self.folder / "models/2d.n2v", True)):
+            status, _, err = cli("predict", model, *resume)
             assert (status, "Skipping 1 finished" in err) == (0, is_skipped)
             assert n2v.read(name).metadata["n2v"]["version"] == n2v.__version__
         assert_same(np.asarray(n2v.read(name)), released)
 
     def assert_name_is_kept(self, path):
         found, released = pkgutil.resolve_name(path), self.interface["names"][path]
-        if "module" in released:
+        if "module" in released:  # where release 1 defined it, which is private
             assert found.__name__ in n2v.__all__
-            assert found is pkgutil.resolve_name(f"{released['module']}:{found.__name__}")
         if "parameters" in released:
             assert_accepts(found, released["parameters"])
         if "fields" in released:

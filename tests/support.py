@@ -18,7 +18,8 @@ from n2v.methods import METHODS
 from n2v.methods.task import Task
 from n2v.model.graph import Role
 from n2v.model.model import Model
-from n2v.model.preprocessing import Normalisation, Preprocessing
+from n2v.model.normalisation import Normalisation
+from n2v.model.restoration import with_restoration
 from n2v.movies.context import TimeContext
 
 DATA = Path(__file__).parent / "data"
@@ -69,18 +70,16 @@ def assert_same(found, expected):
 def untrained(method="auto", rank=2, channels=1, joint=True, restore=(), **settings):
     """A model with random weights, strong enough for every layer to matter."""
     task = task_for(method, rank, channels, joint, **{"width": 4, **settings})
-    architecture = replace(METHODS[method].architecture(task), restoration_boxes=restore)
+    graph = with_restoration(METHODS[method].graph(task), restore)
     rng = np.random.default_rng(0)
-    weights = architecture.initial_weights(rng)
-    for name, parameter in architecture.parameters.items():
+    weights = graph.initial_weights(rng)
+    for name, parameter in graph.parameters.items():
         if parameter.part != "kernel":
             weights[name] += rng.uniform(0, 0.1, parameter.shape).astype("f4")
         elif parameter.step.role is Role.OUTPUT:
             weights[name] *= 10
-    preprocessing = METHODS[method].preprocessing(
-        Preprocessing((Normalisation((150.0,) * channels, (30.0,) * channels),))
-    )
-    parts = {"architecture": architecture, "weights": weights, "preprocessing": preprocessing}
+    normalisation = METHODS[method].normalisation(Normalisation((150.0,) * channels, (30.0,) * channels))
+    parts = {"graph": graph, "weights": weights, "normalisation": normalisation}
     return n2v.Denoiser(Model(**parts, footprints=task.footprints, method=method))
 
 
@@ -107,8 +106,8 @@ def task_for(method="auto", rank=2, channels=1, joint=True, means=False, **setti
 
 def objective_for(model):
     """The objective that a model's method would train it with."""
-    architecture = model.architecture
-    return METHODS[model.method].objective(task_for(model.method, architecture.rank, architecture.channels))
+    graph = model.graph
+    return METHODS[model.method].objective(task_for(model.method, graph.rank, graph.channels))
 
 
 def ignoring(*messages):

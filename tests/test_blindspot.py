@@ -12,10 +12,10 @@ from n2v.blindspot.masking import Masking
 from n2v.blindspot.patches import Patches
 from n2v.blindspot.symmetry import symmetries
 from n2v.images.stack import Stack
-from n2v.model.preprocessing import Preprocessing
+from n2v.model.normalisation import Normalisation
 from n2v.movies.context import TimeContext
 
-PLAIN = Preprocessing()
+PLAIN = Normalisation((0.0,), (1.0,))
 POINT = np.ones((1, 1), bool)
 
 
@@ -134,7 +134,7 @@ def test_large_data_is_read_a_block_at_a_time(monkeypatch):
 
 def test_normalisation_has_exact_statistics():
     images = [noisy((3, 40, 50, 2), "SYXC", seed=seed)[0] + 1e4 * seed for seed in (0, 1)]
-    found = Preprocessing.fit([Stack(n2v.Image(image, "SYXC")) for image in images], n2v.Config()).normalisation
+    found = Normalisation.fit([Stack(n2v.Image(image, "SYXC")) for image in images])
     pixels = np.concatenate(images).reshape(-1, 2).astype(float)
     assert found.means == pytest.approx(pixels.mean(axis=0))
     assert found.stds == pytest.approx(pixels.std(axis=0))

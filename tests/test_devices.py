@@ -36,8 +36,8 @@ def nvidia(gpu, monkeypatch):
     build = Learner.__init__
     state = SimpleNamespace(device=pretend, used=[], broken=lambda on: False, factor=None)
 
-    def pretending(self, architecture, weights, on, objective):
-        build(self, architecture, weights, on.without(device.Speedup.XLA), objective)  # compiling would take seconds
+    def pretending(self, graph, weights, on, objective):
+        build(self, graph, weights, on.without(device.Speedup.XLA), objective)  # compiling would take seconds
         self.device, gradients = on, self.gradients
 
         def faulty(*batch):
@@ -173,7 +173,7 @@ def test_a_gpu_that_is_wrong_only_on_large_planes_is_noticed(gpu, monkeypatch):
 
     monkeypatch.setattr(Network, "__call__", wrapping)
     with pytest.warns(n2v.N2VWarning, match="large planes"):
-        assert not selftest.verified(device.choose(), untrained(depth=1)._model.architecture).gpu
+        assert not selftest.verified(device.choose(), untrained(depth=1)._model.graph).gpu
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,7 @@ def test_a_speedup_that_fails_the_self_test_is_dropped_and_the_gpu_kept(nvidia, 
         wanted = replace(wanted, names=("/CPU:1", "/CPU:0"))
     nvidia.broken, nvidia.factor = lambda on: speedup in on.speedups(True), factor
     with pytest.warns(n2v.N2VWarning, match=f"cannot train with {speedup}") as said:
-        found = selftest.verified(wanted, model.architecture, objective_for(model))
+        found = selftest.verified(wanted, model.graph, objective_for(model))
     assert (found.gpu, found.speedups(True), len(said)) == (True, left, 1)
     assert faults.usable(wanted) == found
 

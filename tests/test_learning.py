@@ -21,11 +21,11 @@ def test_the_loss_is_per_example():
 
 def test_noisier_places_count_less():
     noise = np.random.default_rng(0).standard_normal((2, 256, 256, 1), "f4") * np.float32([2, 8]).reshape(2, 1, 1, 1)
-    assert np.median(reliability(noise + 100, noise, [2.0], any_brightness=False), axis=(1, 2, 3)) == pytest.approx(
-        [1, 0.25], rel=0.1
-    )
-    in_own_units = reliability(noise + 100, noise, [2.0], any_brightness=True)
-    assert np.median(in_own_units, axis=(1, 2, 3)) == pytest.approx([1, 1 / 16], rel=0.1)
+    per_patch = reliability(noise + 100, noise, [2.0])  # each in units of its own noise
+    assert np.median(per_patch, axis=(1, 2, 3)) == pytest.approx([1, 1 / 16], rel=0.1)
+    both = np.concatenate(noise)[None]
+    quiet, loud = np.median(reliability(both + 100, both, [2.0]).reshape(2, -1), axis=1)
+    assert quiet / loud == pytest.approx(3, rel=0.1)  # not 4, because of the floor
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2, -2])

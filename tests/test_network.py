@@ -39,10 +39,10 @@ def not_on_metal(function, *arguments):
     return found
 
 
-def batch(architecture, shape):
+def batch(graph, shape):
     rng = np.random.default_rng(0)
-    inputs = rng.standard_normal((*shape, architecture.inputs), np.float32)
-    target = rng.standard_normal((*shape, architecture.channels), np.float32)
+    inputs = rng.standard_normal((*shape, graph.inputs), np.float32)
+    target = rng.standard_normal((*shape, graph.channels), np.float32)
     return Batch(inputs, target, (rng.random(target.shape) < 0.2) / np.float32(0.2 * target.size))
 
 
@@ -64,13 +64,13 @@ MODELS = {
 @ignoring("Retrain the model")
 def test_metal_has_a_kernel_for_every_operation(name):
     model = MODELS[name]()._model
-    architecture, objective = model.architecture, objective_for(model)
+    graph, objective = model.graph, objective_for(model)
     assert objective.mixed_precision
-    learner = Learner(architecture, model.weights, METAL, objective)
-    data = batch(architecture, (2, *[8] * architecture.rank))
+    learner = Learner(graph, model.weights, METAL, objective)
+    data = batch(graph, (2, *[8] * graph.rank))
     assert not not_on_metal(learner.gradients, *data.arrays)
     assert not not_on_metal(learner.update, learner.gradients(*data.arrays)[1], np.float32([0.1, 1]))
-    assert not not_on_metal(Network(architecture, model.weights, METAL).forward)
+    assert not not_on_metal(Network(graph, model.weights, METAL).forward)
     assert not learner.gradients._jit_compile
 
 
@@ -99,12 +99,12 @@ def longest_axis(function, shape, *others):
 )
 def test_metal_predicts_real_layouts_within_its_size_limit(name, shape, memory):
     model = MODELS[name]()._model
-    architecture = model.architecture
-    pixels = np.broadcast_to(np.float32(0), (*shape, architecture.channels))
-    stack = fitting_stack(model, n2v.Image(pixels, "SZYXC" if architecture.rank == 3 else "SYXC"))
+    graph = model.graph
+    pixels = np.broadcast_to(np.float32(0), (*shape, graph.channels))
+    stack = fitting_stack(model, n2v.Image(pixels, "SZYXC" if graph.rank == 3 else "SYXC"))
     tiling, batch_size, _ = plan_layout(model, stack, memory, gpu=True)
-    tiles = (batch_size, *(axis.length for axis in tiling.axes), architecture.inputs)
-    assert longest_axis(Network(architecture, model.weights, METAL).function_for(tiles), tiles) < 2**16
+    tiles = (batch_size, *(axis.length for axis in tiling.axes), graph.inputs)
+    assert longest_axis(Network(graph, model.weights, METAL).function_for(tiles), tiles) < 2**16
 
 
 @pytest.mark.parametrize(
@@ -112,10 +112,10 @@ def test_metal_predicts_real_layouts_within_its_size_limit(name, shape, memory):
 )
 def test_metal_trains_within_its_size_limit(name, shape):
     model = MODELS[name]()._model
-    architecture = model.architecture
-    learner = Learner(architecture, model.weights, METAL, objective_for(model))
-    target = (*shape, architecture.channels)
-    assert longest_axis(learner.gradients, (*shape, architecture.inputs), target, target) < 2**16
+    graph = model.graph
+    learner = Learner(graph, model.weights, METAL, objective_for(model))
+    target = (*shape, graph.channels)
+    assert longest_axis(learner.gradients, (*shape, graph.inputs), target, target) < 2**16
 
 
 def test_metal_refuses_a_length_that_its_graph_could_not_cut():
@@ -128,8 +128,8 @@ def test_metal_refuses_a_length_that_its_graph_could_not_cut():
 
 def test_metal_predicts_a_very_long_image():
     model, image = untrained("n2v2", depth=1), noisy((2, 4, 70_000), "SYX")[0][..., None]
-    x = model._model.preprocessing.before(image)
-    found, expected = (Network(model._model.architecture, model._model.weights, on)(x) for on in (METAL, cpu()))
+    x = model._model.normalisation.before(image)
+    found, expected = (Network(model._model.graph, model._model.weights, on)(x) for on in (METAL, cpu()))
     assert_same(found, expected)
 
 
@@ -141,7 +141,7 @@ def outputs_and_gradients(network, x, weights):
 
 
 def test_a_stock_3d_network_fails_that_check():
-    network = builder.build(untrained("n2v", 3)._model.architecture, STOCK)
+    network = builder.build(untrained("n2v", 3)._model.graph, STOCK)
     step = tf.function(lambda x: outputs_and_gradients(network, x, 1.0))
     assert {"Conv3D", "MaxPool3D", "Conv3DBackpropFilterV2"} <= not_on_metal(step, tf.zeros((2, 8, 8, 8, 1)))
 
@@ -165,13 +165,13 @@ def test_layers_match_the_stock_ones(name, profile, shape, monkeypatch):
         profile = "metal"
         monkeypatch.setattr(size_limit, "LONGEST_AXIS", 21)
     model = MODELS[name]()._model
-    x, _, weights = batch(model.architecture, shape).arrays
+    x, _, weights = batch(model.graph, shape).arrays
     results = []
     for kind in (Style(profile), STOCK):
-        network = builder.build(model.architecture, kind)
-        builder.set_weights(network, model.architecture, model.weights)
+        network = builder.build(model.graph, kind)
+        builder.set_weights(network, model.graph, model.weights)
         y, gradients = outputs_and_gradients(network, x, weights)
-        state = builder.get_weights(network, model.architecture).values()
+        state = builder.get_weights(network, model.graph).values()
         results.append([np.concatenate([np.ravel(a) for a in part]) for part in ([y], gradients, state)])
     for ours, stock, tolerance in zip(*results, (1e-3, 1e-2, 1e-4), strict=True):
         assert np.abs(ours - stock).max() <= tolerance * np.ptp(stock)
@@ -208,29 +208,29 @@ def test_a_model_trained_under_one_profile_predicts_the_same_under_another(profi
 @pytest.mark.parametrize("method", ["auto", "n2v"])
 def test_two_devices_give_the_loss_of_one(method):
     model = untrained(method)._model
-    data = batch(model.architecture, (4, 16, 16))
+    data = batch(model.graph, (4, 16, 16))
     objective = objective_for(model)
     losses = []
     for device in (cpu(), Device("cpu", "two", names=("/CPU:0", "/CPU:1"))):
-        learner = Learner(model.architecture, model.weights, device, objective)
+        learner = Learner(model.graph, model.weights, device, objective)
         losses.append([learner.step(data, 1e-3).mse for _ in range(4)])
     assert losses[1] == pytest.approx(losses[0], rel=1e-3)
     assert losses[0][-1] < losses[0][0]
 
 
 def test_mixed_precision_keeps_float32_at_both_ends():
-    architecture = untrained()._model.architecture
-    network = builder.build_for_training(architecture, Style("cuda", mixed_precision=True))
+    graph = untrained()._model.graph
+    network = builder.build_for_training(graph, Style("cuda", mixed_precision=True))
     assert network.get_layer("net0_middle_0").compute_dtype == "bfloat16"
     assert {network.get_layer(name).compute_dtype for name in ("net0_down0_0", "net0_out")} == {"float32"}
     assert {variable.dtype for variable in network.weights} | {network.outputs[0].dtype} == {"float32"}
 
 
 def restored(noisy, blind):
-    architecture = untrained(restore=(3,))._model.architecture
-    x = builder.new_input(architecture)
-    tensors = builder.apply(architecture.graph.steps, x, Style("cpu"))
-    restore = keras.Model([x, tensors[architecture.graph.trained]], tensors[architecture.graph.output])
+    graph = untrained(restore=(3,))._model.graph
+    x = builder.new_input(graph)
+    tensors = builder.apply(graph.steps, x, Style("cpu"))
+    restore = keras.Model([x, tensors[graph.trained]], tensors[graph.output])
     return np.asarray(restore([np.float32([y, y])[..., None] for y in (noisy, blind)]))[0, ..., 0]
 
 

@@ -11,9 +11,10 @@ from support import noisy
 import n2v
 from n2v.images.stack import Stack
 from n2v.noise.footprints import covering
-from n2v.noise.measure import Noise, measure
+from n2v.noise.measure import measure
 from n2v.noise.mismatch import mismatch
 from n2v.noise.pairs import plane_pairs
+from n2v.noise.record import Noise
 
 TRUTH = np.asarray(n2v.sample("2d", noisy=False))
 WHITE = np.random.default_rng(0).standard_normal(TRUTH.shape)
@@ -72,7 +73,7 @@ def test_a_measured_cross_is_the_one_given_by_name(axes, shape, tmp_path):
     loaded = n2v.load(tmp_path / "m.n2v")
     assert (loaded.footprint_names, loaded.footprints[0].shape, loaded.footprints[0].sum()) == (["cross"], shape, 5)
     assert loaded._model.fingerprint == named._model.fingerprint
-    assert not any(loaded._model.architecture.restoration_boxes)
+    assert loaded._model.graph.output == loaded._model.graph.trained  # no detail is put back
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import assert_same, ignoring, need, noisy, untrained
 
 import n2v
-from n2v.images.writing import convert
+from n2v.images.conversion import convert
 from n2v.prediction.layout import plan_layout
 from n2v.prediction.predictor import Predictor
 from n2v.prediction.suitability import fitting_stack
@@ -33,7 +33,7 @@ def test_tiles_cover_an_axis_once_and_see_their_whole_halo(size, multiple, halo,
 
 
 def whole(model, image, tta=False):
-    pads = [padding(n, m) for n, m in zip(image.shape, model._model.architecture.multiple, strict=True)]
+    pads = [padding(n, m) for n, m in zip(image.shape, model._model.graph.multiple, strict=True)]
     result = Predictor.on("cpu", model._model)(np.pad(image, pads, mode="reflect")[None, ..., None], tta)[0, ..., 0]
     return result[tuple(slice(p, p + n) for (p, _), n in zip(pads, image.shape, strict=True))]
 

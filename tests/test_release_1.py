@@ -1,12 +1,11 @@
 """What was written against release 1, or stored with it, keeps working. See data/release_1/README.md."""
 
-import pickle
 import pkgutil
 import sys
 
 import pytest
 from release_support import Release
-from support import ignoring, need, python
+from support import ignoring, python
 
 import n2v
 
@@ -38,33 +37,6 @@ reference = numpy.load(sys.argv[2])
 print(numpy.abs(keras.saving.load_model(sys.argv[1])(reference["input"]) - reference["output"]).max())
 """
     assert float(python(code, RELEASE.folder / "batch_norm.keras", RELEASE.folder / "batch_norm.npz")) < 1e-5
-
-
-def unpickled(name):
-    return pickle.loads((RELEASE.folder / f"pickles/{name}.pickle").read_bytes())
-
-
-@crops
-def test_a_pickled_model_predicts_the_same():
-    model = unpickled("denoiser")
-    assert model.history == RELEASE.facts["wide_footprint"]["history"]
-    RELEASE.assert_predicts_as_released(model, "wide_footprint")
-
-
-def test_a_pickled_error_opens():
-    need("tblib")  # Dask was loaded when it was made, and has errors pickled through this library
-    assert repr(unpickled("error")) == "InputError('why')"
-
-
-def test_the_other_pickles_open(tmp_path):
-    assert unpickled("config") == n2v.Config(width=4, patch=(32, 32), time_context=0)  # as it was then
-    assert unpickled("progress") == n2v.Progress(stage="train", step=3)
-    assert "footprint: none" in str(unpickled("inspection"))
-    unpickled("check").save_report(tmp_path / "report.html")
-    image = unpickled("image")
-    assert (image.name, image.metadata["mine"]) == ("a", 1)
-    n2v.write(tmp_path / "a.tif", image)
-    assert n2v.read(tmp_path / "a.tif").scale == pytest.approx({"X": 0.5, "Y": 0.5})
 
 
 @pytest.mark.parametrize("name", ["denoised.tif", "denoised.ome.tif"])

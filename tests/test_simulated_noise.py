@@ -65,7 +65,7 @@ def test_small_spots_keep_their_height():
     result = model.predict(IMAGE)
     assert model.footprint_names == ["x".join(map(str, n2v.inspect(IMAGE).footprint))] != ["1x1"]
     assert model.config.simulate_noise
-    assert not any(model._model.architecture.restoration_boxes)
+    assert model._model.graph.output == model._model.graph.trained  # no detail is put back
     assert (result - BACKGROUND)[SPOTS].mean() == pytest.approx(100, abs=15)
     assert gain(result, IMAGE, TRUTH) > 9
 

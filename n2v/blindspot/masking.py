@@ -52,8 +52,6 @@ class Masking:
     radius: int = 5
     noise_levels: Sequence[float] = ()
     """Each channel's noise. With these, pixels in noisier places count less."""
-    any_brightness: bool = False
-    """Whether a dim patch then counts as much as a bright one."""
     through_time: Sequence[int] = ()
     """The channels whose blind spots are hidden in the time context too, since their noise repeats there."""
 
@@ -78,7 +76,7 @@ class Masking:
             target = np.where(measured, target, inputs[..., :channels])
         if not self.noise_levels:
             return Batch(inputs, target, weights)
-        trust = reliability(inputs, target, self.noise_levels, any_brightness=self.any_brightness)
+        trust = reliability(inputs, target, self.noise_levels)
         return Batch(inputs, target, weights, trust)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from n2v.blindspot.masking import Patch
 from n2v.blindspot.pool import Block, Pool
 from n2v.images.stack import Region, Stack
-from n2v.model.preprocessing import Preprocessing
+from n2v.model.normalisation import Normalisation
 
 CONTENT_SHARE = 0.75  # of patches are drawn where there is something to see; by trial, for sparse images
 JITTER = 0.3  # how far such a patch's centre strays from its cell, in patch sides: the cell stays well inside
@@ -23,7 +23,7 @@ class Patches:
     def __init__(
         self,
         stacks: Sequence[Stack],
-        preprocessing: Preprocessing,
+        normalisation: Normalisation,
         shape: Sequence[int],
         seed: int,
         *,
@@ -31,7 +31,7 @@ class Patches:
         content_share: float = CONTENT_SHARE,
         any_brightness: bool = False,
     ) -> None:
-        self.pool = Pool(stacks, preprocessing, shape, seed, hold_out, any_brightness=any_brightness)
+        self.pool = Pool(stacks, normalisation, shape, seed, hold_out, any_brightness=any_brightness)
         self.context = stacks[0].context
         self.shape = tuple(shape)
         self.seed = seed

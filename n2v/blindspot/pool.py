@@ -13,7 +13,7 @@ from n2v.blindspot.clips import Clip, clips, shifted
 from n2v.blindspot.randomness import Stream
 from n2v.errors import InputError
 from n2v.images.stack import Region, Stack, part_counts
-from n2v.model.preprocessing import Preprocessing
+from n2v.model.normalisation import Normalisation
 
 POOL_BYTES = 64 * 2**20  # small beside TensorFlow's own memory, yet as many pixels as a minute of training sees
 MIN_BLOCKS = 4  # so that a batch is never all from one place, however many channels there are
@@ -68,7 +68,7 @@ class Pool:
     def __init__(
         self,
         stacks: Sequence[Stack],
-        preprocessing: Preprocessing,
+        normalisation: Normalisation,
         patch: Sequence[int],
         seed: int,
         hold_out: float,
@@ -77,7 +77,7 @@ class Pool:
     ) -> None:
         self.context = stacks[0].context
         self.sources: list[Stack | Clip] = [*(clips(stacks, patch) if self.context else stacks)]
-        self.preprocessing = preprocessing
+        self.normalisation = normalisation
         self.patch = tuple(patch)
         self.seed = seed
         self.hold_out = hold_out
@@ -141,14 +141,14 @@ class Pool:
 
     def _load(self, index: int) -> Block:
         source, sample, region = self._locate(index)
-        pixels = self.preprocessing.before(source.read(sample, region))
+        pixels = self.normalisation.before(source.read(sample, region))
         cells = np.maximum(pixels.shape[:-1] // self.cell, 1)
         pixels = at_least(pixels, self.patch)
 
         def patch(part: Region) -> np.ndarray:
             if not isinstance(source, Clip):
                 return pixels[part]
-            inputs = self.preprocessing.before(source.with_context(sample, shifted(part, region)), self.context)
+            inputs = self.normalisation.before(source.with_context(sample, shifted(part, region)), self.context)
             return at_least(inputs, [side.stop - side.start for side in part])
 
         content, background = _content(pixels, cells, self.cell)

@@ -17,18 +17,17 @@ LEAST_PATCH_VARIANCE = np.float32(1e-6)  # of the typical one: the noise of a we
 _PLANE = (-3, -2)
 
 
-def reliability(inputs: np.ndarray, target: np.ndarray, levels: Sequence[float], *, any_brightness: bool) -> np.ndarray:
+def reliability(inputs: np.ndarray, target: np.ndarray, levels: Sequence[float]) -> np.ndarray:
     """A weight for each pixel: 1 / the noise around it, in units of its channel's noise ``levels``.
 
     Noisy bright pixels would otherwise drown what the others teach. It is taken from the masked inputs, so it knows
-    nothing of a target's own noise, and biases no estimate. With ``any_brightness``, each patch's errors are counted
-    in units of its own noise, so a dim one teaches as much as a bright one.
+    nothing of a target's own noise, and biases no estimate. Each patch's errors are counted in units of its own noise,
+    so a dim one teaches as much as a bright one.
     """
     variance = box_mean(_fine_energy(inputs, levels), NOISE_WINDOW, _PLANE)
-    typical = np.float32(1)
-    if any_brightness:  # from the targets, since the hidden pixels may be a patch's only photons
-        within_patch = tuple(range(1, target.ndim - 1))
-        typical = _fine_energy(target, levels).mean(axis=within_patch, keepdims=True) + LEAST_PATCH_VARIANCE
+    within_patch = tuple(range(1, target.ndim - 1))
+    # From the targets, since the hidden pixels may be a patch's only photons.
+    typical = _fine_energy(target, levels).mean(axis=within_patch, keepdims=True) + LEAST_PATCH_VARIANCE
     return 1 / (typical * np.sqrt(variance / typical + VARIANCE_FLOOR))
 
 

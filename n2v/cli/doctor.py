@@ -117,7 +117,7 @@ def _examine_device(device: Device) -> tuple[Device, list[str]]:
     for sample in SAMPLES:
         with warnings.catch_warnings(action="ignore"):
             plan = _plan(device, sample)
-        for problem, speedup in examine(device, plan.model.architecture, plan.objective):
+        for problem, speedup in examine(device, plan.model.graph, plan.objective):
             if speedup is None:
                 complaint = f"self-test on {device.label} failed: {problem}"
                 return cpu(complaint), [*problems, complaint]
@@ -143,7 +143,7 @@ def _plan(device: Device, sample: str) -> Plan:
 def _steps_per_second(device: Device, plan: Plan) -> float:
     from n2v.network.learner import Learner
 
-    learner = Learner(plan.model.architecture, plan.model.weights, device, plan.objective)
+    learner = Learner(plan.model.graph, plan.model.weights, device, plan.objective)
     learner.step(plan.batches(0), SMALL_RATE)  # builds the graphs
     began = time.perf_counter()
     steps = 0

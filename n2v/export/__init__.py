@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from n2v.errors import InputError, require, warn
-from n2v.export.lacking import lacking_steps
+from n2v.export.lacking import as_exported, lacking_steps
 from n2v.files import check_output, write_bytes
 from n2v.model.model import Model
 
@@ -17,19 +16,17 @@ def export_model(model: Model, path: Path, *, with_context: bool = False, **desc
     if path.suffix.lower() not in (".onnx", ".zip"):
         raise InputError(f"{path}: end the name in .onnx for ONNX, or in .bioimageio.zip for BioImage.IO")
     check_output(path, overwrite=True)
-    if with_context and not model.architecture.context:
+    if with_context and not model.graph.context:
         raise InputError("this model sees single frames, so it has no time context to export")
-    model = replace(model, preprocessing=model.preprocessing.for_raw_pixels())
-    if model.architecture.time_means and not with_context:
-        model = replace(model, architecture=replace(model.architecture, stands_alone=True))
+    lacking = lacking_steps(model, with_context=with_context)
     if path.suffix.lower() == ".onnx":
         from n2v.export.onnx import verified_onnx
 
-        write_bytes(path, verified_onnx(model))
+        write_bytes(path, verified_onnx(as_exported(model, with_context=with_context), note=lacking))
     else:
         require("bioimageio.spec", "BioImage.IO export")
         from n2v.export.bioimageio import write_package
 
-        write_package(model, path, **description)
-    if lacking := lacking_steps(model):
+        write_package(model, path, with_context=with_context, **description)
+    if lacking:
         warn(f"{path}: {lacking}")

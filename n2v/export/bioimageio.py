@@ -28,6 +28,7 @@ from n2v.export.bioimageio_description import (
     spatial_axes,
 )
 from n2v.export.keras_twin import stock_twin
+from n2v.export.lacking import as_exported, lacking_steps
 from n2v.export.onnx import verified_onnx
 from n2v.export.reference import compare, example, predicted
 from n2v.files import atomic
@@ -44,6 +45,7 @@ def write_package(
     model: Model,
     path: Path,
     *,
+    with_context: bool = False,
     name: str | None = None,
     description: str = "Self-supervised denoising with Noise2Void.",
     authors: Sequence[str] = (),
@@ -55,14 +57,17 @@ def write_package(
     ``name`` is by default the file's. ``test_input`` is a batch, channels last, and by default a generated one.
     """
     about = About(name=name or path.name.partition(".")[0], description=description, authors=authors, license=license)
-    axes = spatial_axes(model)
-    batch = example(model, [axis.smallest for axis in axes]) if test_input is None else _fitted(test_input, axes)
-    expected = predicted(model, batch)
+    exported = as_exported(model, with_context=with_context)
+    lacking = lacking_steps(model, with_context=with_context)
+    axes = spatial_axes(exported)
+    batch = example(exported, [axis.smallest for axis in axes]) if test_input is None else _fitted(test_input, axes)
+    expected = predicted(exported, batch)
     with tempfile.TemporaryDirectory() as folder:
-        files = _write_files(Path(folder), model, about, batch, expected)
+        files = _write_files(Path(folder), exported, about, lacking, batch, expected)
+        write_model(files.n2v_model, model)
         # bioimageio.spec leaves the files that it hashes for Python to close.
         with warnings.catch_warnings(action="ignore", category=ResourceWarning):
-            _pack(path, model, about, files, output_range=float(np.ptp(expected)))
+            _pack(path, exported, about, files, output_range=float(np.ptp(expected)))
 
 
 def _pack(path: Path, model: Model, about: About, files: Files, output_range: float) -> None:
@@ -91,7 +96,9 @@ def _fitted(batch: np.ndarray, axes: Sequence[SpatialAxis]) -> np.ndarray:
     return extended[:, *region].astype(np.float32)
 
 
-def _write_files(folder: Path, model: Model, about: About, batch: np.ndarray, expected: np.ndarray) -> Files:
+def _write_files(
+    folder: Path, model: Model, about: About, lacking: str, batch: np.ndarray, expected: np.ndarray
+) -> Files:
     files = Files(
         keras_weights=folder / "weights.keras",
         onnx_weights=folder / "weights.onnx",
@@ -102,13 +109,12 @@ def _write_files(folder: Path, model: Model, about: About, batch: np.ndarray, ex
         readme=folder / "README.md",
     )
     with tf.device("/CPU:0"):
-        files.onnx_weights.write_bytes(verified_onnx(model))
+        files.onnx_weights.write_bytes(verified_onnx(model, note=lacking))
         _write_verified_keras(files.keras_weights, model, batch, expected)
-    write_model(files.n2v_model, model)
     np.save(files.test_input, batch)
     np.save(files.test_output, expected)
     files.cover.write_bytes(_cover(batch, expected))
-    files.readme.write_text(readme(model, about.name), encoding="utf-8")
+    files.readme.write_text(readme(model, about.name, lacking), encoding="utf-8")
     return files
 
 

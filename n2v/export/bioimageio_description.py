@@ -14,7 +14,6 @@ from bioimageio.spec.model import v0_5 as spec
 
 from n2v import __version__
 from n2v.citations import citations
-from n2v.export.lacking import lacking_steps
 from n2v.model.model import Model
 from n2v.model.onnx.nodes import OPSET
 from n2v.network.backend import keras, tf
@@ -74,23 +73,23 @@ class SpatialAxis(NamedTuple):
 
 def spatial_axes(model: Model) -> list[SpatialAxis]:
     """The model's axes (z,) y and x."""
-    architecture = model.architecture
-    names = "zyx" if architecture.rank == 3 else "yx"
+    graph = model.graph
+    names = "zyx" if graph.rank == 3 else "yx"
     return [
         SpatialAxis(name, step, halo=math.ceil(halo / step) * step)
-        for name, step, halo in zip(names, architecture.multiple, architecture.halo, strict=True)
+        for name, step, halo in zip(names, graph.multiple, graph.halo, strict=True)
     ]
 
 
-def readme(model: Model, name: str) -> str:
+def readme(model: Model, name: str, lacking: str) -> str:
     """The package's documentation, as Markdown."""
     title = re.sub(r"([^\w ])", r"\\\1", name)  # so that Markdown takes it as plain text
     usage = "It takes and returns raw intensities, channels last."
-    if context := model.architecture.context:
+    if context := model.graph.context:
         usage += f" After the frame's own channels come those of {context.in_words()}."
-    if lacking := lacking_steps(model):
+    if lacking:
         usage += f" {lacking}"
-    likeness = "the kind of noise" if model.architecture.local_units else "the intensities and the noise"
+    likeness = "the kind of noise" if model.graph.any_brightness else "the intensities and the noise"
     return (
         f"# {title}\n\n"
         f"A Noise2Void denoiser (method {model.method}), trained with n2v {__version__}, an independent "
@@ -125,7 +124,7 @@ def package_description(model: Model, about: About, files: Files, output_range: 
             authors=[spec.Author(name=author) for author in about.authors],
             license=about.license or None,  # type: ignore[arg-type]  # the class validates the text
             cite=[spec.CiteEntry(text=text, doi=spec.Doi(doi)) for text, doi in papers],
-            tags=["denoising", "noise2void", "unet", f"{model.architecture.rank}d"],
+            tags=["denoising", "noise2void", "unet", f"{model.graph.rank}d"],
             documentation=_hashed(files.readme),
             covers=[_hashed(files.cover)],
             attachments=[_hashed(files.n2v_model)],
@@ -165,7 +164,7 @@ def _input(model: Model, test_tensor: Path) -> spec.InputTensorDescr:
         spec.SpaceInputAxis(id=spec.AxisId(axis.name), size=spec.ParameterizedSize(min=axis.smallest, step=axis.step))
         for axis in spatial_axes(model)
     ]
-    axes: list[spec.InputAxis] = [spec.BatchAxis(), *space, _channel_axis(model.architecture.inputs)]
+    axes: list[spec.InputAxis] = [spec.BatchAxis(), *space, _channel_axis(model.graph.inputs)]
     return spec.InputTensorDescr(id=INPUT, axes=axes, test_tensor=_hashed(test_tensor))
 
 
@@ -178,7 +177,7 @@ def _output(model: Model, test_tensor: Path) -> spec.OutputTensorDescr:
         )
         for axis in spatial_axes(model)
     ]
-    axes: list[spec.OutputAxis] = [spec.BatchAxis(), *space, _channel_axis(model.architecture.channels)]
+    axes: list[spec.OutputAxis] = [spec.BatchAxis(), *space, _channel_axis(model.graph.channels)]
     return spec.OutputTensorDescr(id=OUTPUT, axes=axes, test_tensor=_hashed(test_tensor))
 
 

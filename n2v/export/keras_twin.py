@@ -8,13 +8,13 @@ from n2v.network.backend import KerasModel, Tensor, keras
 
 
 def stock_twin(model: Model) -> KerasModel:
-    """The network in Keras' own layers, with the model's preprocessing around it."""
-    architecture = model.architecture
+    """The network in Keras' own layers, with the model's normalisation around it."""
+    graph = model.graph
 
     def network(x: Tensor) -> Tensor:
-        return builder.apply_for_prediction(architecture, x, builder.STOCK)
+        return builder.apply_for_prediction(graph, x, builder.STOCK)
 
-    noisy = builder.new_input(architecture)
-    twin = keras.Model(noisy, model.preprocessing.around(network, noisy, architecture.context), name="n2v")
-    builder.set_weights(twin, architecture, model.weights)
+    noisy = builder.new_input(graph)
+    twin = keras.Model(noisy, model.normalisation.around(network, noisy, graph.context), name="n2v")
+    builder.set_weights(twin, graph, model.weights)
     return twin

@@ -24,19 +24,19 @@ FLOAT32_TOLERANCE = 1e-6  # of its largest value: a few units in the last place,
 def example(model: Model, shape: Sequence[int]) -> np.ndarray:
     """A batch of one generated image with the model's intensities. No training data goes into an export."""
     rng = np.random.default_rng(0)
-    size = (1, *shape, model.architecture.inputs)
+    size = (1, *shape, model.graph.inputs)
     blobs = ndimage.gaussian_filter(rng.standard_normal(size), BLOB_SIGMA, axes=range(1, 1 + len(shape)))
     pixels = SIGNAL * blobs / blobs.std() + NOISE * rng.standard_normal(size)
-    normalisation = model.preprocessing.normalisation
-    stds = model.architecture.context.for_every_frame(normalisation.stds)
-    means = model.architecture.context.for_every_frame(normalisation.means)
+    normalisation = model.normalisation
+    stds = model.graph.context.for_every_frame(normalisation.stds)
+    means = model.graph.context.for_every_frame(normalisation.means)
     return np.asarray(pixels * stds + means, np.float32)
 
 
 def predicted(model: Model, batch: np.ndarray) -> np.ndarray:
     """What n2v makes of a batch of any size, on the CPU."""
     sides = batch.shape[1:-1]
-    pads = list(map(padding, sides, model.architecture.multiple))
+    pads = list(map(padding, sides, model.graph.multiple))
     result = Predictor.on("cpu", model)(np.pad(batch, [(0, 0), *pads, (0, 0)], mode="reflect"))
     inside = (slice(before, before + side) for (before, _), side in zip(pads, sides, strict=True))
     return result[:, *inside]

@@ -45,17 +45,17 @@ class LocalTraining:
         plan = replace(plan, validation=[], feeding_threads=0)
         self._end = _EndOfRound()
         callbacks = [self._end, OwnResults()] if plan.batches.simulated else [self._end]
-        self._training = Training(plan, verified(wanted, begins_as.architecture, plan.objective), callbacks)
+        self._training = Training(plan, verified(wanted, begins_as.graph, plan.objective), callbacks)
 
     def change(self, weights: np.ndarray, round_number: int) -> np.ndarray:
         """How this round's steps move the weights."""
         training = self._training
-        architecture = training.plan.model.architecture
-        training.set_weights(as_weights(weights, architecture))
+        graph = training.plan.model.graph
+        training.set_weights(as_weights(weights, graph))
         training.position.step = round_number * STEPS_IN_A_ROUND
         training.finished = False
         self._end.steps_left = STEPS_IN_A_ROUND
         model = training.run()
         if training.finished:
             model = MeanCorrection().after_run(training, model)
-        return np.asarray(as_vector(model.weights, architecture) - weights)
+        return np.asarray(as_vector(model.weights, graph) - weights)

@@ -144,7 +144,7 @@ class Site:
             raise StudyError(f"the server asks for a round that does not fit images in {own.form}")
         if self._work is None or self._work[0] != request.images:
             blueprint = request.images.blueprint(terms)
-            size = len(as_vector(blueprint.model.weights, blueprint.model.architecture))
+            size = len(as_vector(blueprint.model.weights, blueprint.model.graph))
             self._work = (request.images, size, self._worker(blueprint, terms))
         _, size, work = self._work
         weights = messages.as_array(request.weights, size)

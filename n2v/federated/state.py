@@ -35,7 +35,7 @@ class State(Record):
         """With the starting weights."""
         model = images.blueprint(terms).model
         empty = cls(terms=terms, images=images, rounds_used=0, steps=0, arrays=b"")
-        return empty.with_descent(Descent.starting_at(as_vector(model.weights, model.architecture)))
+        return empty.with_descent(Descent.starting_at(as_vector(model.weights, model.graph)))
 
     @classmethod
     def saved_in(cls, folder: Path) -> State | None:
@@ -65,7 +65,7 @@ class State(Record):
     def model(self) -> Model:
         """The result so far."""
         model = self.images.blueprint(self.terms).model
-        model = replace(model, weights=as_weights(self.descent.weights, model.architecture))
+        model = replace(model, weights=as_weights(self.descent.weights, model.graph))
         if privacy := self.terms.privacy:
             run = replace(self.terms.spending(), steps=self.rounds_used)
             return replace(model, guarantee=guarantee_of([run], privacy.delta, privacy.unit))

@@ -13,13 +13,10 @@ from n2v.images.open_files import Stamp, opened, reporting_errors
 
 
 class FileArray:
-    """One image of a file, read on demand. It holds no open file, so it can be sent to another process.
-
-    Users' pickles name its attributes, and those of release 1 find it in ``n2v.images.reading``.
-    """
+    """One image of a file, read on demand. It holds no open file, so it can be sent to another process."""
 
     _stamp: Stamp | None = None
-    """The file as it was when it was opened. None in a pickle of release 1."""
+    """The file as it was when it was opened. None in a pickle, until it is read."""
     _mapped: MappedArray | None = None
     """Uncompressed pixels, which can be read without parsing the file again."""
 

@@ -14,7 +14,7 @@ from n2v.files import PathLike, atomic, check_output
 from n2v.images import storage
 from n2v.images.block_writer import Writer
 from n2v.images.calibration import as_shown, warn_of_hidden_calibration
-from n2v.images.conversion import convert, resolve_dtype
+from n2v.images.conversion import resolve_dtype
 from n2v.images.file_array import FileArray
 from n2v.images.formats import saver_for
 from n2v.images.formats.base import Output
@@ -25,8 +25,6 @@ from n2v.images.protection import Protected
 from n2v.images.reading import list_series
 from n2v.images.sources import as_image
 from n2v.images.stack import Region, Stack, grid
-
-__all__ = ["Writer", "check_writable", "convert", "open_writer", "output_dtype", "write"]
 
 _COPY_BLOCK = (2048, 2048)  # pixels that `write` moves at a time: a camera's frame, 16 MB in float32
 

@@ -74,7 +74,7 @@ class EpochSchedule:
 
 def patch_stack(model: Model, patches: np.ndarray, name: str) -> Stack:
     """An SYXC or SZYXC array, as the model reads it."""
-    axes = "SZYXC" if model.architecture.rank == 3 else "SYXC"
+    axes = "SZYXC" if model.graph.rank == 3 else "SYXC"
     return plain_stack(model, Image(patches, axes, name=name))
 
 
@@ -88,16 +88,14 @@ def plan_epochs(
     devices: int,
 ) -> Plan:
     """Patches drawn evenly, with no augmentation, and no clipping of gradients."""
-    architecture = model.architecture
+    graph = model.graph
     stack = patch_stack(model, X, "X")
     check_pixels([stack])
     manipulator = manipulator_named(config.n2v_manipulator, config.n2v_neighborhood_radius)
-    masking = legacy_masking(
-        manipulator, config.n2v_perc_pix, architecture.rank, architecture.channels, config.structN2Vmask
-    )
+    masking = legacy_masking(manipulator, config.n2v_perc_pix, graph.rank, graph.channels, config.structN2Vmask)
     rng = seeded_generator()
-    shape = fitted_patch(config.n2v_patch_shape, stack.shape, architecture)
-    patches = Patches([stack], model.preprocessing, shape, int(rng.integers(SEEDS)), content_share=0)
+    shape = fitted_patch(config.n2v_patch_shape, stack.shape, graph)
+    patches = Patches([stack], model.normalisation, shape, int(rng.integers(SEEDS)), content_share=0)
     size = min(config.train_batch_size, VALIDATION_BATCH)
     return Plan(
         model=model,
@@ -113,7 +111,7 @@ def _validation(model: Model, X: np.ndarray, masking: Masking, size: int, rng: n
     if len(X) == 0:
         return []
     stack = patch_stack(model, X, "validation_X")
-    shape = [side - side % multiple for side, multiple in zip(stack.shape, model.architecture.multiple, strict=True)]
+    shape = [side - side % multiple for side, multiple in zip(stack.shape, model.graph.multiple, strict=True)]
     if 0 in shape:
         return []
     region = tuple(slice(0, side) for side in shape)
@@ -121,7 +119,7 @@ def _validation(model: Model, X: np.ndarray, masking: Masking, size: int, rng: n
     batches = []
     for first in range(0, stack.samples, size):
         samples = range(first, min(first + size, stack.samples))
-        group = [Patch(model.preprocessing.before(stack.read(sample, region)), everywhere) for sample in samples]
+        group = [Patch(model.normalisation.before(stack.read(sample, region)), everywhere) for sample in samples]
         batches.append(masking(group, rng))
     return batches
 

@@ -99,7 +99,7 @@ class KerasCallbacks(Callback):
 
     def after_run(self, training: Training, model: Model) -> Model:
         """End the training. The weights that the callbacks leave in ``keras_model`` are the result."""
-        builder.set_weights(self.keras_model, model.architecture, model.weights)
+        builder.set_weights(self.keras_model, model.graph, model.weights)
         self.callbacks.on_train_end({name: values[-1] for name, values in self.history.history.items()})
         return model
 
@@ -123,7 +123,7 @@ class KerasCallbacks(Callback):
             getattr(callback, event)(batch, logs)
 
     def _show(self, training: Training, weights: Weights) -> None:
-        builder.set_weights(self.keras_model, training.plan.model.architecture, weights)
+        builder.set_weights(self.keras_model, training.plan.model.graph, weights)
         self.shown_weights = weights
         optimizer = self.keras_model.optimizer
         optimizer.iterations.assign(training.position.step)
@@ -136,7 +136,7 @@ class KerasCallbacks(Callback):
         rate = float(self.keras_model.optimizer.learning_rate)
         if np.float32(rate) != np.float32(self.schedule.current_rate):
             self.schedule.current_rate = rate
-        weights = builder.get_weights(self.keras_model, training.plan.model.architecture)
+        weights = builder.get_weights(self.keras_model, training.plan.model.graph)
         if not all(np.array_equal(weights[name], shown) for name, shown in self.shown_weights.items()):
             training.set_weights(weights)
         self.shown_weights = weights if self.watches_batches else None

@@ -25,6 +25,7 @@ from n2v.legacy.networks import configured_model, new_model
 from n2v.legacy.prediction import DEFAULT_RESIZER, predict_views, tile_counts
 from n2v.legacy.storage import CONFIG, read_legacy
 from n2v.legacy.weight_files import write_h5
+from n2v.model.file.format_2 import with_own_channels
 from n2v.model.model import Model
 from n2v.network import builder
 from n2v.network.backend import keras
@@ -120,16 +121,15 @@ class N2V:
         return model
 
     def _build(self, model: Model) -> None:
-        self._architecture = model.architecture
+        self._graph = model.graph
         self._predictors = {}
-        self.keras_model = builder.build(model.architecture, builder.Style(choose(_device_request()).profile))
-        builder.set_weights(self.keras_model, model.architecture, model.weights)
+        self.keras_model = builder.build(model.graph, builder.Style(choose(_device_request()).profile))
+        builder.set_weights(self.keras_model, model.graph, model.weights)
         use_old_files(self.keras_model, self._model, self._load_same_network)
 
     def _load_same_network(self, path: Path) -> None:
         model = read_legacy(path, vars(self.config)).model
-        wiring = self._architecture.reads_last_channel
-        if replace(model.architecture, reads_last_channel=wiring) != self._architecture:
+        if with_own_channels(model.graph) != with_own_channels(self._graph):
             raise ModelError(f"{path}: these weights are of another network. N2V.load_weights can take them")
         self._adopt(model)
 
@@ -142,15 +142,15 @@ class N2V:
 
     def _adopt(self, model: Model) -> None:
         """Keep the same ``keras_model`` where it fits, since a script may hold on to it."""
-        if model.architecture == self._architecture:
-            builder.set_weights(self.keras_model, model.architecture, model.weights)
+        if model.graph == self._graph:
+            builder.set_weights(self.keras_model, model.graph, model.weights)
         else:
             self._build(model)
 
     def _model(self) -> Model:
         """From ``keras_model`` and ``config`` as they are now, since scripts change both."""
-        weights = builder.get_weights(self.keras_model, self._architecture)
-        return configured_model(vars(self.config), self._architecture, weights)
+        weights = builder.get_weights(self.keras_model, self._graph)
+        return configured_model(vars(self.config), self._graph, weights)
 
     def _save_config(self, folder: Path) -> None:
         def plain(value: Any) -> object:
@@ -242,7 +242,7 @@ class N2V:
         1
         """
         config = self.config
-        start = replace(self._model(), architecture=replace(self._architecture, reads_last_channel=False))
+        start = replace(self._model(), graph=with_own_channels(self._graph))
         self._adopt(start)
         self._attach_optimizer()
         rate = np.float32(self.keras_model.optimizer.learning_rate)
@@ -252,7 +252,7 @@ class N2V:
             current_rate=float(str(rate)),  # 0.0004, and not 0.00039999999
             plateau=config.train_reduce_lr,
         )
-        device = verified(choose(_device_request()), start.architecture, Objective(loss=config.train_loss))
+        device = verified(choose(_device_request()), start.graph, Objective(loss=config.train_loss))
         plan = plan_epochs(start, config, X, validation_X, schedule, self._optimizer, len(device.names))
         callbacks: list[Callback] = [Interruption(), Divergence(), WeightFiles(self._save, config.train_checkpoint)]
         if self.logdir and config.train_tensorboard:
@@ -367,7 +367,7 @@ class N2V:
         model = self._model()
         test_input = None
         if test_img is not None:
-            usual_axes = "ZYXC" if model.architecture.rank == 3 else "YXC"
+            usual_axes = "ZYXC" if model.graph.rank == 3 else "YXC"
             stack = plain_stack(model, Image(np.asarray(test_img), axes or usual_axes[: test_img.ndim]))
             test_input = stack.read(0, stack.whole)[None]
         export_model(

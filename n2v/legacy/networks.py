@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from n2v.footprint import parse_footprint
-from n2v.model.architecture import Architecture
-from n2v.model.file import schema
-from n2v.model.graph import PARTS, Op, Role, Step, Weights
+from n2v.model.file.format_2 import Network, with_own_channels
+from n2v.model.file.graph_checks import check_graph
+from n2v.model.graph import PARTS, Graph, Op, Role, Step, Weights
 from n2v.model.model import Model
-from n2v.model.preprocessing import Normalisation, Preprocessing
+from n2v.model.normalisation import Normalisation
 
 StoredConfig = Mapping[str, Any]
 """The contents of a config.json."""
@@ -43,7 +43,7 @@ def new_model(config: StoredConfig, rng: np.random.Generator) -> Model:
     widths = [config["unet_n_first"] * 2**level for level in range(depth + 1)]
     # 0.3.3 starts every block on the way up with the first level's filters, unless the top skip is left out.
     rising = widths if config["skip_skipone"] else [widths[0]] * depth
-    architecture = Architecture(
+    graph = Network(
         channels=config["n_channel_in"],
         kernel=(config["unet_kern_size"],) * rank,
         pools=((2,) * rank,) * depth,
@@ -56,34 +56,36 @@ def new_model(config: StoredConfig, rng: np.random.Generator) -> Model:
         batch_norm=config["batch_norm"],
         residual=config["unet_residual"],
         last_relu=config["unet_last_activation"] == "relu",
-    )
-    return configured_model(config, architecture, architecture.initial_weights(rng))
+    ).graph()
+    return configured_model(config, graph, graph.initial_weights(rng))
 
 
-def configured_model(config: StoredConfig, architecture: Architecture, weights: Weights) -> Model:
+def configured_model(config: StoredConfig, graph: Graph, weights: Weights) -> Model:
     """A model with the normalisation and the footprint of a configuration."""
 
     def per_channel(name: str) -> tuple[float, ...]:
         stored = np.ravel(config[f"{name}s"] if f"{name}s" in config else config[name])  # once there was just one
-        if len(stored) not in (1, architecture.channels):
-            raise ValueError(f"its normalisation does not fit {architecture.channels} channels")
-        return tuple(map(float, np.broadcast_to(stored, architecture.channels)))
+        if len(stored) not in (1, graph.channels):
+            raise ValueError(f"its normalisation does not fit {graph.channels} channels")
+        return tuple(map(float, np.broadcast_to(stored, graph.channels)))
 
-    footprint = parse_footprint(config.get("structN2Vmask"), architecture.rank)
+    footprint = parse_footprint(config.get("structN2Vmask"), graph.rank)
     return Model(
-        architecture=architecture,
+        graph=graph,
         weights=weights,
-        preprocessing=Preprocessing((Normalisation(per_channel("mean"), per_channel("std")),)),
-        footprints=(footprint,) * architecture.channels,
-        method="n2v2" if architecture.pooling == "blur" else "n2v",
+        normalisation=Normalisation(per_channel("mean"), per_channel("std")),
+        footprints=(footprint,) * graph.channels,
+        method="n2v2" if any(step.role is Role.BLUR for step in graph.steps) else "n2v",
     )
 
 
 def stored_model(config: StoredConfig, stored: StoredWeights) -> Model:
     """The model that stored weights and their configuration describe. Raises a ValueError if they are not sound."""
-    architecture = _inferred(config, stored)
-    steps = stored_steps(architecture)
-    if len(steps) != len(stored.layers) or config.get("n_dim", architecture.rank) != architecture.rank:
+    network = _inferred(config, stored)
+    graph = network.graph()
+    check_graph(graph)
+    steps = stored_steps(graph)
+    if len(steps) != len(stored.layers) or config.get("n_dim", graph.rank) != graph.rank:
         raise ValueError("its weights do not fit its config.json")
     weights: Weights = {}
     for step, layer in zip(steps, stored.layers, strict=True):
@@ -91,19 +93,24 @@ def stored_model(config: StoredConfig, stored: StoredWeights) -> Model:
             weights.update(zip(step.weight_names.values(), layer, strict=True))
         elif not np.allclose(layer[0], BLUR_KERNEL):
             raise ValueError("its blur kernel is not n2v's")
-    model = configured_model(config, architecture, weights)
+    model = configured_model(config, graph, weights)
     model.check_weights()
-    return model
+    return model.formerly(network.fingerprints([weights[name] for name in graph.parameters], model.normalisation))
 
 
-def stored_steps(architecture: Architecture) -> list[Step]:
+def reads_last_channel(graph: Graph) -> bool:
+    """Whether it has the wiring fault of 0.3.x."""
+    return with_own_channels(graph) != graph
+
+
+def stored_steps(graph: Graph) -> list[Step]:
     """The steps that have stored weights, in Keras' order: by depth, so the networks of several channels take turns."""
-    steps = [step for step in architecture.graph.steps if step.weight_names or step.role is Role.BLUR]
-    per_network = len(steps) // architecture.networks
+    steps = [step for step in graph.steps if step.weight_names or step.role is Role.BLUR]
+    per_network = len(steps) // graph.networks
     return [step for position in range(per_network) for step in steps[position::per_network]]
 
 
-def _inferred(config: StoredConfig, stored: StoredWeights) -> Architecture:
+def _inferred(config: StoredConfig, stored: StoredWeights) -> Network:
     shapes = [layer[0].shape for layer in stored.layers if len(layer) == len(PARTS[Op.CONV])]
     if not shapes or len(shapes[0]) not in (4, 5):
         raise ValueError("the weights hold no 2D or 3D convolutions")
@@ -117,7 +124,7 @@ def _inferred(config: StoredConfig, stored: StoredWeights) -> Architecture:
         raise ValueError(f"its {len(of_one_network)} convolutions are not those of an n2v U-Net")
     blocks = tuple((first[-1], second[-1]) for first, second in zip(hidden[::2], hidden[1::2], strict=True))
     *_, top_block_inputs, _ = hidden[-2]
-    architecture = Architecture(
+    return Network(
         channels=channels,
         kernel=tuple(kernel),
         pools=((2,) * len(kernel),) * depth,
@@ -132,5 +139,3 @@ def _inferred(config: StoredConfig, stored: StoredWeights) -> Architecture:
         last_relu=config.get("unet_last_activation") == "relu",
         reads_last_channel=not joint and not stored.reads_own_channel,
     )
-    schema.Network.model_validate(architecture)  # the same bounds as for a .n2v file
-    return architecture

@@ -46,7 +46,7 @@ def predict_views(predictor: Predictor, stack: Stack, resizer: Any, tiles: Seque
     axes = "".join(stack.looped) + stack.spatial + "C"
     order = [image.axes.index(axis) for axis in axes if axis in image.axes]
     x = np.asarray(image).transpose(order).reshape([image.sizes.get(axis, 1) for axis in axes])
-    multiples = [1] * len(stack.looped) + [*model.architecture.multiple, 1]
+    multiples = [1] * len(stack.looped) + [*model.graph.multiple, 1]
 
     def denoised(pixels: np.ndarray) -> np.ndarray:
         return predict_array(predictor, plain_stack(model, Image(pixels, axes, alpha=image.alpha)), parts=tiles)

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from n2v.errors import ModelError, warn
-from n2v.legacy.networks import StoredConfig, StoredWeights, stored_model
+from n2v.legacy.networks import StoredConfig, StoredWeights, reads_last_channel, stored_model
 from n2v.legacy.weight_files import read_h5, read_saved_model
 from n2v.model.file.archive import MAX_TEXT, check_unpacked_size, reading
 from n2v.model.model import Model
@@ -92,7 +92,7 @@ def _assembled(source: Path, config: StoredConfig, weights: StoredWeights) -> Ol
     if config.get("probabilistic") or not {"means", "mean"} & set(config):
         raise ModelError(f"{source}: its {CONFIG} is not that of a Noise2Void model. Is it a CARE or StarDist model?")
     model = stored_model(config, weights)
-    if model.architecture.reads_last_channel:
+    if reads_last_channel(model.graph):
         warn(
             f"{source}: n2v 0.3.x had a fault that fed the last channel to every channel's network. These weights were "
             "trained that way and are loaded that way, so all output channels derive from the last one. "

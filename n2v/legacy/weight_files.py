@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from n2v.files import atomic
-from n2v.legacy.networks import BLUR_KERNEL, StoredWeights, stored_steps
+from n2v.legacy.networks import BLUR_KERNEL, StoredWeights, reads_last_channel, stored_steps
 from n2v.model.file.archive import MAX_BYTES, MAX_COMPRESSION, reading
 from n2v.model.graph import Role
 from n2v.model.model import Model
@@ -51,7 +51,7 @@ def has_keras_3_layout(path: Path) -> bool:
 
 def write_h5(path: Path, model: Model) -> None:
     """In Keras 2's layout, which n2v 0.3.3 can load."""
-    steps = stored_steps(model.architecture)
+    steps = stored_steps(model.graph)
     with atomic(path) as partial, h5py.File(partial, "w") as h5:
         for step in steps:
             parts = {part: model.weights[name] for part, name in step.weight_names.items()}
@@ -64,7 +64,7 @@ def write_h5(path: Path, model: Model) -> None:
         h5.attrs["layer_names"] = [step.name.encode() for step in steps]
         h5.attrs["backend"] = "tensorflow"
         h5.attrs["keras_version"] = _LAST_KERAS_2
-        if not model.architecture.reads_last_channel:
+        if not reads_last_channel(model.graph):
             h5.attrs[_OWN_CHANNEL] = True
 
 

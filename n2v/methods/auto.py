@@ -16,10 +16,10 @@ from n2v.config import Config
 from n2v.footprint import is_wide
 from n2v.methods.method import Method, mask_fractions, pools
 from n2v.methods.task import Recipe, Task
-from n2v.model.architecture import Architecture
-from n2v.model.graph import Weights
-from n2v.model.preprocessing import Preprocessing
-from n2v.model.restoration import FINEST_BOX
+from n2v.model.graph import Graph, Weights
+from n2v.model.normalisation import Normalisation
+from n2v.model.restoration import FINEST_BOX, with_restoration
+from n2v.model.unet import Architecture
 from n2v.movies.context import TimeContext
 from n2v.network.objective import Objective, Twins
 from n2v.starting import shipped
@@ -90,7 +90,7 @@ class Auto(Method):
         is_separable = task.rank == 3
         convolutions_up = 1 if is_separable else 2
         has_towers = task.from_starting_weights and task.joint and task.channels <= MOST_TOWERS
-        architecture = Architecture(
+        return Architecture(
             channels=task.channels,
             kernel=(recipe.kernel,) * task.rank,
             pools=pools(task, min_pooled_slices=math.inf),
@@ -99,10 +99,7 @@ class Auto(Method):
             up=tuple((width,) * convolutions_up for width in widths[:-1]),
             joint=task.joint or task.channels == 1,
             towers=task.channels if has_towers else 1,
-            time_context=task.context.reach,
-            time_means=task.context.means,
-            causal=task.context.causal,
-            fewest_frames=task.context.fewest_frames,
+            context=task.context,
             pooling=recipe.pooling,
             merge="add",
             top_skip=recipe.top_skip,
@@ -112,9 +109,8 @@ class Auto(Method):
             sensitivity=True,
             local_units=True,
         )
-        return self.adapted(architecture, task)
 
-    def preprocessing(self, fitted: Preprocessing) -> Preprocessing:
+    def normalisation(self, fitted: Normalisation) -> Normalisation:
         """The network finds its own zero and unit."""
         return fitted.uncentred()
 
@@ -124,16 +120,16 @@ class Auto(Method):
         is_as_large = (chosen.width or NARROWEST) >= shipped.WIDTH and recipe.kernel >= shipped.KERNEL
         return is_as_large and all(getattr(recipe, name) == getattr(self.defaults, name) for name in _WIRING)
 
-    def initial_weights(self, task: Task, architecture: Architecture, rng: np.random.Generator) -> Weights:
+    def initial_weights(self, task: Task, graph: Graph, rng: np.random.Generator) -> Weights:
         """The starting weights for each channel's kind of noise."""
-        random = architecture.initial_weights(rng)
+        random = graph.initial_weights(rng)
         if not task.from_starting_weights:
             return random
         names = [
             shipped.set_name(task.rank, correlated=bool(footprint.sum() > 1), for_movies=_starts_with_time(task))
-            for footprint in task.footprints[: architecture.networks]
+            for footprint in task.footprints[: graph.networks]
         ]
-        return started(architecture, random, [shipped.shipped(name) for name in names])
+        return started(graph, random, [shipped.shipped(name) for name in names])
 
     def simulated(self, task: Task) -> tuple[bool, ...]:
         """Where a footprint would hide a small spot. What channels or frames share of the noise is not simulated."""
@@ -143,20 +139,16 @@ class Auto(Method):
     def _with_simulated(self, task: Task) -> list[tuple[np.ndarray, bool]]:
         return list(zip(task.footprints, self.simulated(task), strict=True))
 
-    def adapted(self, architecture: Architecture, task: Task) -> Architecture:
+    def adapted(self, graph: Graph, task: Task) -> Graph:
         """Restore detail under the wide footprints that are hidden, unless other frames show it."""
         if _starts_with_time(task):
-            return replace(architecture, restoration_boxes=(0,) * architecture.networks)
+            return with_restoration(graph)
         boxes = [0 if simulated else _restoration_box(own) for own, simulated in self._with_simulated(task)]
-        return replace(architecture, restoration_boxes=tuple(boxes[: architecture.networks]))
+        return with_restoration(graph, boxes)
 
-    def masking(self, task: Task, architecture: Architecture) -> Masking:
+    def masking(self, task: Task) -> Masking:
         """Under the squared error, each blind spot counts by the noise around it."""
-        return replace(
-            super().masking(task, architecture),
-            noise_levels=task.noise_levels if task.recipe.loss == "mse" else (),
-            any_brightness=architecture.local_units,
-        )
+        return replace(super().masking(task), noise_levels=task.noise_levels if task.recipe.loss == "mse" else ())
 
     def objective(self, task: Task) -> Objective:
         """The shared loss with twin masks, and Muon."""
@@ -193,7 +185,7 @@ class Auto(Method):
         )
 
 
-def starting_architecture(rank: int, context: TimeContext) -> Architecture:
+def starting_graph(rank: int, context: TimeContext) -> Graph:
     """The default network for one channel, which the starting weights are made for."""
     task = Task(
         chosen=Config(),
@@ -206,7 +198,7 @@ def starting_architecture(rank: int, context: TimeContext) -> Architecture:
         work=0,
         context=context,
     )
-    return Auto().architecture(task)
+    return Auto().graph(task)
 
 
 def _starts_with_time(task: Task) -> bool:

@@ -13,9 +13,9 @@ from n2v.blindspot.masking import Masking
 from n2v.config import Config
 from n2v.methods import budget
 from n2v.methods.task import Recipe, Task
-from n2v.model.architecture import Architecture
-from n2v.model.graph import Weights
-from n2v.model.preprocessing import Preprocessing
+from n2v.model.graph import Graph, Weights
+from n2v.model.normalisation import Normalisation
+from n2v.model.unet import Architecture
 from n2v.network.environment import Profile
 from n2v.network.objective import Objective
 
@@ -49,41 +49,45 @@ class Method(ABC):
 
     @abstractmethod
     def architecture(self, task: Task) -> Architecture:
-        """The network for a new model."""
+        """The plan of a new model's network."""
 
-    def preprocessing(self, fitted: Preprocessing) -> Preprocessing:
-        """The preprocessing of a new model, given that which was fitted to its images."""
+    def graph(self, task: Task) -> Graph:
+        """The network for a new model."""
+        return self.adapted(self.architecture(task).graph(), task)
+
+    def normalisation(self, fitted: Normalisation) -> Normalisation:
+        """The normalisation of a new model, given that which was fitted to its images."""
         return fitted
 
     def has_starting_weights(self, chosen: Config) -> bool:
         """Whether weights come with n2v for the network that these settings give."""
         return False
 
-    def initial_weights(self, task: Task, architecture: Architecture, rng: np.random.Generator) -> Weights:
+    def initial_weights(self, task: Task, graph: Graph, rng: np.random.Generator) -> Weights:
         """The weights that a new model begins with."""
-        return architecture.initial_weights(rng)
+        return graph.initial_weights(rng)
 
     def simulated(self, task: Task) -> tuple[bool, ...]:
         """For each channel, whether it learns from simulated noise, and not from blind spots."""
         return (False,) * task.channels
 
-    def adapted(self, architecture: Architecture, task: Task) -> Architecture:
-        """The network of a model that is trained further. It must take the same weights."""
-        return architecture
+    def adapted(self, graph: Graph, task: Task) -> Graph:
+        """A new or a trained network, as this run needs it. It must take the same weights."""
+        return graph
 
     def default_seconds(self, pixels: int, networks: int, hardware: Profile, *, from_starting_weights: bool) -> float:
         """The budget of a run that was given none."""
         scale = budget.FROM_STARTING_WEIGHTS if from_starting_weights else budget.FROM_RANDOM_WEIGHTS
         return budget.default_seconds(scale, pixels, networks, hardware)
 
-    def patch_shape(self, task: Task, architecture: Architecture) -> tuple[int, ...]:
+    def patch_shape(self, task: Task, graph: Graph) -> tuple[int, ...]:
         """The size of a training patch."""
         usual: tuple[int, ...] = PATCH_2D
         if task.rank == 3:
             usual = PATCH_3D_ON_CPU if task.hardware == "cpu" else PATCH_3D_ON_GPU
-        two_at_the_bottom = 2 * np.array(architecture.multiple)
+        two_at_the_bottom = 2 * np.array(graph.multiple)
         wanted = task.chosen.patch or np.maximum(usual, two_at_the_bottom).tolist()
-        return fitted_patch(wanted, task.shape, architecture)
+        return fitted_patch(wanted, task.shape, graph)
 
     def batch_size(self, task: Task, patch: Sequence[int]) -> int:
         """How many patches a step takes, over all devices."""
@@ -94,7 +98,7 @@ class Method(ABC):
         least = MIN_BATCH if pixels <= LARGE_PATCH else MIN_BATCH_OF_LARGE_PATCHES
         return int(np.clip(2 * pairs, least, MAX_BATCH)) * task.devices
 
-    def masking(self, task: Task, architecture: Architecture) -> Masking:
+    def masking(self, task: Task) -> Masking:
         """Where the blind spots are, and what takes their place."""
         return Masking(
             footprints=task.footprints,
@@ -124,9 +128,9 @@ class Method(ABC):
         return task.recipe.learning_rate
 
 
-def fitted_patch(wanted: Sequence[int], shape: Sequence[int], architecture: Architecture) -> tuple[int, ...]:
+def fitted_patch(wanted: Sequence[int], shape: Sequence[int], graph: Graph) -> tuple[int, ...]:
     """The largest patch up to ``wanted`` that images of ``shape`` hold, and that the network takes."""
-    multiple = np.array(architecture.multiple)
+    multiple = np.array(graph.multiple)
     multiples = np.maximum(np.minimum(wanted, shape) // multiple, 1)
     return tuple((multiples * multiple).tolist())
 

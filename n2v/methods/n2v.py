@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from n2v.methods.method import Method, pools
 from n2v.methods.task import Recipe, Task
-from n2v.model.architecture import Architecture
+from n2v.model.unet import Architecture
 
 WIDTH = 32  # the paper's
 MIN_POOLED_SLICES = 8  # a thinner stack keeps its slices, so that a 3-wide kernel still has something to see
@@ -43,8 +43,7 @@ class Noise2Void(Method):
             middle=rising[-1],
             up=tuple(rising[:-1]),
             joint=task.joint or task.channels == 1,
-            time_context=task.context.reach,
-            causal=task.context.causal,
+            context=task.context,
             pooling=recipe.pooling,
             top_skip=recipe.top_skip,
             batch_norm=recipe.batch_norm,

@@ -1,14 +1,17 @@
-"""A network as plain data: the one list of steps that every runtime builds from."""
+"""A network as plain data: the one list of steps that a model file stores, and that every runtime builds from."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
 from enum import Enum, auto
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from n2v.movies.context import SINGLE_FRAME, TimeContext
 
 Weights = dict[str, np.ndarray]
 
@@ -23,7 +26,7 @@ CLIP_LIMIT = 40.0  # in units of the local noise. Frames that differ by more hav
 
 
 class Op(Enum):
-    """What a step computes."""
+    """What a step computes. Model files hold the names and Keras files the numbers, so a new one goes at the end."""
 
     TAKE = auto()
     """Pick channels."""
@@ -106,6 +109,16 @@ class Step:
         """For each of its ``PARTS``, the name in a model's weights."""
         return {part: f"{self.name}.{part}" for part in PARTS.get(self.op, ())}
 
+    def to_dict(self) -> dict[str, Any]:
+        """As plain data. Defaults are left out, so that a new field changes no file and no fingerprint."""
+        plain = {
+            **vars(self),
+            "op": self.op.name.lower(),
+            "role": self.role.name.lower(),
+            "picks": (self.picks.start, self.picks.stop, self.picks.step),
+        }
+        return {field.name: plain[field.name] for field in fields(self) if getattr(self, field.name) != field.default}
+
 
 class Parameter(NamedTuple):
     """One array of a network's weights."""
@@ -124,20 +137,158 @@ class Parameter(NamedTuple):
         return np.zeros(self.shape, np.float32)
 
 
+@dataclass(frozen=True, kw_only=True)
 class Graph:
-    """Steps in the order of computing. A tensor goes by the name of the step that makes it."""
+    """Everything about a network but its weights. A tensor goes by the name of the step that makes it."""
 
-    def __init__(self, rank: int, inputs: int) -> None:
+    rank: int
+    """The number of spatial axes."""
+    channels: int
+    """Those of one frame, in the input and in the output."""
+    context: TimeContext = SINGLE_FRAME
+    """The frames that the input holds."""
+    any_brightness: bool = False
+    """Whether the network is indifferent to the image's gain and offset."""
+    steps: tuple[Step, ...]
+    """In the order of computing."""
+    output: str
+    trained: str
+    """The output as the loss sees it: before any detail or light is put back."""
+    sensitivity: str = ""
+    """A second output, which only training uses. Empty if there is none."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """As plain data, without defaults."""
+        plain = {**vars(self), "context": vars(self.context), "steps": [step.to_dict() for step in self.steps]}
+        return {field.name: plain[field.name] for field in fields(self) if getattr(self, field.name) != field.default}
+
+    def needed_for(self, *results: str) -> list[Step]:
+        """The steps that these tensors depend on."""
+        needed = set(results)
+        for step in reversed(self.steps):
+            if step.name in needed:
+                needed.update(step.inputs)
+        return [step for step in self.steps if step.name in needed]
+
+    def convolutions(self, *roles: Role) -> list[Step]:
+        """Those that have one of these roles."""
+        return [step for step in self.steps if step.op is Op.CONV and step.role in roles]
+
+    @property
+    def inputs(self) -> int:
+        """The input's channels, over all its frames."""
+        return self.channels * self.context.frames
+
+    @property
+    def networks(self) -> int:
+        """How many networks there are, which share nothing."""
+        return len(self.convolutions(Role.OUTPUT))
+
+    @property
+    def joint(self) -> bool:
+        """Whether one network sees all channels. Otherwise each has its own."""
+        return self.networks == 1
+
+    @property
+    def unets(self) -> int:
+        """How many U-Nets stand side by side, over all networks."""
+        return len(self.convolutions(Role.FIRST))
+
+    @property
+    def width(self) -> int:
+        """The filters of the first convolution."""
+        return self.convolutions(Role.FIRST)[0].channels
+
+    @property
+    def depth(self) -> int:
+        """How many levels a U-Net has below full resolution."""
+        return sum(step.op is Op.UP and step.role is Role.HIDDEN for step in self.steps) // self.unets
+
+    @property
+    def estimates(self) -> list[Step]:
+        """For each network, the step that gives its part of ``trained``."""
+        by_name = {step.name: step for step in self.steps}
+        trained = by_name[self.trained]
+        return [trained] if self.joint else [by_name[name] for name in trained.inputs]
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """The weights that the network needs, by name."""
+        channels = {INPUT: self.inputs} | {step.name: step.channels for step in self.steps}
+        found = {}
+        for step in self.steps:
+            for part, name in step.weight_names.items():
+                shape: tuple[int, ...] = (step.channels,)
+                if part == "kernel":
+                    shape = (*step.size, channels[step.inputs[0]], step.channels)
+                found[name] = Parameter(step, part, shape)
+        return found
+
+    def initial_weights(self, rng: np.random.Generator) -> Weights:
+        """The weights of an untrained network."""
+        return {name: parameter.initial(rng) for name, parameter in self.parameters.items()}
+
+    @cached_property
+    def multiple(self) -> tuple[int, ...]:
+        """What each side of an input must be divisible by."""
+        return tuple(math.lcm(*(view.pixel for view in views.values())) for views in self._views)
+
+    @cached_property
+    def halo(self) -> tuple[int, ...]:
+        """How far along each axis an input pixel can affect the output."""
+        return tuple(max(views[self.output].before, views[self.output].after) for views in self._views)
+
+    def area(self, step: Step) -> int:
+        """How many pixels of the input make one of a step's result."""
+        return math.prod(views[step.name].pixel for views in self._views)
+
+    @cached_property
+    def multiplications(self) -> float:
+        """How many the convolutions make for each pixel of an image."""
+        kernels = [parameter for parameter in self.parameters.values() if parameter.part == "kernel"]
+        return sum(math.prod(kernel.shape) / self.area(kernel.step) for kernel in kernels)
+
+    @cached_property
+    def _views(self) -> list[dict[str, _View]]:
+        """For each axis, the view of every tensor."""
+        found = [{INPUT: _View(pixel=1, before=0, after=0)} for _ in range(self.rank)]
+        for axis, views in enumerate(found):
+            for step in self.steps:
+                widest = _View(*map(max, zip(*(views[name] for name in step.inputs), strict=True)))
+                views[step.name] = widest.through(step, axis)
+        return found
+
+
+class _View(NamedTuple):
+    """What a pixel of a tensor sees along one axis, in pixels of the input."""
+
+    pixel: int
+    """Its own extent."""
+    before: int
+    after: int
+    """How far it looks beyond that."""
+
+    def through(self, step: Step, axis: int) -> _View:
+        if step.op is Op.CONV or step.same:
+            size = step.size[axis]
+            return _View(self.pixel, self.before + (size - 1) // 2 * self.pixel, self.after + size // 2 * self.pixel)
+        if step.op in (Op.MAX, Op.AVERAGE):
+            overhang = step.size[axis] - step.stride[axis]
+            return _View(self.pixel * step.stride[axis], self.before, self.after + overhang * self.pixel)
+        if step.op is Op.UP:
+            pixel = self.pixel // step.size[axis]
+            siblings = self.pixel - pixel
+            return _View(pixel, self.before + siblings, self.after + siblings)
+        return self
+
+
+class GraphBuilder:
+    """Collects steps. Each method returns the name of its result."""
+
+    def __init__(self, rank: int, inputs: int, steps: Iterable[Step] = ()) -> None:
         self.rank = rank
-        self.steps: list[Step] = []
-        self.channels = {INPUT: inputs}
-        self.output = ""
-        self.trained = ""
-        """The output as the loss sees it: before any detail or light is put back."""
-        self.sensitivity = ""
-        """A second output, which only training uses. Empty if there is none."""
-
-    # Building. Each method returns the name of its result.
+        self.steps = list(steps)
+        self.channels = {INPUT: inputs} | {step.name: step.channels for step in self.steps}
 
     def append(self, step: Step) -> str:
         """Add any step."""
@@ -182,67 +333,3 @@ class Graph:
         if len(inputs) == 1:
             return inputs[0]
         return self.append(Step(Op.CONCAT, name, inputs, sum(self.channels[x] for x in inputs), role))
-
-    # Reading
-
-    def needed_for(self, *results: str) -> list[Step]:
-        """The steps that these tensors depend on."""
-        needed = set(results)
-        for step in reversed(self.steps):
-            if step.name in needed:
-                needed.update(step.inputs)
-        return [step for step in self.steps if step.name in needed]
-
-    def parameters(self) -> dict[str, Parameter]:
-        """All weights, by name."""
-        found = {}
-        for step in self.steps:
-            for part, name in step.weight_names.items():
-                shape: tuple[int, ...] = (step.channels,)
-                if part == "kernel":
-                    shape = (*step.size, self.channels[step.inputs[0]], step.channels)
-                found[name] = Parameter(step, part, shape)
-        return found
-
-    def multiplications(self) -> float:
-        """How many the convolutions make for each pixel of the input."""
-        pixels = {INPUT: 1.0}
-        for step in self.steps:
-            growth = math.prod(step.size) if step.op is Op.UP else 1 / math.prod(step.stride)
-            pixels[step.name] = pixels[step.inputs[0]] * growth
-        kernels = [parameter for parameter in self.parameters().values() if parameter.part == "kernel"]
-        return sum(pixels[kernel.step.name] * math.prod(kernel.shape) for kernel in kernels)
-
-    def halo(self) -> tuple[int, ...]:
-        """How far along each axis an input pixel can affect the output."""
-        return tuple(self._halo_along(axis) for axis in range(self.rank))
-
-    def _halo_along(self, axis: int) -> int:
-        views = {INPUT: _View(pixel=1, before=0, after=0)}
-        for step in self.steps:
-            widest = _View(*map(max, zip(*(views[name] for name in step.inputs), strict=True)))
-            views[step.name] = widest.through(step, axis)
-        return max(views[self.output].before, views[self.output].after)
-
-
-class _View(NamedTuple):
-    """What a pixel of a tensor sees along one axis, in pixels of the input."""
-
-    pixel: int
-    """Its own extent."""
-    before: int
-    after: int
-    """How far it looks beyond that."""
-
-    def through(self, step: Step, axis: int) -> _View:
-        if step.op is Op.CONV or step.same:
-            size = step.size[axis]
-            return _View(self.pixel, self.before + (size - 1) // 2 * self.pixel, self.after + size // 2 * self.pixel)
-        if step.op in (Op.MAX, Op.AVERAGE):
-            overhang = step.size[axis] - step.stride[axis]
-            return _View(self.pixel * step.stride[axis], self.before, self.after + overhang * self.pixel)
-        if step.op is Op.UP:
-            pixel = self.pixel // step.size[axis]
-            siblings = self.pixel - pixel
-            return _View(pixel, self.before + siblings, self.after + siblings)
-        return self

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from n2v.model.graph import Graph, Op
+from n2v.model.graph import GraphBuilder, Op
 
 # Saved models rely on all of these numbers.
 NEAR = 3  # pixels on a side: the mean that the network corrects
@@ -31,7 +31,7 @@ class LocalUnits(NamedTuple):
     """The wide mean that the shapes are measured against."""
 
 
-def local_units(graph: Graph, network: str, frames: str, channels: int) -> LocalUnits:
+def local_units(graph: GraphBuilder, network: str, frames: str, channels: int) -> LocalUnits:
     """Add the steps. The first ``channels`` of ``frames`` are the frame itself, which alone sets base and unit."""
 
     def name(what: str) -> str:

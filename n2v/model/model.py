@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from n2v.config import Config
 from n2v.corrections.flaws import NO_CORRECTIONS, Corrections
-from n2v.model.architecture import Architecture
-from n2v.model.graph import Weights
+from n2v.model.graph import Graph, Weights
 from n2v.model.guarantee import Guarantee
-from n2v.model.preprocessing import Preprocessing
+from n2v.model.normalisation import Normalisation
 from n2v.noise.record import Noise
 
 _FINGERPRINT_DIGITS = 16  # 64 bits, which no two models share by chance
@@ -47,13 +47,13 @@ class HistoryEntry:
 class Model:
     """All that a .n2v file holds, apart from the state of an unfinished run."""
 
-    architecture: Architecture
+    graph: Graph
     weights: Weights = field(repr=False)
-    preprocessing: Preprocessing
+    normalisation: Normalisation
     footprints: tuple[np.ndarray, ...]
     method: str
     corrections: Corrections = NO_CORRECTIONS
-    """What is searched for and corrected before the preprocessing."""
+    """What is searched for and corrected before the normalisation."""
     picked_channels: tuple[bool, ...] = ()
     """For each channel of the training images, whether the network read it. Empty if it read all."""
     chosen: Config = field(default_factory=Config)
@@ -66,31 +66,30 @@ class Model:
     history: tuple[HistoryEntry, ...] = ()
     guarantee: Guarantee | None = None
     """Only if all of its training was private. It then has no seed, noise or history."""
+    former_fingerprints: tuple[str, ...] = field(default=(), init=False)
+    """By which the results of earlier releases name it. ``replace`` drops them, as it makes another model."""
+
+    def formerly(self, fingerprints: Iterable[str]) -> Model:
+        """The same model with these ``former_fingerprints``."""
+        model = replace(self)
+        object.__setattr__(model, "former_fingerprints", tuple(fingerprints))
+        return model
 
     @property
     def offsets(self) -> tuple[float, ...] | float | None:
         """What to take off an image before float32. None for its own offsets, if the network sees none anyway."""
-        return None if self.architecture.local_units else self.preprocessing.offsets
+        return None if self.graph.any_brightness else self.normalisation.offsets or 0.0
 
     @cached_property
     def fingerprint(self) -> str:
         """The same for two models that predict the same. Results record it, so a new field must leave it as it is."""
-        defaults = {option.name: option.default for option in fields(Architecture)}
-        network = {name: value for name, value in asdict(self.architecture).items() if value != defaults[name]}
-        steps = [[step.kind, dict(step.values())] for step in self.preprocessing.steps]
         corrections = [name for name, is_on in asdict(self.corrections).items() if is_on]
-        return self.digest(json.dumps([network, steps, *corrections], sort_keys=True))
-
-    def digest(self, description: str) -> str:
-        """A short hash of a text and the weights."""
-        digest = hashlib.sha256(description.encode())
-        for name in self.architecture.parameters:
-            digest.update(np.ascontiguousarray(self.weights[name], "<f4").data)
-        return digest.hexdigest()[:_FINGERPRINT_DIGITS]
+        description = json.dumps([self.graph.to_dict(), asdict(self.normalisation), *corrections], sort_keys=True)
+        return digest(description, (self.weights[name] for name in self.graph.parameters))
 
     def check_weights(self) -> None:
         """Raise a ValueError unless the weights are finite, and fit the network."""
-        for name, parameter in self.architecture.parameters.items():
+        for name, parameter in self.graph.parameters.items():
             array = self.weights.get(name)
             if array is None:
                 raise ValueError(f"the weights {name} are missing")
@@ -98,3 +97,11 @@ class Model:
                 raise ValueError(f"{name} has the shape {array.shape}, but the network needs {parameter.shape}")
             if not np.isfinite(array).all():
                 raise ValueError(f"{name} holds NaN or infinite values; the training that made it diverged")
+
+
+def digest(description: str, arrays: Iterable[np.ndarray]) -> str:
+    """A fingerprint of a text and weights."""
+    found = hashlib.sha256(description.encode())
+    for array in arrays:
+        found.update(np.ascontiguousarray(array, "<f4").data)
+    return found.hexdigest()[:_FINGERPRINT_DIGITS]

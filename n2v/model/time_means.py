@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from n2v.model.graph import CLIP_LIMIT, Graph, Op
+from n2v.model.graph import CLIP_LIMIT, GraphBuilder, Op
 from n2v.model.local_units import LocalUnits
 from n2v.movies.context import NEAR_BANDS
 
@@ -25,7 +25,7 @@ class TimeView(NamedTuple):
     """The longest mean, less what a still's network corrects."""
 
 
-def time_view(graph: Graph, network: str, frames: str, units: LocalUnits, channels: int) -> TimeView:
+def time_view(graph: GraphBuilder, network: str, frames: str, units: LocalUnits, channels: int) -> TimeView:
     """Add the steps that prepare ``frames``: the frame's channels, then those of each mean, the longest last."""
 
     def name(what: str) -> str:
@@ -66,14 +66,14 @@ def planes_of_causal_view() -> list[int]:
     return [plane for plane, count in enumerate(counts) for _ in range(count)]
 
 
-def _is_not_zero(graph: Graph, name: str, x: str) -> str:
+def _is_not_zero(graph: GraphBuilder, name: str, x: str) -> str:
     """1, or 0 where ``x`` is, from operations that every device and export has."""
     square = graph.apply(Op.MULTIPLY, f"{name}_squared", x, x)
     steep = graph.scale(f"{name}_steep", square, CLIP_LIMIT / LEAST_CHANGE**2)
     return graph.scale(name, graph.apply(Op.CLIP, f"{name}_clipped", steep), 1 / CLIP_LIMIT)
 
 
-def blended(graph: Graph, network: str, correction: str, head: str, view: TimeView) -> str:
+def blended(graph: GraphBuilder, network: str, correction: str, head: str, view: TimeView) -> str:
     """Add a share of the longest mean, which the head's last channels choose. Its fine detail skips the U-Net."""
     channels = graph.channels[correction]
     share = graph.take(f"{network}_time_share", head, range(2 * channels, 3 * channels))

@@ -9,8 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from n2v.model.architecture import Architecture
-from n2v.model.graph import CLIP_LIMIT, INPUT, NORM_EPSILON, ROOT_EPSILON, SHARE_EPSILON, Op, Step, Weights
+from n2v.model.graph import CLIP_LIMIT, INPUT, NORM_EPSILON, ROOT_EPSILON, SHARE_EPSILON, Graph, Op, Step, Weights
 from n2v.network import layers
 from n2v.network.backend import KerasModel, Tensor, Variable, keras
 from n2v.network.environment import Profile
@@ -31,29 +30,27 @@ class Style:
 STOCK = Style("stock")
 
 
-def new_input(architecture: Architecture) -> Tensor:
+def new_input(graph: Graph) -> Tensor:
     """A Keras input for images of any size."""
-    return keras.Input((*[None] * architecture.rank, architecture.inputs), name=INPUT)
+    return keras.Input((*[None] * graph.rank, graph.inputs), name=INPUT)
 
 
-def build(architecture: Architecture, style: Style) -> KerasModel:
-    """The network for prediction, on preprocessed pixels."""
-    x = new_input(architecture)
-    return keras.Model(x, apply_for_prediction(architecture, x, style), name="n2v")
+def build(graph: Graph, style: Style) -> KerasModel:
+    """The network for prediction, on normalised pixels."""
+    x = new_input(graph)
+    return keras.Model(x, apply_for_prediction(graph, x, style), name="n2v")
 
 
-def build_for_training(architecture: Architecture, style: Style) -> KerasModel:
+def build_for_training(graph: Graph, style: Style) -> KerasModel:
     """The network as the loss sees it. Its output is a list: the estimate, then the sensitivity if there is one."""
-    graph = architecture.graph
     outputs = [name for name in (graph.trained, graph.sensitivity) if name]
-    x = new_input(architecture)
+    x = new_input(graph)
     tensors = apply(graph.needed_for(*outputs), x, style)
     return keras.Model(x, [tensors[name] for name in outputs], name="n2v")
 
 
-def apply_for_prediction(architecture: Architecture, x: Tensor, style: Style) -> Tensor:
+def apply_for_prediction(graph: Graph, x: Tensor, style: Style) -> Tensor:
     """The network's output for a Keras tensor."""
-    graph = architecture.graph
     return apply(graph.needed_for(graph.output), x, style)[graph.output]
 
 
@@ -128,21 +125,21 @@ def _layer(step: Step, rank: int, style: Style, *, with_relu: bool) -> Callable[
             return lambda x: keras.ops.clip(x, -CLIP_LIMIT, CLIP_LIMIT)
 
 
-def variables(model: KerasModel, architecture: Architecture) -> dict[str, Variable]:
+def variables(model: KerasModel, graph: Graph) -> dict[str, Variable]:
     """A built network's Keras variables, under the names of the weights."""
     found: dict[str, Variable] = {}
-    for step in architecture.graph.steps:
+    for step in graph.steps:
         if names := step.weight_names.values():
             found.update(zip(names, model.get_layer(step.name).weights, strict=True))
     return found
 
 
-def set_weights(model: KerasModel, architecture: Architecture, weights: Weights) -> None:
+def set_weights(model: KerasModel, graph: Graph, weights: Weights) -> None:
     """Copy weights into a built network."""
-    for name, variable in variables(model, architecture).items():
+    for name, variable in variables(model, graph).items():
         variable.assign(weights[name])
 
 
-def get_weights(model: KerasModel, architecture: Architecture) -> Weights:
+def get_weights(model: KerasModel, graph: Graph) -> Weights:
     """A copy of a built network's weights."""
-    return {name: np.array(variable.numpy()) for name, variable in variables(model, architecture).items()}
+    return {name: np.array(variable.numpy()) for name, variable in variables(model, graph).items()}

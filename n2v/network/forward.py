@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from n2v.model.architecture import Architecture
-from n2v.model.graph import Weights
+from n2v.model.graph import Graph, Weights
 from n2v.network import builder
 from n2v.network.backend import Tensor, tf
 from n2v.network.device import Device
@@ -18,11 +17,11 @@ from n2v.network.layers import may_need_pieces
 class Network:
     """One traced graph for batches of any size, and one for each shape that an Apple GPU must take in pieces."""
 
-    def __init__(self, architecture: Architecture, weights: Weights, device: Device) -> None:
-        self.architecture = architecture
+    def __init__(self, graph: Graph, weights: Weights, device: Device) -> None:
+        self.graph = graph
         self.device = device
         with tf.device(device.names[0]):
-            self.model = builder.build(architecture, builder.Style(device.profile))
+            self.model = builder.build(graph, builder.Style(device.profile))
         signature = [tf.TensorSpec(self.model.input_shape, tf.float32)]
         self.forward = tf.function(self._forward, input_signature=signature, autograph=False)
         self._forward_by_shape = tf.function(self._forward, autograph=False)
@@ -36,12 +35,12 @@ class Network:
         return self._forward_by_shape if self.device.profile == "metal" and may_need_pieces(shape) else self.forward
 
     def load(self, weights: Weights) -> None:
-        """Take other weights for the same architecture."""
+        """Take other weights for the same graph."""
         self.weights = weights
-        builder.set_weights(self.model, self.architecture, weights)
+        builder.set_weights(self.model, self.graph, weights)
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
-        """The output for preprocessed pixels."""
+        """The output for normalised pixels."""
         if len(batch) == 1 and not self.device.gpu:  # oneDNN has a thousand times slower kernel for a batch of one
             return self(np.concatenate([batch, batch]))[:1]
         with tf.device(self.device.names[0]):

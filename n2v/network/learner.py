@@ -7,8 +7,7 @@ import math
 import numpy as np
 
 from n2v.blindspot.masking import Batch
-from n2v.model.architecture import Architecture
-from n2v.model.graph import Role, Weights
+from n2v.model.graph import Graph, Role, Weights
 from n2v.network import builder
 from n2v.network.backend import Tensor, Variable, tf
 from n2v.network.device import Device
@@ -22,8 +21,8 @@ _TINY = 1e-30
 class Learner:
     """A network with its optimizer, on a device."""
 
-    def __init__(self, architecture: Architecture, weights: Weights, device: Device, objective: Objective) -> None:
-        self.architecture = architecture
+    def __init__(self, graph: Graph, weights: Weights, device: Device, objective: Objective) -> None:
+        self.graph = graph
         self.device = device
         self.objective = objective
         style = builder.Style(
@@ -33,9 +32,9 @@ class Learner:
             norm_momentum=objective.norm_momentum,
         )
         with device.scope():
-            self.model = builder.build_for_training(architecture, style)
-            builder.set_weights(self.model, architecture, weights)
-            variables = builder.variables(self.model, architecture)
+            self.model = builder.build_for_training(graph, style)
+            builder.set_weights(self.model, graph, weights)
+            variables = builder.variables(self.model, graph)
             self.trainable = {name: variable.value for name, variable in variables.items() if variable.trainable}
             # A forward pass moves batch norm's statistics, so a skipped step needs a copy to go back to.
             self._statistics = [
@@ -55,7 +54,7 @@ class Learner:
             return Adam(self.trainable, objective.beta2)
         hidden = [
             name
-            for name, parameter in self.architecture.parameters.items()
+            for name, parameter in self.graph.parameters.items()
             if parameter.part == "kernel" and parameter.step.role is not Role.OUTPUT
         ]
         return Muon(self.trainable, hidden, objective.weight_decay, objective.beta2, anchored=objective.anchored)
@@ -118,7 +117,7 @@ class Learner:
 
     def weights(self) -> Weights:
         """A copy of the weights as they are now."""
-        return builder.get_weights(self.model, self.architecture)
+        return builder.get_weights(self.model, self.graph)
 
     def optimizer_state(self) -> Weights:
         """A copy of the optimizer's state."""
@@ -126,7 +125,7 @@ class Learner:
 
     def load(self, weights: Weights, optimizer_state: Weights) -> None:
         """Go on from where another learner was."""
-        builder.set_weights(self.model, self.architecture, weights)
+        builder.set_weights(self.model, self.graph, weights)
         for live, copy in self._statistics:
             copy.assign(live.numpy())
         for name, variable in self.optimizer.state.items():

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from n2v.blindspot.masking import Batch
-from n2v.model.architecture import Architecture
-from n2v.model.graph import Weights
+from n2v.model.graph import Graph, Weights
 from n2v.network.backend import tf
 from n2v.network.device import Device, Speedup, cpu
 from n2v.network.faults import DEVICE_FAULT, explain, fall_back, is_out_of_memory, usable
@@ -31,7 +30,7 @@ _RATE = 0.01
 _WIDE_SIDE = 264  # for Apple GPUs, a second probe whose planes have more pixels than a 16-bit index reaches
 _WIDE = "outputs for large planes"
 
-_passed: set[tuple[Device, Architecture, Objective | None]] = set()
+_passed: set[tuple[Device, Graph, Objective | None]] = set()
 
 
 class Finding(NamedTuple):
@@ -42,20 +41,20 @@ class Finding(NamedTuple):
     """None if it is the device itself."""
 
 
-def verified(device: Device, architecture: Architecture, objective: Objective | None = None) -> Device:
+def verified(device: Device, graph: Graph, objective: Objective | None = None) -> Device:
     """As much of ``device`` as runs this network correctly, or the CPU. An ``objective`` has training tested too."""
     device = usable(device)
-    if not device.gpu or (device, architecture, objective) in _passed:
+    if not device.gpu or (device, graph, objective) in _passed:
         return device
-    for finding in examine(device, architecture, objective):
+    for finding in examine(device, graph, objective):
         device = fall_back(device, finding.problem, finding.speedup)
-    _passed.add((device, architecture, objective))
+    _passed.add((device, graph, objective))
     return device
 
 
-def examine(device: Device, architecture: Architecture, objective: Objective | None = None) -> list[Finding]:
+def examine(device: Device, graph: Graph, objective: Objective | None = None) -> list[Finding]:
     """Test the device as the job would use it. If that fails, test it plain, and add the speed-ups one by one."""
-    problem_of = functools.cache(lambda candidate: self_test(candidate, architecture, objective))
+    problem_of = functools.cache(lambda candidate: self_test(candidate, graph, objective))
     problem = problem_of(device)
     if problem is None:
         return []
@@ -72,17 +71,17 @@ def examine(device: Device, architecture: Architecture, objective: Objective | N
     return [Finding(problem, speedup) for speedup, problem in failed.items()]
 
 
-def self_test(device: Device, architecture: Architecture, objective: Objective | None = None) -> str | None:
+def self_test(device: Device, graph: Graph, objective: Objective | None = None) -> str | None:
     """What is wrong with running this network on this device, or None."""
     examples = 2 * len(device.names)  # a pair of twins for each GPU
     try:
-        found = _probe(device, architecture, objective, examples, wide=device.hardware == "metal")
+        found = _probe(device, graph, objective, examples, wide=device.hardware == "metal")
     except DEVICE_FAULT as error:
         return explain(error)
     tolerances = {**TOLERANCES, _WIDE: TOLERANCES["outputs"]}
     if objective is not None and Speedup.BFLOAT16 in device.speedups(objective.mixed_precision):
         tolerances["gradients"] = BFLOAT16_GRADIENT_TOLERANCE
-    for name, expected in _probe(cpu(), architecture, objective, examples, wide=_WIDE in found).items():
+    for name, expected in _probe(cpu(), graph, objective, examples, wide=_WIDE in found).items():
         difference = np.linalg.norm(found[name] - expected) / np.linalg.norm(expected)
         if not difference < tolerances[name]:
             return f"its {name} differ from the CPU's by {difference:.1%}"
@@ -90,30 +89,30 @@ def self_test(device: Device, architecture: Architecture, objective: Objective |
 
 
 def _probe(
-    device: Device, architecture: Architecture, objective: Objective | None, examples: int, *, wide: bool = False
+    device: Device, graph: Graph, objective: Objective | None, examples: int, *, wide: bool = False
 ) -> dict[str, np.ndarray]:
     """The results for a fixed batch, through the graphs that a job would use."""
     rng = np.random.default_rng(0)
-    weights = {name: array + _BIAS for name, array in architecture.initial_weights(rng).items()}
-    shape = (examples, *(max(multiple, _SIDE) for multiple in architecture.multiple))
-    target = rng.standard_normal((*shape, architecture.channels), np.float32)
+    weights = {name: array + _BIAS for name, array in graph.initial_weights(rng).items()}
+    shape = (examples, *(max(multiple, _SIDE) for multiple in graph.multiple))
+    target = rng.standard_normal((*shape, graph.channels), np.float32)
     batch = Batch(
-        inputs=rng.standard_normal((*shape, architecture.inputs), np.float32),
+        inputs=rng.standard_normal((*shape, graph.inputs), np.float32),
         target=target,
         weights=(rng.random(target.shape) < _BLIND_SHARE) / np.float32(_BLIND_SHARE * target.size),
     )
-    network = Network(architecture, weights, device)
+    network = Network(graph, weights, device)
     found = {"outputs": network(batch.inputs)}
     if objective is not None:
-        found |= _probe_training(Learner(architecture, weights, device, objective), batch, rng)
+        found |= _probe_training(Learner(graph, weights, device, objective), batch, rng)
     if wide:
         found |= _probe_wide_planes(network, rng)
     return found
 
 
 def _probe_wide_planes(network: Network, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    *depth, height, width = network.architecture.multiple
-    shape = (2, *depth, round_up(_WIDE_SIDE, height), round_up(_WIDE_SIDE, width), network.architecture.inputs)
+    *depth, height, width = network.graph.multiple
+    shape = (2, *depth, round_up(_WIDE_SIDE, height), round_up(_WIDE_SIDE, width), network.graph.inputs)
     try:
         return {_WIDE: network(rng.standard_normal(shape, np.float32))}
     except DEVICE_FAULT as error:

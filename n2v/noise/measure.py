@@ -14,8 +14,6 @@ from n2v.noise.level import noise_level
 from n2v.noise.pairs import flat_block_pairs
 from n2v.noise.record import Noise
 
-__all__ = ["Noise", "measure"]  # pickles name Noise in this module
-
 RANGE_PERCENTILES = (0.1, 99.9)  # a convention for an image's range, which leaves out stray pixels
 PERCENTILE_PIXELS = 2**18  # about 260 of this many lie beyond each percentile
 DECIMALS = 3  # of a stored correlation, which is only good to about 0.01

@@ -45,7 +45,7 @@ class _ChunkDenoiser:
     device: str | None
 
     def __call__(self, chunk: np.ndarray) -> np.ndarray:
-        stack = Stack(replace(self.like, data=chunk), self.model.architecture.rank, offsets=self.model.offsets)
+        stack = Stack(replace(self.like, data=chunk), self.model.graph.rank, offsets=self.model.offsets)
         return predict_array(worker_predictor(self.model, self.device), stack, memory=self.memory, tta=self.tta)
 
 
@@ -59,7 +59,7 @@ class _ChunkFiller:
     def __call__(self, chunk: np.ndarray) -> np.ndarray:
         if not np.isnan(chunk).any():
             return chunk
-        stack = CorrectedStack(replace(self.like, data=chunk), self.model.architecture.rank, offsets=self.model.offsets)
+        stack = CorrectedStack(replace(self.like, data=chunk), self.model.graph.rank, offsets=self.model.offsets)
         result = np.empty_like(chunk)
         for sample in range(stack.samples):
             pixels = read_filled(self.model, stack, sample, stack.whole)
@@ -134,7 +134,7 @@ def _cut(x: Array, cuts: Sequence[_Cut]) -> Array:
 
 def _with_margins(cuts: Sequence[_Cut], stack: Stack, model: Model) -> list[_Cut]:
     """The cuts for filling in, which takes each frame by itself, and needs no padding."""
-    needed = dict(zip(stack.spatial, margins(model.architecture.halo), strict=True))
+    needed = dict(zip(stack.spatial, margins(model.graph.halo), strict=True))
     return [
         _Cut(max(cut.chunk, needed[axis]), needed[axis]) if axis in needed and cut.overlap else _Cut(cut.chunk)
         for axis, cut in zip(stack.image.axes, cuts, strict=True)
@@ -143,9 +143,9 @@ def _with_margins(cuts: Sequence[_Cut], stack: Stack, model: Model) -> list[_Cut
 
 def _cuts(model: Model, stack: Stack) -> list[_Cut]:
     """One for each of the image's axes."""
-    architecture = model.architecture
-    halo = list(map(round_up, architecture.halo, architecture.multiple))
-    tiling = plan_tiles(stack.shape, architecture.multiple, halo, CHUNK_PIXELS)
+    graph = model.graph
+    halo = list(map(round_up, graph.halo, graph.multiple))
+    tiling = plan_tiles(stack.shape, graph.multiple, halo, CHUNK_PIXELS)
     cuts = {"C": _Cut(WHOLE)}
     for letter, axis in zip(stack.spatial, tiling.axes, strict=True):
         cut = _Cut(axis.core, axis.halo) if axis.count > 1 else _Cut(WHOLE)

@@ -16,10 +16,10 @@ import numpy as np
 
 from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.errors import warn
+from n2v.images.block_writer import Writer
 from n2v.images.image import Image
 from n2v.images.mask import Mask
 from n2v.images.stack import Region
-from n2v.images.writing import Writer
 from n2v.model.model import Model
 from n2v.movies.context import FARTHEST
 from n2v.movies.sums import within
@@ -49,11 +49,11 @@ class _Job:
     device: str | None
 
     def denoised(self, key: Region, *, is_middle: bool) -> np.ndarray:
-        architecture = self.model.architecture
+        graph = self.model.graph
         stack = CorrectedStack(
             self.image,
-            architecture.rank,
-            architecture.context,
+            graph.rank,
+            graph.context,
             corrections=self.model.corrections,
             masks=self.masks,
             picked=self.picked,

@@ -12,7 +12,7 @@ import numpy as np
 
 from n2v.errors import warn
 from n2v.images.stack import Stack
-from n2v.model.architecture import Architecture
+from n2v.model.graph import Graph, Role
 from n2v.model.model import Model
 from n2v.movies.window import kept_planes
 from n2v.prediction.tiles import Tiling, plan_tiles
@@ -72,9 +72,9 @@ def plan_layout(
     model: Model, stack: Stack, memory: int | None = None, parts: Sequence[int] | None = None, *, gpu: bool = False
 ) -> Layout:
     """The layout for an image. ``parts`` asks for at least so many tiles along each axis."""
-    architecture = model.architecture
-    cost = _bytes_per_pixel(architecture, gpu=gpu)
-    cpu_memory = CPU_MEMORY_WITH_MEANS if architecture.context.means else CPU_MEMORY
+    graph = model.graph
+    cost = _bytes_per_pixel(graph, gpu=gpu)
+    cpu_memory = CPU_MEMORY_WITH_MEANS if graph.context.means else CPU_MEMORY
     usual_memory = GPU_MEMORY if gpu else cpu_memory
     if memory is not None and memory < LEAST_MEMORY:
         warn(
@@ -86,11 +86,11 @@ def plan_layout(
     smallest_batch = 1 if gpu else CPU_BATCH
 
     tile_pixels = room // smallest_batch
-    if architecture.rank == 2 and not gpu:
-        tile_pixels = min(tile_pixels, max(CACHE_PIXELS, MIN_HALOS_ACROSS**2 * math.prod(architecture.halo)))
-    keeps_slices = architecture.rank == 3 and architecture.multiple[0] == 1
+    if graph.rank == 2 and not gpu:
+        tile_pixels = min(tile_pixels, max(CACHE_PIXELS, MIN_HALOS_ACROSS**2 * math.prod(graph.halo)))
+    keeps_slices = graph.rank == 3 and graph.multiple[0] == 1
     least_slices = MIN_SLICES if keeps_slices else 1
-    tiling = plan_tiles(stack.shape, architecture.multiple, architecture.halo, tile_pixels, least_slices)
+    tiling = plan_tiles(stack.shape, graph.multiple, graph.halo, tile_pixels, least_slices)
     if parts is not None:
         cuts = zip(tiling.axes, parts, strict=True)
         tiling = Tiling(tuple(replace(axis, parts=max(axis.count, count)) for axis, count in cuts))
@@ -118,12 +118,12 @@ def _sheet(tiling: Tiling, pixels: int) -> tuple[int, ...]:
     return tuple(counts)
 
 
-def _bytes_per_pixel(architecture: Architecture, *, gpu: bool) -> int:
-    top_level = architecture.down[0] + architecture.up[0] if architecture.pools else architecture.middle
+def _bytes_per_pixel(graph: Graph, *, gpu: bool) -> int:
+    widest = max(step.channels // graph.area(step) for step in graph.convolutions(Role.FIRST, Role.HIDDEN))
     tensors: float = LIVE_TENSORS
-    if architecture.rank == 3 and not architecture.separable:
+    if graph.rank == 3 and any(min(step.size) > 1 for step in graph.convolutions(Role.HIDDEN)):
         tensors = LIVE_TENSORS_IN_FULL_3D
-    elif architecture.rank == 3 and not gpu:
+    elif graph.rank == 3 and not gpu:
         tensors = LIVE_TENSORS_IN_SPLIT_3D
-    networks = min(architecture.networks * architecture.towers, MOST_NETWORKS_AT_ONCE)
-    return round(_FLOAT_BYTES * (tensors * max(top_level) * networks + LIVE_INPUTS * architecture.inputs))
+    networks = min(graph.unets, MOST_NETWORKS_AT_ONCE)
+    return round(_FLOAT_BYTES * (tensors * widest * networks + LIVE_INPUTS * graph.inputs))

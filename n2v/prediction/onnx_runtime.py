@@ -8,10 +8,8 @@ import numpy as np
 import onnxruntime
 
 from n2v.errors import DeviceError
-from n2v.model.architecture import Architecture
-from n2v.model.graph import Weights
-from n2v.model.onnx.network import INPUT_NAME, to_graph
-from n2v.model.preprocessing import Preprocessing
+from n2v.model.graph import Graph, Weights
+from n2v.model.onnx.network import INPUT_NAME, to_onnx
 
 MOST_THREADS = 8  # a small job gains nothing from more
 _FATAL_ONLY = 4  # its log level; errors are raised too
@@ -35,17 +33,17 @@ class OnnxRuntime:
     label = "the CPU"
     gpu = False
 
-    def __init__(self, architecture: Architecture, weights: Weights) -> None:
-        self.architecture = architecture
+    def __init__(self, graph: Graph, weights: Weights) -> None:
+        self.graph = graph
         self.load(weights)
 
     def load(self, weights: Weights) -> None:
-        """Take other weights for the same architecture."""
-        self.session = session_for(to_graph(self.architecture, weights, Preprocessing()))
+        """Take other weights for the same graph."""
+        self.session = session_for(to_onnx(self.graph, weights))
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
-        """The output for preprocessed pixels. Volumes go one by one, as they take more memory than in TensorFlow."""
-        parts = np.split(np.ascontiguousarray(batch, np.float32), len(batch) if self.architecture.rank == 3 else 1)
+        """The output for normalised pixels. Volumes go one by one, as they take more memory than in TensorFlow."""
+        parts = np.split(np.ascontiguousarray(batch, np.float32), len(batch) if self.graph.rank == 3 else 1)
         return np.concatenate([self.session.run(None, {INPUT_NAME: part})[0] for part in parts])
 
     def leave_device(self, problem: str) -> None:

@@ -37,7 +37,7 @@ class Runner(Protocol):
 
 def tta_symmetries(model: Model) -> list[Symmetry]:
     """The views to average over: those that keep the footprints, and that the network's pooling allows."""
-    y_multiple, x_multiple = model.architecture.multiple[-2:]
+    y_multiple, x_multiple = model.graph.multiple[-2:]
     return symmetries(model.footprints, transpose=y_multiple == x_multiple)
 
 
@@ -66,7 +66,7 @@ class Predictor:
         return self.runtime.gpu
 
     def load(self, model: Model) -> None:
-        """Take another model of the same architecture."""
+        """Take another model of the same graph."""
         self.runtime.load(model.weights)
         self.model = model
 
@@ -89,7 +89,7 @@ class Predictor:
     def __call__(self, batch: np.ndarray, tta: bool = False) -> np.ndarray:
         """Denoise one batch."""
         network = self._averaged_over_views if tta else self.network
-        return self.model.preprocessing.around(network, batch, self.model.architecture.context)
+        return self.model.normalisation.around(network, batch, self.model.graph.context)
 
     def _averaged_over_views(self, x: np.ndarray) -> np.ndarray:
         views = tta_symmetries(self.model)
@@ -97,7 +97,7 @@ class Predictor:
         return np.asarray(total / np.float32(len(views)))
 
     def network(self, x: np.ndarray) -> np.ndarray:
-        """The network's output for preprocessed pixels, in pieces if the device has no room for all."""
+        """The network's output for normalised pixels, in pieces if the device has no room for all."""
         pixels = math.prod(x.shape[:-1])
         if pixels <= self._room:
             try:
@@ -111,12 +111,12 @@ class Predictor:
         return self._in_smaller_tiles(x[0])[None]
 
     def _in_smaller_tiles(self, x: np.ndarray) -> np.ndarray:
-        architecture = self.model.architecture
-        tiling = plan_tiles(x.shape[:-1], architecture.multiple, architecture.halo, int(self._room))
+        graph = self.model.graph
+        tiling = plan_tiles(x.shape[:-1], graph.multiple, graph.halo, int(self._room))
         if len(tiling) == 1:
             self.runtime.leave_device("it is out of memory")
             self._room = math.inf
-        result = np.empty((*x.shape[:-1], architecture.channels), np.float32)
+        result = np.empty((*x.shape[:-1], graph.channels), np.float32)
         for tile in tiling:
             result[tile.write] = self.network(x[tile.read][None])[0][tile.crop]
         return result

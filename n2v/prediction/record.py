@@ -19,7 +19,6 @@ from n2v.images.image import Image
 from n2v.images.metadata import ResultRecord
 from n2v.images.plane_folder import FolderArray
 from n2v.images.reading import read
-from n2v.model.file import format_1
 from n2v.model.model import Model
 
 # The loss curve is thinned and rounded to what a plot can show, since it goes into every result's header.
@@ -82,7 +81,7 @@ def is_result_of(output: Path, model: Model, stack: CorrectedStack, *, tta: bool
     """Whether ``output`` holds what any release made of the image as it is now, with this model and options."""
     found = record_in(output)
     wanted = result_record(model, stack, tta=tta, dtype=dtype)
-    if found.get("model") not in (model.fingerprint, format_1.fingerprint(model)):
+    if found.get("model") not in (model.fingerprint, *model.former_fingerprints):
         return False
     if tta and found.get("footprints") != wanted["footprints"]:  # which decide the views, and not the fingerprint
         return False

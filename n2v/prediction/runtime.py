@@ -29,10 +29,10 @@ class Runtime(Protocol):
         """Whether the device is a GPU."""
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
-        """The output for preprocessed pixels. Raises ``DeviceFullError`` if they are too many."""
+        """The output for normalised pixels. Raises ``DeviceFullError`` if they are too many."""
 
     def load(self, weights: Weights) -> None:
-        """Take other weights for the same architecture."""
+        """Take other weights for the same graph."""
 
     def leave_device(self, problem: str) -> None:
         """Go on with the CPU, or raise a ``DeviceError`` if this is the CPU."""
@@ -42,9 +42,9 @@ def suits_onnxruntime(model: Model, device: str | None, pixels: float) -> bool:
     """Whether a job is done before TensorFlow would be ready, and nothing asks for TensorFlow or a GPU."""
     is_loaded = "n2v.network.device" in sys.modules
     most = SMALL_JOB
-    if model.architecture.rank == 3:
+    if model.graph.rank == 3:
         most = SMALL_3D_JOB_ONCE_LOADED if is_loaded else SMALL_3D_JOB
-    if pixels * model.architecture.multiplications > most or os.environ.get("N2V_DEVICE_PROFILE"):
+    if pixels * model.graph.multiplications > most or os.environ.get("N2V_DEVICE_PROFILE"):
         return False
     request = str(device or "auto").lower()
     if request == "auto" and is_loaded:  # asking for a GPU then costs nothing
@@ -59,9 +59,9 @@ def open_runtime(model: Model, device: str | None, pixels: float = math.inf) -> 
     if suits_onnxruntime(model, device, pixels):
         from n2v.prediction.onnx_runtime import OnnxRuntime
 
-        return OnnxRuntime(model.architecture, model.weights)
+        return OnnxRuntime(model.graph, model.weights)
     from n2v.network.device import choose
     from n2v.network.inference import TensorFlowRuntime
     from n2v.network.selftest import verified
 
-    return TensorFlowRuntime(model.architecture, model.weights, verified(choose(device), model.architecture))
+    return TensorFlowRuntime(model.graph, model.weights, verified(choose(device), model.graph))

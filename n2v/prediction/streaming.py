@@ -13,9 +13,9 @@ import numpy as np
 from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.corrections.filling import filled, margins
 from n2v.errors import CancelledError, DeviceError
+from n2v.images.block_writer import Writer
 from n2v.images.image import Image
 from n2v.images.stack import Region, Stack
-from n2v.images.writing import Writer
 from n2v.model.model import Model
 from n2v.movies.sums import widened, within
 from n2v.prediction.layout import Layout, plan_layout
@@ -131,7 +131,7 @@ def _sources(stack: Stack, block: _Block, pixels: np.ndarray) -> Iterator[np.nda
 
 
 def _with_filling_margins(model: Model, stack: Stack, region: Region) -> Region:
-    return widened(region, margins(model.architecture.halo), stack.whole)
+    return widened(region, margins(model.graph.halo), stack.whole)
 
 
 def read_filled(model: Model, stack: Stack, sample: int, region: Region) -> np.ndarray:
@@ -142,7 +142,7 @@ def read_filled(model: Model, stack: Stack, sample: int, region: Region) -> np.n
     wider = _with_filling_margins(model, stack, region)
     if wider != region:
         pixels = stack.read(sample, wider)
-    return filled(pixels, model.architecture.halo, model.preprocessing.normalisation.means)[within(region, wider)]
+    return filled(pixels, model.graph.halo, model.normalisation.means)[within(region, wider)]
 
 
 def _write(writer: Writer, stack: Stack, block: _Block, result: np.ndarray) -> None:
@@ -155,8 +155,8 @@ def _write(writer: Writer, stack: Stack, block: _Block, result: np.ndarray) -> N
 
 def predict_frames(runner: Runner, clip: np.ndarray, frames: Sequence[int]) -> np.ndarray:
     """Some frames of a (T, Z, Y, X, C) array, with NaN for what was not measured and nothing else to correct."""
-    architecture = runner.model.architecture
-    stack = CorrectedStack(Image(clip, "TZYXC"), architecture.rank, architecture.context, offsets=0)
+    graph = runner.model.graph
+    stack = CorrectedStack(Image(clip, "TZYXC"), graph.rank, graph.context, offsets=0)
     layout = plan_layout(runner.model, stack, gpu=runner.gpu)
     result = np.empty_like(clip)
     piece = Piece(frames, range(len(layout.tiling)))

@@ -14,7 +14,7 @@ from n2v.images.channels import ChannelChoice, channel_count, chosen_channels
 from n2v.images.image import Image, relabel
 from n2v.images.mask import as_mask
 from n2v.images.stack import Stack
-from n2v.model.architecture import Architecture
+from n2v.model.graph import Graph
 from n2v.model.model import Model
 from n2v.movies.context import TimeContext
 from n2v.noise.blocks import channel_of
@@ -38,13 +38,13 @@ def fitting_stack(
     model: Model, image: Image, *, mask: object = None, region: object = None, only_channels: ChannelChoice = None
 ) -> CorrectedStack:
     """The image as the model's network reads it."""
-    architecture = model.architecture
+    graph = model.graph
     image = _fitting_image(model, image)
     asked = None if only_channels is None else chosen_channels(image, only_channels)
     return CorrectedStack(
         image,
-        architecture.rank,
-        architecture.context,
+        graph.rank,
+        graph.context,
         corrections=model.corrections,
         masks=[as_mask(mask, image), as_mask(region, image, "region")],
         picked=_picked(model, image, asked),
@@ -56,14 +56,14 @@ def fitting_stack(
 def plain_stack(model: Model, image: Image) -> Stack:
     """The same for the 0.3.x API, which corrects nothing and takes every pixel as measured."""
     image = _fitting_image(model, image)
-    return Stack(image, model.architecture.rank, model.architecture.context, picked=_picked(model, image, None))
+    return Stack(image, model.graph.rank, model.graph.context, picked=_picked(model, image, None))
 
 
 def _fitting_image(model: Model, image: Image) -> Image:
     """The image with the axes and the transparency that the model makes likely."""
-    image = _with_needed_axis(image, model.architecture)
+    image = _with_needed_axis(image, model.graph)
     channels = image.sizes.get("C", 1)
-    expected = len(model.picked_channels) or model.architecture.channels
+    expected = len(model.picked_channels) or model.graph.channels
     looks_like_rgba = channels == 4 and image.axes.endswith("C") and image.dtype.name == "uint8"
     if channels == expected:
         return replace(image, alpha=False)
@@ -73,7 +73,7 @@ def _fitting_image(model: Model, image: Image) -> Image:
 def _picked(model: Model, image: Image, asked: list[int] | None) -> list[int]:
     """The channels that the network reads: those that it was trained on, unless others are asked for."""
     count = channel_count(image)
-    needed = model.architecture.channels
+    needed = model.graph.channels
     picked = list(range(count))
     if count == len(model.picked_channels):
         picked = np.flatnonzero(model.picked_channels).tolist()
@@ -90,13 +90,13 @@ def _picked(model: Model, image: Image, asked: list[int] | None) -> list[int]:
     return picked
 
 
-def _with_needed_axis(image: Image, architecture: Architecture) -> Image:
+def _with_needed_axis(image: Image, graph: Graph) -> Image:
     """An axis that has no name is taken for the one that the model needs."""
     if "S" not in image.axes or not image.metadata.get("axes_guessed"):
         return image
-    if architecture.rank == 3 and "Z" not in image.axes:
+    if graph.rank == 3 and "Z" not in image.axes:
         image = relabel(image, image.axes.replace("S", "Z"))
-    elif "T" not in image.axes and _needs_time(image, architecture.context):
+    elif "T" not in image.axes and _needs_time(image, graph.context):
         image = relabel(image, image.axes.replace("S", "T"))
     else:
         return image
@@ -111,7 +111,7 @@ def _needs_time(image: Image, context: TimeContext) -> bool:
 
 def warn_if_single_planes(model: Model, stack: Stack) -> None:
     """Warn if a 3D model has no volume to work on."""
-    if model.architecture.rank == 3 and stack.shape[0] == 1:
+    if model.graph.rank == 3 and stack.shape[0] == 1:
         warn(
             f"{stack.image.name}: the model is 3D, but the image has single planes (axes {stack.image.axes}), "
             "so less noise will be removed. If it is a volume, pass --axes ZYX"
@@ -150,7 +150,7 @@ def warn_if_unlike(model: Model, stack: Stack, noise: Sequence[Noise | None]) ->
 
 
 def _unlike(model: Model, index: int, found: Noise) -> str | None:
-    any_intensity = model.architecture.local_units
+    any_intensity = model.graph.any_brightness
     if any_intensity and not model.noise:  # a private model, or a study's, keeps nothing of its images
         return _beyond_footprint(model.footprints[index], found)
     return mismatch((model.noise or _assumed_noise(model))[index], found, any_intensity=any_intensity)
@@ -175,7 +175,7 @@ class ConstantChannels:
 
     def __init__(self, model: Model, stack: Stack) -> None:
         self.stack = stack
-        stds = model.preprocessing.normalisation.stds
+        stds = model.normalisation.stds
         self.unseen = [index for index, std in enumerate(stds) if std == 0 and stack.picked[index] in stack.changed]
 
     def watch(self, pixels: np.ndarray) -> None:
@@ -189,7 +189,7 @@ class ConstantChannels:
 
 
 def _assumed_noise(model: Model) -> list[Noise]:
-    normalisation = model.preprocessing.normalisation
+    normalisation = model.normalisation
     return [
         Noise(
             mean=mean, std=std, low=mean - ASSUMED_STDS_BELOW * std, high=mean + ASSUMED_STDS_ABOVE * std, footprint=[]

@@ -14,10 +14,9 @@ from n2v.footprint import is_planar
 from n2v.methods.auto import Auto
 from n2v.methods.method import fitted_patch
 from n2v.methods.task import Task
-from n2v.model.architecture import Architecture
-from n2v.model.graph import Weights
+from n2v.model.graph import Graph, Weights
 from n2v.model.model import Model
-from n2v.model.preprocessing import Normalisation, Preprocessing
+from n2v.model.normalisation import Normalisation
 from n2v.movies.context import SINGLE_FRAME, TimeContext
 
 PATCH = {2: (48, 48), 3: (8, 24, 24)}  # by rank. A step takes one from every unit, so they are smaller than usual
@@ -61,14 +60,14 @@ class Blueprint:
     def model(self) -> Model:
         """With the starting weights."""
         task = self.task
-        architecture = Auto().architecture(task)
+        graph = Auto().graph(task)
         corrections = Corrections.chosen_by(self.chosen)
         used = replace(
             replace(self.chosen, **asdict(task.recipe)),
-            width=architecture.width,
+            width=graph.width,
             channels="joint" if task.joint else "independent",
-            time_context=architecture.time_context,
-            patch=fitted_patch(self.chosen.patch or PATCH[task.rank], task.shape, architecture),
+            time_context=graph.context.reach,
+            patch=fitted_patch(self.chosen.patch or PATCH[task.rank], task.shape, graph),
             learning_rate=self.chosen.learning_rate,
             hot_pixels=corrections.hot_pixels,
             stripes=corrections.stripes,
@@ -76,9 +75,9 @@ class Blueprint:
             simulate_noise=any(Auto().simulated(task)),
         )
         return Model(
-            architecture=architecture,
-            weights=Auto().initial_weights(task, architecture, np.random.default_rng(0)),
-            preprocessing=Preprocessing((Normalisation((0.0,) * self.channels, (1.0,) * self.channels),)),
+            graph=graph,
+            weights=Auto().initial_weights(task, graph, np.random.default_rng(0)),
+            normalisation=Normalisation((0.0,) * self.channels, (1.0,) * self.channels),
             footprints=task.footprints,
             method=Auto.name,
             corrections=corrections,
@@ -87,13 +86,13 @@ class Blueprint:
         )
 
 
-def as_vector(weights: Weights, architecture: Architecture) -> np.ndarray:
+def as_vector(weights: Weights, graph: Graph) -> np.ndarray:
     """All weights in a row, in the order of a packed gradient."""
-    return np.concatenate([weights[name].ravel() for name in architecture.parameters]).astype(np.float32)
+    return np.concatenate([weights[name].ravel() for name in graph.parameters]).astype(np.float32)
 
 
-def as_weights(vector: np.ndarray, architecture: Architecture) -> Weights:
+def as_weights(vector: np.ndarray, graph: Graph) -> Weights:
     """The same by name again."""
-    shapes = {name: parameter.shape for name, parameter in architecture.parameters.items()}
+    shapes = {name: parameter.shape for name, parameter in graph.parameters.items()}
     parts = np.split(vector.astype(np.float32), np.cumsum([np.prod(shape) for shape in shapes.values()])[:-1])
     return {name: part.reshape(shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)}

@@ -27,15 +27,15 @@ class UnitGradients:
         model = blueprint.model
         self.units = units
         self._patch = model.used.patch or ()
-        self._masking = Auto().masking(blueprint.task, model.architecture)
+        self._masking = Auto().masking(blueprint.task)
         self._symmetries = [Symmetry()]
         if model.used.augment:
             self._symmetries = symmetries(model.footprints, transpose=self._patch[-1] == self._patch[-2])
         # Adam packs a gradient in the order of the weights. It takes no step here.
         objective = replace(Auto().objective(blueprint.task), optimizer="adam", mixed_precision=False)
         wanted = choose(device)
-        self.device = verified(replace(wanted, names=wanted.names[:1]), model.architecture, objective)
-        self._learner = Learner(model.architecture, model.weights, self.device, objective)
+        self.device = verified(replace(wanted, names=wanted.names[:1]), model.graph, objective)
+        self._learner = Learner(model.graph, model.weights, self.device, objective)
 
     def of_unit(self, samples: Samples, rng: np.random.Generator) -> np.ndarray:
         """That of one patch, under its twin masks."""
@@ -46,7 +46,7 @@ class UnitGradients:
 
     def clipped_sum(self, weights: np.ndarray, sampling_rate: float, microbatches: int | None = None) -> np.ndarray:
         """Each unit takes part by a toss of its own, so there may be none."""
-        self._learner.load(as_weights(weights, self._learner.architecture), self._learner.optimizer_state())
+        self._learner.load(as_weights(weights, self._learner.graph), self._learner.optimizer_state())
         rng = np.random.default_rng()
         sampled = np.flatnonzero(randomness.uniform(len(self.units)) < sampling_rate)
         groups = grouped(sampled, randomness.uniform(len(sampled)), microbatches)

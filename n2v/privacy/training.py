@@ -48,7 +48,7 @@ class _Run:
         earlier = self.begins_as.guarantee
         runs = (*(earlier.runs if earlier else ()), replace(self.planned, steps=steps))
         guarantee = guarantee_of(runs, self.privacy.delta, self.privacy.unit)
-        weights = as_weights(descent.weights, self.begins_as.architecture)
+        weights = as_weights(descent.weights, self.begins_as.graph)
         return replace(self.begins_as, weights=weights, guarantee=guarantee)
 
 
@@ -59,7 +59,7 @@ def train_privately(request: Request, privacy: Privacy, observer: Observer) -> M
         run = _planned(request, privacy)
         if request.budget.seconds == 0:
             observer.listener(Progress(stage="train", fraction=1.0, message="No training: nothing is spent."))
-            return run.model(Descent.starting_at(as_vector(run.begins_as.weights, run.begins_as.architecture)), 0)
+            return run.model(Descent.starting_at(as_vector(run.begins_as.weights, run.begins_as.graph)), 0)
         if run.blueprint.chosen.batch_size:
             message = "With a batch size, the model's sampling rate tells the number of units, which is then no secret."
             observer.listener(Progress(stage="train", message=message))
@@ -135,7 +135,7 @@ def _steps_done(run: _Run, saved: Model, request: Request) -> int:
     if saved.guarantee and saved.guarantee.unit == run.privacy.unit and saved.chosen == run.begins_as.chosen:
         *before, last = saved.guarantee.runs
         is_same = tuple(before) == earlier and replace(last, steps=run.planned.steps) == run.planned
-        if is_same and last.steps <= run.planned.steps and saved.architecture == run.begins_as.architecture:
+        if is_same and last.steps <= run.planned.steps and saved.graph == run.begins_as.graph:
             return last.steps
     raise InputError(f"{request.checkpoint} is of a run with other settings or other privacy, and cannot be resumed")
 
@@ -154,7 +154,7 @@ def _train(run: _Run, model: Model, done: int, request: Request, observer: Obser
     )
     observer.listener(Progress(stage="train", device=device, message=message))
     noise = planned.noise_multiplier * sensitivity(run.privacy.microbatches)
-    descent = Descent.starting_at(as_vector(model.weights, model.architecture))
+    descent = Descent.starting_at(as_vector(model.weights, model.graph))
     began = saved_at = time.monotonic()
     interruption = Interruption(observer.cancel)
     with interruption.catching_signals():

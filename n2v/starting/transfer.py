@@ -9,8 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from n2v.model.architecture import Architecture
-from n2v.model.graph import Role, Weights
+from n2v.model.graph import Graph, Role, Weights
 from n2v.model.time_means import planes_of_causal_view
 from n2v.model.unet import tower_name
 from n2v.starting.shipped import WIDTH
@@ -18,22 +17,22 @@ from n2v.starting.shipped import WIDTH
 PLANES_OF_A_STILL = 2  # its detail and its shapes, which come first and last in what any network sees
 
 
-def started(architecture: Architecture, random: Weights, sources: Sequence[Weights]) -> Weights:
+def started(graph: Graph, random: Weights, sources: Sequence[Weights]) -> Weights:
     """Random weights with a set of starting weights in each network."""
     weights = {name: array.copy() for name, array in random.items()}
-    channels = architecture.channels // architecture.networks
+    channels = graph.channels // graph.networks
     # A tower begins with a channel of its own, or one tower with the mean of them all.
-    shares = np.eye(channels) if architecture.towers == channels else np.full((1, channels), 1 / channels)
+    shares = np.eye(channels) if graph.unets == graph.channels else np.full((1, channels), 1 / channels)
     for network, source in enumerate(sources):
         for tower, share in enumerate(shares):
-            _copy_tower(architecture, weights, source, tower_name(network, tower), share)
-        _copy_output(architecture, weights, source, tower_name(network, 0), shares)
+            _copy_tower(graph, weights, source, tower_name(network, tower), share)
+        _copy_output(graph, weights, source, tower_name(network, 0), shares)
     return weights
 
 
-def _copy_tower(architecture: Architecture, weights: Weights, source: Weights, tower: str, share: np.ndarray) -> None:
+def _copy_tower(graph: Graph, weights: Weights, source: Weights, tower: str, share: np.ndarray) -> None:
     for name, array in source.items():
-        parameter = architecture.parameters.get(f"{tower}_{name}")
+        parameter = graph.parameters.get(f"{tower}_{name}")
         if parameter is None or parameter.step.role is Role.OUTPUT:
             continue
         target = weights[f"{tower}_{name}"]
@@ -62,7 +61,7 @@ def _planes_read(known: int, planes: int) -> Sequence[int]:
     return (0, planes - 1) if known == PLANES_OF_A_STILL else planes_of_causal_view()
 
 
-def _copy_output(architecture: Architecture, weights: Weights, source: Weights, name: str, shares: np.ndarray) -> None:
+def _copy_output(graph: Graph, weights: Weights, source: Weights, name: str, shares: np.ndarray) -> None:
     kernel = weights[f"{name}_out.kernel"]
     bias = weights[f"{name}_out.bias"]
     channels = shares.shape[1]
@@ -73,6 +72,6 @@ def _copy_output(architecture: Architecture, weights: Weights, source: Weights, 
         # The first output is a value, and the others are shares, which have no unit.
         factors = to_channels if output == 0 else shares > 0
         for tower, factor in enumerate(factors):
-            first = tower * architecture.width
+            first = tower * graph.width
             kernel[..., first : first + WIDTH, columns] = source["out.kernel"][..., output, None] * factor
         bias[columns] = source["out.bias"][output] * factors.sum(axis=0)

@@ -164,7 +164,7 @@ class Training:
     def predictor(self, model: Model) -> Predictor:
         """The run's one predictor, with these weights."""
         if self._predictor is None or (self._predictor.gpu and not self.device.gpu):
-            self._predictor = Predictor(model, TensorFlowRuntime(model.architecture, model.weights, self.device))
+            self._predictor = Predictor(model, TensorFlowRuntime(model.graph, model.weights, self.device))
         self._predictor.load(model)
         return self._predictor
 

@@ -20,7 +20,7 @@ MIN_USUAL_SHARE = 0.5  # outliers in more patches than this are single photons, 
 
 def with_mean_kept(model: Model, batches: list[Batch], predictor_of: Callable[[Model], Predictor]) -> Model:
     """Add to the output layers' biases what the results on these unmasked batches lack."""
-    if model.architecture.time_means:  # its last steps keep the mean, and so would undo any bias
+    if model.graph.context.means:  # its last steps keep the mean, and so would undo any bias
         return model
     lacking = _mean_removed(predictor_of(model), batches)
     # The output layers have units of their own, so what a bias of 1 adds is measured.
@@ -30,7 +30,7 @@ def with_mean_kept(model: Model, batches: list[Batch], predictor_of: Callable[[M
 
 
 def _with_biases_raised(model: Model, shifts: np.ndarray) -> Model:
-    outputs = [step for step in model.architecture.graph.steps if step.role is Role.OUTPUT]
+    outputs = model.graph.convolutions(Role.OUTPUT)
     weights = dict(model.weights)
     for step, shift in zip(outputs, np.split(shifts, len(outputs)), strict=True):
         name = step.weight_names["bias"]

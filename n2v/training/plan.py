@@ -17,8 +17,8 @@ from n2v.methods.auto import MOST_TOWERS
 from n2v.methods.budget import work
 from n2v.methods.method import fitted_patch
 from n2v.methods.task import Task
-from n2v.model.architecture import Architecture
-from n2v.model.graph import Weights
+from n2v.model.file.format_2 import with_own_channels
+from n2v.model.graph import Graph, Weights
 from n2v.model.model import Model
 from n2v.network.environment import Profile
 from n2v.network.objective import Objective
@@ -65,7 +65,7 @@ def plan_run(study: Study, budget: Budget, seed: int, hardware: Profile = "cpu",
     task = _task(study, budget, hardware, devices)
     model = _model(study, task, seed)
     objective = method.objective(task)
-    batches = _batches(study, task, model.architecture, seed, copies=2 if objective.twins else 1)
+    batches = _batches(study, task, model.graph, seed, copies=2 if objective.twins else 1)
     peak_rate = method.peak_rate(task)
     used = replace(
         model.used,
@@ -77,7 +77,7 @@ def plan_run(study: Study, budget: Budget, seed: int, hardware: Profile = "cpu",
     return Plan(
         model=replace(model, used=used),
         batches=batches,
-        validation=_validation(study, task, model.architecture, batches),
+        validation=_validation(study, task, model.graph, batches),
         objective=objective,
         schedule=BudgetSchedule(peak=peak_rate, seconds=budget.seconds, steps=budget.steps, adaptive=is_adaptive),
         feeding_threads=1 if hardware == "cpu" else min(MOST_FEEDING_THREADS * devices, os.cpu_count() or 1),
@@ -90,7 +90,7 @@ def untrained_model(study: Study, seed: int) -> Model:
     model = _model(study, task, seed)
     if all(noise.mean - noise.low >= DIM_IN_SIGMAS * noise.sigma for noise in study.noise):
         return model
-    batches = _batches(study, task, model.architecture, seed, copies=1).unmasked()
+    batches = _batches(study, task, model.graph, seed, copies=1).unmasked()
     return with_mean_kept(model, batches, lambda own: Predictors(own).for_job("cpu", UNMASKED_PIXELS))
 
 
@@ -126,15 +126,15 @@ def _task(study: Study, budget: Budget, hardware: Profile, devices: int) -> Task
 
 
 def _model(study: Study, task: Task, seed: int) -> Model:
-    architecture, weights = _network(study, task, seed)
+    graph, weights = _network(study, task, seed)
     corrections = study.stacks[0].corrections
     used = replace(
         replace(task.chosen, **asdict(task.recipe)),
-        depth=len(architecture.pools),
-        width=architecture.width,
+        depth=graph.depth,
+        width=graph.width,
         channels="joint" if task.joint else "independent",
-        time_context=None if architecture.time_means else architecture.time_context,
-        causal=architecture.causal or task.chosen.causal,
+        time_context=None if graph.context.means else graph.context.reach,
+        causal=graph.context.causal or task.chosen.causal,
         hot_pixels=corrections.hot_pixels,
         stripes=corrections.stripes,
         starting_weights=task.from_starting_weights,
@@ -142,9 +142,9 @@ def _model(study: Study, task: Task, seed: int) -> Model:
         tensorboard=None,
     )
     return Model(
-        architecture=architecture,
+        graph=graph,
         weights=weights,
-        preprocessing=study.preprocessing,
+        normalisation=study.normalisation,
         footprints=study.footprints,
         method=study.method.name,
         corrections=corrections,
@@ -161,28 +161,27 @@ def _noise_levels(study: Study) -> tuple[float, ...]:
     """Each channel's noise on the network's scale. Where it cannot be measured, all variation counts as noise."""
     return tuple(
         float(np.clip((noise.sigma or std) / std, MIN_NOISE_LEVEL, 1)) if std else math.inf
-        for noise, std in zip(study.noise, study.preprocessing.normalisation.stds, strict=True)
+        for noise, std in zip(study.noise, study.normalisation.stds, strict=True)
     )
 
 
-def _network(study: Study, task: Task, seed: int) -> tuple[Architecture, Weights]:
+def _network(study: Study, task: Task, seed: int) -> tuple[Graph, Weights]:
     if study.resumed:  # it was sized for the device that the run began on, and may be of an earlier release
-        return study.resumed.architecture, study.resumed.weights
+        return study.resumed.graph, study.resumed.weights
     if study.start:
-        rewired = replace(study.start.architecture, reads_last_channel=False)
-        return study.method.adapted(rewired, task), study.start.weights
-    architecture = study.method.architecture(task)
-    return architecture, study.method.initial_weights(task, architecture, np.random.default_rng([seed, Stream.WEIGHTS]))
+        return study.method.adapted(with_own_channels(study.start.graph), task), study.start.weights
+    graph = study.method.graph(task)
+    return graph, study.method.initial_weights(task, graph, np.random.default_rng([seed, Stream.WEIGHTS]))
 
 
-def _batches(study: Study, task: Task, architecture: Architecture, seed: int, copies: int) -> Batches:
-    shape = study.method.patch_shape(task, architecture)
+def _batches(study: Study, task: Task, graph: Graph, seed: int, copies: int) -> Batches:
+    shape = study.method.patch_shape(task, graph)
     size = round_up(study.method.batch_size(task, shape), copies * task.devices)  # a patch's copies share a device
     hold_out = 0 if study.validation else HOLD_OUT
     patches = Patches(
-        study.stacks, study.preprocessing, shape, seed, hold_out=hold_out, any_brightness=architecture.local_units
+        study.stacks, study.normalisation, shape, seed, hold_out=hold_out, any_brightness=graph.any_brightness
     )
-    masking = study.method.masking(task, architecture)
+    masking = study.method.masking(task)
     simulated = _simulated_noise(study, task, shape, seed)
     return Batches(patches, masking, size, augment=task.recipe.augment, copies=copies, simulated=simulated)
 
@@ -193,7 +192,7 @@ def _simulated_noise(study: Study, task: Task, patch: tuple[int, ...], seed: int
         return {}
     rng = np.random.default_rng([seed, Stream.SIMULATION])
     scenes = generated_scenes(rng, patch, most_pixels=task.work / SCENE_USES)
-    scale = study.preprocessing.normalisation
+    scale = study.normalisation
     return {
         channel: SimulatedNoise(
             study.profiles[channel].scaled(scale.means[channel], scale.stds[channel]), scenes, patch, rng
@@ -202,8 +201,8 @@ def _simulated_noise(study: Study, task: Task, patch: tuple[int, ...], seed: int
     }
 
 
-def _validation(study: Study, task: Task, architecture: Architecture, batches: Batches) -> list[Batch]:
-    shape = fitted_patch([min(side, VALIDATION_SIDE) for side in batches.patches.shape], task.shape, architecture)
+def _validation(study: Study, task: Task, graph: Graph, batches: Batches) -> list[Batch]:
+    shape = fitted_patch([min(side, VALIDATION_SIDE) for side in batches.patches.shape], task.shape, graph)
     count = min(VALIDATION_PIXELS // math.prod(shape), MAX_VALIDATION_PATCHES)
-    source = Patches(study.validation, study.preprocessing, shape, batches.patches.seed) if study.validation else None
+    source = Patches(study.validation, study.normalisation, shape, batches.patches.seed) if study.validation else None
     return batches.validation(shape, count, source)

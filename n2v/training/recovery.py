@@ -17,7 +17,7 @@ class RecoveringLearner:
     def __init__(self, plan: Plan, feed: Feed, device: Device) -> None:
         self.feed = feed
         self.batches = plan.batches
-        self.current = Learner(plan.model.architecture, plan.model.weights, device, plan.objective)
+        self.current = Learner(plan.model.graph, plan.model.weights, device, plan.objective)
 
     def step(self, step: int, rate: float) -> Errors | None:
         """Learn from the batch of this step, as ``Learner.step`` does."""
@@ -37,7 +37,7 @@ class RecoveringLearner:
             warn(f"{failed.device.label} ran out of memory; going on with batches of {half}")
         elif failed.device.gpu:
             weights = failed.weights()
-            self.current = Learner(failed.architecture, weights, _lesser_device(failed, error), failed.objective)
+            self.current = Learner(failed.graph, weights, _lesser_device(failed, error), failed.objective)
             self.current.load(weights, failed.optimizer_state())
         else:
             raise DeviceError(f"training cannot run on the CPU: {explain(error)}") from error

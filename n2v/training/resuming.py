@@ -77,7 +77,7 @@ def _steps(model: Model | None) -> int:
 
 
 def _scales(owner: Study | Model) -> tuple[float, ...]:
-    return owner.preprocessing.normalisation.stds
+    return owner.normalisation.stds
 
 
 def _are_close(before: ArrayLike, now: ArrayLike) -> bool:
@@ -87,7 +87,7 @@ def _are_close(before: ArrayLike, now: ArrayLike) -> bool:
 def _same_settings(study: Study, model: Model) -> bool:
     if study.method.name != model.method or replace(study.chosen, tensorboard=None) != model.chosen:
         return False
-    if study.stacks[0].rank != model.architecture.rank or study.picked_channels != model.picked_channels:
+    if study.stacks[0].rank != model.graph.rank or study.picked_channels != model.picked_channels:
         return False
     return study.footprints_are_measured or all(map(np.array_equal, study.footprints, model.footprints))
 
@@ -96,7 +96,7 @@ def as_first_measured(study: Study, model: Model) -> Study:
     """The weights were learnt under the first part's measurements, so those hold, whatever this release measures."""
     return replace(
         study,
-        preprocessing=model.preprocessing,
+        normalisation=model.normalisation,
         noise=model.noise,
         footprints=model.footprints,
         joint=model.used.channels == "joint",

@@ -111,5 +111,5 @@ def _plan_on_sound_device(
 
     wanted = choose(request.device)
     plan = planned(wanted)
-    device = verified(wanted, plan.model.architecture, plan.objective)
+    device = verified(wanted, plan.model.graph, plan.objective)
     return device, plan if device is wanted else planned(device)

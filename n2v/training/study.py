@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
@@ -20,7 +20,7 @@ from n2v.images.stack import Stack, check_pixels
 from n2v.methods import method_named
 from n2v.methods.method import Method
 from n2v.model.model import Model
-from n2v.model.preprocessing import Preprocessing
+from n2v.model.normalisation import Normalisation
 from n2v.movies.context import TimeContext
 from n2v.noise.blocks import channel_of
 from n2v.noise.defects import AMBIGUOUS_GRAIN, REPEATING
@@ -58,7 +58,7 @@ class Study:
 
     stacks: list[CorrectedStack]
     validation: list[CorrectedStack]
-    preprocessing: Preprocessing
+    normalisation: Normalisation
     noise: tuple[Noise, ...]
     footprints: tuple[np.ndarray, ...]
     footprints_are_measured: bool
@@ -111,18 +111,16 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
     start = request.start
     method = _method(request)
     chosen = continued_settings(start, request.config) if start else request.config
-    if saved and chosen.time_context is None and saved.chosen.time_context == 0:  # the default of release 1
-        chosen = replace(chosen, time_context=0)
     from_starting_weights = _starts_from_weights(request, method, chosen, saved)
     stacks, validation = training_stacks(request, chosen, saved.corrections if saved else Corrections.chosen_by(chosen))
     announce([stack.image for stack in stacks])
     first = stacks[0]
     given = None if is_auto(request.footprint) else parse_footprint(request.footprint, first.rank)
 
-    preprocessing = _preprocessing(method, stacks, validation, chosen)
+    normalisation = _normalisation(method, stacks, validation)
     if validation:
         check_pixels(validation)
-    if not any(preprocessing.normalisation.stds):
+    if not any(normalisation.stds):
         cause = "every pixel has the same value, is NaN or is masked"
         advice = ". A mask or a region is true, or not 0, where pixels count" if first.masks else ""
         raise InputError(f"{first.image.name}: {cause}, so there is nothing to denoise{advice}")
@@ -131,7 +129,7 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
     noise, findings = survey(stacks, parts, first.rank)
     profile_of = _profiler(stacks, parts, noise)
     if earlier := saved or start:
-        time_use = TimeUse.of(earlier.architecture.context)
+        time_use = TimeUse.of(earlier.graph.context)
     else:
         is_trained = request.budget.seconds != 0
         time_use = chosen_use(
@@ -160,8 +158,8 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
     if start:
         may_simulate = may_simulate and bool(start.used.simulate_noise)
         warn_if_unlike(start, first, noise)
-        preprocessing = start.preprocessing
-        joint = start.architecture.joint
+        normalisation = start.normalisation
+        joint = start.graph.joint
         footprints = start.footprints
     else:
         is_planar_anywhere = any(is_planar(covering([own])) for own in noise)
@@ -172,7 +170,7 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
     return Study(
         stacks=stacks,
         validation=validation,
-        preprocessing=preprocessing,
+        normalisation=normalisation,
         noise=tuple(noise),
         footprints=footprints if given is None else (given,) * first.channels,
         footprints_are_measured=footprints_are_measured,
@@ -187,17 +185,17 @@ def study_images(request: Request, saved: Model | None = None) -> Study:
     )
 
 
-def _preprocessing(
-    method: Method, stacks: Sequence[CorrectedStack], validation: Sequence[CorrectedStack], chosen: Config
-) -> Preprocessing:
+def _normalisation(
+    method: Method, stacks: Sequence[CorrectedStack], validation: Sequence[CorrectedStack]
+) -> Normalisation:
     """One that subtracts a mean needs the same offsets taken off all images."""
-    fitted = method.preprocessing(Preprocessing.fit(stacks, chosen))
+    fitted = method.normalisation(Normalisation.fit(stacks))
     others = [stack for stack in (*stacks, *validation) if (stack.offsets != stacks[0].offsets).any()]
-    if not (others and any(fitted.normalisation.means)):
+    if not (others and any(fitted.means)):
         return fitted
     for stack in others:
         stack.use_offsets(stacks[0].offsets)
-    return method.preprocessing(Preprocessing.fit(stacks, chosen))
+    return method.normalisation(Normalisation.fit(stacks))
 
 
 def _profiler(
@@ -245,15 +243,15 @@ def continued_settings(start: Model, chosen: Config) -> Config:
         allowed = [getattr(config, name) for config in (Config(), start.used, start.chosen)]
         if getattr(chosen, name) not in allowed and not _is_kept(start, name, getattr(chosen, name)):
             raise InputError(f"{name} is part of the network, and cannot change when a model is trained further")
-    return replace(chosen.over(start.chosen), time_context=start.used.time_context or start.chosen.time_context)
+    return chosen.over(start.chosen)
 
 
 def _is_kept(start: Model, name: str, value: object) -> bool:
-    """Whether a setting about time says what the model does anyway, or is the 0 that release 1 took for no choice."""
-    context = start.architecture.context
+    """Whether a setting about time says what the model does anyway."""
+    context = start.graph.context
     if name == "causal":
         return not context or value == context.causal
-    return name == "time_context" and value == 0 and not context.means
+    return name == "time_context" and value == context.reach and not context.means
 
 
 def _is_joint(first: Stack, parts: Sequence[np.ndarray], chosen: Config, *, prefers_apart: bool) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from n2v.blindspot.masking import without_gaps
 from n2v.images.stack import Stack
-from n2v.methods.auto import starting_architecture
+from n2v.methods.auto import starting_graph
 from n2v.movies.context import SINGLE_FRAME, TimeContext
 from n2v.movies.sums import widened
 from n2v.movies.window import margins
@@ -73,14 +73,14 @@ def _network(rank: int, context: TimeContext, *, correlated: bool) -> Network:
     """From planes of any size and with gaps, to the frame's result. It takes only the planes that it knows."""
     from n2v.prediction.onnx_runtime import OnnxRuntime
 
-    architecture = starting_architecture(rank, context)
-    unused = architecture.initial_weights(np.random.default_rng(0))
+    graph = starting_graph(rank, context)
+    unused = graph.initial_weights(np.random.default_rng(0))
     source = shipped(set_name(rank, correlated=correlated, for_movies=context.means))
-    runtime = OnnxRuntime(architecture, started(architecture, unused, [source]))
+    runtime = OnnxRuntime(graph, started(graph, unused, [source]))
 
     def network(inputs: np.ndarray) -> np.ndarray:
         shape = inputs.shape[:-1]
-        lacking = [(0, -side % multiple) for side, multiple in zip(shape, architecture.multiple, strict=True)]
+        lacking = [(0, -side % multiple) for side, multiple in zip(shape, graph.multiple, strict=True)]
         filled = without_gaps(inputs[None, ..., : context.frames], channels=1)
         padded = np.pad(filled, [(0, 0), *lacking, (0, 0)], mode="edge")
         return runtime(padded)[0, ..., 0][*map(slice, shape)]

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import fft
 
 from n2v.noise.blocks import SIDE, block_means, cut_blocks, detrend, energy, flattest, holds_noise
-from n2v.noise.measure import Noise, measure
+from n2v.noise.measure import measure
+from n2v.noise.record import Noise
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from support import ignoring, need, noisy
 
 import n2v
 from n2v.corrections.corrected_stack import CorrectedStack
+from n2v.model.file.archive import to_bytes
 from n2v.model.guarantee import Spending
-from n2v.pickles import pickled
 from n2v.privacy import randomness
 from n2v.privacy.accounting import epsilon_of, spending_for
 from n2v.privacy.blueprint import Blueprint, as_vector
@@ -71,7 +71,7 @@ def test_so_it_does_with_real_gradients_and_a_unit_that_is_far_brighter(monkeypa
     from n2v.privacy.gradients import UnitGradients
 
     blueprint = Blueprint(channels=1, footprint=np.ones((1, 1), bool), chosen=n2v.Config())
-    weights = as_vector(blueprint.model.weights, blueprint.model.architecture)
+    weights = as_vector(blueprint.model.weights, blueprint.model.graph)
     stacks = [CorrectedStack(n2v.Image(IMAGES, "SYX")), CorrectedStack(n2v.Image(1e6 * IMAGES, "TYX"))]
     gradients = UnitGradients(blueprint, units_of(stacks, "image"), "cpu")
     of_unit = gradients.of_unit
@@ -117,7 +117,7 @@ def test_only_the_weights_in_the_file_depend_on_the_images(private_model, tmp_pa
 def test_no_training_gives_a_file_that_holds_nothing_of_the_images():
     images = [noisy((48, 48), seed=seed)[0] * (1 + seed) for seed in (0, 1)]
     first, second = (n2v.train(image, time=0, privacy=n2v.Privacy(epsilon=1), progress=False) for image in images)
-    assert pickled(first._model) == pickled(second._model)
+    assert to_bytes(first._model) == to_bytes(second._model)
     assert first.privacy["epsilon"] == 0
 
 

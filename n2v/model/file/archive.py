@@ -46,6 +46,18 @@ def read_model(path: Path) -> Stored:
         return unpack(file, path)
 
 
+def to_bytes(model: Model) -> bytes:
+    """The file's content, which is also what a pickle holds, so that the migrations serve it too."""
+    file = io.BytesIO()
+    pack(file, Stored(model))
+    return file.getvalue()
+
+
+def from_bytes(content: bytes, name: object) -> Model:
+    """The model in a file's content. ``name`` is for messages."""
+    return unpack(io.BytesIO(content), name).model
+
+
 def pack(file: IO[bytes], stored: Stored) -> None:
     """Write the zip to an open file."""
     contents = to_contents(stored)
@@ -60,8 +72,9 @@ def pack(file: IO[bytes], stored: Stored) -> None:
 def unpack(file: IO[bytes], name: object) -> Stored:
     """Read the zip from an open file. ``name`` is for messages."""
     with zipfile.ZipFile(file) as archive:
-        check_unpacked_size(name, archive, packed=file.seek(0, io.SEEK_END))
-        if archive.getinfo(DOCUMENT).file_size > MAX_TEXT:
+        packed = file.seek(0, io.SEEK_END)
+        check_unpacked_size(name, archive, packed)
+        if archive.getinfo(DOCUMENT).file_size > MAX_TEXT + packed:  # a network for each of many channels is long
             raise ValueError(f"{DOCUMENT} is too large")
         document = json.loads(archive.read(DOCUMENT))
         check_version(name, document["format_version"])

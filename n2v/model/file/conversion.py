@@ -12,14 +12,14 @@ from n2v import __version__
 from n2v.config import Config, stated
 from n2v.corrections.flaws import Corrections
 from n2v.footprint import parse_footprint
-from n2v.model import preprocessing
-from n2v.model.architecture import Architecture
 from n2v.model.checkpoint import Checkpoint, Position, RunIdentity, ScheduleState
 from n2v.model.file import schema
-from n2v.model.graph import Weights
+from n2v.model.file.graph_checks import check_graph
+from n2v.model.graph import Graph, Op, Role, Step, Weights
 from n2v.model.guarantee import Guarantee, Spending
 from n2v.model.model import HistoryEntry, Model
-from n2v.model.preprocessing import Normalisation, Preprocessing
+from n2v.model.normalisation import Normalisation
+from n2v.movies.context import TimeContext
 from n2v.noise.record import Noise
 
 
@@ -45,10 +45,10 @@ def to_contents(stored: Stored) -> Contents:
         {
             "written_by": __version__,
             "method": model.method,
-            "network": model.architecture,
+            "graph": model.graph.to_dict(),
             "corrections": model.corrections,
             "picked_channels": model.picked_channels,
-            "preprocessing": [{"kind": step.kind, "values": step.values()} for step in model.preprocessing.steps],
+            "normalisation": model.normalisation,
             "footprints": [footprint.astype(int).tolist() for footprint in model.footprints],
             "chosen_settings": _settings(model.chosen),
             "used_settings": _settings(model.used),
@@ -56,6 +56,7 @@ def to_contents(stored: Stored) -> Contents:
             "noise": model.noise,
             "history": model.history,
             "privacy": model.guarantee,
+            "former_fingerprints": model.former_fingerprints,
             "checkpoint": checkpoint,
         }
     )
@@ -63,19 +64,19 @@ def to_contents(stored: Stored) -> Contents:
     if checkpoint is not None:
         for owner, owned in checkpoint.arrays.items():
             arrays |= {f"checkpoint/{owner}/{name}": array for name, array in owned.items()}
-    return Contents(document.model_dump(), arrays)
+    return Contents(document.model_dump() | {"graph": document.graph.model_dump(exclude_defaults=True)}, arrays)
 
 
 def from_contents(contents: Contents) -> Stored:
     """What contents in the current format stand for. Raises a ValueError if they are not valid."""
     document = schema.Document.model_validate(contents.document)
-    architecture = Architecture(**dict(document.network))
+    graph = _graph(document.graph)
     weights = _under("weights/", contents.arrays)
     model = Model(
-        architecture=architecture,
-        weights={name: weights[name] for name in architecture.parameters if name in weights},
-        preprocessing=_preprocessing(document.preprocessing),
-        footprints=tuple(parse_footprint(np.array(footprint), architecture.rank) for footprint in document.footprints),
+        graph=graph,
+        weights={name: weights[name] for name in graph.parameters if name in weights},
+        normalisation=Normalisation(**dict(document.normalisation)),
+        footprints=tuple(parse_footprint(np.array(footprint), graph.rank) for footprint in document.footprints),
         method=document.method,
         corrections=Corrections(**dict(document.corrections)),
         picked_channels=document.picked_channels,
@@ -85,7 +86,7 @@ def from_contents(contents: Contents) -> Stored:
         noise=tuple(Noise(**dict(noise)) for noise in document.noise),
         history=_history(document.history),
         guarantee=_guarantee(document.privacy) if document.privacy else None,
-    )
+    ).formerly(document.former_fingerprints)
     model.check_weights()
     if document.checkpoint is None:
         return Stored(model)
@@ -105,16 +106,19 @@ def _config(settings: dict[str, Any]) -> Config:
     return Config(**{name: value for name, value in settings.items() if name != _LOCAL_SETTING})
 
 
-def _preprocessing(steps: Iterable[schema.PreprocessingStep]) -> Preprocessing:
-    kinds = {kind.kind: kind for kind in preprocessing.STEPS}
-    found = []
-    for step in steps:
-        if step.kind not in kinds:
-            raise ValueError(f"its preprocessing step {step.kind!r} is unknown")
-        found.append(kinds[step.kind].from_values(step.values))
-    if not any(isinstance(step, Normalisation) for step in found):
-        raise ValueError("it has no normalisation")
-    return Preprocessing(tuple(found))
+def _graph(stored: schema.Graph) -> Graph:
+    steps = tuple(map(_step, stored.steps))
+    graph = Graph(**dict(stored) | {"context": TimeContext(**dict(stored.context)), "steps": steps})
+    check_graph(graph)
+    return graph
+
+
+def _step(stored: schema.Step) -> Step:
+    op = Op.__members__.get(stored.op.upper())
+    role = Role.__members__.get(stored.role.upper())
+    if op is None or role is None:
+        raise ValueError(f"its step {stored.name} is of an unknown kind: {stored.op!r} as {stored.role!r}")
+    return Step(**dict(stored) | {"op": op, "role": role, "picks": range(*stored.picks)})
 
 
 def _history(entries: Iterable[schema.HistoryEntry]) -> tuple[HistoryEntry, ...]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from n2v.model.file.conversion import Contents
 from n2v.model.model import Model
+from n2v.model.normalisation import Normalisation
 
 _NETWORK_FIELDS = {
     "channels": "channels",
@@ -30,7 +31,7 @@ _NETWORK_FIELDS = {
     "last_relu": "last_relu",
     "reads_last_channel": "reads_last_channel",
 }
-"""The network's fields in release 1, in their order, each with its name now."""
+"""The network's fields in release 1, in their order, each with its name in format 2."""
 
 _SETTINGS = (
     "depth width kernel batch_norm pooling top_skip residual channels time_context patch batch_size learning_rate loss "
@@ -46,6 +47,7 @@ def to_format_2(contents: Contents) -> Contents:
     old = contents.document
     used = dict(old["settings"])
     seed = used.pop("seed", None)
+    chosen = {**old["config"], "time_context": old["config"].get("time_context") or None}  # 0 stood for no choice
     document = {
         "format": old["format"],
         "format_version": 2,
@@ -54,7 +56,7 @@ def to_format_2(contents: Contents) -> Contents:
         "network": {now: old["architecture"][then] for then, now in _NETWORK_FIELDS.items()},
         "preprocessing": [{"kind": "normalisation", "values": old["normalisation"]}],
         "footprints": old["footprints"],
-        "chosen_settings": old["config"],
+        "chosen_settings": chosen,
         "used_settings": used,
         "seed": seed,
         "noise": old["noise"],
@@ -92,17 +94,14 @@ def _checkpoint(old: dict[str, Any], noise: list[dict[str, Any]]) -> dict[str, A
 def images_digest(shapes: Sequence[tuple[int, ...]], model: Model) -> str:
     """The hash by which a checkpoint of release 1 names its images. All else that went into it is in its model."""
     levels = [f"{noise.mean:.5g} {noise.std:.5g}" for noise in model.noise]
-    settings = ", ".join(f"{name}={getattr(model.chosen, name)!r}" for name in _SETTINGS.split())
+    chosen = vars(model.chosen) | {"time_context": model.chosen.time_context or 0}
+    settings = ", ".join(f"{name}={chosen[name]!r}" for name in _SETTINGS.split())
     footprints = [footprint.tolist() for footprint in model.footprints]
     text = f"({list(shapes)}, {levels}, ({model.method!r}, Config({settings}), {footprints}))"
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def fingerprint(model: Model) -> str:
-    """The fingerprint by which the results of release 1 name this model."""
-    if model.corrections or len(model.preprocessing.steps) > 1:  # release 1 had no such model
-        return model.fingerprint
-    network = ", ".join(f"{then}={getattr(model.architecture, now)!r}" for then, now in _NETWORK_FIELDS.items())
-    normalisation = model.preprocessing.normalisation
-    scales = f"means={normalisation.means!r}, stds={normalisation.stds!r}"
-    return model.digest(f"(Architecture({network}), Normalisation({scales}))")
+def description(network: Mapping[str, Any], normalisation: Normalisation) -> str:
+    """What release 1 hashed with the weights, to name a model in its results. ``network`` is in format 2."""
+    fields = ", ".join(f"{then}={network[now]!r}" for then, now in _NETWORK_FIELDS.items())
+    return f"(Architecture({fields}), Normalisation(means={normalisation.means!r}, stds={normalisation.stds!r}))"

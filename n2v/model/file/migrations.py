@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from n2v import __version__
 from n2v.errors import ModelError
-from n2v.model.file import format_1
+from n2v.model.file import format_1, format_2
 from n2v.model.file.conversion import Contents
 from n2v.model.file.schema import FORMAT_VERSION
 
-MIGRATIONS: dict[int, Callable[[Contents], Contents]] = {1: format_1.to_format_2}
+MIGRATIONS: dict[int, Callable[[Contents], Contents]] = {1: format_1.to_format_2, 2: format_2.to_format_3}
 """For each released format, what turns it into the next."""
 
 

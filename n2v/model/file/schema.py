@@ -7,7 +7,6 @@ cannot change a file. Once a format is released, a change here needs a new ``FOR
 from typing import Annotated, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -18,19 +17,14 @@ from pydantic import (
     model_validator,
 )
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
-def _has_centre(side: int) -> int:
-    if side > 0 and side % 2 == 0:
-        raise ValueError("a window needs an odd side")
-    return side
-
-
-# The upper bounds are far above any real network. They keep a damaged file from building a huge graph.
-KernelSide = Annotated[int, Field(ge=1, le=31), AfterValidator(_has_centre)]
-BoxSide = Annotated[int, Field(ge=0, le=63), AfterValidator(_has_centre)]
-Filters = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=8)]
+# The upper bounds are far above any real network. ``check_graph`` bounds what the steps come to together.
+Channels = Annotated[int, Field(ge=1, le=4096)]
+Name = Annotated[str, Field(pattern=r"^[a-z0-9_]{1,80}$")]
+Side = Annotated[int, Field(ge=0, le=255)]
+Fingerprint = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 Curve = Annotated[list[FiniteFloat], Field(min_length=1)]
 
 
@@ -40,63 +34,58 @@ class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, from_attributes=True, defer_build=True)
 
 
-class Network(Record):
-    """The U-Net. ``Architecture`` says what the fields mean."""
+class Step(Record):
+    """One layer. ``n2v.model.graph.Step`` says what the fields mean."""
 
-    channels: Annotated[int, Field(ge=1, le=4096)]
-    kernel: Annotated[tuple[KernelSide, ...], Field(min_length=2, max_length=3)]
-    pools: Annotated[tuple[tuple[Literal[1, 2], ...], ...], Field(max_length=10)]
-    down: tuple[Filters, ...]
-    middle: Filters
-    up: tuple[Filters, ...]
-    joint: bool
-    towers: Annotated[int, Field(ge=1, le=64)] = 1
-    time_context: Annotated[int, Field(ge=0, le=8)]
-    time_means: bool = False
-    fewest_frames: Annotated[int, Field(ge=1)] = 1
+    op: str
+    name: Name
+    inputs: Annotated[tuple[Name, ...], Field(min_length=1)]
+    channels: PositiveInt
+    role: str = "arithmetic"
+    size: tuple[Side, ...] = ()
+    stride: tuple[Side, ...] = ()
+    same: bool = False
+    picks: tuple[NonNegativeInt, NonNegativeInt, PositiveInt] = (0, 0, 1)
+    """The start, the stop and the step of a range."""
+    factors: tuple[FiniteFloat, ...] = ()
+
+
+class TimeContext(Record):
+    """The other frames that the input holds."""
+
+    reach: Annotated[int, Field(ge=0, le=8)] = 0
+    means: bool = False
     causal: bool = False
-    pooling: Literal["max", "average", "blur"]
-    merge: Literal["concat", "add"]
-    top_skip: bool
-    batch_norm: bool
-    residual: bool
-    separable: bool
-    sensitivity: bool
-    local_units: bool = False
-    detail_gains: tuple[Annotated[FiniteFloat, Field(gt=0)], ...]
-    restoration_boxes: tuple[BoxSide, ...]
-    last_relu: bool
-    reads_last_channel: bool
+    fewest_frames: PositiveInt = 1
 
-    @model_validator(mode="after")
-    def _sizes_agree(self) -> Self:
-        if not len(self.pools) == len(self.down) == len(self.up):
-            raise ValueError("its levels are not as many on the way down as on the way up")
-        if any(len(pool) != len(self.kernel) for pool in self.pools):
-            raise ValueError("its pools and its kernel have different axes")
-        networks = 1 if self.joint else self.channels
-        if len(self.detail_gains) not in (0, self.channels) or len(self.restoration_boxes) not in (0, networks):
-            raise ValueError(f"its sizes do not fit {self.channels} channels")
-        if self.time_means and (self.time_context or not self.local_units):
-            raise ValueError("its means over time do not fit its other inputs")
-        if self.local_units and self.detail_gains:
-            raise ValueError("it has two kinds of units")
-        return self
+
+class Graph(Record):
+    """The network. ``n2v.model.graph.Graph`` says what the fields mean."""
+
+    rank: Literal[2, 3]
+    channels: Channels
+    context: TimeContext = Field(default_factory=TimeContext)
+    any_brightness: bool = False
+    steps: tuple[Step, ...]
+    output: Name
+    trained: Name
+    sensitivity: str = ""
 
 
 class Corrections(Record):
-    """What is searched for and corrected before the preprocessing."""
+    """What is searched for and corrected before the normalisation."""
 
     padding: bool = False
     hot_pixels: bool = False
     stripes: bool = False
 
 
-class PreprocessingStep(Record):
-    """One step before the network: its kind, and under each name one number per channel."""
+class Normalisation(Record):
+    """One number per channel."""
 
-    kind: str
-    values: dict[str, tuple[float, ...]]
+    means: tuple[FiniteFloat, ...]
+    stds: tuple[FiniteFloat, ...]
+    offsets: tuple[FiniteFloat, ...] = ()
 
 
 class Noise(Record):
@@ -213,11 +202,11 @@ class Document(Record):
     format_version: int = FORMAT_VERSION
     written_by: str
     method: Annotated[str, Field(pattern=r"^[a-z0-9_]{1,32}$")]
-    network: Network
+    graph: Graph
     corrections: Corrections = Field(default_factory=Corrections)
     picked_channels: tuple[bool, ...] = ()
     """For each channel of the training images, whether the network read it. Empty if it read all."""
-    preprocessing: tuple[PreprocessingStep, ...]
+    normalisation: Normalisation
     footprints: list[list[list[int]] | list[list[list[int]]]]
     """For each channel, an array of 0 and 1."""
     chosen_settings: dict[str, JsonValue]
@@ -227,16 +216,18 @@ class Document(Record):
     noise: tuple[Noise, ...]
     history: tuple[HistoryEntry, ...]
     privacy: Guarantee | None = None
+    former_fingerprints: tuple[Fingerprint, ...] = ()
+    """By which the results of earlier releases name the model."""
     checkpoint: Checkpoint | None = None
 
     @model_validator(mode="after")
     def _channels_agree(self) -> Self:
-        channels = self.network.channels
+        channels = self.graph.channels
         if len(self.footprints) != channels or len(self.noise) not in (0, channels):
             raise ValueError(f"its footprints or its noise do not fit {channels} channels")
         if self.picked_channels and sum(self.picked_channels) != channels:
             raise ValueError(f"its choice of channels does not fit {channels} channels")
-        for step in self.preprocessing:
-            if any(len(numbers) != channels for numbers in step.values.values()):
-                raise ValueError(f"its {step.kind} does not fit {channels} channels")
+        scales = self.normalisation
+        if not len(scales.means) == len(scales.stds) == channels or len(scales.offsets) not in (0, channels):
+            raise ValueError(f"its normalisation does not fit {channels} channels")
         return self

@@ -7,40 +7,40 @@ from dataclasses import replace
 
 import numpy as np
 
-from n2v.model.architecture import Architecture
-from n2v.model.graph import CLIP_LIMIT, INPUT, NORM_EPSILON, ROOT_EPSILON, SHARE_EPSILON, Op, Step, Weights
+from n2v.model.graph import CLIP_LIMIT, INPUT, NORM_EPSILON, ROOT_EPSILON, SHARE_EPSILON, Graph, Op, Step, Weights
+from n2v.model.normalisation import Normalisation
 from n2v.model.onnx.nodes import OnnxGraph, Value
-from n2v.model.preprocessing import Preprocessing
 
 INPUT_NAME = "noisy"
 OUTPUT_NAME = "denoised"
 _FIRST_SPATIAL_AXIS = 2  # in ONNX's own order: batch, channels, space
 
 
-def to_graph(architecture: Architecture, weights: Weights, preprocessing: Preprocessing, note: str = "") -> bytes:
-    """The serialised graph, with the preprocessing around the network."""
-    graph = OnnxGraph()
-    noisy = Value(graph, INPUT_NAME, architecture.inputs)
-    result = preprocessing.around(functools.partial(_network, architecture, weights), noisy, architecture.context)
-    denoised = replace(graph.node("Identity", result, name=OUTPUT_NAME), channels=architecture.channels)
-    return graph.serialised(noisy, denoised, sides=["batch", *"zyx"[-architecture.rank :]], note=note)
+def to_onnx(graph: Graph, weights: Weights, normalisation: Normalisation | None = None, note: str = "") -> bytes:
+    """The serialised graph, with any normalisation around the network."""
+    onnx = OnnxGraph()
+    noisy = Value(onnx, INPUT_NAME, graph.inputs)
+    network = functools.partial(_network, graph, weights)
+    result = normalisation.around(network, noisy, graph.context) if normalisation else network(noisy)
+    denoised = replace(onnx.node("Identity", result, name=OUTPUT_NAME), channels=graph.channels)
+    return onnx.serialised(noisy, denoised, sides=["batch", *"zyx"[-graph.rank :]], note=note)
 
 
-def _network(architecture: Architecture, weights: Weights, x: Value) -> Value:
+def _network(graph: Graph, weights: Weights, x: Value) -> Value:
     node = x.graph.node
-    rank = architecture.rank
+    rank = graph.rank
     x = node("Transpose", x, perm=[0, rank + 1, *range(1, rank + 1)])
     crops = {}
-    for axis, multiple in enumerate(architecture.multiple, _FIRST_SPATIAL_AXIS):
+    for axis, multiple in enumerate(graph.multiple, _FIRST_SPATIAL_AXIS):
         x, crops[axis] = _reflected(x, axis, multiple)
     tensors = {INPUT: x}
-    for step in architecture.graph.needed_for(architecture.graph.output):
+    for step in graph.needed_for(graph.output):
         tensors[step.name] = _layer(step, [tensors[name] for name in step.inputs], weights, rank)
-    y = tensors[architecture.graph.output]
+    y = tensors[graph.output]
     for axis, places in crops.items():
         y = node("Gather", y, places, axis=axis)
     y = node("Transpose", y, perm=[0, *range(_FIRST_SPATIAL_AXIS, _FIRST_SPATIAL_AXIS + rank), 1])
-    return replace(y, channels=architecture.channels)
+    return replace(y, channels=graph.channels)
 
 
 def _reflected(x: Value, axis: int, multiple: int) -> tuple[Value, Value]:

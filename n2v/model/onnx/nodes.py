@@ -18,7 +18,7 @@ _CONSTANT_TYPES = {"f": np.float32, "i": np.int64}
 
 @dataclass(frozen=True)
 class Value:
-    """A tensor of a graph. With channels last, it is the ``Pixels`` that preprocessing works on."""
+    """A tensor of a graph. With channels last, it is the ``Pixels`` that normalisation works on."""
 
     graph: OnnxGraph
     name: str

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from n2v.model.checkpoint import RunIdentity
+from n2v.model.graph import Op
 from n2v.training.callbacks.averaging import WeightAverage
 from n2v.training.callbacks.best_weights import BestWeights
 from n2v.training.callbacks.callback import Callback
@@ -24,17 +25,18 @@ def standard_callbacks(
     request: Request, observer: Observer, study: Study, plan: Plan, identity: RunIdentity
 ) -> list[Callback]:
     """The callbacks of ``n2v.train``. At each moment they are called in this order."""
-    architecture = plan.model.architecture
+    graph = plan.model.graph
     preview = Preview(observer.preview) if observer.preview else Preview.of_centre(study.stacks[0])
     callbacks: list[Callback] = [Interruption(observer.cancel)]
-    if not architecture.batch_norm:  # its statistics would not fit averaged weights
+    if all(step.op is not Op.NORM for step in graph.steps):  # batch norm's statistics would not fit averaged weights
         callbacks.append(WeightAverage(plan.model.weights))
     if plan.batches.simulated:
         callbacks.append(OwnResults())
     callbacks.append(BestWeights())
     if plan.objective.kept_change < 1:
         callbacks.append(Restraint(plan.model.weights))
-    if plan.objective.loss == "mse" and not architecture.last_relu:  # the absolute error keeps the median instead
+    ends_in_relu = graph.estimates[0].op is Op.RELU
+    if plan.objective.loss == "mse" and not ends_in_relu:  # the absolute error keeps the median instead
         callbacks.append(MeanCorrection())
     # Whatever changes the model goes above this line, so that the checkpoint holds the result.
     if request.checkpoint:
