@@ -108,7 +108,7 @@ def _config(settings: dict[str, Any]) -> Config:
 
 def _graph(stored: schema.Graph) -> Graph:
     steps = tuple(map(_step, stored.steps))
-    graph = Graph(**dict(stored) | {"context": TimeContext(**dict(stored.context)), "steps": steps})
+    graph = Graph(**dict(stored, context=TimeContext(**dict(stored.context)), steps=steps))
     check_graph(graph)
     return graph
 
@@ -118,7 +118,7 @@ def _step(stored: schema.Step) -> Step:
     role = Role.__members__.get(stored.role.upper())
     if op is None or role is None:
         raise ValueError(f"its step {stored.name} is of an unknown kind: {stored.op!r} as {stored.role!r}")
-    return Step(**dict(stored) | {"op": op, "role": role, "picks": range(*stored.picks)})
+    return Step(**dict(stored, op=op, role=role, picks=range(*stored.picks)))
 
 
 def _history(entries: Iterable[schema.HistoryEntry]) -> tuple[HistoryEntry, ...]:

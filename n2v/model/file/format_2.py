@@ -35,6 +35,7 @@ def _has_centre(side: int) -> int:
 
 # The upper bounds are far above any real network. They keep a damaged file from building a huge graph.
 KernelSide = Annotated[int, Field(ge=1, le=31), AfterValidator(_has_centre)]
+PoolSide = Annotated[int, Field(ge=1, le=2)]
 BoxSide = Annotated[int, Field(ge=0, le=63), AfterValidator(_has_centre)]
 Filters = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=8)]
 
@@ -44,7 +45,7 @@ class Network(Record):
 
     channels: Channels
     kernel: Annotated[tuple[KernelSide, ...], Field(min_length=2, max_length=3)]
-    pools: Annotated[tuple[tuple[Literal[1, 2], ...], ...], Field(max_length=10)]
+    pools: Annotated[tuple[tuple[PoolSide, ...], ...], Field(max_length=10)]
     down: tuple[Filters, ...]
     middle: Filters
     up: tuple[Filters, ...]
