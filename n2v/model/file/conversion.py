@@ -107,8 +107,9 @@ def _config(settings: dict[str, Any]) -> Config:
 
 
 def _graph(stored: schema.Graph) -> Graph:
-    steps = tuple(map(_step, stored.steps))
-    graph = Graph(**dict(stored, context=TimeContext(**dict(stored.context)), steps=steps))
+    fields = dict(stored)
+    fields.update(context=TimeContext(**dict(stored.context)), steps=tuple(map(_step, stored.steps)))
+    graph = Graph(**fields)
     check_graph(graph)
     return graph
 
@@ -118,7 +119,9 @@ def _step(stored: schema.Step) -> Step:
     role = Role.__members__.get(stored.role.upper())
     if op is None or role is None:
         raise ValueError(f"its step {stored.name} is of an unknown kind: {stored.op!r} as {stored.role!r}")
-    return Step(**dict(stored, op=op, role=role, picks=range(*stored.picks)))
+    fields = dict(stored)
+    fields.update(op=op, role=role, picks=range(*stored.picks))
+    return Step(**fields)
 
 
 def _history(entries: Iterable[schema.HistoryEntry]) -> tuple[HistoryEntry, ...]:
