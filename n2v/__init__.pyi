@@ -17,6 +17,7 @@ from .images.image import Image
 from .images.reading import read
 from .images.writing import write
 from .network.layers import BatchNorm
+from .notices import Notice
 from .privacy.settings import Privacy
 from .progress import Progress
 from .samples import sample
@@ -39,6 +40,7 @@ __all__ = [
     "ModelError",
     "N2VError",
     "N2VWarning",
+    "Notice",
     "Privacy",
     "Progress",
     "Response",

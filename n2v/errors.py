@@ -9,11 +9,24 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from types import ModuleType
 
-_noted: ContextVar[list[str] | None] = ContextVar("noted", default=None)
+from n2v.notices import Notice
+
+_noted: ContextVar[list[Notice] | None] = ContextVar("noted", default=None)
 
 
-class N2VError(Exception):
-    """Base class. The message is meant for the user and names the cause."""
+class _Message(Exception):
+    """It is made from a notice, or from plain words."""
+
+    @property
+    def notice(self) -> Notice:
+        """The message in parts."""
+        if self.args and isinstance(self.args[0], Notice):
+            return self.args[0]
+        return Notice(type(self).__name__, str(self))
+
+
+class N2VError(_Message):
+    """Base class. The message is meant for the user and names the cause. ``notice`` has it in parts."""
 
 
 class InputError(N2VError, ValueError):
@@ -68,21 +81,22 @@ class MissingPackageError(N2VError, ImportError):
     """An optional package is needed."""
 
 
-class N2VWarning(UserWarning):
-    """Something that may affect the result."""
+class N2VWarning(_Message, UserWarning):
+    """Something that may affect the result. ``notice`` has the message in parts."""
 
 
-def warn(message: str) -> None:
+def warn(message: Notice | str) -> None:
     """Tell the user of something that may affect the result."""
+    warning = N2VWarning(message)
     if (noted := _noted.get()) is not None:
-        noted.append(message)
-    warnings.warn(message, N2VWarning, stacklevel=3)
+        noted.append(warning.notice)
+    warnings.warn(warning, stacklevel=3)
 
 
 @contextmanager
-def noting_warnings() -> Iterator[list[str]]:
+def noting_warnings() -> Iterator[list[Notice]]:
     """Yield a list that gets a copy of each of this thread's warnings, whether or not a filter hides it."""
-    noted: list[str] = []
+    noted: list[Notice] = []
     token = _noted.set(noted)
     try:
         yield noted

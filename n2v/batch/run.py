@@ -75,7 +75,7 @@ class BatchRun:
             with noting_warnings() as noted:
                 if not skipped:
                     skipped = not self._write(task, client)
-            warnings = [message.removeprefix(f"{task.image.name}: ") for message in noted]
+            warnings = [str(notice).removeprefix(f"{task.image.name}: ") for notice in noted]
             result = replace(task.result(), skipped=skipped, warnings=warnings)
             return examine(task.image, result, self.mask).result if self.check else result
         except (CancelledError, DeviceError):  # these are not the fault of one file
