@@ -22,6 +22,7 @@ KERNELS = {
     for line in (DATA / "metal_kernels.txt").read_text().splitlines()
     if not line.startswith("#")
 }
+KERNELS |= {"Pad": 4, "PadV2": 4, "MirrorPad": 4}  # they take rank 5, but corrupt large tensors there
 # TensorFlow registers these for every device.
 EVERYWHERE = {"Const", "Identity", "Placeholder", "ReadVariableOp", "Reshape", "Shape", "ShapeN", "ExpandDims"}
 EVERYWHERE |= {"Squeeze", "StopGradient", "NoOp", "Size", "Rank"}

@@ -106,8 +106,10 @@ def _layer(step: Step, rank: int, style: Style, *, with_relu: bool) -> Callable[
             return pool(step.size, step.stride, "same" if step.same else "valid", **options)
         case Op.MAX | Op.AVERAGE:
             return layers.Pool(step.op.value, step.size, step.stride, style.profile, same=step.same, **options)
-        case Op.PAD:
+        case Op.PAD if is_stock or rank == 2:
             return stock("ZeroPadding")(tuple((0, count) for count in step.size), **options)
+        case Op.PAD:
+            return layers.PadVolume(step.size, style.profile, **options)
         case Op.UP if is_stock:
             return stock("UpSampling")(step.size, **options)
         case Op.UP:

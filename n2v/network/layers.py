@@ -219,6 +219,23 @@ class Pool(_Spatial):
         return pool(x, size, stride, "SAME" if self.same else "VALID", "NHWC" if len(size) == 2 else "NDHWC")
 
 
+class PadVolume(_Spatial):
+    """Zeros after the end of each axis. The stock layer pads at rank 5, where Apple GPUs corrupt large tensors."""
+
+    def resized(self, axis: int, length: int) -> int:
+        """The output's length along an axis."""
+        return length + self.size[axis]
+
+    def call(self, x: Tensor) -> Tensor:
+        """Pad the planes, and then the list of them."""
+        batch, depth, *_ = _shape(x)
+        slices, rows, columns = self.size
+        planes = tf.pad(_as_planes(x), [(0, 0), (0, rows), (0, columns), (0, 0)])
+        plane = _shape(planes)[1:]
+        volumes = tf.pad(tf.reshape(planes, [batch, depth, math.prod(plane)]), [(0, 0), (0, slices), (0, 0)])
+        return tf.reshape(volumes, [batch, depth + slices, *plane])
+
+
 class Upsample(_Spatial):
     """Nearest-neighbour upsampling. The stock layer's gradient goes through a tensor of rank 12."""
 
