@@ -1,6 +1,9 @@
 """Choosing a device, and what happens when it fails. The faults are injected into a pretend GPU."""
 
+import os
+import signal
 import subprocess
+import threading
 import warnings
 from dataclasses import replace
 from types import SimpleNamespace
@@ -11,13 +14,21 @@ from support import assert_same, noisy, objective_for, python, untrained
 
 import n2v
 from n2v.cli import doctor
-from n2v.network import cuda, device, environment, faults, layers, selftest
+from n2v.model.graph import Op
+from n2v.network import cuda, device, environment, faults, layers, selftest, trial
 from n2v.network.backend import tf
 from n2v.network.forward import Network
 from n2v.network.learner import Learner
 
 IMAGE = noisy((96, 96))[0]
 SMALL = n2v.Config(width=4, depth=1)
+
+posix = pytest.mark.skipif(os.name == "nt", reason="TensorFlow has no GPUs on Windows")
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
 
 @pytest.fixture
@@ -26,6 +37,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr(device, "gpus", lambda: (pretend,))
     monkeypatch.setattr(faults, "_given_up", {})
     monkeypatch.setattr(selftest, "_passed", set())
+    monkeypatch.setattr(selftest, "crash_of", lambda *_: None)  # a child process would have none of the faults
 
 
 @pytest.fixture
@@ -176,6 +188,122 @@ def test_a_gpu_that_is_wrong_only_on_large_planes_is_noticed(gpu, monkeypatch):
         assert not selftest.verified(device.choose(), untrained(depth=1)._model.architecture).gpu
 
 
+def running_mean(x, size):
+    """The sliding mean by one float32 sum, to which each pixel is added and from which it is later taken."""
+    for axis, side in enumerate(size, start=1):
+        rows, half = np.moveaxis(x, axis, 0), side // 2
+        means, total = np.empty_like(rows), rows[:half].sum(axis=0)
+        for at in range(len(rows)):
+            if at + half < len(rows):
+                total += rows[at + half]
+            if at > half:
+                total -= rows[at - half - 1]
+            means[at] = total / np.float32(len(rows[max(at - half, 0) : at + half + 1]))
+        x = np.moveaxis(means, 0, axis)
+    return x
+
+
+def test_a_gpu_whose_average_pool_keeps_a_running_sum_is_noticed(gpu, monkeypatch):
+    pooled = layers.Pool._pooled
+
+    def running(self, x, size, stride):
+        if not (self.is_limited and self.same and self.op is Op.AVERAGE):
+            return pooled(self, x, size, stride)
+        return tf.ensure_shape(tf.numpy_function(lambda values: running_mean(values, size), [x], tf.float32), x.shape)
+
+    monkeypatch.setattr(layers.Pool, "_pooled", running)
+    with pytest.warns(n2v.N2VWarning, match="bright beads"):  # so the probe without them has passed
+        assert not selftest.verified(device.choose(), untrained(depth=1)._model.architecture).gpu
+
+
+ABORTS_IN_3D = """
+import os, resource
+from n2v.network import layers
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+call = layers.Conv.call
+layers.Conv.call = lambda self, x: os.abort() if self.is_limited and len(self.size) == 3 else call(self, x)
+"""
+
+
+@posix
+def test_a_gpu_that_aborts_kills_only_a_child_and_is_remembered(gpu, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(ABORTS_IN_3D)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(selftest, "crash_of", trial.crash_of)
+    monkeypatch.setattr(device, "gpus", lambda: (device.Device("metal", "the test GPU", gpu=True),))
+    flat, deep = (untrained(rank=rank, depth=1)._model.architecture for rank in (2, 3))
+    for _ in ("in a child", "from memory"):
+        assert selftest.verified(device.choose(), flat).gpu
+        with pytest.warns(n2v.N2VWarning, match="crashed with SIGABRT"):
+            assert not selftest.verified(device.choose(), deep).gpu
+        monkeypatch.setattr(trial, "_CHILD", "raise SystemExit('a second child')")
+        monkeypatch.setattr(faults, "_given_up", {})
+        monkeypatch.setattr(selftest, "_passed", set())
+
+
+@pytest.fixture
+def children(monkeypatch):
+    """The exit statuses that the next children of a trial have."""
+    statuses = []
+
+    def run(*_, **__):
+        return subprocess.CompletedProcess([], statuses.pop(0), b"", b"why")
+
+    monkeypatch.setattr(trial, "subprocess", SimpleNamespace(run=run))
+    return statuses
+
+
+@posix
+def test_when_a_gpu_is_tried_again(gpu, children, monkeypatch, cli):
+    model = untrained(depth=1)._model
+
+    def crash(**changes):
+        return trial.crash_of(device.choose(), model.architecture, replace(objective_for(model), **changes))
+
+    children += [-signal.SIGKILL, 1, -signal.SIGSEGV]  # only the last is the GPU's doing
+    assert ["SIGSEGV" in crash() for _ in range(3)] == [False, False, True]
+    assert "SIGSEGV" in crash(emphasis=(7.0,))  # as for another image
+
+    monkeypatch.setattr(trial, "installed", lambda _: "99")
+    children += [-signal.SIGABRT]
+    assert "SIGABRT" in crash()
+
+    monkeypatch.setattr(doctor, "_examine_device", lambda on: (device.cpu(), []))
+    cli("doctor")
+    children += [0]
+    assert (crash(), crash(), children) == (None, None, [])
+
+
+def test_a_speedup_that_aborts_is_dropped_and_the_gpu_kept(nvidia, monkeypatch):
+    monkeypatch.setattr(selftest, "crash_of", lambda on, *_: "its self-test crashed" if on.xla else None)
+    model = untrained(depth=1)._model
+    with pytest.warns(n2v.N2VWarning, match="cannot train with XLA"):
+        found = selftest.verified(nvidia.device, model.architecture, objective_for(model))
+    assert (found.gpu, any(on.xla for on in nvidia.used)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("request_", "seconds_on_gpu", "used"),
+    [("auto", 0.5, "the CPU"), ("auto", 0.2, "the test GPU"), ("gpu", 0.5, "the test GPU")],
+)
+def test_auto_trains_on_the_faster_device(gpu, monkeypatch, request_, seconds_on_gpu, used):
+    """A GPU's batch is four times a CPU's, so it is faster up to four times the CPU's 0.1 s for a step."""
+    clock, step = SimpleNamespace(now=0.0), Learner.step
+
+    def ticking(self, *arguments):
+        clock.now += seconds_on_gpu if self.device.gpu else 0.1
+        return step(self, *arguments)
+
+    monkeypatch.setattr(Learner, "step", ticking)
+    monkeypatch.setattr(selftest, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    events, stop = [], threading.Event()
+    stop.set()
+    n2v.train(IMAGE, config=SMALL, device=request_, progress=events.append, cancel=stop)
+    [said] = [event.message for event in events if event.message.startswith("Training on")]
+    assert said.startswith(f"Training on {used} (")
+    assert said.endswith("for up to 31 s.")  # on either
+
+
 @pytest.mark.parametrize(
     ("speedup", "factor", "left"),
     [("XLA", None, ["bfloat16"]), ("bfloat16", 2, ["XLA"]), ("several GPUs together", None, ["XLA", "bfloat16"])],
@@ -202,12 +330,13 @@ def test_xla_that_fails_midway_is_dropped_and_the_gpu_kept(nvidia):
 
 def test_doctor_tests_and_names_the_speedups(nvidia, cli, monkeypatch):
     monkeypatch.setattr(doctor, "SAMPLES", ("2d",))
-    monkeypatch.setattr(doctor, "_steps_per_second", lambda *_: 1)
+    monkeypatch.setattr(selftest, "step_seconds", lambda on, *_: 9 if on.gpu else 1)
     nvidia.broken = lambda on: on.xla
     status, out, _ = cli("doctor")
     assert status == 1
     assert "the test GPU: passed, with bfloat16" in out
     assert "Device in use: the test GPU" in out
+    assert "Faster for training: the CPU in 2D" in out
     assert "Problem: the test GPU cannot train with XLA" in out
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import platform
-import time
 import warnings
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,7 @@ from n2v.cli.console import Status
 
 if TYPE_CHECKING:
     from n2v.network.device import Device
+    from n2v.network.environment import Profile
     from n2v.training.plan import Plan
 
 PACKAGES = (
@@ -45,8 +45,6 @@ PACKAGES = (
 )
 VARIABLES = ("N2V_DEVICE_PROFILE", "TF_ENABLE_ONEDNN_OPTS", "CUDA_VISIBLE_DEVICES", "KERAS_BACKEND")
 SAMPLES = ("2d", "3d")
-TIMED_SECONDS = 1  # for each device and sample: some twenty steps on a CPU
-SMALL_RATE = 1e-4  # with no warm-up, the usual rate might diverge
 
 
 def doctor() -> None:
@@ -75,6 +73,7 @@ def _examine_devices() -> list[str]:
     """Print how each device does and which is used, and return the problems."""
     try:
         from n2v.network.device import choose, cpu, gpus
+        from n2v.network.trial import forget_trials
 
         with warnings.catch_warnings(action="ignore", category=n2v.N2VWarning):  # the reason is printed below
             chosen = choose()
@@ -82,6 +81,7 @@ def _examine_devices() -> list[str]:
         return [str(error)]
     print("Environment: " + ", ".join(f"{name}={os.environ[name]}" for name in VARIABLES if name in os.environ))
 
+    forget_trials()
     problems = [] if gpus() else _cuda_problems()
     in_use = chosen
     devices = {device.label: device for device in (cpu(), *gpus(), chosen)}
@@ -91,6 +91,10 @@ def _examine_devices() -> list[str]:
         if label == chosen.label:
             in_use = working
     print(f"Device in use: {in_use.label} (profile {in_use.profile}), because {in_use.reason}")
+    if in_use.by_default:
+        print(
+            "Faster for training: " + ", ".join(f"{_faster(in_use, sample)} in {sample.upper()}" for sample in SAMPLES)
+        )
     return problems
 
 
@@ -115,8 +119,7 @@ def _examine_device(device: Device) -> tuple[Device, list[str]]:
     problems: list[str] = []
     rates = []
     for sample in SAMPLES:
-        with warnings.catch_warnings(action="ignore"):
-            plan = _plan(device, sample)
+        plan = _plan(sample, "cpu", len(device.names))  # a CPU's batches, so that the devices' rates can be compared
         for problem, speedup in examine(device, plan.model.architecture, plan.objective):
             if speedup is None:
                 complaint = f"self-test on {device.label} failed: {problem}"
@@ -130,24 +133,25 @@ def _examine_device(device: Device) -> tuple[Device, list[str]]:
     return device, problems
 
 
-def _plan(device: Device, sample: str) -> Plan:
+def _faster(device: Device, sample: str) -> str:
+    """Which device a default run takes for the sample."""
+    from n2v.network.selftest import faster
+
+    plan = _plan(sample, device.hardware, len(device.names))
+    return faster(device, plan.model.architecture, plan.objective, plan.batch_shape).label
+
+
+def _plan(sample: str, hardware: Profile, devices: int) -> Plan:
     from n2v.training.plan import plan_run
     from n2v.training.request import Budget, Request
     from n2v.training.study import study_images
 
-    study = study_images(Request(images=[n2v.sample(sample)], footprint="none"))
-    # Every device gets a CPU's batches, so that their rates can be compared.
-    return plan_run(study, Budget(seconds=TIMED_SECONDS), seed=0, hardware="cpu", devices=len(device.names))
+    with warnings.catch_warnings(action="ignore"):
+        study = study_images(Request(images=[n2v.sample(sample)], footprint="none"))
+        return plan_run(study, Budget(), seed=0, hardware=hardware, devices=devices)
 
 
 def _steps_per_second(device: Device, plan: Plan) -> float:
-    from n2v.network.learner import Learner
+    from n2v.network.selftest import step_seconds
 
-    learner = Learner(plan.model.architecture, plan.model.weights, device, plan.objective)
-    learner.step(plan.batches(0), SMALL_RATE)  # builds the graphs
-    began = time.perf_counter()
-    steps = 0
-    while time.perf_counter() - began < TIMED_SECONDS:
-        steps += 1
-        learner.step(plan.batches(steps), SMALL_RATE)
-    return steps / (time.perf_counter() - began)
+    return 1 / step_seconds(device, plan.model.architecture, plan.objective, plan.batch_shape)

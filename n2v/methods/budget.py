@@ -26,14 +26,11 @@ FROM_STARTING_WEIGHTS = Seconds(usual=15, least=8, most=60)  # four times as lon
 USUAL_PIXELS = 512**2
 GROWTH_WITH_PIXELS = 0.2  # exponents: 32 times the pixels, or 10 times the networks, get twice the time
 GROWTH_WITH_NETWORKS = 0.3
-SHARE_ON_A_GPU = 0.5
 
 
-def default_seconds(scale: Seconds, pixels: int, networks: int, hardware: Profile) -> float:
-    """The budget of a run that was given none."""
+def default_seconds(scale: Seconds, pixels: int, networks: int) -> float:
+    """The budget of a run that was given none. It is the same on any device, so a faster one never learns less."""
     seconds = float(np.clip(scale.usual * (pixels / USUAL_PIXELS) ** GROWTH_WITH_PIXELS, scale.least, scale.most))
-    if hardware != "cpu":
-        seconds *= SHARE_ON_A_GPU
     return min(scale.most, round(seconds) * networks**GROWTH_WITH_NETWORKS)
 
 

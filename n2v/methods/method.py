@@ -16,7 +16,6 @@ from n2v.methods.task import Recipe, Task
 from n2v.model.architecture import Architecture
 from n2v.model.graph import Weights
 from n2v.model.preprocessing import Preprocessing
-from n2v.network.environment import Profile
 from n2v.network.objective import Objective
 
 PATCH_2D = (64, 64)  # as in the papers
@@ -71,10 +70,10 @@ class Method(ABC):
         """The network of a model that is trained further. It must take the same weights."""
         return architecture
 
-    def default_seconds(self, pixels: int, networks: int, hardware: Profile, *, from_starting_weights: bool) -> float:
+    def default_seconds(self, pixels: int, networks: int, *, from_starting_weights: bool) -> float:
         """The budget of a run that was given none."""
         scale = budget.FROM_STARTING_WEIGHTS if from_starting_weights else budget.FROM_RANDOM_WEIGHTS
-        return budget.default_seconds(scale, pixels, networks, hardware)
+        return budget.default_seconds(scale, pixels, networks)
 
     def patch_shape(self, task: Task, architecture: Architecture) -> tuple[int, ...]:
         """The size of a training patch."""

@@ -41,6 +41,8 @@ class Device:
     gpu: bool = False
     bfloat16: bool = False
     may_compile: bool = True
+    by_default: bool = False
+    """Whether it is a GPU that nobody asked for, which gives way to a faster CPU."""
 
     @property
     def hardware(self) -> Profile:
@@ -133,7 +135,7 @@ def _find(request: str, forced: Profile | None) -> Device:
         indices = sorted(set(map(int, (match["which"] or "0").split(","))))
         found = [found[index] for index in indices] if indices[-1] < len(found) else []
     if found:
-        return _together(found, reason="a GPU was found" if kind == "auto" else "it was asked for")
+        return _together(found, by_default=kind == "auto")
     if kind in ("auto", forced):
         return _cpu_for_lack_of_a_gpu()
     others = ", ".join(f"{gpu.profile}:{index}" for index, gpu in enumerate(gpus()))
@@ -141,12 +143,13 @@ def _find(request: str, forced: Profile | None) -> Device:
     raise DeviceError(f"device {request!r} is not available: {why}")
 
 
-def _together(devices: list[Device], reason: str) -> Device:
+def _together(devices: list[Device], *, by_default: bool) -> Device:
     first = devices[0]
     return replace(
         first,
         label=first.label if len(devices) == 1 else f"{len(devices)} x {first.label}",
-        reason=reason,
+        reason="a GPU was found" if by_default else "it was asked for",
+        by_default=by_default,
         names=tuple(device.names[0] for device in devices),
         bfloat16=all(device.bfloat16 for device in devices),
     )

@@ -1,8 +1,11 @@
-"""Checking a GPU against the CPU before trusting it."""
+"""Checking a GPU against the CPU before trusting it: whether it is right, and whether it is faster."""
 
 from __future__ import annotations
 
 import functools
+import math
+import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +19,7 @@ from n2v.network.faults import DEVICE_FAULT, explain, fall_back, is_out_of_memor
 from n2v.network.forward import Network
 from n2v.network.learner import Learner
 from n2v.network.objective import Objective
+from n2v.network.trial import crash_of
 from n2v.quantities import round_up
 
 # How far a device may differ from the CPU, relative to the norm. Rounding alone gives about 1e-6, but a ReLU that it
@@ -28,8 +32,16 @@ _SIDE = 8
 _BLIND_SHARE = 0.3
 _BIAS = np.float32(0.01)  # added to all weights, so that a device that drops biases is noticed
 _RATE = 0.01
-_WIDE_SIDE = 264  # for Apple GPUs, a second probe whose planes have more pixels than a 16-bit index reaches
-_WIDE = "outputs for large planes"
+
+# A second probe is a dim field with bright beads along two of its edges.
+_WIDE = "outputs for large planes with bright beads"
+_WIDE_SIDE = 264  # its planes have more pixels than a 16-bit index reaches
+_BEAD = 1e4  # times the noise, as on a 16-bit camera. A pool that keeps a running sum drags its rounding along the row
+_BEAD_SPACING = 8
+
+_TIMED_SECONDS = 0.3  # on each device: several steps, of which the quickest counts
+_TIMED_PIXELS = 2**14  # in a CPU's batch. A larger one is no faster there
+_SMALL_RATE = 1e-4  # with no warm-up, the usual rate might diverge
 
 _passed: set[tuple[Device, Architecture, Objective | None]] = set()
 
@@ -55,7 +67,12 @@ def verified(device: Device, architecture: Architecture, objective: Objective | 
 
 def examine(device: Device, architecture: Architecture, objective: Objective | None = None) -> list[Finding]:
     """Test the device as the job would use it. If that fails, test it plain, and add the speed-ups one by one."""
-    problem_of = functools.cache(lambda candidate: self_test(candidate, architecture, objective))
+
+    @functools.cache
+    def problem_of(candidate: Device) -> str | None:
+        crash = candidate.gpu and crash_of(candidate, architecture, objective)
+        return crash or self_test(candidate, architecture, objective)
+
     problem = problem_of(device)
     if problem is None:
         return []
@@ -76,7 +93,7 @@ def self_test(device: Device, architecture: Architecture, objective: Objective |
     """What is wrong with running this network on this device, or None."""
     examples = 2 * len(device.names)  # a pair of twins for each GPU
     try:
-        found = _probe(device, architecture, objective, examples, wide=device.hardware == "metal")
+        found = _probe(device, architecture, objective, examples, wide=device.gpu)
     except DEVICE_FAULT as error:
         return explain(error)
     tolerances = {**TOLERANCES, _WIDE: TOLERANCES["outputs"]}
@@ -95,13 +112,7 @@ def _probe(
     """The results for a fixed batch, through the graphs that a job would use."""
     rng = np.random.default_rng(0)
     weights = {name: array + _BIAS for name, array in architecture.initial_weights(rng).items()}
-    shape = (examples, *(max(multiple, _SIDE) for multiple in architecture.multiple))
-    target = rng.standard_normal((*shape, architecture.channels), np.float32)
-    batch = Batch(
-        inputs=rng.standard_normal((*shape, architecture.inputs), np.float32),
-        target=target,
-        weights=(rng.random(target.shape) < _BLIND_SHARE) / np.float32(_BLIND_SHARE * target.size),
-    )
+    batch = _random_batch(architecture, (examples, *(max(multiple, _SIDE) for multiple in architecture.multiple)), rng)
     network = Network(architecture, weights, device)
     found = {"outputs": network(batch.inputs)}
     if objective is not None:
@@ -111,11 +122,26 @@ def _probe(
     return found
 
 
+def _random_batch(architecture: Architecture, shape: Sequence[int], rng: np.random.Generator) -> Batch:
+    target = rng.standard_normal((*shape, architecture.channels), np.float32)
+    return Batch(
+        inputs=rng.standard_normal((*shape, architecture.inputs), np.float32),
+        target=target,
+        weights=(rng.random(target.shape) < _BLIND_SHARE) / np.float32(_BLIND_SHARE * target.size),
+    )
+
+
 def _probe_wide_planes(network: Network, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    *depth, height, width = network.architecture.multiple
-    shape = (2, *depth, round_up(_WIDE_SIDE, height), round_up(_WIDE_SIDE, width), network.architecture.inputs)
+    """The outputs beyond the beads' reach, since their own would drown the dim field's."""
+    architecture = network.architecture
+    *depth, height, width = architecture.multiple
+    reach = min(max(architecture.halo[-2:]) + 1, _WIDE_SIDE // 2)
+    shape = (2, *depth, round_up(_WIDE_SIDE, height), round_up(_WIDE_SIDE, width), architecture.inputs)
+    planes = rng.standard_normal(shape, np.float32)
+    planes[..., 0, ::_BEAD_SPACING, :] += _BEAD
+    planes[..., ::_BEAD_SPACING, 0, :] += _BEAD
     try:
-        return {_WIDE: network(rng.standard_normal(shape, np.float32))}
+        return {_WIDE: network(planes)[..., reach:, reach:, :]}
     except DEVICE_FAULT as error:
         if is_out_of_memory(error):  # then the job's tiles will be smaller too
             return {}
@@ -134,3 +160,37 @@ def _probe_training(learner: Learner, batch: Batch, rng: np.random.Generator) ->
         "gradients": np.asarray(gradient),
         "updates": np.concatenate([np.ravel(after[name] - before[name]) for name in fixed]),
     }
+
+
+def faster(device: Device, architecture: Architecture, objective: Objective, batch: Sequence[int]) -> Device:
+    """A GPU that nobody asked for, or the CPU if that trains faster on a ``batch`` of (patches, *sides).
+
+    A step is some 500 tiny operations, and a GPU may take longer to launch each than a CPU takes to do it.
+    """
+    if not device.by_default:
+        return device
+    patches, *sides = batch
+    on_cpu = min(patches, round_up(max(_TIMED_PIXELS // math.prod(sides), 1), 2))  # whole pairs of twins
+    try:
+        # Compiling would take longer than all of this, and only makes a GPU faster.
+        gpu_seconds = step_seconds(device.without(Speedup.XLA), architecture, objective, batch) / patches
+    except DEVICE_FAULT:  # training recovers from it, and says so
+        return device
+    cpu_seconds = step_seconds(cpu(), architecture, objective, (on_cpu, *sides)) / on_cpu
+    if gpu_seconds <= cpu_seconds:
+        return device
+    return cpu(f"it trains {gpu_seconds / cpu_seconds:.1f} times as fast as {device.label}")
+
+
+def step_seconds(device: Device, architecture: Architecture, objective: Objective, batch: Sequence[int]) -> float:
+    """How long a training step takes on a ``batch`` of (patches, *sides)."""
+    rng = np.random.default_rng(0)
+    learner = Learner(architecture, architecture.initial_weights(rng), device, objective)
+    examples = _random_batch(architecture, batch, rng)
+    learner.step(examples, _SMALL_RATE)  # builds the graphs
+    times: list[float] = []
+    while sum(times) < _TIMED_SECONDS:
+        began = time.perf_counter()
+        learner.step(examples, _SMALL_RATE)
+        times.append(time.perf_counter() - began)
+    return min(times)

@@ -52,6 +52,11 @@ class Plan:
     feeding_threads: int = 0
     """How many build batches ahead."""
 
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The number of patches in a step, and their sides."""
+        return (self.batches.size, *self.batches.patches.shape)
+
 
 def plan_run(study: Study, budget: Budget, seed: int, hardware: Profile = "cpu", devices: int = 1) -> Plan:
     """Ask the method for each of its choices, for this budget on this hardware."""
@@ -59,7 +64,7 @@ def plan_run(study: Study, budget: Budget, seed: int, hardware: Profile = "cpu",
     is_adaptive = budget == Budget()
     if is_adaptive:
         seconds = method.default_seconds(
-            _pixels(study), _unets(study), hardware, from_starting_weights=study.from_starting_weights
+            _pixels(study), _unets(study), from_starting_weights=study.from_starting_weights
         )
         budget = Budget(seconds)
     task = _task(study, budget, hardware, devices)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from n2v.network.device import Device
 
 SEED_LIMIT = 2**31  # a seed that any program can read from a result's record
+FEWEST_STEPS_TO_COMPARE = 10  # a shorter run is over as soon as the timing of two devices would be
 
 
 def train_model(request: Request, observer: Observer) -> Model:
@@ -100,9 +101,9 @@ def _train(request: Request, observer: Observer, study: Study, identity: RunIden
 def _plan_on_sound_device(
     request: Request, study: Study, identity: RunIdentity, saved: Stored | None
 ) -> tuple[Device, Plan]:
-    """The plan depends on the device, and the self-test on the plan. So a GPU that fails needs a second plan."""
+    """The plan depends on the device, and the self-test on the plan. So leaving a GPU takes a second plan."""
     from n2v.network.device import choose
-    from n2v.network.selftest import verified
+    from n2v.network.selftest import faster, verified
 
     def planned(device: Device) -> Plan:
         budget = Budget(identity.seconds, identity.steps)
@@ -112,4 +113,6 @@ def _plan_on_sound_device(
     wanted = choose(request.device)
     plan = planned(wanted)
     device = verified(wanted, plan.model.architecture, plan.objective)
+    if identity.steps is None or identity.steps >= FEWEST_STEPS_TO_COMPARE:
+        device = faster(device, plan.model.architecture, plan.objective, plan.batch_shape)
     return device, plan if device is wanted else planned(device)
