@@ -9,7 +9,7 @@ import numpy as np
 
 from n2v.model.model import Model
 from n2v.network.device import choose
-from n2v.network.selftest import verified
+from n2v.network.selftest import faster, verified
 from n2v.privacy.blueprint import as_vector, as_weights
 from n2v.training.callbacks.callback import Callback
 from n2v.training.callbacks.mean_correction import MeanCorrection
@@ -45,7 +45,9 @@ class LocalTraining:
         plan = replace(plan, validation=[], feeding_threads=0)
         self._end = _EndOfRound()
         callbacks = [self._end, OwnResults()] if plan.batches.simulated else [self._end]
-        self._training = Training(plan, verified(wanted, begins_as.architecture, plan.objective), callbacks)
+        sound = verified(wanted, begins_as.architecture, plan.objective)
+        fastest = faster(sound, begins_as.architecture, plan.objective, plan.batch_shape)
+        self._training = Training(plan, fastest, callbacks)
 
     def change(self, weights: np.ndarray, round_number: int) -> np.ndarray:
         """How this round's steps move the weights."""

@@ -13,7 +13,7 @@ from n2v.methods.auto import Auto
 from n2v.network.backend import tf
 from n2v.network.device import choose
 from n2v.network.learner import Learner
-from n2v.network.selftest import verified
+from n2v.network.selftest import faster, verified
 from n2v.privacy import randomness
 from n2v.privacy.blueprint import Blueprint, as_weights
 from n2v.privacy.clipping import clipped_sum, grouped
@@ -34,7 +34,8 @@ class UnitGradients:
         # Adam packs a gradient in the order of the weights. It takes no step here.
         objective = replace(Auto().objective(blueprint.task), optimizer="adam", mixed_precision=False)
         wanted = choose(device)
-        self.device = verified(replace(wanted, names=wanted.names[:1]), model.architecture, objective)
+        sound = verified(replace(wanted, names=wanted.names[:1]), model.architecture, objective)
+        self.device = faster(sound, model.architecture, objective, (2, *self._patch))  # a pair of twins at a time
         self._learner = Learner(model.architecture, model.weights, self.device, objective)
 
     def of_unit(self, samples: Samples, rng: np.random.Generator) -> np.ndarray:
