@@ -1,0 +1,24 @@
+name: scheduled
+
+on:
+  schedule:
+    - cron: "17 3 * * 1" # Mondays
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  versions:
+    strategy:
+      fail-fast: false
+      matrix:
+        check: [platforms, lowest_base, lowest_extras, lowest_federated, mac, newest]
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: .ci/scheduled ${{ matrix.check }}
