@@ -16,7 +16,6 @@ from n2v.methods.task import Recipe, Task
 from n2v.model.graph import Graph, Weights
 from n2v.model.normalisation import Normalisation
 from n2v.model.unet import Architecture
-from n2v.network.environment import Profile
 from n2v.network.objective import Objective
 
 PATCH_2D = (64, 64)  # as in the papers
@@ -75,10 +74,10 @@ class Method(ABC):
         """A new or a trained network, as this run needs it. It must take the same weights."""
         return graph
 
-    def default_seconds(self, pixels: int, networks: int, hardware: Profile, *, from_starting_weights: bool) -> float:
+    def default_seconds(self, pixels: int, networks: int, *, from_starting_weights: bool) -> float:
         """The budget of a run that was given none."""
         scale = budget.FROM_STARTING_WEIGHTS if from_starting_weights else budget.FROM_RANDOM_WEIGHTS
-        return budget.default_seconds(scale, pixels, networks, hardware)
+        return budget.default_seconds(scale, pixels, networks)
 
     def patch_shape(self, task: Task, graph: Graph) -> tuple[int, ...]:
         """The size of a training patch."""
