@@ -85,7 +85,7 @@ class Worker:
         try:
             self._run(job)
         except n2v.CancelledError:
-            self._send(Notice("note", "Stopped."))
+            self._send(Notice("stopped", "Stopped."))
         except n2v.N2VError as error:
             if isinstance(error, n2v.TrainingError) and isinstance(error.model, n2v.Denoiser):
                 self._keep(error.model)
@@ -115,11 +115,11 @@ class Worker:
                 self._send(Notice("note", f"Wrote {job.path}"))
             case messages.SaveImage():
                 n2v.write(job.path, job.image)
-                self._send(Notice("note", f"Wrote {job.path}"))
+                self._send(Notice("note", f"Wrote {job.image.name} to {job.path}"))
             case messages.Report():
                 model = n2v.load(job.model)
                 n2v.check(job.noisy, job.denoised, model=model).save_report(job.path, model=model)
-                self._send(Notice("note", f"Wrote {job.path}"))
+                self._send(Notice("note", f"Wrote the report on {job.denoised.name} to {job.path}"))
             case _:
                 assert_never(job)
 
@@ -133,8 +133,13 @@ class Worker:
         options = job.training
         folders = job.folders
         has_layers = any(isinstance(source, n2v.Image) for source in (*job.images, *job.validation))
+        has_folders = any(isinstance(source, Path) for source in (*job.images, *job.validation))
         axes_of_each = folders.axes if has_layers else None
-        corrects = None if options.corrects_flaws else False
+        if axes_of_each and (folders.series or folders.recursive) and has_folders:
+            raise n2v.InputError(
+                "Series and Subfolders do not work with Axes of files, in a training that has layers too"
+            )
+        start = n2v.load(job.model) if job.model else None
         self._send(Status("Measuring the noise, and setting up the training…"))
         model = n2v.train(
             _with_folder_axes(job.images, axes_of_each),
@@ -143,7 +148,7 @@ class Worker:
             series=folders.series,
             recursive=folders.recursive,
             region=job.region,
-            model=n2v.load(job.model) if job.model else None,
+            model=start,
             time=options.time,
             steps=options.steps,
             seed=options.seed,
@@ -152,11 +157,14 @@ class Worker:
             time_context=options.time_context,
             causal=options.causal or None,
             device=options.device,
-            config=n2v.Config(hot_pixels=corrects, stripes=corrects),
+            config=n2v.Config(hot_pixels=options.corrects_flaws, stripes=options.corrects_flaws),
             progress=self._send_progress,
             preview=preview,
             cancel=self._stop,
         )
+        has_learnt = model.history != (start.history if start else [])
+        if self._stop.is_set() and job.replaces_a_model and not has_learnt:
+            raise n2v.CancelledError("stopped before the first step")
         path = self._keep(model)
         self._stop.clear()  # a stopped training still gives a result
         if job.shown is not None:
@@ -202,7 +210,7 @@ class Worker:
     def _keep(self, model: n2v.Denoiser) -> Path:
         path = self._new_file(".n2v")
         model.save(path)
-        self._send(messages.ModelReady(path, _describe(model), is_trained=bool(model.history)))
+        self._send(messages.ModelReady(path, _describe(model), bool(model.history), _settings(model)))
         return path
 
     def _new_file(self, suffix: str) -> Path:
@@ -235,11 +243,25 @@ def _row(result: n2v.FileResult, folder: Path) -> messages.FileDone:
     )
 
 
+def _settings(model: n2v.Denoiser) -> messages.ModelSettings:
+    config = model.config
+    return messages.ModelSettings(
+        axes=model.axes,
+        method=model.method,
+        footprints=tuple(dict.fromkeys(model.footprint_names)),
+        time_context=0 if config == n2v.Config() else config.time_context,  # a model of 0.3.x has no settings
+        causal=bool(config.causal),
+        corrects_flaws=config.hot_pixels or config.stripes,
+    )
+
+
 def _describe(model: n2v.Denoiser) -> str:
     channels = "1 channel" if model.channels == 1 else f"{model.channels} channels"
-    footprints = " and ".join(dict.fromkeys(model.footprint_names))
+    settings = _settings(model)
+    footprints = " and ".join(settings.footprints)
+    movies = "" if settings.time_context == 0 else ", causal" if settings.causal else ", for movies"
     steps = f", {model.history[-1]['step']} steps" if model.history else ""
-    return f"{len(model.axes)}D, {channels}, footprint {footprints}{steps}"
+    return f"{len(model.axes)}D, {channels}{movies}, footprint {footprints}{steps}"
 
 
 def _with_folder_axes(sources: list[n2v.Image | Path], axes: str | None) -> list[n2v.Image | Path]:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import Any
 
+import numpy as np
+
 from napari_n2v.results import Result
 
 
@@ -24,9 +26,14 @@ class Comparison:
     def __init__(self, viewer: Any, result: Result) -> None:
         self._viewer = viewer
         self.result = result
-        self.shown = Shown.BEFORE
+        kinds = (Shown.RESIDUAL, Shown.AFTER, Shown.BEFORE)
+        self.shown = next((kind for kind in kinds if any(map(self._is_on, self._layers(kind)))), Shown.AFTER)
         self._channels_on = [True] * len(result.layers)
         self._undo_grid: Callable[[], None] | None = None
+        self._hidden: list[Any] = []
+
+    def _is_on(self, layer: Any) -> bool:
+        return bool(layer.visible) and layer in self._viewer.layers
 
     def _layers(self, shown: Shown) -> list[Any]:
         result = self.result
@@ -37,7 +44,7 @@ class Comparison:
         channels_on = [layer.visible for layer in self._layers(self.shown)]
         if any(channels_on):
             self._channels_on = channels_on
-        self.leave_grid()
+        self._leave_grid()
         if shown is Shown.RESIDUAL and not all(
             layer in self._viewer.layers for layer in self.result.residuals or [None]
         ):
@@ -49,6 +56,26 @@ class Comparison:
                 layer.visible = is_on and kind in wanted
         if shown is Shown.BOTH:
             self._enter_grid()
+
+    def uncover(self, images: list[Any]) -> None:
+        """Hide the images that lie over it, or that could be taken for it by their colour, until ``end``."""
+        result = self.result
+        own = [*result.source.layers, *result.layers, *result.residuals]
+        colours = {layer.colormap.name for layer in own}
+        is_above = False
+        for layer in images:
+            is_above |= layer in own
+            is_in_the_way = (is_above and layer.blending != "additive") or layer.colormap.name in colours
+            if layer.visible and layer not in own and is_in_the_way and _overlap(layer, own[0]):
+                layer.visible = False
+                self._hidden.append(layer)
+
+    def end(self) -> None:
+        """Give the viewer back to the other layers."""
+        if self.shown is Shown.BOTH:
+            self.show(Shown.AFTER)
+        for layer in self._hidden:
+            layer.visible = True
 
     def _enter_grid(self) -> None:
         """Napari fills its panes with layers that follow each other in the list."""
@@ -77,8 +104,13 @@ class Comparison:
             if layers.index(layer) != place:
                 layers.move(layers.index(layer), place)
 
-    def leave_grid(self) -> None:
+    def _leave_grid(self) -> None:
         """Put the viewer back as it was before both were shown."""
         undo, self._undo_grid = self._undo_grid, None
         if undo:
             undo()
+
+
+def _overlap(one: Any, other: Any) -> bool:
+    starts, stops = np.stack([layer.extent.world[:, -2:] for layer in (one, other)], axis=1)
+    return bool(np.all(starts.max(axis=0) <= stops.min(axis=0)))

@@ -33,7 +33,7 @@ def plain_label(tooltip: str) -> Any:
 
 
 class LayerBox(ComboBox):
-    """A choice of a layer, which holds on to it when it is renamed."""
+    """A choice of a layer or a model, which holds on to it when it is renamed."""
 
     def __init__(self, label: str, tooltip: str, fixed: Sequence[tuple[str, Any]] = ()) -> None:
         offered = list(fixed)
@@ -53,6 +53,8 @@ class LayerBox(ComboBox):
                 self.reset_choices()
             if chosen in self.choices:
                 self.value = chosen
+            elif not self._fixed:
+                self.native.setCurrentIndex(-1)
 
 
 class Axes:
@@ -72,7 +74,7 @@ class Axes:
         if shape != self._shape:
             self._rebuild(shape)
         if picture is None:
-            self.size.value = "Open an image first"
+            self.size.value = "Open or choose an image"
             return
         for box, letter in zip(self.boxes, picture.leading, strict=True):
             with box.changed.blocked():

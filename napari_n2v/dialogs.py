@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from qtpy.QtCore import Qt
@@ -34,9 +35,11 @@ def model_to_load(parent: QWidget) -> str | None:
     return path or None
 
 
-def file_to_write(parent: QWidget, title: str, kinds: dict[str, str]) -> str | None:
-    """A file to write. A name that is typed without a suffix gets that of the chosen kind."""
-    path, kind = QFileDialog.getSaveFileName(parent, title, "", ";;".join(kinds))
+def file_to_write(parent: QWidget, title: str, name: str, kinds: dict[str, str]) -> str | None:
+    """A file to write ``name`` to. One that is typed without a suffix gets that of the chosen kind."""
+    # Some systems show no title. A layer may be named like its raw file, which must not be proposed.
+    proposed = re.sub(r'[\\/:*?"<>|.]', "_", name.removesuffix(".n2v"))
+    path, kind = QFileDialog.getSaveFileName(parent, f"{title} {name}", proposed, ";;".join(kinds))
     if not path:
         return None
     if path.lower().endswith(WRITTEN_SUFFIXES):

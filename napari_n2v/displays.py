@@ -84,7 +84,7 @@ class Messages:
         self.native.setReadOnly(True)
         self.native.setMinimumHeight(LEAST_HEIGHT)
         self.native.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Ignored)
-        self.native.setToolTip("The verdict on the latest result, with what you should know about it")
+        self.native.setToolTip("The verdict on the selected result, with what you should know about it")
         self.entries: list[Line] = []
         self._theme = ""
 

@@ -86,6 +86,12 @@ class Picture:
         return arranged(data, self.axes, f"C{self.layer_axes}")[number]
 
     @property
+    def record(self) -> dict[str, Any] | None:
+        """How it was made, if that is the same for all its layers."""
+        first, *others = (layer.metadata.get(RECORD) for layer in self.layers)
+        return first if isinstance(first, dict) and all(other == first for other in others) else None
+
+    @property
     def has_scale_without_units(self) -> bool:
         """Such a scale is taken to be in micrometres and seconds."""
         first = self.layers[0]
@@ -136,8 +142,8 @@ class Picture:
         position = {axis: place for axis, place in self._in_our_units(first.translate).items() if axis != "T"}
         if any(position.values()) or "origin" in origin.get("metadata", {}):
             metadata["origin"] = metadata.get("origin", {}) | position
-        if isinstance(record := first.metadata.get(RECORD), dict):
-            metadata["n2v"] = record
+        if self.record is not None:
+            metadata["n2v"] = self.record
         return metadata | {"axes_guessed": self.leading == "S" and not stated_axes(first)}
 
 

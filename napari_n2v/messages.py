@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -50,6 +50,20 @@ class FolderOptions:
     dtype: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """What a model does, whatever the controls say."""
+
+    axes: str = "YX"
+    method: str = "auto"
+    footprints: tuple[str, ...] = ("none",)
+    time_context: int | None = 0
+    """None for means of all frames."""
+    causal: bool = False
+    corrects_flaws: bool | None = True
+    """None for a model from before there were corrections."""
+
+
 # Jobs. The child runs one at a time, and ends each with ``Done``.
 
 
@@ -64,6 +78,8 @@ class Train:
     folders: FolderOptions
     model: Path | None
     """A model to train further."""
+    replaces_a_model: bool = False
+    """Whether one is in use, which a training that is stopped before its first step must leave there."""
     shown: n2v.Image | None
     """The image to preview, and to denoise at the end."""
     view: Region
@@ -175,7 +191,7 @@ Control = Stop | ViewMoved
 class Notice:
     """A line for the user."""
 
-    kind: Literal["note", "response", "inspection", "warning", "error"]
+    kind: Literal["note", "response", "inspection", "warning", "stopped", "error"]
     text: str
 
 
@@ -201,6 +217,7 @@ class ModelReady:
     path: Path
     description: str
     is_trained: bool
+    settings: ModelSettings = field(default_factory=ModelSettings)
 
 
 @dataclass(frozen=True)

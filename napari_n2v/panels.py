@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from superqt import QCollapsible
 import n2v
 from napari_n2v.controls import NO_MARGINS, LayerBox, row
 from napari_n2v.messages import FolderOptions, PredictionOptions, TrainingOptions
+from napari_n2v.models import context_in_words
 from napari_n2v.session import Choices
 
 # What to train or validate on
@@ -24,9 +26,8 @@ EVERYWHERE = "everywhere"
 ALL_FRAMES = -1
 MOST_TIME_CONTEXT = 8  # the most that n2v.Config takes
 CONTEXTS = [
-    ("with the help of all frames", ALL_FRAMES),
-    ("frame by frame", 0),
-    *((f"with {count} on each side", count) for count in range(1, MOST_TIME_CONTEXT + 1)),
+    (context_in_words(None), ALL_FRAMES),
+    *((context_in_words(count), count) for count in range(MOST_TIME_CONTEXT + 1)),
 ]
 SERIES = [("files hold one image", ""), ("all images of a file", "all"), ("the first image of a file", "0")]
 TYPES = [("32-bit float", "float32"), ("as the input", "same")]
@@ -58,12 +59,14 @@ class More:
         self.native.content().layout().setContentsMargins(*NO_MARGINS)
 
     def _model_page(self) -> Any:
+        self.models = LayerBox("Model", "The model in use. Selecting a result brings back the one that made it")
         self.load = PushButton(text="Load…", tooltip="Use a .n2v file, or a model of n2v 0.3")
         self.save = PushButton(text="Save…", tooltip="Keep the model in a .n2v file")
         self.export = PushButton(text="Export…", tooltip="Write the model for other programs: ONNX or BioImage.IO")
         self.apply = PushButton(text="Apply to layer", tooltip="Denoise the chosen image with this model, as it is")
         self.inspect = PushButton(text="Inspect noise", tooltip="Measure the chosen image's noise, and find its flaws")
-        return Container(widgets=[row(self.load, self.save, self.export), row(self.apply, self.inspect)], labels=False)
+        rows = [row(self.load, self.save, self.export), row(self.apply, self.inspect)]
+        return Container(widgets=[self.models, *rows], labels=False)
 
     def _data_page(self) -> Any:
         self.source = ComboBox(label="Train on", choices=[THIS, SELECTED, FOLDER], tooltip="More images teach more")
@@ -105,8 +108,16 @@ class More:
         return Container(widgets=[fields, row(self.causal, self.corrects, self.tta)], labels=False)
 
     def prediction_choices(self) -> Choices:
-        """All that applying a model needs."""
+        """All that applying a model needs, with the settings that the model must agree with."""
         return Choices(
+            training=TrainingOptions(
+                method=self.method.value,
+                footprint=self.footprint.value.strip() or "auto",
+                time_context=None if self.context.value == ALL_FRAMES else self.context.value,
+                causal=self.causal.value,
+                corrects_flaws=self.corrects.value,
+                device=self.device.value,
+            ),
             prediction=PredictionOptions(tta=self.tta.value, device=self.device.value),
             folders=FolderOptions(
                 axes=self.folder_axes.value.strip() or None,
@@ -121,18 +132,9 @@ class More:
         applying = self.prediction_choices()
         train_on: Any = "selected" if self.source.value == SELECTED else "chosen"
         validate_on = None if self.validation.value == NOTHING else self.validation.value
-        return Choices(
-            training=TrainingOptions(
-                time=time,
-                method=self.method.value,
-                footprint=self.footprint.value.strip() or "auto",
-                time_context=None if self.context.value == ALL_FRAMES else self.context.value,
-                causal=self.causal.value,
-                corrects_flaws=self.corrects.value,
-                device=self.device.value,
-            ),
-            prediction=applying.prediction,
-            folders=applying.folders,
+        return replace(
+            applying,
+            training=replace(applying.training, time=time),
             train_on=_chosen_folder(self.folder) if self.source.value == FOLDER else train_on,
             validate_on=_chosen_folder(self.validation_folder) if validate_on == FOLDER else validate_on,
             region=None if self.region.value == EVERYWHERE else self.region.value,

@@ -92,7 +92,8 @@ class Child:
             if self._stopping:
                 self.send(messages.Stop())
         except Exception as error:  # a lazy layer can fail in any way
-            self._fail(str(error))
+            if self._job is job:  # else it has ended already, and the next may have begun
+                self._fail(str(error))
 
     def _deliver(self, job: messages.Job, message: bytes) -> None:
         with self._lock:

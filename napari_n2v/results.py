@@ -14,7 +14,9 @@ import numpy as np
 import n2v
 from napari_n2v import messages
 from napari_n2v.axes import pixels
+from napari_n2v.findings import Line
 from napari_n2v.from_layers import Picture
+from napari_n2v.models import Model
 from napari_n2v.origins import ORIGIN, RECORD, ROLE, origin_of
 from napari_n2v.to_layers import lazy
 from napari_n2v.view import placed
@@ -83,46 +85,51 @@ class Previews:
             layer.translate = translate
         if self.layers:
             return
-        selected = list(self._viewer.layers.selection)
         shown = [source for source in picture.layers if source.visible] or list(picture.layers)
         for source, crop in zip(picture.layers, crops, strict=True):
             blending = COVERING if source is shown[0] else source.blending
             options = {"translate": translate, "blending": blending, "visible": source in shown}
             self.layers.append(_add(self._viewer, crop, source, "preview", {}, **options))
-        self._viewer.layers.selection = selected
 
 
-@dataclass
+def add_denoised(viewer: Any, source: Picture, noisy: n2v.Image, loaded: messages.ResultLoaded) -> list[Any]:
+    """Each layer gets all that a saved file needs."""
+    file = source.layers[0].source.path
+    series = origin_of(source.layers[0]).get("metadata", {}).get("series")
+    record = loaded.record | {
+        "source": [Path(file).name if file else source.name, None, None, series],
+        "source_state": None,  # it was that of the temporary file
+        "verdict": loaded.verdict,
+        "reasons": loaded.reasons,
+    }
+    described = {key: value for key, value in noisy.metadata.items() if key not in ("notices", "jpeg")}
+    origin = {"group": uuid.uuid4().hex, "axes": noisy.axes, "scale": dict(noisy.scale), "metadata": described}
+    layers = []
+    for number, layer in enumerate(source.layers):
+        own: dict[str, Any] = {"channel_names": noisy.channel_names}
+        if "C" not in source.layer_axes:
+            own = {"channel": number, "channel_name": noisy.channel_names[number] if noisy.channel_names else ""}
+        metadata = {"axes": source.layer_axes, RECORD: record, ORIGIN: origin | own}
+        layers.append(_add(viewer, source.part_for(number, loaded.pixels), layer, "denoised", metadata))
+        _follow_calibration(layers[-1], layer)
+    return layers
+
+
+@dataclass(eq=False)
 class Result:
-    """The denoised layers of a picture."""
+    """The denoised layers of a picture, with the model that made them and what was said about them."""
 
     source: Picture
     layers: list[Any]
-    model: Path
+    model: Model
+    lines: list[Line]
     residuals: list[Any] = field(default_factory=list)
 
-    @classmethod
-    def added_to(cls, viewer: Any, source: Picture, noisy: n2v.Image, loaded: messages.ResultLoaded) -> Result:
-        """Each layer gets all that a saved file needs."""
-        file = source.layers[0].source.path
-        series = origin_of(source.layers[0]).get("metadata", {}).get("series")
-        record = loaded.record | {
-            "source": [Path(file).name if file else source.name, None, None, series],
-            "source_state": None,  # it was that of the temporary file
-            "verdict": loaded.verdict,
-            "reasons": loaded.reasons,
-        }
-        described = {key: value for key, value in noisy.metadata.items() if key not in ("notices", "jpeg")}
-        origin = {"group": uuid.uuid4().hex, "axes": noisy.axes, "scale": dict(noisy.scale), "metadata": described}
-        layers = []
-        for number, layer in enumerate(source.layers):
-            own: dict[str, Any] = {"channel_names": noisy.channel_names}
-            if "C" not in source.layer_axes:
-                own = {"channel": number, "channel_name": noisy.channel_names[number] if noisy.channel_names else ""}
-            metadata = {"axes": source.layer_axes, RECORD: record, ORIGIN: origin | own}
-            layers.append(_add(viewer, source.part_for(number, loaded.pixels), layer, "denoised", metadata))
-            _follow_calibration(layers[-1], layer)
-        return cls(source, layers, loaded.model)
+    @property
+    def name(self) -> str:
+        """As the layer list has it now."""
+        more = len(self.layers) - 1
+        return f"{self.layers[0].name} and {more} more channel{'s' * (more > 1)}" if more else self.layers[0].name
 
     @property
     def picture(self) -> Picture:
@@ -130,7 +137,7 @@ class Result:
         return Picture(tuple(self.layers), self.source.leading)
 
     def hide_over(self, picture: Picture) -> None:
-        """Hide what it shows of this picture, which would add to a newer result."""
+        """Hide what it shows of this picture, which would add to another result."""
         for layers in (self.layers, self.residuals):
             for source, layer in zip(self.source.layers, layers, strict=False):
                 if source in picture.layers:

@@ -1,28 +1,24 @@
-"""The widget's state, and all that can be done with it. No Qt."""
+"""The jobs that the widget starts, and what becomes of their events. No Qt."""
 
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from napari.layers import Image as ImageLayer
-from napari.layers import Labels, Shapes
-from psygnal import Signal
-
 import n2v
 from napari_n2v import axes, messages, results
-from napari_n2v.channels import channel_layers
-from napari_n2v.comparison import Comparison, Shown
-from napari_n2v.findings import Findings
+from napari_n2v.comparison import Shown
+from napari_n2v.findings import Findings, Line
 from napari_n2v.from_layers import Picture
-from napari_n2v.origins import RECORD, ROLE
+from napari_n2v.models import Model, check_time_settings
+from napari_n2v.origins import ROLE
 from napari_n2v.process import Child
 from napari_n2v.regions import region_of
 from napari_n2v.view import in_view
+from napari_n2v.workspace import Workspace
 from napari_n2v.writer import caveats, check_is_no_source
 
 MOST_POINTS = 2000  # of the loss curve, so that redrawing it stays cheap
@@ -42,20 +38,20 @@ class Choices:
     """A Shapes or Labels layer."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelInUse:
-    """``path`` is the plugin's own copy."""
+@dataclass(kw_only=True)
+class _Run:
+    """What a training or a prediction has made so far. It replaces nothing, so a run that fails loses nothing."""
 
-    path: Path
-    name: str
-    description: str
-    state: Literal["untrained", "not saved", "saved", "loaded"]
-
-    def __str__(self) -> str:
-        return f"Model: {self.name} ({self.description}{', not saved' if self.state == 'not saved' else ''})"
-
-
-_models_of_closed_docks: weakref.WeakKeyDictionary[Any, ModelInUse] = weakref.WeakKeyDictionary()
+    picture: Picture | None
+    image: n2v.Image | None
+    model: Model | None = None
+    lines: list[Line] = field(default_factory=list)
+    curve: list[n2v.Progress] = field(default_factory=list)
+    earlier_steps: int = 0
+    previews: results.Previews | None = None
+    input_has_changed: bool = False
+    has_failed: bool = False
+    has_result: bool = False
 
 
 def _action(method: Callable[..., None]) -> Callable[..., None]:
@@ -69,146 +65,78 @@ def _action(method: Callable[..., None]) -> Callable[..., None]:
         try:
             method(self, *args, **options)
         except n2v.N2VError as error:
-            self.findings.add("error", str(error), about_result=False)
+            self.findings.add("error", str(error))
         self.changed.emit()
 
     return guarded
 
 
-class Session:
+class Session(Workspace):
     """It works on a ``ViewerModel`` too. ``poll`` must be called while a job runs."""
 
-    changed = Signal()
-
     def __init__(self, viewer: Any, child: Child) -> None:
-        self.viewer = getattr(viewer, "__wrapped__", viewer)  # napari's proxy would give a new object for each layer
         self.child = child
-        self.layer: Any = None
-        self.joins_channels = True
-        self.model = _models_of_closed_docks.pop(self.viewer, None)
         self.job: messages.Job | None = None
         self.status = ""
         self.fraction: float | None = None
         """None while there is no telling."""
-        self.curve: list[n2v.Progress] = []
-        self.findings = Findings()
-        self.comparison: Comparison | None = None
-        self._results: list[results.Result] = []
-        self._working_on: tuple[Picture, n2v.Image] | None = None
-        self._previews: results.Previews | None = None
-        self._source_has_changed = False
+        self.findings = Findings(self._lines_of_result)
+        self._run: _Run | None = None
         self._view: messages.Region = ()
-        self._earlier_steps = 0
-        events = self.viewer.layers.events
-        for emitter in (events.inserted, events.removed):
-            emitter.connect(self._layers_changed)
-        self.viewer.layers.selection.events.changed.connect(self._follow_selection)
-        self._layers_changed()
-        self._follow_selection()
+        super().__init__(viewer)
 
     def close(self) -> None:
-        """End the child. The model waits for the dock to be opened again."""
+        """End the child."""
         self.child.close()
-        if self.model:
-            _models_of_closed_docks[self.viewer] = self.model
-
-    # The layers
+        super().close()
 
     @property
-    def images(self) -> list[Any]:
-        """The layers that can be denoised."""
-        images = [layer for layer in self.viewer.layers if isinstance(layer, ImageLayer)]
-        return [layer for layer in images if layer.metadata.get(ROLE) != "preview"]
+    def awaits_result(self) -> bool:
+        """Whether the dock tells of a run, and not of the selected result."""
+        return self._run is not None and not self._run.has_result
 
     @property
-    def marks(self) -> list[Any]:
-        """The layers that can be a region."""
-        return [layer for layer in self.viewer.layers if isinstance(layer, Shapes | Labels)]
+    def curve(self) -> list[n2v.Progress]:
+        """The losses of the training that is running, or else of the model in use."""
+        if self._run and isinstance(self.job, messages.Train):
+            return self._run.curve
+        return self.model.curve if self.model else []
 
-    @property
-    def picture(self) -> Picture | None:
-        """The chosen layer with its other channels."""
-        return None if self.layer is None else self._picture_of(self.layer)
-
-    def _picture_of(self, layer: Any) -> Picture:
-        if not self.joins_channels:
-            return Picture.of([layer])
-        return Picture.of(channel_layers(layer, self.images, self.viewer.layers.selection))
-
-    def choose(self, layer: Any) -> None:
-        """Make a layer the one to work on."""
-        self.layer = layer
-        self.changed.emit()
-
-    def name_axes(self, letters: str) -> None:
-        """The choice stays with the layers."""
-        for layer in self.picture.layers if self.picture else ():
-            layer.metadata[axes.CHOSEN] = letters
-        self.changed.emit()
-
-    def _follow_selection(self, _event: object = None) -> None:
-        selected = [layer for layer in self.images if layer in self.viewer.layers.selection]
-        sources = [layer for layer in selected if ROLE not in layer.metadata]
-        if sources and not self.job and self.layer not in sources:
-            self.layer = sources[0]
-        self.changed.emit()
-
-    def _layers_changed(self, _event: object = None) -> None:
-        for layer in self.viewer.layers:
-            layer.events.name.connect(self._layers_changed)  # napari connects it only once
-        if self.layer not in self.images:
-            self.layer = next((layer for layer in self.images if ROLE not in layer.metadata), None)
-        self._results = [result for result in self._results if any(map(self._is_open, result.layers))]
-        if self.comparison and not all(map(self._is_open, self.comparison.result.layers)):
-            self._forget_result()
-        elif self.comparison and not self.can_compare:
-            self.comparison.show(Shown.AFTER)
-        self.changed.emit()
-
-    def _is_open(self, layer: Any) -> bool:
-        return layer in self.viewer.layers
-
-    @property
-    def can_compare(self) -> bool:
-        """Whether there is a result whose source is still open."""
-        return self.comparison is not None and all(map(self._is_open, self.comparison.result.source.layers))
-
-    def _data_replaced(self, event: Any) -> None:
-        event.source.metadata.pop(RECORD, None)  # it tells how other pixels were made
-        self._source_has_changed |= bool(self._working_on and event.source in self._working_on[0].layers)
-        if self.comparison and event.source in (*self.comparison.result.source.layers, *self.comparison.result.layers):
-            self._forget_result()
-            self.findings.add("note", f"{event.source.name} has changed since it was denoised.", about_result=False)
-        self.changed.emit()
-
-    def _forget_result(self) -> None:
-        """What was said about it is out of date."""
-        comparison, self.comparison = self.comparison, None
-        self.findings.of_result = []
-        if comparison and all(layer in self.viewer.layers for layer in comparison.result.source.layers):
-            comparison.show(Shown.BEFORE)
-        elif comparison:
-            comparison.leave_grid()
+    def _lines_of_result(self) -> list[Line]:
+        if self._run and self.awaits_result:
+            return self._run.lines
+        return self.result.lines if self.result else []
 
     def compare(self, shown: Shown) -> None:
-        """Show the result, its source, both, or their difference."""
-        if self.comparison and self.can_compare:
-            self.comparison.show(shown)
-            self.changed.emit()
+        """Not while a preview may lie on top."""
+        if not self.awaits_result:
+            super().compare(shown)
 
-    def toggle(self, shown: Shown) -> None:
-        """Show that, or go back to the result."""
-        self.compare(Shown.AFTER if self.comparison and self.comparison.shown is shown else shown)
+    def _data_replaced(self, event: Any) -> None:
+        if self._run and self._run.picture and event.source in self._run.picture.layers:
+            self._run.input_has_changed = True
+        if any(event.source in (*result.source.layers, *result.layers) for result in self.results):
+            self.findings.add("note", f"{event.source.name} has changed since it was denoised.")
+        super()._data_replaced(event)
 
     # Actions
 
     @_action
     def denoise(self, choices: Choices, *, continued: bool = False) -> None:
         """Train, from the start or further, and denoise the chosen layer."""
-        picture = None if isinstance(choices.train_on, Path) and self.layer is None else self._chosen()
-        shown = picture.image() if picture else None
-        others = self._other_training_images(choices)
+        if continued and choices.training.time == "0":
+            raise n2v.InputError("Train more needs some time. Choose that under Train for.")
         is_on_folder = isinstance(choices.train_on, Path)
+        picture = None if is_on_folder and self.layer is None and choices.region is None else self._chosen()
+        shown = picture.image() if picture else None
+        run = _Run(picture=picture, image=shown)
+        if shown is not None:
+            check_time_settings(choices.training, shown)
+        if continued:
+            run.lines = self._checked_model(choices, shown.axes if shown is not None else "", trains=True)
+            run.curve = list(self._model().curve)
+            run.earlier_steps = run.curve[-1].step if run.curve else 0
+        others = self._other_training_images(choices)
         validation = choices.validate_on
         self._view = in_view(self.viewer, picture) if picture else ()
         job = messages.Train(
@@ -217,26 +145,27 @@ class Session:
             region=region_of(choices.region, picture) if picture and choices.region is not None else None,
             folders=choices.folders,
             model=self._model().path if continued else None,
+            replaces_a_model=self.model is not None,
             shown=shown,
             view=self._view,
             training=choices.training,
             prediction=choices.prediction,
         )
-        if not continued:
-            self.curve = []
-        self._earlier_steps = self.curve[-1].step if self.curve else 0
-        self._start_denoising(job, picture, shown)
+        self._start_run(job, run)
 
     @_action
     def apply(self, choices: Choices) -> None:
         """Denoise the chosen layer with the model in use."""
         picture = self._chosen()
-        job = messages.Apply(model=self._model().path, image=picture.image(), prediction=choices.prediction)
-        self._start_denoising(job, picture, job.image)
+        image = picture.image()
+        check_time_settings(choices.training, image)
+        run = _Run(picture=picture, image=image, model=self._model(), lines=self._checked_model(choices, image.axes))
+        self._start_run(messages.Apply(model=self._model().path, image=image, prediction=choices.prediction), run)
 
     @_action
     def apply_folder(self, folder: Path, output: Path, choices: Choices) -> None:
         """Denoise a folder's files with the model in use. Outputs that exist are left alone."""
+        self.findings.of_side_job = self._checked_model(choices, (choices.folders.axes or "").upper())
         job = messages.ApplyToFolder(
             model=self._model().path,
             folder=folder,
@@ -273,17 +202,17 @@ class Session:
         result = self._result()
         check_is_no_source(path, self.viewer.layers)
         for caveat in caveats(result.picture):
-            self.findings.add("warning", caveat, about_result=False)
-        self._start(messages.SaveImage(image=result.picture.image(), path=path), "Saving the result…")
+            self.findings.add("warning", caveat)
+        self._start(messages.SaveImage(image=result.picture.image(), path=path), f"Saving {result.name}…")
 
     @_action
     def save_report(self, path: Path) -> None:
         """Write the HTML report on the result."""
         result = self._result()
         job = messages.Report(
-            noisy=result.source.image(), denoised=result.picture.image(), model=result.model, path=path
+            noisy=result.source.image(), denoised=result.picture.image(), model=result.model.path, path=path
         )
-        self._start(job, "Writing the report…")
+        self._start(job, f"Writing the report on {result.name}…")
 
     def stop(self) -> None:
         """End the training and keep its model, or cancel a prediction."""
@@ -292,17 +221,11 @@ class Session:
             self.child.stop()
             self.changed.emit()
 
-    def _start_denoising(self, job: messages.Job, picture: Picture | None, image: n2v.Image | None) -> None:
-        if self.comparison and picture and set(picture.layers) & set(self.comparison.result.source.layers):
-            self._forget_result()
-        elif self.comparison:
-            self.comparison.show(Shown.AFTER)
-        self.comparison = None
-        self.findings = Findings()
-        self._working_on = (picture, image) if picture and image else None
-        self._source_has_changed = False
-        for layer in picture.layers if picture else ():
-            layer.events.data.connect(self._data_replaced)
+    def _start_run(self, job: messages.Job, run: _Run) -> None:
+        if self.comparison and self.comparison.shown is Shown.BOTH:  # a preview would open a third pane
+            self._show(Shown.AFTER)
+        self.findings.files = []
+        self._run = run
         self._start(job, "Reading the image…")
 
     def _start(self, job: messages.Job, status: str) -> None:
@@ -313,20 +236,28 @@ class Session:
 
     # What a job works on
 
-    def _model(self) -> ModelInUse:
+    def _model(self) -> Model:
         if self.model is None:
             raise n2v.InputError("Train or load a model first.")
         return self.model
 
+    def _checked_model(self, choices: Choices, image_axes: str, *, trains: bool = False) -> list[Line]:
+        """Refuse settings that the model in use cannot follow, and give the warnings about it."""
+        model = self._model()
+        model.check(choices.training, trains=trains)
+        return [Line("warning", limit) for limit in model.limits(choices.training, image_axes, trains=trains)]
+
     def _result(self) -> results.Result:
-        if self.comparison is None:
-            raise n2v.InputError("Denoise an image first.")
-        return self.comparison.result
+        if self.result is None:
+            raise n2v.InputError("Select one result first." if self.results else "Denoise an image first.")
+        return self.result
 
     def _chosen(self) -> Picture:
-        if (picture := self.picture) is None:
-            raise n2v.InputError("Open an image first, or take one from File > Open Sample > n2v.")
-        return picture
+        if picture := self.picture:
+            return picture
+        if self.result:
+            raise n2v.InputError(f"The input of {self.result.name} was closed. Open an image, or choose one.")
+        raise n2v.InputError("Open an image first, or take one from File > Open Sample > n2v.")
 
     def _like_chosen(self, source: Any) -> n2v.Image | Path:
         """A folder as it is. A layer takes the chosen one's axes, if it has as many and names none."""
@@ -361,7 +292,7 @@ class Session:
             self._handle(event)
             if isinstance(event, messages.Preview | messages.ResultLoaded):  # a layer is enough work for one turn
                 break
-        if self._previews and (picture := self._open_picture()):
+        if self._run and self._run.previews and (picture := self._open_picture()):
             view = in_view(self.viewer, picture)
             if view != self._view:
                 self._view = view
@@ -371,13 +302,16 @@ class Session:
 
     def _open_picture(self) -> Picture | None:
         """The one that is being denoised, unless it was closed or changed meanwhile."""
-        if self._working_on is None or self._source_has_changed:
+        run = self._run
+        if run is None or run.picture is None or run.input_has_changed:
             return None
-        picture, _ = self._working_on
-        return picture if all(map(self._is_open, picture.layers)) else None
+        return run.picture if self._are_open(run.picture.layers) else None
 
     def _say(self, kind: str, text: str) -> None:
-        self.findings.add(kind, text, about_result=isinstance(self.job, messages.Train | messages.Apply))
+        ends_the_job = kind in ("error", "stopped")
+        if self._run and ends_the_job:
+            self._run.has_failed = True
+        self.findings.add(kind, text, self._run.lines if self._run and not ends_the_job else None)
 
     def _handle(self, event: messages.Event) -> None:
         match event:
@@ -389,20 +323,25 @@ class Session:
             case messages.Notice():
                 self._say(event.kind, event.text)
             case messages.Preview():
-                if picture := self._open_picture():
-                    self._previews = self._previews or results.Previews(self.viewer, picture)
-                    self._previews.show(event)
+                if self._run and (picture := self._open_picture()):
+                    self._run.previews = self._run.previews or results.Previews(self.viewer, picture)
+                    with self._keeping_selection():
+                        self._run.previews.show(event)
             case messages.ModelReady():
                 self._take_model(event)
             case messages.ModelSaved():
-                self.model = replace(self._model(), name=event.path.name, state="saved")
-            case messages.ResultLoaded():
-                self._take_result(event)
+                assert isinstance(self.job, messages.Save)
+                saved = self._model_in(self.job.model)
+                saved.name = self._free_name(event.path.name, saved)
+                saved.state = "saved"
+            case messages.ResultLoaded() if self._run:
+                self._take_result(self._run, event)
             case messages.FileDone():
                 self.findings.files.append(event)
             case messages.Done():
-                self._remove_previews()
-                self.job = self._working_on = None
+                if self._run and self.awaits_result:
+                    self._end_without_result(self._run)
+                self.job = self._run = None
                 self.status = ""
 
     def _take_progress(self, progress: n2v.Progress) -> None:
@@ -414,41 +353,58 @@ class Session:
             minutes, seconds = divmod(round(progress.remaining), 60)
             self.status += f", {minutes}:{seconds:02d} left"
         self.fraction = progress.fraction
-        if progress.stage == "train":
-            self.curve.append(replace(progress, step=self._earlier_steps + progress.step))
-            if len(self.curve) > MOST_POINTS:
-                del self.curve[1:-1:2]
+        if self._run and progress.stage == "train":
+            curve = self._run.curve
+            curve.append(replace(progress, step=self._run.earlier_steps + progress.step))
+            if len(curve) > MOST_POINTS:
+                del curve[1:-1:2]
+
+    def _model_in(self, path: Path) -> Model:
+        return next(model for model in self.models if model.path == path)
 
     def _take_model(self, ready: messages.ModelReady) -> None:
-        named = functools.partial(ModelInUse, path=ready.path, description=ready.description)
+        named = functools.partial(Model, path=ready.path, description=ready.description, settings=ready.settings)
         if isinstance(self.job, messages.Load):
-            self.model = named(name=self.job.path.name, state="loaded")
-            self.curve = []
-        elif isinstance(self.job, messages.Train) and ready.is_trained:
-            self.model = named(name=f"trained on {self.job.images[0].name}", state="not saved")
-        else:
-            self.model = named(name="the starting weights", state="untrained")
-
-    def _take_result(self, loaded: messages.ResultLoaded) -> None:
-        self._remove_previews()
-        assert self._working_on
-        picture, image = self._working_on
-        if self._open_picture() is None:
-            self._say("error", f"{image.name} was closed or changed meanwhile. The model is kept: use Apply to layer.")
-            self.findings.of_result = []
+            self.models.append(named(name=self._free_name(self.job.path.name), state="loaded"))
+            self.use(self.models[-1])
             return
-        result = results.Result.added_to(self.viewer, picture, image, loaded)
-        self.viewer.layers.selection = result.layers
-        for earlier in self._results:
-            earlier.hide_over(picture)
-        self._results.append(result)
-        for layer in result.layers:
-            layer.events.data.connect(self._data_replaced)
-        self.comparison = Comparison(self.viewer, result)
-        self.comparison.show(Shown.AFTER)
+        assert self._run and isinstance(self.job, messages.Train)
+        if ready.is_trained:
+            name = self._free_name(f"trained on {self.job.images[0].name}")
+            self._run.model = named(name=name, state="not saved", curve=self._run.curve)
+        else:
+            self._run.model = named(name=self._free_name("the starting weights"), state="untrained")
+        if self.job.model:
+            self._model_in(self.job.model).is_trained_further = True
+        self.models.append(self._run.model)
+
+    def _take_result(self, run: _Run, loaded: messages.ResultLoaded) -> None:
+        assert run.image is not None
+        self._remove_previews(run)
+        if (picture := self._open_picture()) is None:
+            self._say("error", f"{run.image.name} was closed or changed meanwhile, so it has no new result.")
+            return
+        assert run.model
+        with self._keeping_selection():
+            layers = results.add_denoised(self.viewer, picture, run.image, loaded)
+        run.has_result = True
         reasons = "; ".join(loaded.reasons)
         self._say(loaded.verdict, f"Verdict: {loaded.verdict}. {reasons[:1].upper()}{reasons[1:]}.")
+        self._add_result(results.Result(picture, layers, run.model, run.lines))
 
-    def _remove_previews(self) -> None:
-        previews, self._previews = self._previews, None
+    def _end_without_result(self, run: _Run) -> None:
+        """The model of a run that failed is kept, but takes no other's place."""
+        self._remove_previews(run)
+        for line in run.lines:
+            if line.kind == "warning" or not run.has_failed:  # its notes would seem to be about the selected result
+                self.findings.add(*line)
+        if run.model is None or not isinstance(self.job, messages.Train):
+            return
+        if self.model is None or not run.has_failed:
+            self.use(run.model)
+        else:
+            self.findings.add("note", f"The new model, '{run.model.name}', is in the list on the Model page.")
+
+    def _remove_previews(self, run: _Run) -> None:
+        previews, run.previews = run.previews, None
         results.remove(self.viewer, previews.layers if previews else ())

@@ -76,6 +76,7 @@ class DenoiseWidget(QWidget):
         self.bar = ProgressBar(max=BAR_STEPS, tooltip="How far this step has come")
         self.status = controls.plain_label("What is being done, or else the model in use")
         self.curve = displays.LossCurve()
+        self.heading = controls.plain_label("The result that the verdict and the buttons below are about")
         self.messages = displays.Messages()
         self.files = displays.FileTable()
         self.compare = ComboBox(
@@ -92,6 +93,7 @@ class DenoiseWidget(QWidget):
         layout.setSpacing(SPACING)
         for part in (self.form, controls.row(self.denoise_button, self.stop_button), self.bar, self.status, self.curve):
             layout.addWidget(part.native)
+        layout.addWidget(self.heading.native)
         layout.addWidget(self.messages.native, stretch=100)
         layout.addWidget(self.files.native, stretch=150)
         for part in (controls.row(self.compare, self.continue_button), self.save_row, self.more):
@@ -108,6 +110,8 @@ class DenoiseWidget(QWidget):
         more.native.toggled.connect(self._refresh)
         self.layer.changed.connect(session.choose)
         self.compare.changed.connect(session.compare)
+        self.compare.native.activated.connect(lambda _: session.compare(self.compare.value))  # the same choice again
+        more.models.changed.connect(session.use)
         more.together.changed.connect(self._join_channels)
         for key, shown in KEYS.items():
             session.viewer.bind_key(key, lambda _, shown=shown: session.toggle(shown), overwrite=True)
@@ -115,17 +119,20 @@ class DenoiseWidget(QWidget):
             (self.denoise_button, self._ask_and_denoise),
             (self.stop_button, self.stop),
             (self.continue_button, lambda: self.denoise(continued=True)),
-            (self.save_button, lambda: self._ask_output("Save the result", dialogs.RESULT_KINDS, session.save_result)),
             (
-                self.report_button,
-                lambda: self._ask_output("Save the report", dialogs.REPORT_KINDS, session.save_report),
+                self.save_button,
+                lambda: self._ask_output("Save", session.result, dialogs.RESULT_KINDS, session.save_result),
             ),
+            (self.report_button, self._ask_report),
             (more.apply, self.apply),
             (more.apply_folder, self._ask_folders),
             (more.inspect, session.inspect),
             (more.load, self._ask_model),
             (more.save, self._ask_and_save),
-            (more.export, lambda: self._ask_output("Export the model", dialogs.EXPORT_KINDS, session.export)),
+            (
+                more.export,
+                lambda: self._ask_output("Export the model", session.model, dialogs.EXPORT_KINDS, session.export),
+            ),
         ]
         for button, action in clicks:
             button.changed.connect(lambda _, action=action: self._reporting(action))
@@ -135,7 +142,7 @@ class DenoiseWidget(QWidget):
         try:
             action()
         except n2v.N2VError as error:
-            self.session.findings.add("error", str(error), about_result=False)
+            self.session.findings.add("error", str(error))
             self._refresh()
 
     def _join_channels(self, together: bool) -> None:
@@ -149,13 +156,15 @@ class DenoiseWidget(QWidget):
         if not busy:
             self.timer.stop()
             self.axes.show(session.picture)
+            self.layer.offer(session.images, session.layer)
         elif not self.timer.isActive():
             self.timer.start()
-        self.layer.offer(session.images, session.layer)
+        more.models.offer(session.models, session.model)
         more.validation.offer(session.images, more.validation.value)
         more.region.offer(session.marks, more.region.value)
 
-        for control in (self.form, self.denoise_button, self.save_row, more.load, more.inspect):
+        # A setting that was changed during a run would not be the run's.
+        for control in (self.form, self.denoise_button, self.save_row, *more.pages.values()):
             control.enabled = not busy
         for control in (self.continue_button, more.save, more.export, more.apply, more.apply_folder):
             control.enabled = session.model is not None and not busy
@@ -165,8 +174,11 @@ class DenoiseWidget(QWidget):
         self.status.value = session.status or str(session.model or "")
         self.status.visible = bool(self.status.value)
         self.continue_button.visible = session.model is not None
-        self.compare.visible = session.can_compare
-        self.save_row.visible = session.comparison is not None
+        more.models.visible = bool(session.models)
+        self.heading.value = self._heading()
+        self.heading.visible = bool(self.heading.value)
+        self.compare.visible = session.can_compare and not session.awaits_result
+        self.save_row.visible = session.result is not None and not session.awaits_result
         if session.comparison:
             with self.compare.changed.blocked():
                 self.compare.value = session.comparison.shown
@@ -177,6 +189,15 @@ class DenoiseWidget(QWidget):
         self.curve.show(session.curve, theme.type, theme.background.as_hex())
         # A laptop's screen has room for the curve or for the settings.
         self.curve.native.setVisible(bool(session.curve) and not (more.native.isExpanded() or session.findings.files))
+
+    def _heading(self) -> str:
+        session = self.session
+        if session.awaits_result or not session.results:
+            return ""
+        if (result := session.result) is None:
+            return "Select one result to see its verdict, or to save it."
+        made_by = "" if result.model is session.model else f", by the model '{result.model.name}'"
+        return f"Result: {result.name}{made_by}"
 
     # The dock
 
@@ -195,7 +216,7 @@ class DenoiseWidget(QWidget):
         """End the child when the dock or napari is closed."""
         if event.type() != QEvent.Type.Close:
             return False
-        if event.spontaneous() and not self._may_lose_model(DISCARD_IT):
+        if event.spontaneous() and not self._may_lose_models():
             event.ignore()
             return True
         QTimer.singleShot(0, self._close_if_hidden)  # the user may still call it off, so look again afterwards
@@ -241,31 +262,34 @@ class DenoiseWidget(QWidget):
     def _ask_and_denoise(self) -> None:
         model = self.session.model
         answer: str | None = REPLACE_IT
-        if model and model.state != "untrained":
-            offered = {USE_IT: self.session.layer is not None, SAVE_IT: model.state == "not saved", REPLACE_IT: True}
-            answers = [text for text, is_offered in offered.items() if is_offered]
-            answer = dialogs.choice(self, f"{model}.\n\nDenoise trains a new model, which replaces this one.", answers)
+        if model and model.state != "untrained" and self.session.layer is not None:
+            question = "Use it with no training, or replace it with a new one? It stays in the list on the Model page."
+            answer = dialogs.choice(self, f"{model}.\n\n{question}", [USE_IT, REPLACE_IT])
         if answer:
-            {USE_IT: self.apply, SAVE_IT: self._ask_and_save, REPLACE_IT: self.denoise}[answer]()
+            {USE_IT: self.apply, REPLACE_IT: self.denoise}[answer]()
 
-    def _may_lose_model(self, go_on: str) -> bool:
-        model = self.session.model
-        if model is None or model.state != "not saved":
+    def _may_lose_models(self) -> bool:
+        if not (unsaved := self.session.unsaved_models):
             return True
-        answer = dialogs.choice(self, f"{model}.\n\nThis model would be lost.", [SAVE_IT, go_on])
+        others = "".join(f"\nSo would '{model.name}'." for model in unsaved[1:])
+        answer = dialogs.choice(self, f"{unsaved[0]}.\n\nThis model would be lost.{others}", [SAVE_IT, DISCARD_IT])
         if answer == SAVE_IT:
+            self.session.use(unsaved[0])
             self._reporting(self._ask_and_save)
-        return answer == go_on
+        return answer == DISCARD_IT
 
     def _ask_and_save(self) -> None:
-        self._ask_output("Save the model", dialogs.SAVE_KINDS, self.session.save)
+        self._ask_output("Save the model", self.session.model, dialogs.SAVE_KINDS, self.session.save)
+
+    def _ask_report(self) -> None:
+        self._ask_output("Save the report on", self.session.result, dialogs.REPORT_KINDS, self.session.save_report)
 
     def _ask_model(self) -> None:
-        if self._may_lose_model(REPLACE_IT) and (path := dialogs.model_to_load(self)):
+        if path := dialogs.model_to_load(self):
             self.load(path)
 
-    def _ask_output(self, title: str, kinds: dict[str, str], write: Callable[[Path], None]) -> None:
-        if path := dialogs.file_to_write(self, title, kinds):
+    def _ask_output(self, title: str, subject: Any, kinds: dict[str, str], write: Callable[[Path], None]) -> None:
+        if subject and (path := dialogs.file_to_write(self, title, subject.name, kinds)):
             write(Path(path))
 
     def _ask_folders(self) -> None:

@@ -14,7 +14,7 @@ from napari.layers import Layer
 import n2v
 from napari_n2v.channels import lies_on
 from napari_n2v.from_layers import Picture
-from napari_n2v.origins import origin_of
+from napari_n2v.origins import RECORD, origin_of
 from napari_n2v.to_layers import LayerData
 from napari_n2v.wording import reworded
 
@@ -54,6 +54,9 @@ def check_is_no_source(path: Path, layers: Iterable[Any]) -> None:
 def caveats(picture: Picture) -> list[str]:
     """What a file of these layers will not hold as they show it."""
     found = []
+    if picture.record is None and any(layer.metadata.get(RECORD) for layer in picture.layers):
+        names = " and ".join(layer.name for layer in picture.layers)
+        found.append(f"{names} are not one result. They are saved as channels, with no record of how they were made")
     if picture.has_scale_without_units:
         found.append(f"{picture.name}: its scale has no units, and is saved as micrometres and seconds")
     if lost := picture.steps_left_out:

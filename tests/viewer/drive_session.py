@@ -5,6 +5,8 @@ import queue
 import re
 import subprocess
 import sys
+import uuid
+from dataclasses import replace
 from pathlib import Path
 
 import npe2
@@ -54,11 +56,47 @@ def tell(session, *events):
         session.poll()
 
 
-def halve(session):
+def new_model(**settings):
+    return messages.ModelReady(Path(uuid.uuid4().hex), "2D", True, messages.ModelSettings(**settings))
+
+
+def halve(session, verdict="good", **settings):
     """Denoise, with half of the image as the result."""
     session.denoise(Choices())
-    result = messages.ResultLoaded(np.asarray(session.job.shown) / 2, {}, Path("m"), "good", ["no fault"])
-    tell(session, messages.ModelReady(Path("m"), "2D", is_trained=True), messages.Notice("warning", "clipped"), result)
+    model = new_model(**settings)
+    record = {"model": model.path.name}
+    result = messages.ResultLoaded(np.asarray(session.job.shown) / 2, record, model.path, verdict, ["a reason"])
+    tell(session, model, messages.Notice("warning", "clipped"), result)
+
+
+def select(session, *names):
+    session.viewer.layers.selection = [session.viewer.layers[name] for name in names]
+
+
+def kinds(session):
+    return [line.kind for line in session.findings.lines]
+
+
+def visible(session):
+    return [layer.name for layer in session.viewer.layers if layer.visible]
+
+
+def job_of(session, action, *args, **options):
+    """The job that an action starts, or None if it is refused."""
+    action(*args, **options)
+    job = session.job
+    if job:
+        tell(session)
+    return job
+
+
+@pytest.fixture
+def two(session):
+    """A good result of ctrl, and then a bad one of treated."""
+    for name, offset, verdict in (("ctrl", 0, "good"), ("treated", 1000, "bad")):
+        session.viewer.add_image(PLANE + offset, name=name)
+        halve(session, verdict)
+    return session
 
 
 def test_it_needs_no_qt():
@@ -147,17 +185,174 @@ def test_no_verdict_is_given_on_pixels_that_were_replaced(session):
     assert [line.kind for line in session.findings.lines] == ["error"]
 
 
+@pytest.mark.parametrize("names", [["ctrl denoised"], ["ctrl"], ["ctrl", "ctrl denoised"], ["ctrl residual"]])
+def test_everything_acts_on_the_selected_result(two, names):
+    select(two, "ctrl")
+    two.compare(Shown.RESIDUAL)
+    assert np.allclose(two.viewer.layers["ctrl residual"].data, PLANE / 2)
+    select(two, "treated denoised")
+    assert kinds(two) == ["bad", "warning"]
+    select(two, *names)
+    two.viewer.add_shapes()
+    two.viewer.layers["ctrl denoised"].name = "first"
+    assert (two.result.name, two.model.name, kinds(two)) == ("first", "trained on ctrl", ["good", "warning"])
+    saved = job_of(two, two.save_result, Path("a.tif")).image
+    assert np.array_equal(saved, PLANE / 2)
+    report = job_of(two, two.save_report, Path("a.html"))
+    further = job_of(two, two.denoise, Choices(), continued=True)
+    assert (report.noisy.name, report.denoised.name, further.shown.name) == ("ctrl", "first", "ctrl")
+    jobs = [report, further, job_of(two, two.save, Path("a.n2v")), job_of(two, two.export, Path("a.onnx"))]
+    assert {job.model.name for job in jobs} == {saved.metadata["n2v"]["model"]}
+
+
+@pytest.mark.parametrize("names", [["other"], ["ctrl denoised", "treated denoised"], ["ctrl", "treated"]])
+def test_no_result_is_guessed(two, names):
+    two.viewer.add_image(PLANE, name="other")
+    select(two, "ctrl denoised")
+    select(two, *names)
+    before = visible(two)
+    two.toggle(Shown.BEFORE)
+    assert job_of(two, two.save_result, Path("a.tif")) is None
+    assert (kinds(two), visible(two)) == (["error"], before)
+
+
+def test_comparing_uncovers_the_selected_result_until_another_is_selected(two):
+    order = list(two.viewer.layers)
+    two.viewer.add_image(PLANE, name="beside", translate=(0, 100))
+    select(two, "ctrl denoised")
+    two.toggle(Shown.BEFORE)
+    assert visible(two) == ["ctrl", "beside"]
+    two.toggle(Shown.BEFORE)
+    assert visible(two) == ["ctrl denoised", "beside"]
+    two.toggle(Shown.BOTH)
+    assert visible(two) == ["ctrl", "ctrl denoised"]
+    select(two, "treated denoised")
+    assert (visible(two), list(two.viewer.layers)[:4]) == (["ctrl denoised", "treated denoised", "beside"], order)
+
+
+def test_an_earlier_result_of_the_same_image_can_be_shown_again(two):
+    halve(two, "doubtful")
+    select(two, "treated denoised")
+    two.compare(Shown.AFTER)
+    select(two, "treated")
+    assert (visible(two), kinds(two)[0]) == (["treated denoised"], "bad")
+
+
+def test_one_channel_stands_for_its_whole_result(session):
+    for name, colour in (("a", "green"), ("b", "magenta")):
+        session.viewer.add_image(PLANE, name=name, colormap=colour)
+    select(session, "a", "b")
+    halve(session)
+    session.compare(Shown.RESIDUAL)
+    session.viewer.layers.remove("a residual")
+    session.compare(Shown.RESIDUAL)
+    select(session, "b denoised")
+    assert session.result.name == "a denoised and 1 more channel"
+    assert job_of(session, session.save_result, Path("a.tif")).image.sizes["C"] == 2
+    assert job_of(session, session.denoise, Choices(), continued=True).shown.sizes["C"] == 2
+
+
+def test_deleting_layers_never_makes_one_result_stand_for_another(two):
+    layers = two.viewer.layers
+    layers.remove("ctrl")
+    select(two, "ctrl denoised")
+    assert job_of(two, two.denoise, Choices(), continued=True) is None
+    assert np.array_equal(job_of(two, two.save_result, Path("a.tif")).image, PLANE / 2)
+    two.viewer.add_image(PLANE, name="other")
+    select(two, "treated denoised", "other")
+    two.compare(Shown.BOTH)
+    layers.remove("treated denoised")
+    assert [layer.name for layer in layers] == ["ctrl denoised", "treated", "other"]
+    assert job_of(two, two.save_result, Path("a.tif")) is None
+
+
+def test_a_loaded_model_stays_in_use_while_its_input_is_selected(two):
+    two.load(Path("lab.n2v"))
+    tell(two, loaded := new_model())
+    select(two, "ctrl")
+    assert job_of(two, two.apply, Choices()).model == loaded.path
+    select(two, "ctrl denoised")
+    assert [model.name for model in two.unsaved_models] == ["trained on ctrl", "trained on treated"]
+
+
+def test_the_menu_gives_no_file_the_record_of_another_result(two, tmp_path):
+    select(two, "ctrl denoised")
+    two.viewer.layers.save(str(tmp_path / "one.tif"), selected=True, plugin="n2v")
+    assert n2v.read(tmp_path / "one.tif").metadata["n2v"]["verdict"] == "good"
+    select(two, "ctrl denoised", "treated denoised")
+    with pytest.warns(n2v.N2VWarning, match="not one result"):
+        two.viewer.layers.save(str(tmp_path / "both.ome.tif"), selected=True, plugin="n2v")
+    both = n2v.read(tmp_path / "both.ome.tif")
+    assert (both.channel_names, both.metadata.get("n2v", {})) == (("ctrl denoised", "treated denoised"), {})
+
+
+@pytest.mark.parametrize(
+    ("own", "asked", "control", "training_can"),
+    [
+        ({"time_context": None}, {"causal": True}, "untick Causal", False),
+        ({"time_context": None, "causal": True}, {}, "(tick Causal", False),
+        ({"time_context": 2}, {"time_context": 0}, "with 2 on each side", False),
+        ({}, {"time_context": 1}, "frame by frame", False),
+        ({}, {"method": "n2v2"}, "Method", False),
+        ({}, {"footprint": "1x5"}, "Footprint", True),
+        ({}, {"corrects_flaws": False}, "(tick Fix flaws", True),
+        ({"corrects_flaws": False}, {}, "untick Fix flaws", True),
+    ],
+)
+def test_a_setting_that_a_model_cannot_follow_is_refused(session, own, asked, control, training_can):
+    session.viewer.add_image(np.stack([PLANE] * 3), axis_labels="tyx")
+    halve(session, **own)
+    choices = Choices(training=messages.TrainingOptions(**asked))
+    for action, *args in ([session.apply], [session.apply_folder, Path("in"), Path("out")]):
+        assert job_of(session, action, *args, choices) is None
+        assert control in session.findings.lines[0].text
+    assert bool(job_of(session, session.denoise, choices, continued=True)) == training_can
+    assert "good" in kinds(session)
+
+
+def test_settings_that_hold_are_taken_and_a_models_limits_are_said(session):
+    session.viewer.add_image(np.ones((2, 3, 32, 32)), axis_labels="tzyx")
+    halve(session, footprints=("1x1x5",), method="n2v", corrects_flaws=None)
+    session.apply(Choices(training=messages.TrainingOptions(causal=True, footprint="1×5")))
+    assert (type(session.job), kinds(session)) == (messages.Apply, ["warning"] * 3)
+
+
+@pytest.mark.parametrize("asked", [{"causal": True}, {"time_context": 2}])
+def test_a_setting_for_movies_is_refused_for_slices(session, asked):
+    session.viewer.add_image(np.stack([PLANE] * 3), axis_labels="zyx")
+    session.denoise(Choices(training=messages.TrainingOptions(**asked)))
+    assert (session.job, "no time points" in session.findings.lines[0].text) == (None, True)
+
+
+@pytest.mark.parametrize("continued", [False, True])
+@pytest.mark.parametrize("gives_a_model", [False, True])
+@pytest.mark.parametrize("end", ["stopped", "error"])
+def test_a_run_without_a_result_loses_nothing(two, continued, gives_a_model, end):
+    def state():
+        return two.model, two.result, list(two.curve), visible(two), set(two.viewer.layers.selection), two.layer
+
+    two.model.curve.append(step := n2v.Progress(stage="train", step=1))
+    two.choose(two.viewer.layers["ctrl"])
+    before = state()
+    two.denoise(Choices(), continued=continued)
+    events = [replace(step, step=2), messages.Preview(PLANE, two.job.view), messages.Notice("note", "Footprint: none")]
+    tell(two, *events, *[new_model()] * gives_a_model, messages.Notice(end, "It ended."))
+    assert state() == before
+    assert (kinds(two), len(two.models)) == ([end, "bad", "warning", *["note"] * gives_a_model], 2 + gives_a_model)
+
+
 def test_a_step_that_no_longer_suits_its_axis_gets_a_warning(session):
     session.viewer.add_image(np.ones((3, 32, 32)), scale=(0.5, 1, 1), units="um")
     session.name_axes("T")
     assert "0.5 micrometer is not saved" in caveats(session.picture)[0]
 
 
-def test_an_unsaved_model_outlives_its_dock(session):
+def test_results_and_unsaved_models_outlive_their_dock(session):
     session.viewer.add_image(PLANE, name="a")
     halve(session)
     session.close()
-    assert str(Session(session.viewer, NoChild()).model) == "Model: trained on a (2D, not saved)"
+    reopened = Session(session.viewer, NoChild())
+    assert (str(reopened.model), kinds(reopened)[0]) == ("Model: trained on a (2D, not saved)", "good")
 
 
 @pytest.mark.parametrize("suffix", [".tif", ".ome.tif", ".ome.zarr"])

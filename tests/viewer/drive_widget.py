@@ -80,6 +80,71 @@ def test_a_czi_stack_is_denoised_compared_saved_and_reopened(
         assert (saved.channel_names, saved.metadata["n2v"]["steps"]) == (("DAPI", "GFP"), 5)
 
 
+def test_the_selected_one_of_two_results_is_saved(viewer, widget, finish, qtbot, monkeypatch, tmp_path):
+    plane = np.asarray(n2v.sample("2d"))[:96, :96]
+    widget.time.value = "0"
+    for name, pixels in (("ctrl", plane), ("treated", 2 * plane.T)):
+        viewer.add_image(pixels, name=name)
+        widget.denoise_button.native.click()
+        finish()
+    ctrl, result, _, other = viewer.layers
+    viewer.layers.selection = [result]
+    assert (widget.heading.value, widget.layer.value) == ("Result: ctrl denoised", ctrl)
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda _, title, name, kinds: (str(tmp_path / name), ""))
+    widget.save_button.native.click()
+    finish()
+    assert np.array_equal(n2v.read(tmp_path / "ctrl denoised.ome.tif"), result.data)
+    assert "Wrote ctrl denoised to" in widget.messages.text
+    qtbot.keyClick(viewer.window._qt_viewer.canvas.native, Qt.Key.Key_N)
+    assert visible(viewer) == [ctrl]
+    viewer.layers.selection = [result, other]
+    assert (widget.save_row.visible, "Verdict" in widget.messages.text) == (False, False)
+
+
+def test_settings_hold_and_what_was_there_stays(viewer, widget, train_for, finish, answer, qtbot):
+    viewer.add_image(np.asarray(n2v.sample("movie"))[:20, :64, :64], name="movie", axis_labels="tyx")
+    train_for(2)
+    widget.denoise_button.native.click()
+    assert not widget.more.causal.enabled
+    finish()
+
+    def state():
+        verdicts = [line for line in widget.messages.entries if line.text.startswith("Verdict")]
+        return widget.model, widget.status.value, verdicts, widget.save_row.visible, visible(viewer), len(viewer.layers)
+
+    before = state()
+    widget.more.causal.value = True
+    answer(USE_IT)
+    for button in (widget.denoise_button, widget.continue_button):
+        button.native.click()
+        assert ("is not causal" in widget.messages.text, state()) == (True, before)
+
+    answer(REPLACE_IT)
+    train_for(UNTIL_STOPPED)
+    widget.denoise_button.native.click()
+    widget.stop_button.native.click()
+    finish()
+    assert ("Stopped" in widget.messages.text, state()) == (True, before)
+
+    widget.more.corrects.value = False
+    train_for(2)
+    widget.denoise_button.native.click()
+    finish()
+    assert ("causal" in widget.status.value, n2v.load(widget.model).config.hot_pixels) == (True, False)
+    widget.more.corrects.value = True
+    widget.continue_button.native.click()
+    finish()
+    assert (n2v.load(widget.model).config.causal, n2v.load(widget.model).config.hot_pixels) == (True, True)
+
+    before = state()
+    train_for(UNTIL_STOPPED)
+    widget.continue_button.native.click()
+    qtbot.waitUntil(lambda: "Footprint" in widget.messages.text, timeout=120_000)
+    widget.child.process.kill()
+    finish(fails=True)
+    assert state() == before
+
+
 def test_a_file_of_several_images_offers_a_choice(viewer, tmp_path):
     with tifffile.TiffWriter(tmp_path / "wells.ome.tif", ome=True) as file:
         for name, side in (("A1", 40), ("B2", 50)):
