@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import uuid
 from datetime import datetime
 
 import numpy as np
@@ -65,6 +66,7 @@ def layout(output: Output) -> Layout:
         metadata["AcquisitionDate"] = datetime.fromisoformat(entries["acquired"]).isoformat()
     if not rgb:
         metadata["Channel"] = _channels(image, entries)
+    metadata["UUID"] = uuid.uuid4().urn  # tifffile's own would hold the computer's network address
     return Layout(order=order, metadata=metadata, tags=standard_tags(image), ome=True)
 
 
