@@ -28,7 +28,8 @@ def lazy(data: Any, axes: str) -> da.Array:
     if isinstance(data, da.Array):
         return data
     chunks = [CHUNK_SIDE if axis in "YX" or axes.endswith(f"X{axis}") else 1 for axis in axes]
-    return da.from_array(data, chunks, name=False, meta=np.empty((0,) * len(axes), data.dtype), fancy=False)
+    name = uuid.uuid4().hex  # Dask would read the pixels for a name, or open a socket for the computer's address
+    return da.from_array(data, chunks, name=name, meta=np.empty((0,) * len(axes), data.dtype), fancy=False)
 
 
 def arranged(data: Any, axes: str, wanted: str) -> Any:
