@@ -32,6 +32,15 @@ class Comparison:
         self._undo_grid: Callable[[], None] | None = None
         self._hidden: list[Any] = []
 
+    @property
+    def is_visible(self) -> bool:
+        """Whether any layer of what is shown is turned on."""
+        return any(map(self._is_on, self._layers(self.shown)))
+
+    @property
+    def _grid(self) -> Any:
+        return getattr(self._viewer, "canvas", self._viewer).grid  # it has moved in napari 0.9
+
     def _is_on(self, layer: Any) -> bool:
         return bool(layer.visible) and layer in self._viewer.layers
 
@@ -59,6 +68,8 @@ class Comparison:
 
     def uncover(self, images: list[Any]) -> None:
         """Hide the images that lie over it, or that could be taken for it by their colour, until ``end``."""
+        if self._grid.enabled:  # each has a pane of its own
+            return
         result = self.result
         own = [*result.source.layers, *result.layers, *result.residuals]
         colours = {layer.colormap.name for layer in own}
@@ -80,7 +91,7 @@ class Comparison:
     def _enter_grid(self) -> None:
         """Napari fills its panes with layers that follow each other in the list."""
         layers = self._viewer.layers
-        grid = getattr(self._viewer, "canvas", self._viewer).grid  # it has moved in napari 0.9
+        grid = self._grid
         compared = [*self.result.source.layers, *self.result.layers]
         order = list(layers)
         others = [layer for layer in layers if layer.visible and layer not in compared]

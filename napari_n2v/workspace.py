@@ -141,7 +141,9 @@ class Workspace:
         own = {result for result in self.results if {*result.layers, *result.residuals} & set(images)}
         meant = own or {result for layer in images if (result := self._result_of(layer))}
         result = next(iter(meant)) if len(meant) == 1 else None
-        self._select(result)
+        if result is not self.result:
+            self._select(result)
+            self._bring_into_view()
         # Selecting an input is also the way to say what a model that was just loaded is for.
         if result and (own or self.model is not self._picked_model or self.model is None):
             self.model = result.model
@@ -155,14 +157,19 @@ class Workspace:
         return next((result for result in reversed(self.results) if layer in result.source.layers), None)
 
     def _select(self, result: Result | None) -> None:
-        if result is self.result:
-            return
         earlier, self.comparison = self.comparison, None
         if earlier:
             with self._keeping_selection():
                 earlier.end()
         if result:
             self.comparison = Comparison(self.viewer, result)
+
+    def _bring_into_view(self) -> None:
+        """A verdict beside the picture of another result would be taken for that one's."""
+        if self.comparison:
+            if not self.comparison.is_visible:
+                self._show(Shown.AFTER)
+            self.comparison.uncover(self.images)
 
     @contextmanager
     def _keeping_selection(self) -> Iterator[None]:
@@ -180,8 +187,8 @@ class Workspace:
     # The results
 
     def _add_result(self, result: Result) -> None:
-        self._select(None)
         self.results.append(result)
+        self._select(result)
         self.viewer.layers.selection = result.layers
         self._show(Shown.AFTER)
 

@@ -216,10 +216,11 @@ def test_no_result_is_guessed(two, names):
     assert (kinds(two), visible(two)) == (["error"], before)
 
 
-def test_comparing_uncovers_the_selected_result_until_another_is_selected(two):
+def test_the_selected_result_is_uncovered_until_another_is_selected(two):
     order = list(two.viewer.layers)
     two.viewer.add_image(PLANE, name="beside", translate=(0, 100))
     select(two, "ctrl denoised")
+    assert visible(two) == ["ctrl denoised", "beside"]
     two.toggle(Shown.BEFORE)
     assert visible(two) == ["ctrl", "beside"]
     two.toggle(Shown.BEFORE)
@@ -227,13 +228,14 @@ def test_comparing_uncovers_the_selected_result_until_another_is_selected(two):
     two.toggle(Shown.BOTH)
     assert visible(two) == ["ctrl", "ctrl denoised"]
     select(two, "treated denoised")
-    assert (visible(two), list(two.viewer.layers)[:4]) == (["ctrl denoised", "treated denoised", "beside"], order)
+    assert (visible(two), list(two.viewer.layers)[:4]) == (["treated denoised", "beside"], order)
+    select(two, "beside")
+    assert visible(two) == ["ctrl denoised", "treated denoised", "beside"]
 
 
 def test_an_earlier_result_of_the_same_image_can_be_shown_again(two):
     halve(two, "doubtful")
     select(two, "treated denoised")
-    two.compare(Shown.AFTER)
     select(two, "treated")
     assert (visible(two), kinds(two)[0]) == (["treated denoised"], "bad")
 
