@@ -1,5 +1,7 @@
 """A real napari viewer, driven as a user would. Run by test_napari.py."""
 
+import uuid
+
 import dask.array as da
 import numpy as np
 import psutil
@@ -146,9 +148,9 @@ def test_settings_hold_and_what_was_there_stays(viewer, widget, train_for, finis
 
 
 def test_a_file_of_several_images_offers_a_choice(viewer, tmp_path):
-    with tifffile.TiffWriter(tmp_path / "wells.ome.tif", ome=True) as file:
+    with tifffile.TiffWriter(tmp_path / "wells.ome.tif", ome=True) as file:  # its own UUID would open a socket
         for name, side in (("A1", 40), ("B2", 50)):
-            file.write(np.ones((side, side), np.uint8), metadata={"Name": name})
+            file.write(np.ones((side, side), np.uint8), metadata={"Name": name, "UUID": uuid.uuid4().urn})
     viewer.open(tmp_path / "wells.ome.tif", plugin="n2v")
     choice = viewer.window._qt_window.findChild(SeriesList)
     choice.item(1).setCheckState(Qt.CheckState.Checked)
