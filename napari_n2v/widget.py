@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +108,7 @@ class DenoiseWidget(QWidget):
         self.timer.timeout.connect(session.poll)
         self.destroyed.connect(session.close)
         session.viewer.events.theme.connect(self._refresh)
+        session.viewer.layers.events.removing.connect(self._make_canvas_current)
         more.native.toggled.connect(self._refresh)
         self.layer.changed.connect(session.choose)
         self.compare.changed.connect(session.compare)
@@ -144,6 +146,11 @@ class DenoiseWidget(QWidget):
         except n2v.N2VError as error:
             self.session.findings.add("error", str(error))
             self._refresh()
+
+    def _make_canvas_current(self, _event: object) -> None:
+        """Napari frees a layer in whichever OpenGL context drew last, and may crash if that was a dock's."""
+        with suppress(AttributeError):  # the canvas has no public name
+            self.session.viewer.window._qt_viewer.canvas.native.makeCurrent()
 
     def _join_channels(self, together: bool) -> None:
         self.session.joins_channels = together

@@ -147,6 +147,19 @@ def test_settings_hold_and_what_was_there_stays(viewer, widget, train_for, finis
     assert state() == before
 
 
+def test_removing_a_layer_after_a_dock_was_drawn_does_not_crash(viewer, widget, qtbot):
+    window = viewer.window._qt_window
+    for _ in range(4):
+        viewer.add_image(np.random.default_rng(0).random((64, 64), np.float32))
+        window.grab()
+    while len(viewer.layers) > 1:
+        qtbot.wait(200)
+        widget.repaint()
+        viewer.layers.pop(0)
+        window.grab()
+        assert noise_on_screen(viewer) > 10
+
+
 def test_a_file_of_several_images_offers_a_choice(viewer, tmp_path):
     with tifffile.TiffWriter(tmp_path / "wells.ome.tif", ome=True) as file:  # its own UUID would open a socket
         for name, side in (("A1", 40), ("B2", 50)):
