@@ -6,7 +6,6 @@ import itertools
 import os
 import pickle
 import queue
-import socket
 import sys
 import threading
 import traceback
@@ -295,7 +294,6 @@ def _take_over_pipes() -> tuple[IO[bytes], IO[bytes]]:
 
 def main() -> None:
     """Serve napari. The one argument is the folder for models and results."""
-    socket.has_ipv6 = False  # TensorFlow imports urllib3, which would open a socket to find that out
     incoming, outgoing = _take_over_pipes()
     worker = Worker(Path(sys.argv[1]), outgoing)
     threading.Thread(target=worker.listen, args=(incoming,), daemon=True).start()
