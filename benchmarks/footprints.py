@@ -1,7 +1,7 @@
 """How often the automatic footprint is wrong, on generated scenes, and what it is for the real files.
 
 It uses only ``n2v.inspect``, so any release on the path can be measured on the same scenes.
-The limits in n2v/noise were set on seeds 0 to 5, so the default seeds are others.
+The limits in n2v/observing/noise were set on seeds 0 to 5, so the default seeds are others.
 """
 
 from __future__ import annotations

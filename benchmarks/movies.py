@@ -19,8 +19,8 @@ from scipy import ndimage
 from specimens import camera
 
 import n2v
-from n2v.simulation.detector import expose
-from n2v.simulation.movies import movie
+from n2v.training.simulation.detector import expose
+from n2v.training.simulation.movies import movie
 
 Denoise = Callable[..., np.ndarray]
 TARGETS = {"calcium": 18.0, "miniscope_still": 21.0, "miniscope_moving": 16.5, "lysosomes": 19.4}

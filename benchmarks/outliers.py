@@ -20,8 +20,8 @@ from PIL import Image
 from scipy import ndimage
 from specimens import SPECIMENS, camera, log_uniform
 
-from n2v.corrections.outliers import find_outliers
-from n2v.corrections.padding import find_padding
+from n2v.observing.flaws.outliers import find_outliers
+from n2v.observing.flaws.padding import find_padding
 
 SHAPE = (256, 256)
 Rng = np.random.Generator

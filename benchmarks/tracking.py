@@ -11,10 +11,10 @@ from films import drift, film, jitter, still
 from specimens import SPECIMENS, camera, log_uniform
 
 import n2v
-from n2v.images.stack import Stack
-from n2v.movies.track import SUBPIXELS, Track
-from n2v.noise.blocks import channel_of
-from n2v.noise.repeats import frame_runs, repeated_share, show_one_scene
+from n2v.imaging.movies.track import SUBPIXELS, Track
+from n2v.imaging.stack import Stack
+from n2v.observing.noise.blocks import channel_of
+from n2v.observing.noise.repeats import frame_runs, repeated_share, show_one_scene
 
 FRAMES = 40
 SIDE = 96

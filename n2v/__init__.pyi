@@ -1,7 +1,7 @@
-from .analysis import Check, Inspection, check, inspect
-from .batch.result import FileResult
+from .api.analysis import Check, Inspection, check, inspect
+from .api.batch.result import FileResult
+from .api.denoiser import Denoiser, denoise, load, train
 from .config import Config
-from .denoiser import Denoiser, denoise, load, train
 from .errors import (
     CancelledError,
     DeviceError,
@@ -13,9 +13,9 @@ from .errors import (
     N2VWarning,
     TrainingError,
 )
-from .images.image import Image
-from .images.reading import read
-from .images.writing import write
+from .imaging.image import Image
+from .io.reading import read
+from .io.writing import write
 from .network.layers import BatchNorm
 from .notices import Notice
 from .privacy.settings import Privacy

@@ -21,7 +21,7 @@ from n2v.zarr_folders import holds_one_image, is_zarr
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
-    from n2v.batch.result import FileResult
+    from n2v.api.batch.result import FileResult
 
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")

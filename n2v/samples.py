@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from n2v.errors import InputError
-from n2v.images.image import Image
+from n2v.imaging.image import Image
 
 Shape = tuple[int, ...]
 

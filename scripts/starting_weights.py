@@ -19,24 +19,24 @@ from pathlib import Path
 
 import numpy as np
 
-from n2v.blindspot.hiding import choose_spots, hide
-from n2v.blindspot.masking import Batch, Masking, Patch, without_gaps
-from n2v.blindspot.symmetry import symmetries
 from n2v.files import write_bytes
-from n2v.methods.auto import Auto, starting_graph
+from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
+from n2v.imaging.movies.track import Track
+from n2v.imaging.movies.window import Window
+from n2v.imaging.symmetry import symmetries
 from n2v.model.graph import Graph, Role, Weights
-from n2v.movies.context import SINGLE_FRAME, TimeContext
-from n2v.movies.track import Track
-from n2v.movies.window import Window
 from n2v.network.device import choose
 from n2v.network.learner import Learner
 from n2v.network.objective import Objective, Twins
-from n2v.simulation.detector import expose
-from n2v.simulation.drawing import log_uniform
-from n2v.simulation.movies import movie
-from n2v.simulation.scenes import scene
-from n2v.starting.shipped import FOLDER, shipped
-from n2v.starting.transfer import started
+from n2v.recipe.auto import Auto, starting_graph
+from n2v.recipe.starting.shipped import FOLDER, shipped
+from n2v.recipe.starting.transfer import started
+from n2v.training.blindspot.hiding import choose_spots, hide
+from n2v.training.blindspot.masking import Batch, Masking, Patch, without_gaps
+from n2v.training.simulation.detector import expose
+from n2v.training.simulation.drawing import log_uniform
+from n2v.training.simulation.movies import movie
+from n2v.training.simulation.scenes import scene
 
 SEED = 20261226
 

@@ -13,14 +13,14 @@ import pytest
 from scipy import ndimage
 
 import n2v
-from n2v.corrections.flaws import ALL_CORRECTIONS
-from n2v.methods import METHODS
-from n2v.methods.task import Task
+from n2v.imaging.movies.context import TimeContext
 from n2v.model.graph import Role
 from n2v.model.model import Model
 from n2v.model.normalisation import Normalisation
 from n2v.model.restoration import with_restoration
-from n2v.movies.context import TimeContext
+from n2v.observing.flaws.flaws import ALL_CORRECTIONS
+from n2v.recipe import METHODS
+from n2v.recipe.task import Task
 
 DATA = Path(__file__).parent / "data"
 COMMAND = [sys.executable, "-m", "n2v"]

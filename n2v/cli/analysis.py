@@ -13,7 +13,7 @@ from n2v.cli.outputs import check_new_files, image_files, mask_files, model_file
 from n2v.cli.summary import summarising
 
 if TYPE_CHECKING:
-    from n2v.batch.survey import Finding, Survey
+    from n2v.api.batch.survey import Finding, Survey
 
 
 def inspect(
@@ -28,8 +28,8 @@ def inspect(
     mask: options.Mask = None,
 ) -> None:
     """Say what files hold and what their noise is like, without training."""
-    from n2v.batch.survey import plan_survey, with_inspection
-    from n2v.images.sources import series_index
+    from n2v.api.batch.survey import plan_survey, with_inspection
+    from n2v.io.sources import series_index
 
     if not _is_one_image(inputs, axes, series, recursive=recursive):
         if report:
@@ -68,9 +68,9 @@ def check(
     """Judge denoised images: good, doubtful or bad, and why."""
     from dataclasses import replace
 
-    from n2v.batch.survey import plan_survey, with_inspection
-    from n2v.images.folders import is_one_image
-    from n2v.images.sources import series_index
+    from n2v.api.batch.survey import plan_survey, with_inspection
+    from n2v.io.folders import is_one_image
+    from n2v.io.sources import series_index
 
     if not (_is_one_image([noisy], axes, series, recursive=recursive) and is_one_image(denoised, axes)):
         survey = plan_survey([noisy], denoised, axes=axes, series=series, recursive=recursive, mask=mask)
@@ -108,8 +108,8 @@ def check(
 
 
 def _is_one_image(paths: list[Path], axes: str | None, series: str | None, *, recursive: bool) -> bool:
-    from n2v.images.folders import find_files
-    from n2v.images.sources import is_all
+    from n2v.io.folders import find_files
+    from n2v.io.sources import is_all
 
     return len(paths) == 1 and not is_all(series) and find_files(paths[0], axes=axes, recursive=recursive) == paths
 

@@ -26,7 +26,7 @@ from n2v.cli.termination import termination
 from n2v.cli.watch import preview_for, watching
 
 if TYPE_CHECKING:
-    from n2v.batch.plan import Plan
+    from n2v.api.batch.plan import Plan
 
 
 def denoise(
@@ -58,8 +58,8 @@ def denoise(
     only_channels: options.OnlyChannels = None,
 ) -> None:
     """Train on the images, denoise them, and judge the result. Ctrl-C ends the training early."""
-    from n2v.batch.plan import plan_batch
-    from n2v.images.sources import as_images
+    from n2v.api.batch.plan import plan_batch
+    from n2v.io.sources import as_images
     from n2v.quantities import byte_count
     from n2v.training.request import Budget
 
@@ -145,9 +145,9 @@ def _check_before_training(
     plan: "Plan", side_outputs: list[Path | None], further_inputs: list[Path], *, overwrite: bool
 ) -> None:
     """Find now whatever would waste the training. Bad images leave the plan, and a bad output raises."""
-    from n2v.corrections.corrected_stack import CorrectedStack
-    from n2v.images.stack import check_pixels
-    from n2v.images.writing import output_dtype
+    from n2v.imaging.stack import check_pixels
+    from n2v.io.writing import output_dtype
+    from n2v.observing.flaws.corrected_stack import CorrectedStack
 
     outputs = [task.output for task in plan.tasks]
     check_new_files([*outputs, *side_outputs], [*plan.protected, *further_inputs], overwrite=overwrite)

@@ -95,7 +95,7 @@ def join(
     """Take part with local images, until the study ends. They stay on this computer."""
     _require_extra()
     from n2v.federated import site
-    from n2v.images.sources import as_images
+    from n2v.io.sources import as_images
     from n2v.privacy.settings import as_unit
     from n2v.training.request import Request
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def check_new_files(outputs: Iterable[Path | None], inputs: Iterable[Path | None], *, overwrite: bool) -> None:
     """Raise if an output is an input, is in the way or cannot be written. None is an option that was not given."""
-    from n2v.batch.outputs import check_distinct
+    from n2v.api.batch.outputs import check_distinct
 
     wanted = [path for path in outputs if path is not None]
     check_distinct(wanted, [path for path in inputs if path is not None])
@@ -36,14 +36,14 @@ def reserving(outputs: Iterable[Path | None]) -> Iterator[None]:
 
 def image_files(paths: Iterable[Path], *, recursive: bool = False) -> list[Path]:
     """All files that hold the images in these files and folders."""
-    from n2v.images.folders import files_of, find_files
+    from n2v.io.folders import files_of, find_files
 
     return [file for path in paths for image in find_files(path, recursive=recursive) for file in files_of(image)]
 
 
 def mask_files(*masks: Path | None) -> list[Path]:
     """The files that hold these masks. None is an option that was not given."""
-    from n2v.images import mask
+    from n2v.io import mask
 
     return mask.mask_files(*masks)
 
@@ -59,7 +59,7 @@ def model_files(model: Path | None) -> list[Path]:
 
 def check_log_folder(folder: str | None, inputs: Iterable[Path]) -> None:
     """Raise if TensorBoard's logs would be written into an input."""
-    from n2v.images.protection import Protected
+    from n2v.io.protection import Protected
 
     if folder is not None:
         Protected(inputs).check(Path(folder))

@@ -32,9 +32,9 @@ def predict(
     only_channels: options.OnlyChannels = None,
 ) -> None:
     """Denoise images with a trained model."""
-    from n2v.batch.outputs import check_distinct
-    from n2v.batch.plan import plan_batch
-    from n2v.batch.summary import is_summary
+    from n2v.api.batch.outputs import check_distinct
+    from n2v.api.batch.plan import plan_batch
+    from n2v.api.batch.summary import is_summary
 
     denoiser = n2v.load(model)
     plan = plan_batch(

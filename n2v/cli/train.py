@@ -41,8 +41,8 @@ def train(
     privacy_unit: options.PrivacyUnit = None,
 ) -> None:
     """Train a model. Ctrl-C keeps it as it is, and --resume goes on from there."""
-    from n2v.batch.outputs import check_distinct
-    from n2v.images.folders import real_path
+    from n2v.api.batch.outputs import check_distinct
+    from n2v.io.folders import real_path
 
     config = options.to_config(settings, time_context, causal, tensorboard)
     privacy = options.to_privacy(epsilon, delta, privacy_unit)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from n2v.imaging.movies.context import SINGLE_FRAME
 from n2v.model.graph import INPUT, GraphBuilder
 from n2v.model.model import Model
-from n2v.movies.context import SINGLE_FRAME
 
 
 def as_exported(model: Model, *, with_context: bool) -> Model:

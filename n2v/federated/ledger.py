@@ -9,7 +9,7 @@ from n2v.errors import StudyError
 from n2v.federated.messages import Terms
 from n2v.federated.records import Record
 from n2v.files import check_output, reserved
-from n2v.images.folders import real_path
+from n2v.io.folders import real_path
 from n2v.model.guarantee import Spending, promise_in_words
 from n2v.privacy.accounting import epsilon_of
 from n2v.privacy.settings import Privacy

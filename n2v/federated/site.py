@@ -11,7 +11,6 @@ import numpy as np
 from pydantic import ValidationError
 
 from n2v.config import Config
-from n2v.corrections.flaws import Corrections
 from n2v.errors import InputError, N2VError, StudyError, warn
 from n2v.federated import messages
 from n2v.federated.integers import Grid
@@ -21,9 +20,10 @@ from n2v.federated.masks import Masker
 from n2v.federated.messages import Answer, Change, Collect, End, Greet, Images, Masked, Nothing, Ready, Round, Terms
 from n2v.federated.tickets import Ticket
 from n2v.footprint import footprint_name
-from n2v.images.sources import announce
-from n2v.images.stack import check_pixels
+from n2v.imaging.stack import check_pixels
+from n2v.io.sources import announce
 from n2v.model.guarantee import Unit
+from n2v.observing.flaws.flaws import Corrections
 from n2v.privacy.advice import units_needed, warn_if_correlated
 from n2v.privacy.blueprint import Blueprint, as_vector
 from n2v.privacy.settings import Privacy, named_unit

@@ -13,9 +13,9 @@ import numpy as np
 
 from n2v.errors import InputError
 from n2v.files import PathLike
-from n2v.images.axes import check_axes
-from n2v.images.conversion import with_axes
-from n2v.images.reading import read
+from n2v.imaging.axes import check_axes
+from n2v.imaging.conversion import with_axes
+from n2v.io.reading import read
 from n2v.legacy.utils import QUARTER_TURNS
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from n2v.blindspot.masking import Masking, Patch
 from n2v.legacy.manipulators import DEFAULT_RADIUS, Manipulator, pm_uniform_withCP
+from n2v.training.blindspot.masking import Masking, Patch
 
 # 0.3.x fills a structN2V mask with uniform noise that reaches this far, in the units of normalised pixels.
 STRUCT_NOISE_REACH = 2

@@ -14,7 +14,7 @@ import numpy as np
 from n2v.errors import InputError, MissingFileError, ModelError, TrainingError, warn
 from n2v.export import export_model
 from n2v.files import PathLike, write_bytes
-from n2v.images.image import Image
+from n2v.imaging.image import Image
 from n2v.legacy.callbacks import WeightFiles
 from n2v.legacy.config import N2VConfig
 from n2v.legacy.epochs import EpochSchedule, patch_stack, plan_epochs

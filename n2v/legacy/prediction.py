@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from csbdeep.data import NoResizer, PadAndCropResizer
 
-from n2v.blindspot.symmetry import Symmetry
 from n2v.config import is_integer
 from n2v.errors import InputError
-from n2v.images.image import Image
-from n2v.images.stack import Stack
+from n2v.imaging.image import Image
+from n2v.imaging.stack import Stack
+from n2v.imaging.symmetry import Symmetry
 from n2v.prediction.predictor import Predictor, tta_symmetries
 from n2v.prediction.streaming import predict_array
 from n2v.prediction.suitability import plain_stack

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from n2v.errors import InputError, N2VError
-from n2v.images.reading import read
-from n2v.images.writing import write
+from n2v.io.reading import read
+from n2v.io.writing import write
 from n2v.legacy.config import N2VConfig
 from n2v.legacy.generator import N2V_DataGenerator, imread, matching_files
 from n2v.legacy.model import N2V

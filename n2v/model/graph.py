@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from n2v.movies.context import SINGLE_FRAME, TimeContext
+from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 
 Weights = dict[str, np.ndarray]
 

@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from n2v.config import Config
-from n2v.corrections.flaws import NO_CORRECTIONS, Corrections
 from n2v.model.graph import Graph, Weights
 from n2v.model.guarantee import Guarantee
 from n2v.model.normalisation import Normalisation
-from n2v.noise.record import Noise
+from n2v.observing.flaws.flaws import NO_CORRECTIONS, Corrections
+from n2v.observing.noise.record import Noise
 
 _FINGERPRINT_DIGITS = 16  # 64 bits, which no two models share by chance
 

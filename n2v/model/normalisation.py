@@ -13,8 +13,8 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from n2v.images.stack import Stack, scan
-from n2v.movies.context import SINGLE_FRAME, TimeContext
+from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
+from n2v.imaging.stack import Stack, scan
 
 
 class Pixels(Protocol):

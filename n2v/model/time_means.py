@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from n2v.imaging.movies.context import NEAR_BANDS
 from n2v.model.graph import CLIP_LIMIT, GraphBuilder, Op
 from n2v.model.local_units import LocalUnits
-from n2v.movies.context import NEAR_BANDS
 
 # Saved models rely on all of these numbers.
 # A mean of more frames has less noise, so it is amplified more. For the frame, the pairs of means, and the last mean.

@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from n2v.blindspot.masking import Batch
 from n2v.model.graph import Graph, Role, Weights
 from n2v.network import builder
 from n2v.network.backend import Tensor, Variable, tf
@@ -14,6 +13,7 @@ from n2v.network.device import Device
 from n2v.network.loss import blind_spot_loss, twin_loss
 from n2v.network.objective import Errors, Objective
 from n2v.network.optimizers import Adam, KerasOptimizer, Muon, Optimizer
+from n2v.training.blindspot.masking import Batch
 
 _TINY = 1e-30
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from n2v.blindspot.masking import Batch
 from n2v.model.graph import Graph, Weights
 from n2v.network.backend import tf
 from n2v.network.device import Device, Speedup, cpu
@@ -20,6 +19,7 @@ from n2v.network.learner import Learner
 from n2v.network.objective import Objective
 from n2v.network.trial import crash_of
 from n2v.quantities import round_up
+from n2v.training.blindspot.masking import Batch
 
 # How far a device may differ from the CPU, relative to the norm. Rounding alone gives about 1e-6, but a ReLU that it
 # tips the other way moves a gradient much more than it moves an output.

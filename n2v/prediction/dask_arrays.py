@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from n2v.corrections.corrected_stack import CorrectedStack
-from n2v.corrections.filling import margins
-from n2v.images.image import Image
-from n2v.images.mask import is_masked_array
-from n2v.images.stack import Stack
+from n2v.imaging.image import Image
+from n2v.imaging.stack import Stack
+from n2v.io.mask import is_masked_array
 from n2v.model.model import Model
+from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.flaws.filling import margins
 from n2v.prediction.dask_corrections import CHUNK_PIXELS, WHOLE, lazy_corrections, without_pixels, without_short_end
 from n2v.prediction.dask_movies import lazy_movie
 from n2v.prediction.streaming import predict_array, read_filled

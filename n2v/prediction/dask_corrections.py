@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from n2v.corrections.corrected_stack import CorrectedStack
-from n2v.corrections.flaws import Corrections
-from n2v.corrections.panels import PANEL_SIDE
 from n2v.errors import warn
-from n2v.images.image import Image
+from n2v.imaging.image import Image
 from n2v.model.model import Model
+from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.flaws.flaws import Corrections
+from n2v.observing.flaws.panels import PANEL_SIDE
 from n2v.prediction.suitability import warn_if_unsuited
 
 if TYPE_CHECKING:

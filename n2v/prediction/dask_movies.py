@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.errors import warn
-from n2v.images.block_writer import Writer
-from n2v.images.image import Image
-from n2v.images.mask import Mask
-from n2v.images.stack import Region
+from n2v.imaging.image import Image
+from n2v.imaging.movies.context import FARTHEST
+from n2v.imaging.movies.sums import within
+from n2v.imaging.stack import Region
+from n2v.io.block_writer import Writer
+from n2v.io.mask import Mask
 from n2v.model.model import Model
-from n2v.movies.context import FARTHEST
-from n2v.movies.sums import within
+from n2v.observing.flaws.corrected_stack import CorrectedStack
 from n2v.prediction.layout import Layout, plan_layout
 from n2v.prediction.streaming import Piece, stream
 from n2v.prediction.suitability import warn_if_unsuited

@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from n2v.errors import InputError
-from n2v.images import storage
-from n2v.images.block_writer import Writer
-from n2v.images.image import Image
-from n2v.images.metadata import ResultRecord, for_result
-from n2v.images.protection import Protected
-from n2v.images.reading import read
-from n2v.images.stack import Region, release_pages
-from n2v.images.writing import check_writable, open_writer, output_dtype
+from n2v.imaging.image import Image
+from n2v.imaging.metadata import ResultRecord, for_result
+from n2v.imaging.stack import Region, release_pages
+from n2v.io import storage
+from n2v.io.block_writer import Writer
+from n2v.io.protection import Protected
+from n2v.io.reading import read
+from n2v.io.writing import check_writable, open_writer, output_dtype
 
 
 class FileDestination:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from n2v.errors import warn
-from n2v.images.stack import Stack
+from n2v.imaging.movies.window import kept_planes
+from n2v.imaging.stack import Stack
 from n2v.model.graph import Graph, Role
 from n2v.model.model import Model
-from n2v.movies.window import kept_planes
 from n2v.prediction.tiles import Tiling, plan_tiles
 
 CPU_MEMORY = 500 * 10**6  # defaults that fit a laptop, and a small GPU

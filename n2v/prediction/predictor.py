@@ -11,8 +11,8 @@ from typing import Protocol
 
 import numpy as np
 
-from n2v.blindspot.symmetry import Symmetry, symmetries
 from n2v.errors import DeviceFullError, warn
+from n2v.imaging.symmetry import Symmetry, symmetries
 from n2v.model.model import Model
 from n2v.prediction.runtime import Runtime, open_runtime, suits_onnxruntime
 from n2v.prediction.tiles import plan_tiles

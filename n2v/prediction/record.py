@@ -9,17 +9,17 @@ import numpy as np
 
 from n2v import __version__
 from n2v.config import stated
-from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.errors import N2VError
 from n2v.footprint import footprint_name
-from n2v.images import storage
-from n2v.images.channels import channel_count
-from n2v.images.file_array import FileArray
-from n2v.images.image import Image
-from n2v.images.metadata import ResultRecord
-from n2v.images.plane_folder import FolderArray
-from n2v.images.reading import read
+from n2v.imaging.channels import channel_count
+from n2v.imaging.image import Image
+from n2v.imaging.metadata import ResultRecord
+from n2v.io import storage
+from n2v.io.file_array import FileArray
+from n2v.io.plane_folder import FolderArray
+from n2v.io.reading import read
 from n2v.model.model import Model
+from n2v.observing.flaws.corrected_stack import CorrectedStack
 
 # The loss curve is thinned and rounded to what a plot can show, since it goes into every result's header.
 CURVE_POINTS = 40

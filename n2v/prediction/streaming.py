@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from n2v.corrections.corrected_stack import CorrectedStack
-from n2v.corrections.filling import filled, margins
 from n2v.errors import CancelledError, DeviceError
-from n2v.images.block_writer import Writer
-from n2v.images.image import Image
-from n2v.images.stack import Region, Stack
+from n2v.imaging.image import Image
+from n2v.imaging.movies.sums import widened, within
+from n2v.imaging.stack import Region, Stack
+from n2v.io.block_writer import Writer
 from n2v.model.model import Model
-from n2v.movies.sums import widened, within
+from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.flaws.filling import filled, margins
 from n2v.prediction.layout import Layout, plan_layout
 from n2v.prediction.predictor import Runner
 from n2v.prediction.suitability import ConstantChannels

@@ -7,23 +7,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from n2v.corrections.corrected_stack import CorrectedStack
 from n2v.errors import InputError, warn
 from n2v.footprint import footprint_name
-from n2v.images.channels import ChannelChoice, channel_count, chosen_channels
-from n2v.images.image import Image, relabel
-from n2v.images.mask import as_mask
-from n2v.images.stack import Stack
+from n2v.imaging.channels import ChannelChoice, channel_count, chosen_channels
+from n2v.imaging.image import Image, relabel
+from n2v.imaging.movies.context import TimeContext
+from n2v.imaging.stack import Stack
+from n2v.io.mask import as_mask
 from n2v.model.graph import Graph
 from n2v.model.model import Model
-from n2v.movies.context import TimeContext
-from n2v.noise.blocks import channel_of
-from n2v.noise.defects import repeating
-from n2v.noise.excerpts import excerpts
-from n2v.noise.measure import measure
-from n2v.noise.mismatch import EXTRA_CORRELATION, mismatch
-from n2v.noise.record import Noise
-from n2v.noise.repeats import frame_runs, repeated_share, show_one_scene
+from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.noise.blocks import channel_of
+from n2v.observing.noise.defects import repeating
+from n2v.observing.noise.excerpts import excerpts
+from n2v.observing.noise.measure import measure
+from n2v.observing.noise.mismatch import EXTRA_CORRELATION, mismatch
+from n2v.observing.noise.record import Noise
+from n2v.observing.noise.repeats import frame_runs, repeated_share, show_one_scene
 
 # A quick look before each prediction: small pieces from all over, for a twentieth of a second.
 QUICK_PIXELS = 2**17

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from n2v.images.stack import Region
+from n2v.imaging.stack import Region
 from n2v.quantities import round_up
 
 _SEARCH_PACE = 8  # a search for smaller tiles adds an eighth to their count at a time, so that huge images take no long

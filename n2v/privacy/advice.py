@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from n2v.errors import warn
 from n2v.footprint import footprint_name
-from n2v.images.stack import Stack
+from n2v.imaging.stack import Stack
 from n2v.model.guarantee import Spending
-from n2v.noise.excerpts import excerpts
-from n2v.noise.footprints import covering
-from n2v.noise.inspection import survey
+from n2v.observing.noise.excerpts import excerpts
+from n2v.observing.noise.footprints import covering
+from n2v.observing.noise.inspection import survey
 
 LEAST_STRENGTH = 100  # of a whole run's gradients over its noise. A rough guide: it only sets a warning
 

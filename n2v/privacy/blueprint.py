@@ -8,16 +8,16 @@ from functools import cached_property
 import numpy as np
 
 from n2v.config import Config
-from n2v.corrections.flaws import Corrections
 from n2v.errors import InputError
 from n2v.footprint import is_planar
-from n2v.methods.auto import Auto
-from n2v.methods.method import fitted_patch
-from n2v.methods.task import Task
+from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.model.graph import Graph, Weights
 from n2v.model.model import Model
 from n2v.model.normalisation import Normalisation
-from n2v.movies.context import SINGLE_FRAME, TimeContext
+from n2v.observing.flaws.flaws import Corrections
+from n2v.recipe.auto import Auto
+from n2v.recipe.method import fitted_patch
+from n2v.recipe.task import Task
 
 PATCH = {2: (48, 48), 3: (8, 24, 24)}  # by rank. A step takes one from every unit, so they are smaller than usual
 ASSUMED_SIDE = 512

@@ -7,9 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from n2v.blindspot.masking import Patch
-from n2v.blindspot.symmetry import Symmetry, symmetries
-from n2v.methods.auto import Auto
+from n2v.imaging.symmetry import Symmetry, symmetries
 from n2v.network.backend import tf
 from n2v.network.device import choose
 from n2v.network.learner import Learner
@@ -18,6 +16,8 @@ from n2v.privacy import randomness
 from n2v.privacy.blueprint import Blueprint, as_weights
 from n2v.privacy.clipping import clipped_sum, grouped
 from n2v.privacy.units import Samples, draw_patch
+from n2v.recipe.auto import Auto
+from n2v.training.blindspot.masking import Patch
 
 
 class UnitGradients:

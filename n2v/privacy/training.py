@@ -6,14 +6,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from n2v.corrections.flaws import Corrections
 from n2v.errors import InputError
 from n2v.footprint import footprint_name, is_auto, parse_footprint
-from n2v.images.sources import announce
-from n2v.images.stack import Stack, check_pixels
+from n2v.imaging.stack import Stack, check_pixels
+from n2v.io.sources import announce
 from n2v.model.file.archive import write_model
 from n2v.model.guarantee import Spending
 from n2v.model.model import Model
+from n2v.observing.flaws.flaws import Corrections
 from n2v.privacy import randomness
 from n2v.privacy.accounting import guarantee_of, spending_for
 from n2v.privacy.advice import units_needed, warn_if_correlated, warn_if_too_few

@@ -13,14 +13,14 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from scipy.cluster.hierarchy import DisjointSet
 
-from n2v.blindspot.masking import Patch
-from n2v.blindspot.pool import at_least
 from n2v.errors import InputError, warn
-from n2v.images.file_array import FileArray
-from n2v.images.plane_folder import FolderArray
-from n2v.images.stack import Stack
-from n2v.images.storage import places
+from n2v.imaging.stack import Stack
+from n2v.io.file_array import FileArray
+from n2v.io.plane_folder import FolderArray
+from n2v.io.storage import places
 from n2v.model.guarantee import Unit
+from n2v.training.blindspot.masking import Patch
+from n2v.training.blindspot.pool import at_least
 
 TRIES = 8  # to find a patch with something measured in it
 

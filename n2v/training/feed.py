@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from n2v.blindspot.batches import Batches, Drawn
-from n2v.blindspot.masking import Batch
+from n2v.training.blindspot.batches import Batches, Drawn
+from n2v.training.blindspot.masking import Batch
 
 
 class Feed:

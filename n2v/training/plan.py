@@ -8,15 +8,6 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from n2v.blindspot.batches import UNMASKED_PIXELS, Batches
-from n2v.blindspot.masking import Batch
-from n2v.blindspot.patches import Patches
-from n2v.blindspot.randomness import Stream
-from n2v.blindspot.simulated import SimulatedNoise, generated_scenes
-from n2v.methods.auto import MOST_TOWERS
-from n2v.methods.budget import work
-from n2v.methods.method import fitted_patch
-from n2v.methods.task import Task
 from n2v.model.file.format_2 import with_own_channels
 from n2v.model.graph import Graph, Weights
 from n2v.model.model import Model
@@ -24,6 +15,15 @@ from n2v.network.environment import Profile
 from n2v.network.objective import Objective
 from n2v.prediction.predictor import Predictors
 from n2v.quantities import round_up
+from n2v.recipe.auto import MOST_TOWERS
+from n2v.recipe.budget import work
+from n2v.recipe.method import fitted_patch
+from n2v.recipe.task import Task
+from n2v.training.blindspot.batches import UNMASKED_PIXELS, Batches
+from n2v.training.blindspot.masking import Batch
+from n2v.training.blindspot.patches import Patches
+from n2v.training.blindspot.randomness import Stream
+from n2v.training.blindspot.simulated import SimulatedNoise, generated_scenes
 from n2v.training.offset import with_mean_kept
 from n2v.training.request import Budget
 from n2v.training.schedule import BudgetSchedule, Schedule

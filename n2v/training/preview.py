@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from n2v.corrections.corrected_stack import CorrectedStack
-from n2v.images.image import Image
+from n2v.imaging.image import Image
+from n2v.observing.flaws.corrected_stack import CorrectedStack
 from n2v.prediction.predictor import Predictor
 from n2v.prediction.streaming import predict_array
 from n2v.prediction.suitability import fitting_stack

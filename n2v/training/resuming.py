@@ -13,7 +13,7 @@ from n2v.model.checkpoint import Checkpoint, RunIdentity
 from n2v.model.file import format_1
 from n2v.model.file.conversion import Stored
 from n2v.model.model import Model
-from n2v.noise.record import Noise
+from n2v.observing.noise.record import Noise
 from n2v.training.plan import Plan
 from n2v.training.request import Request
 from n2v.training.schedule import BudgetSchedule

@@ -7,13 +7,13 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from n2v.config import Config
-from n2v.corrections.corrected_stack import CorrectedStack
-from n2v.corrections.flaws import Corrections
 from n2v.errors import InputError
-from n2v.images.channels import channel_count, chosen_channels
-from n2v.images.image import Image
-from n2v.images.mask import as_mask
-from n2v.images.stack import Stack, spatial_rank
+from n2v.imaging.channels import channel_count, chosen_channels
+from n2v.imaging.image import Image
+from n2v.imaging.stack import Stack, spatial_rank
+from n2v.io.mask import as_mask
+from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.flaws.flaws import Corrections
 from n2v.prediction.suitability import fitting_stack
 from n2v.training.request import Request
 

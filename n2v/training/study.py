@@ -10,27 +10,27 @@ from functools import cache, partial
 import numpy as np
 
 from n2v.config import Config
-from n2v.corrections.corrected_stack import CorrectedStack
-from n2v.corrections.flaws import Corrections
-from n2v.corrections.tally import Tally
 from n2v.errors import InputError, warn
 from n2v.footprint import footprint_name, is_auto, is_planar, parse_footprint
-from n2v.images.sources import announce
-from n2v.images.stack import Stack, check_pixels
-from n2v.methods import method_named
-from n2v.methods.method import Method
+from n2v.imaging.movies.context import TimeContext
+from n2v.imaging.stack import Stack, check_pixels
+from n2v.io.sources import announce
 from n2v.model.model import Model
 from n2v.model.normalisation import Normalisation
-from n2v.movies.context import TimeContext
-from n2v.noise.blocks import channel_of
-from n2v.noise.defects import AMBIGUOUS_GRAIN, REPEATING
-from n2v.noise.excerpts import excerpts
-from n2v.noise.footprints import covering
-from n2v.noise.inspection import survey
-from n2v.noise.pairs import plane_pairs
-from n2v.noise.profile import NoiseProfile, noise_profile
-from n2v.noise.record import Noise
+from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.flaws.flaws import Corrections
+from n2v.observing.flaws.tally import Tally
+from n2v.observing.noise.blocks import channel_of
+from n2v.observing.noise.defects import AMBIGUOUS_GRAIN, REPEATING
+from n2v.observing.noise.excerpts import excerpts
+from n2v.observing.noise.footprints import covering
+from n2v.observing.noise.inspection import survey
+from n2v.observing.noise.pairs import plane_pairs
+from n2v.observing.noise.profile import NoiseProfile, noise_profile
+from n2v.observing.noise.record import Noise
 from n2v.prediction.suitability import warn_if_unlike
+from n2v.recipe import method_named
+from n2v.recipe.method import Method
 from n2v.training.channels import share_a_network
 from n2v.training.request import Request
 from n2v.training.stacks import picked_channels, training_stacks

@@ -10,17 +10,17 @@ from contextlib import closing
 
 import numpy as np
 
-from n2v.blindspot.masking import without_gaps
-from n2v.images.stack import Stack
-from n2v.methods.auto import starting_graph
-from n2v.movies.context import SINGLE_FRAME, TimeContext
-from n2v.movies.sums import widened
-from n2v.movies.window import margins
-from n2v.noise.blocks import evenly_spaced
-from n2v.noise.profile import NoiseProfile
-from n2v.simulation.fields import noise_field
-from n2v.starting.shipped import set_name, shipped
-from n2v.starting.transfer import started
+from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
+from n2v.imaging.movies.sums import widened
+from n2v.imaging.movies.window import margins
+from n2v.imaging.stack import Stack
+from n2v.observing.noise.blocks import evenly_spaced
+from n2v.observing.noise.profile import NoiseProfile
+from n2v.recipe.auto import starting_graph
+from n2v.recipe.starting.shipped import set_name, shipped
+from n2v.recipe.starting.transfer import started
+from n2v.training.blindspot.masking import without_gaps
+from n2v.training.simulation.fields import noise_field
 
 PLACES = 12  # from all over the movies,
 PLACE = {2: (112, 112), 3: (8, 32, 32)}  # of about this size. Together they take about a second

@@ -9,13 +9,13 @@ import numpy as np
 
 from n2v.config import Config
 from n2v.errors import warn
-from n2v.images.stack import Stack
-from n2v.methods.method import Method
-from n2v.movies.context import SINGLE_FRAME, TimeContext
-from n2v.noise.blocks import evenly_spaced
-from n2v.noise.profile import NoiseProfile
-from n2v.noise.record import Noise
-from n2v.noise.repeats import frame_runs, show_one_scene
+from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
+from n2v.imaging.stack import Stack
+from n2v.observing.noise.blocks import evenly_spaced
+from n2v.observing.noise.profile import NoiseProfile
+from n2v.observing.noise.record import Noise
+from n2v.observing.noise.repeats import frame_runs, show_one_scene
+from n2v.recipe.method import Method
 from n2v.training.time_trial import excess_with_time
 
 FEWEST_PLANES_OF_A_MOVIE = 8  # fewer unnamed planes are more often channels or repeats

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from n2v.blindspot.masking import Batch
 from n2v.config import Loss
 from n2v.prediction.predictor import Predictor
+from n2v.training.blindspot.masking import Batch
 
 STANDARD_ERRORS = 3  # the validation loss is noisy, so only a sure difference counts
 

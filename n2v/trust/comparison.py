@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from n2v.corrections.corrected_stack import CorrectedStack
-from n2v.corrections.filling import with_stand_ins
-from n2v.corrections.flaws import ALL_CORRECTIONS
 from n2v.errors import InputError
-from n2v.images.image import Image
-from n2v.images.mask import Mask
-from n2v.images.stack import Region, part_counts
-from n2v.noise.blocks import channel_of, evenly_spaced
-from n2v.noise.excerpts import EXCERPT_SIDE, Place, excerpt_places, excerpt_shape
+from n2v.imaging.image import Image
+from n2v.imaging.stack import Region, part_counts
+from n2v.io.mask import Mask
+from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.flaws.filling import with_stand_ins
+from n2v.observing.flaws.flaws import ALL_CORRECTIONS
+from n2v.observing.noise.blocks import channel_of, evenly_spaced
+from n2v.observing.noise.excerpts import EXCERPT_SIDE, Place, excerpt_places, excerpt_shape
 
 FEWEST_PIXELS_ALONE = 64**2  # a smaller image of a plate has too few blocks to be judged by itself
 MOST_IMAGES = 1536  # the largest plate

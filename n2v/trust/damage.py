@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from n2v.noise.blocks import finest
+from n2v.observing.noise.blocks import finest
 from n2v.trust.photons import photon_gain
 
 SPOT = 3  # pixels on a side

@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 from scipy import fft
 
-from n2v.noise.blocks import SIDE, block_means, cut_blocks, detrend, energy, flattest, holds_noise
-from n2v.noise.measure import measure
-from n2v.noise.record import Noise
+from n2v.observing.noise.blocks import SIDE, block_means, cut_blocks, detrend, energy, flattest, holds_noise
+from n2v.observing.noise.measure import measure
+from n2v.observing.noise.record import Noise
 
 
 @dataclass(frozen=True)

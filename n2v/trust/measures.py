@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from n2v.noise.blocks import (
+from n2v.observing.noise.blocks import (
     SIDE,
     TINY,
     block_means,
@@ -22,7 +22,7 @@ from n2v.noise.blocks import (
     intensity_groups,
     lowest,
 )
-from n2v.noise.correlation import BLOCK_AXES, along
+from n2v.observing.noise.correlation import BLOCK_AXES, along
 from n2v.trust.contrast import share_lost
 from n2v.trust.evidence import FREQUENCIES, Evidence
 

@@ -11,10 +11,10 @@ import jinja2
 import numpy as np
 
 from n2v.files import without_folders
-from n2v.images.image import Image
-from n2v.images.mask import Mask
-from n2v.noise.inspection import Survey
-from n2v.noise.record import Noise
+from n2v.imaging.image import Image
+from n2v.io.mask import Mask
+from n2v.observing.noise.inspection import Survey
+from n2v.observing.noise.record import Noise
 from n2v.trust import evidence_pictures, pictures
 from n2v.trust.comparison import Pair
 from n2v.trust.paragraph import methods_paragraph
@@ -22,7 +22,7 @@ from n2v.trust.summary import ModelSummary
 from n2v.trust.verdict import Judgement, place_in_words
 
 if TYPE_CHECKING:
-    from n2v.batch.result import FileResult
+    from n2v.api.batch.result import FileResult
     from n2v.trust.response import Response
 
 _TEMPLATES = jinja2.Environment(

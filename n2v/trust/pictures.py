@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import ndimage
 
-from n2v.corrections.corrected_stack import CorrectedStack
-from n2v.corrections.flaws import Corrections
-from n2v.images.image import Image
-from n2v.images.mask import Mask
-from n2v.noise.blocks import evenly_spaced
-from n2v.noise.correlation import MAP_REACH
-from n2v.noise.footprints import covering
-from n2v.noise.record import Noise
+from n2v.imaging.image import Image
+from n2v.io.mask import Mask
+from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.flaws.flaws import Corrections
+from n2v.observing.noise.blocks import evenly_spaced
+from n2v.observing.noise.correlation import MAP_REACH
+from n2v.observing.noise.footprints import covering
+from n2v.observing.noise.record import Noise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from n2v.errors import InputError
-from n2v.images.stack import Region, Stack
+from n2v.imaging.stack import Region, Stack
 from n2v.trust.photons import photon_gain
 from n2v.trust.probes import Denoise, Probe, Shape
 from n2v.trust.response import RELIABLE_SPOTS, RELIABLE_TRANSIENTS, Response, reliable_above

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from n2v.noise.blocks import TINY
+from n2v.observing.noise.blocks import TINY
 from n2v.trust.contrast import share_lost
 
 FEWEST_FRAMES = 8

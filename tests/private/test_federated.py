@@ -28,7 +28,7 @@ from n2v.federated.integers import Grid
 from n2v.federated.masks import Masker, unmasked_sum
 from n2v.federated.state import State
 from n2v.federated.tickets import Address, Charter, Ticket, create_study
-from n2v.images.sources import as_images
+from n2v.io.sources import as_images
 from n2v.privacy.descent import Descent
 from n2v.training.request import Request
 

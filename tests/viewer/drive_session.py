@@ -18,7 +18,7 @@ from viewer_support import two_channels
 
 import n2v
 import napari_n2v
-from n2v.images.formats import FORMATS
+from n2v.io.formats import FORMATS
 from napari_n2v import messages
 from napari_n2v.comparison import Shown
 from napari_n2v.session import Choices, Session

@@ -10,8 +10,8 @@ from pydantic import JsonValue
 
 from n2v import __version__
 from n2v.config import Config, stated
-from n2v.corrections.flaws import Corrections
 from n2v.footprint import parse_footprint
+from n2v.imaging.movies.context import TimeContext
 from n2v.model.checkpoint import Checkpoint, Position, RunIdentity, ScheduleState
 from n2v.model.file import schema
 from n2v.model.file.graph_checks import check_graph
@@ -19,8 +19,8 @@ from n2v.model.graph import Graph, Op, Role, Step, Weights
 from n2v.model.guarantee import Guarantee, Spending
 from n2v.model.model import HistoryEntry, Model
 from n2v.model.normalisation import Normalisation
-from n2v.movies.context import TimeContext
-from n2v.noise.record import Noise
+from n2v.observing.flaws.flaws import Corrections
+from n2v.observing.noise.record import Noise
 
 
 class Contents(NamedTuple):

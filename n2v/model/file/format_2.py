@@ -12,6 +12,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, Field, FiniteFloat, PositiveInt, model_validator
 
+from n2v.imaging.movies.context import TimeContext
 from n2v.model.file import format_1, schema
 from n2v.model.file.conversion import Contents
 from n2v.model.file.schema import Channels, Record
@@ -22,7 +23,6 @@ from n2v.model.normalisation import Normalisation
 from n2v.model.restoration import with_restoration
 from n2v.model.time_means import blended, time_view
 from n2v.model.unet import Outputs, UNet, side_by_side, tower_name
-from n2v.movies.context import TimeContext
 
 _LOCAL_MEAN = (3, 3)  # what amplified detail is measured against
 

@@ -89,7 +89,7 @@ class Normalisation(Record):
 
 
 class Noise(Record):
-    """The noise of one channel of the training images. ``n2v.noise.record.Noise`` says what the fields mean."""
+    """The noise of one channel of the training images. The observed ``Noise`` says what the fields mean."""
 
     mean: FiniteFloat
     std: FiniteFloat

@@ -1,0 +1,1 @@
+"""The public calls, and the one job behind them."""

@@ -1,0 +1,435 @@
+"""Inspecting an image and checking a result. Neither needs TensorFlow."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import InitVar, asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from n2v.errors import InputError
+from n2v.files import PathLike, check_output, top_folders, without_folders, write_bytes
+from n2v.imaging.conversion import with_axes, with_rows
+from n2v.imaging.image import Image
+from n2v.imaging.metadata import is_bottom_up
+from n2v.imaging.stack import spatial_rank
+from n2v.io.folders import is_folder
+from n2v.io.formats import SUFFIXES
+from n2v.io.mask import Mask, as_mask
+from n2v.io.open_files import keeping_files_open
+from n2v.io.reading import SeriesSummary, list_series, needs_series
+from n2v.io.sources import as_image
+from n2v.observing.noise.inspection import ImageWarning, inspect_image, noise_in_words
+from n2v.observing.noise.record import Noise
+from n2v.trust import page
+from n2v.trust.comparison import Pair
+from n2v.trust.summary import ModelSummary
+from n2v.trust.verdict import Judgement, Verdict, judge
+
+if TYPE_CHECKING:
+    from n2v.api.batch.result import FileResult
+    from n2v.api.denoiser import Denoiser
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    """What `inspect` found out about an image and its noise. Print it, or let Jupyter draw it.
+
+    Each parameter is also an attribute.
+
+    Parameters
+    ----------
+    name : str
+        The image's name.
+    axes : str
+        One letter from STCZYX for each axis.
+    shape : list of int
+        The length of each axis.
+    dtype : str
+        The type of the pixels, such as ``uint16``.
+    scale : dict of str to float
+        The step along each calibrated axis: micrometres for space, and seconds for T.
+    channel_names : list of str
+        The name of each channel. It is empty if they have none.
+    footprint : list of int
+        How many pixels to hide around a blind spot, along each spatial axis: the largest size over the channels.
+        All ones means that the noise of neighbouring pixels is independent.
+    channel_footprints : list of list of int
+        The same for each channel.
+    noise : list of Noise
+        One record for each channel, in the image's units. ``sigma`` is the noise's typical standard deviation, or 0 if
+        it cannot be measured, and ``sigmas`` is that at each of ``intensities``. ``correlation`` has, for each axis,
+        the noise's correlation at 1, 2, 3... pixels. ``cross`` says that a 3 x 3 footprint needs no corners, and
+        ``textured`` that the finest detail is the specimen's. ``mean``, ``std``, ``low`` and ``high`` (the 0.1 and
+        99.9 percentiles) describe the pixels.
+    series : list of dict
+        The ``index``, ``name``, ``axes``, ``shape`` and ``dtype`` of each image in the file.
+    warnings : list of dict
+        A ``code`` and a ``message`` for each defect (``clipping``, ``jpeg``, ``upsampled``, ``hot_pixels``,
+        ``banding``, ``padding``, ``repeating_noise``, ``clean``, ``small``) and each assumption
+        (``axes``, ``palette``, ``alpha``).
+
+    Examples
+    --------
+    >>> import n2v
+    >>> found = n2v.inspect(n2v.sample())
+    >>> found.axes, found.shape, found.warnings
+    ('YX', [384, 384], [])
+    >>> noise = found.noise[0]
+    >>> noise.sigmas[0] < noise.sigmas[-1]  # photon noise grows with the intensity
+    True
+    """
+
+    name: str
+    axes: str
+    shape: list[int]
+    dtype: str
+    scale: dict[str, float]
+    channel_names: list[str]
+    footprint: list[int]
+    channel_footprints: list[list[int]]
+    noise: list[Noise]
+    series: list[SeriesSummary]
+    warnings: list[ImageWarning] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the findings as plain data, as ``n2v inspect --json`` prints them.
+
+        Returns
+        -------
+        dict
+            A copy of each attribute, under its name. It holds only dicts, lists, strings, numbers and booleans.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> n2v.inspect(n2v.sample()).to_dict()["noise"][0]["footprint"]
+        [1, 1]
+        """
+        return asdict(self)
+
+    def save_report(self, path: PathLike) -> None:
+        """Write the findings, with plots of the noise, as one self-contained HTML page.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. An existing one is replaced.
+
+        Raises
+        ------
+        FileError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> n2v.inspect(n2v.sample()).save_report("noise.html")
+        """
+        _write_page(path, page.inspection_page(without_folders(str(self), _folders_of(self.name)), self.noise))
+
+    def __str__(self) -> str:
+        lines = [self.name, f"  axes {self.axes}, shape {tuple(self.shape)}, {self.dtype}, {self._calibration()}"]
+        if len(self.series) > 1:
+            lines.append(f"  the file holds {len(self.series)} images; choose one with --series:")
+            for entry in self.series:
+                lines.append(f"    {entry['index']}: {entry['name']} {entry['axes']} {tuple(entry['shape'])}")
+        for channel, noise in enumerate(self.noise):
+            name = self.channel_names[channel] if self.channel_names else ""
+            title = f"channel {channel} {name}".strip()
+            lines.append(f"  {title}: intensities {noise.low:.5g} to {noise.high:.5g}")
+            lines += [f"    {line}" for line in noise_in_words(noise)]
+        lines += [f"  warning: {warning['message']}" for warning in self.warnings]
+        return "\n".join(lines)
+
+    def _calibration(self) -> str:
+        steps = [f"{axis} {step:.4g} {'s' if axis == 'T' else 'µm'}" for axis, step in self.scale.items()]
+        return ", ".join(steps) or "no calibration"
+
+    def _repr_html_(self) -> str:
+        return page.inspection_html(str(self), self.noise)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """The verdict of `check` on a denoised image. Print it, or let Jupyter draw it.
+
+    Parameters
+    ----------
+    verdict : {"good", "doubtful", "bad"}
+        The worst measure of the worst channel decides. ``good`` means that no fault was found. It does not prove that
+        every faint spot is real, or that none was lost.
+    reasons : list of str
+        Each fault in words, with what to try, or one sentence that says why none is listed.
+    measures : list of dict of str to float
+        For each channel, the numbers behind the verdict: ``noise_left``, ``left_raw``, ``structure``, ``contrast``,
+        ``bias``, ``peaks``, ``lost_spots``, ``damage``, ``time`` and ``checkerboard``. Each is the worst over the
+        images of a plate. Lower is better, and one that cannot be measured is absent.
+    images : tuple of Image
+        The noisy image and the denoised one, which the report shows. This is not an attribute.
+    mask : array, path or Image, optional
+        Which of their pixels were measured. This is not an attribute either.
+    worst_place : dict of str to int, optional
+        The index along each axis where the result differs most from the noisy image, such as ``{"Y": 12, "X": 80}``.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> noisy = n2v.sample()
+    >>> found = n2v.check(noisy, noisy)
+    >>> found.verdict, found.measures[0]["noise_left"]
+    ('bad', 1.0)
+    >>> found.reasons[0]
+    'too little noise was removed: about 100% of it is still there (train for longer, or with a larger footprint)'
+    """
+
+    verdict: Verdict
+    reasons: list[str]
+    measures: list[dict[str, float]]
+    images: InitVar[tuple[Image, Image]]
+    mask: InitVar[Any] = None
+    worst_place: dict[str, int] | None = None
+
+    def __post_init__(self, images: tuple[Image, Image], mask: Any) -> None:
+        # The images are no field, so that they stay out of to_dict, repr and ==.
+        self._images: tuple[Image, Image]
+        self._mask: Mask | None
+        object.__setattr__(self, "_images", images)
+        object.__setattr__(self, "_mask", as_mask(mask, images[0]))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the verdict as plain data, as ``n2v check --json`` prints it.
+
+        Returns
+        -------
+        dict
+            Copies of ``verdict``, ``reasons``, ``measures`` and ``worst_place``, under those names.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> n2v.check(n2v.sample(), n2v.sample(noisy=False)).to_dict()["verdict"]
+        'good'
+        """
+        return asdict(self)
+
+    @keeping_files_open()
+    def save_report(self, path: PathLike, *, model: Denoiser | None = None, results: Sequence[FileResult] = ()) -> None:
+        """Write the verdict, pictures of the result, the noise and a methods paragraph as one self-contained HTML page.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. An existing one is replaced.
+        model : Denoiser, optional
+            The model that made the result, for its response to test signals, its loss curve and its settings. By
+            default the last two are taken from the result's own file, if n2v wrote that.
+        results : list of FileResult, optional
+            The batch that the result belongs to, which the page then lists.
+
+        Raises
+        ------
+        FileError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> n2v.check(n2v.sample(), n2v.sample(noisy=False)).save_report("report.html")
+        """
+        noisy, denoised = self._images
+        response = None
+        with suppress(InputError):  # an image that is too small, or that the model does not take
+            response = model.response(noisy, mask=self._mask and self._mask.source) if model else None
+        text = page.report_page(
+            self._judgement(),
+            noisy,
+            denoised,
+            self._mask,
+            found=inspect_image(noisy, self._mask),
+            model=_summary(model, noisy, denoised),
+            response=response,
+            results=results,
+            hidden=top_folders(results) if results else _folders_of(noisy.name, denoised.name),
+        )
+        _write_page(path, text)
+
+    def __str__(self) -> str:
+        return f"{self.verdict}: {'; '.join(self.reasons)}"
+
+    @keeping_files_open()
+    def _repr_html_(self) -> str:
+        return page.check_html(self._judgement(), *self._images, self._mask)
+
+    def _judgement(self) -> Judgement:
+        return Judgement(self.verdict, self.reasons, self.measures, self.worst_place)
+
+
+@keeping_files_open()
+def inspect(image: Any, *, axes: str | None = None, series: int | None = None, mask: Any = None) -> Inspection:
+    """Measure the noise of an image, and find the footprint that it calls for.
+
+    This needs no ground truth and no training. A large image is measured on excerpts from all over it.
+
+    Parameters
+    ----------
+    image : array, str, path or Image
+        The noisy image. A folder of numbered files is one image if ``axes`` has one more letter than each file.
+    axes : str, optional
+        One letter from STCZYX for each axis. By default they are the file's, or are guessed from the shape.
+    series : int, optional
+        Which image to describe, of a file that holds several. By default it is the first. All of them are listed.
+    mask : array, path or Image, optional
+        True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
+        The other pixels are left out, as NaN and padding are.
+
+    Returns
+    -------
+    Inspection
+        The image's axes and calibration, the noise of each channel, the footprint, and warnings.
+
+    Raises
+    ------
+    InputError
+        If the image cannot be used, or the axes do not fit it.
+    FileError
+        If the file cannot be opened.
+
+    Examples
+    --------
+    Noise that is smeared along the scan line calls for a footprint along X:
+
+    >>> import n2v
+    >>> n2v.inspect(n2v.sample("line_noise")).footprint
+    [1, 5]
+    """
+    is_one_image = _is_file(image) and not needs_series(image)
+    source = as_image(image, axes, series if is_one_image else series or 0)
+    listing = list_series(image) if _is_file(image) else None
+    noises, warnings = inspect_image(source, as_mask(mask, source))
+    footprints = [noise.footprint for noise in noises]
+    itself: SeriesSummary = {
+        "index": 0,
+        "name": source.name,
+        "axes": source.axes,
+        "shape": list(source.shape),
+        "dtype": source.dtype.name,
+    }
+    return Inspection(
+        name=source.name,
+        axes=source.axes,
+        shape=list(source.shape),
+        dtype=source.dtype.name,
+        scale=dict(source.scale),
+        channel_names=list(source.channel_names),
+        footprint=np.max(footprints, axis=0).tolist(),
+        channel_footprints=footprints,
+        noise=noises,
+        series=listing or [itself],
+        warnings=warnings,
+    )
+
+
+@keeping_files_open()
+def check(
+    noisy: Any,
+    denoised: Any,
+    *,
+    axes: str | None = None,
+    series: int | None = None,
+    mask: Any = None,
+    model: Denoiser | None = None,
+) -> Check:
+    """Judge a denoised image, from any tool, by what it took away from the noisy one.
+
+    This needs no ground truth. It looks for noise that is left, detail that was lost, biased intensities, changed
+    spots, local damage, events that were smeared or moved in time, and a checkerboard pattern. Each image of a plate
+    is also judged by itself. A large image is judged on excerpts from all over it.
+
+    Parameters
+    ----------
+    noisy : array, str, path or Image
+        The image before denoising. A folder of numbered files is one image if ``axes`` has one more letter than
+        each file.
+    denoised : array, str, path or Image
+        The result, with the same shape and units.
+    axes : str, optional
+        One letter from STCZYX for each axis of the noisy image. By default they are the file's, or are guessed from
+        the shape.
+    series : int, optional
+        Which image is the noisy one, of a file that holds several.
+    mask : array, path or Image, optional
+        True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
+        The other pixels are not judged, and neither are NaN, padding and hot pixels.
+    model : Denoiser, optional
+        The model that made the result, so that too little training can be named as a cause. By default that is
+        taken from the result's own file, if n2v wrote it.
+
+    Returns
+    -------
+    Check
+        The verdict (``good``, ``doubtful`` or ``bad``), its reasons, and the numbers behind it.
+
+    Raises
+    ------
+    InputError
+        If the shapes differ, an image cannot be used, or the axes do not fit.
+    FileError
+        If a file cannot be opened.
+
+    Examples
+    --------
+    The ground truth passes, and the same with an offset does not:
+
+    >>> import n2v
+    >>> import numpy as np
+    >>> truth = np.asarray(n2v.sample(noisy=False))
+    >>> n2v.check(n2v.sample(), truth).verdict
+    'good'
+    >>> n2v.check(n2v.sample(), truth + 30).verdict
+    'bad'
+    """
+    before = as_image(noisy, axes, series)
+    is_plane_folder = isinstance(denoised, str | os.PathLike) and is_folder(Path(denoised))
+    after = _arranged_like(before, as_image(denoised, before.axes if is_plane_folder else None))
+    found = judge(Pair(before, after, as_mask(mask, before)), _summary(model, before, after))
+    return Check(**vars(found), images=(before, after), mask=mask)
+
+
+def _summary(model: Denoiser | None, noisy: Image, denoised: Image) -> ModelSummary | None:
+    return model._summary() if model else ModelSummary.from_record(denoised.metadata.get("n2v"), spatial_rank(noisy))
+
+
+def _is_file(image: object) -> bool:
+    """Whether an image is given as a path, and not that of a folder of planes."""
+    return isinstance(image, str | os.PathLike) and not is_folder(Path(image))
+
+
+def _folders_of(*names: str) -> list[Path]:
+    """The folders in those of these images' names that are paths."""
+    return [Path(name).parent for name in names if os.path.isdir(os.path.dirname(name))]
+
+
+def _write_page(path: PathLike, text: str) -> None:
+    if Path(path).exists() and Path(path).suffix.lower() in SUFFIXES:
+        raise InputError(f"{path}: this is an image, which a report never replaces. End the name in .html")
+    check_output(Path(path), overwrite=True)
+    write_bytes(Path(path), text.encode(errors="replace"))  # a file's name need not be valid Unicode
+
+
+def _arranged_like(noisy: Image, result: Image) -> Image:
+    """Undo what saving did to a result: formats reorder axes, drop those of length one, and turn rows over."""
+    result = with_rows(result, bottom_up=is_bottom_up(noisy.metadata))
+    has_reliable_axes = "n2v" in result.metadata
+    differs = result.shape != noisy.shape or (has_reliable_axes and result.axes != noisy.axes)
+    if differs and _long_axes(result) == _long_axes(noisy):
+        return with_axes(result, noisy.axes)
+    return result
+
+
+def _long_axes(image: Image) -> dict[str, int]:
+    return {axis: length for axis, length in image.sizes.items() if length > 1}

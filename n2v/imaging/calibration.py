@@ -1,0 +1,125 @@
+"""Showing the right values of an image whose pixels stand for others, such as ImageJ's signed 16-bit images.
+
+n2v computes with the pixels as the microscope's file has them. Viewers apply no curve to floats, so a float file
+gets the values themselves where the curve is a line, and n2v undoes that line when it reads the file.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from n2v.errors import warn
+from n2v.imaging.image import Image
+from n2v.imaging.lazy import Key, PixelArray, piece_shape
+from n2v.imaging.metadata import Calibration, Channel, Metadata, description_of
+
+_STRAIGHT_LINE = 0  # ImageJ's number for it
+_LARGEST_PIXEL = 2**16 - 1  # ImageJ has curves for up to 16 bits
+# A float must tell this many values apart within one grey level. A choice, which a line through zero meets fourfold.
+_STEPS_PER_LEVEL = 32
+
+
+class Line(NamedTuple):
+    """``offset + slope * pixel``."""
+
+    offset: float
+    slope: float
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        """The values, in double precision."""
+        return self.offset + self.slope * pixels.astype(np.float64)
+
+    def inverse(self) -> Line:
+        """The line that undoes this one."""
+        return Line(-self.offset / self.slope, 1 / self.slope)
+
+
+def shows_curve(dtype: np.dtype) -> bool:
+    """Whether ImageJ applies a file's curve to pixels of this type."""
+    return dtype.name in ("uint8", "uint16")
+
+
+def line_of(calibration: Calibration, dtype: np.dtype) -> Line | None:
+    """The calibration as a line, if it is one and pixels of this type can go along it and back."""
+    coefficients = calibration["coefficients"]
+    if calibration["function"] != _STRAIGHT_LINE or len(coefficients) < len(Line._fields):
+        return None
+    line = Line(coefficients[0], coefficients[1])
+    return line if line.slope != 0 and dtype.name in ("float32", "float64") else None
+
+
+def _line_to_apply(calibration: Calibration, dtype: np.dtype) -> Line | None:
+    """The calibration as a line, unless its offset is so large that this type would round the detail away."""
+    line = line_of(calibration, dtype)
+    if line is None:
+        return None
+    largest = max(abs(line.offset), abs(line.offset + line.slope * _LARGEST_PIXEL))
+    spacing = largest * float(np.finfo(dtype).eps)
+    return line if spacing * _STEPS_PER_LEVEL <= abs(line.slope) else None
+
+
+def as_shown(image: Image, dtype: np.dtype) -> tuple[Image, Line | None]:
+    """The image as a file of this type describes it, and the line that its pixels must go through on the way."""
+    calibration = description_of(image.metadata).get("calibration")
+    line = None if calibration is None else _line_to_apply(calibration, dtype)
+    if calibration is None or line is None:
+        return image, None
+    metadata = _with_ranges_moved(image.metadata, line)
+    metadata["calibration"] = {**calibration, "applied": True}
+    return replace(image, metadata=metadata), line
+
+
+def warn_of_hidden_calibration(path: Path, image: Image) -> None:
+    """Warn, if the image has a calibration, that viewers of this output will not apply it."""
+    calibration = description_of(image.metadata).get("calibration")
+    if calibration is None:
+        return
+    fits_float = _line_to_apply(calibration, np.dtype("float32")) is not None
+    remedy = "Write float32 pixels" if fits_float else "Write a .tif with --dtype same"
+    warn(
+        f"{path}: viewers will show the stored pixels, and not the calibrated values that ImageJ shows for the input "
+        f"(coefficients {calibration['coefficients']}). {remedy} to see those"
+    )
+
+
+def as_measured(data: PixelArray, metadata: Metadata) -> tuple[PixelArray, Metadata]:
+    """Undo ``as_shown``, for the pixels and metadata in a file."""
+    calibration = metadata.get("calibration")
+    if calibration is None or not calibration.pop("applied", False):
+        return data, metadata
+    line = line_of(calibration, np.dtype(data.dtype))
+    if line is None:  # another program has changed the type since
+        del metadata["calibration"]
+        return data, metadata
+    return _LineArray(data, line.inverse()), _with_ranges_moved(metadata, line.inverse())
+
+
+def _with_ranges_moved(metadata: Metadata, line: Line) -> Metadata:
+    moved = metadata.copy()
+    channels: list[Channel] = description_of(metadata).get("channels", [])
+    for channel in channels:
+        if "display_range" in channel:
+            channel["display_range"] = line(np.array(channel["display_range"])).tolist()
+    if channels:
+        moved["channels"] = channels
+    return moved
+
+
+class _LineArray:
+    """An array whose pixels go through a line when they are read."""
+
+    def __init__(self, source: PixelArray, line: Line) -> None:
+        self.shape = source.shape
+        self.dtype = source.dtype
+        self._source = source
+        self._line = line
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        return np.asarray(self._line(np.asarray(self._source[key])), self.dtype)
+
+    def piece_shape(self) -> tuple[int, ...] | None:
+        return piece_shape(self._source)

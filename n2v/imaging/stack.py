@@ -1,0 +1,328 @@
+"""An image seen as the network sees it: samples of 2D or 3D pixels, channels last."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import math
+import mmap
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from n2v.errors import InputError
+from n2v.imaging.channels import channel_count
+from n2v.imaging.image import Image
+from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
+from n2v.imaging.movies.sums import holds, widened
+from n2v.imaging.movies.track import Track
+from n2v.imaging.movies.window import Window, margins
+from n2v.imaging.pieces import PieceReader
+from n2v.imaging.precision import Detail, Level, level_of, put_back, taken_off
+
+Region = tuple[slice, ...]
+
+SCAN_LIMIT = 2**30  # values that a scan reads at most, so that its time stays bounded on huge data
+_SCAN_SIDE = 1024  # a scan's blocks take a few megabytes: this side in the plane,
+_SCAN_PIXELS = 2**19  # and as many small slices as make up this count
+_LEVEL_PART = (1, 64, 64)  # an image's levels are taken from parts of this size:
+_LEVEL_PARTS = 8  # from so many that hold detail,
+_LEVEL_TRIES = 256  # out of this many at most
+
+
+def spatial_rank(image: Image) -> int:
+    """3 for an image with several slices, else 2."""
+    return 3 if image.sizes.get("Z", 1) > 1 else 2
+
+
+def release_pages(data: object) -> None:
+    """Let go of a memmap's pages, which would otherwise count as memory in use. Nothing is lost."""
+    if isinstance(data, np.memmap) and data.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
+        mapping = getattr(data, "_mmap", None)
+        if mapping is not None:
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def part_counts(shape: Sequence[int], block: Sequence[int]) -> list[int]:
+    """Into how many near-equal parts each axis is cut, so that a part is at least ``block`` long where it can be."""
+    return [max(1, length // least) for length, least in zip(shape, block, strict=True)]
+
+
+def grid(shape: Sequence[int], block: Sequence[int]) -> Iterator[Region]:
+    """Cut ``shape`` into near-equal regions of about the size ``block``."""
+    parts = []
+    for length, count in zip(shape, part_counts(shape, block), strict=True):
+        edges = np.linspace(0, length, count + 1).astype(int).tolist()
+        parts.append([slice(start, stop) for start, stop in itertools.pairwise(edges)])
+    return itertools.product(*parts)
+
+
+def numbered_region(index: int, samples: int, shape: Sequence[int], counts: Sequence[int]) -> tuple[int, Region]:
+    """Sample and region number ``index``, when each axis is cut into ``counts`` parts."""
+    sample, *parts = map(int, np.unravel_index(index, (samples, *counts)))
+    region = tuple(
+        slice(part * length // count, (part + 1) * length // count)
+        for part, length, count in zip(parts, shape, counts, strict=True)
+    )
+    return sample, region
+
+
+class Stack:
+    """Every axis that is neither spatial nor C is looped over, as one running sample index.
+
+    Reading takes the ``offsets`` off the picked channels, and a result gets them back. None finds the image's own.
+    """
+
+    def __init__(
+        self,
+        image: Image,
+        rank: int | None = None,
+        context: TimeContext = SINGLE_FRAME,
+        *,
+        picked: Sequence[int] | None = None,
+        changed: Sequence[int] | None = None,
+        offsets: ArrayLike | None = 0,
+    ) -> None:
+        self.image = image
+        self.rank = rank or spatial_rank(image)
+        self.spatial = "ZYX"[-self.rank :]
+        self.sizes = image.sizes
+        self.looped = {axis: length for axis, length in self.sizes.items() if axis not in self.spatial + "C"}
+        self.samples = math.prod(self.looped.values())
+        self.shape = tuple(self.sizes.get(axis, 1) for axis in self.spatial)
+        self.picked = list(picked or range(channel_count(image)))
+        """The image's channels that are read."""
+        self.changed = list(changed or self.picked)
+        """Those among them that a result changes. All others pass through."""
+        self.channels = len(self.picked)
+        self.whole: Region = tuple(slice(0, length) for length in self.shape)
+        self._order = [axis for axis in (*self.looped, *self.spatial, "C") if axis in self.sizes]
+        self._tracks: dict[range, Track] = {}
+        self._dwelling: tuple[range, Window] | None = None
+        self._given_offsets = offsets
+        self.use_context(context)
+
+    def use_context(self, context: TimeContext) -> None:
+        """Read with this context from now on. Only means can do without other frames."""
+        if context.reach and self.sizes.get("T", 1) < 2:
+            raise InputError(
+                f"{self.image.name}: time context needs a T axis of at least two frames, but the axes are "
+                f"{self.image.axes} {self.image.shape}. Name the time axis with --axes"
+            )
+        self.context = context
+        self._dwelling = None
+
+    @cached_property
+    def _reader(self) -> PieceReader:
+        return PieceReader(self.image.data)
+
+    @cached_property
+    def _levels(self) -> list[Level]:
+        """For each of the image's channels."""
+        channels = range(self.sizes.get("C", 1))
+        if self.image.dtype.itemsize < np.dtype(np.float32).itemsize:
+            return [Level() for _ in channels]
+        places = Stack.spread(self, _LEVEL_PART[-self.rank :], _LEVEL_TRIES)
+        found: list[list[Detail]] = [[] for _ in channels]
+        for index in np.random.default_rng(0).permutation(len(places)):
+            stored, is_measured = self.stored(*places[index]), self._in_masks(*places[index])
+            for channel in channels:
+                if len((detail := Detail.of(stored[..., channel], is_measured[..., channel])).values):
+                    found[channel].append(detail)
+            if max(len(found[channel]) for channel in self.picked) == _LEVEL_PARTS:
+                break
+        return [level_of(parts, self.image.dtype) for parts in found]
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """For each picked channel, what reading takes off. Raises if what is left is too much for float32."""
+        offsets = np.zeros(self.channels)
+        given = self._given_offsets
+        offsets[:] = [self._levels[channel].offset for channel in self.picked] if given is None else given
+        if offsets.any() or not np.can_cast(self.image.dtype, np.float32):
+            for channel, offset in zip(self.picked, offsets, strict=True):
+                if not self._levels[channel].fits(np.dtype(np.float32), less=offset):
+                    raise InputError(
+                        f"{self._level_in_words(channel)}. That is not one offset that can be taken off here, and "
+                        "float32, which n2v computes in, would round the detail away. Subtract the offset first"
+                    )
+        return offsets
+
+    def use_offsets(self, offsets: ArrayLike) -> None:
+        """Take these off from now on."""
+        self._given_offsets = offsets
+        vars(self).pop("offsets", None)
+
+    def check_result_type(self, dtype: np.dtype) -> None:
+        """Raise if a result of this type would lose its detail under the image's offset."""
+        if dtype.name == self.image.dtype.name:
+            return
+        for channel, level in enumerate(self._levels):
+            if not level.fits(dtype):
+                wider = "float64" if level.fits(np.dtype(np.float64)) else "same"
+                raise InputError(
+                    f"{self._level_in_words(channel)}. Under that offset, a result in {dtype} would lose the detail. "
+                    f"Ask for the dtype '{wider}', or subtract the offset first"
+                )
+
+    def _level_in_words(self, channel: int) -> str:
+        ends = dict.fromkeys(f"{end:.4g}" for end in self._levels[channel].ends)
+        return f"{self.title(channel)}: its values lie around {' and '.join(ends)}"
+
+    def _in_masks(self, sample: int, region: Region) -> np.ndarray:
+        """For each pixel of ``stored``, whether no mask hides it."""
+        return np.ones((*(part.stop - part.start for part in region), self.sizes.get("C", 1)), bool)
+
+    def without_context(self) -> Self:
+        """The same frames, each by itself. What one of the two stacks has decoded, the other need not."""
+        frames = copy.copy(self)
+        frames.use_context(SINGLE_FRAME)
+        frames._reader = self._reader
+        frames.offsets = self.offsets
+        return frames
+
+    @property
+    def pixels(self) -> int:
+        """How many pixels each channel has."""
+        return self.samples * math.prod(self.shape)
+
+    def title(self, channel: int) -> str:
+        """What messages call one of the image's channels."""
+        return f"{self.image.name}, channel {channel}" if channel_count(self.image) > 1 else self.image.name
+
+    def place(self, sample: int) -> dict[str, int]:
+        """A sample's index along each axis that is looped over."""
+        indices = np.unravel_index(sample, tuple(self.looped.values())) if self.looped else ()
+        return dict(zip(self.looped, map(int, indices), strict=True))
+
+    def samples_along(self, axis: str, sample: int) -> range:
+        """All samples that differ from this one only in their place along an axis, which need not exist."""
+        if axis not in self.looped:
+            return range(sample, sample + 1)
+        stride = math.prod(list(self.looped.values())[list(self.looped).index(axis) + 1 :])
+        first = sample - self.place(sample)[axis] * stride
+        return range(first, first + self.looped[axis] * stride, stride)
+
+    @property
+    def movies(self) -> list[range]:
+        """The samples of each. A still image is a movie of one frame."""
+        return list(dict.fromkeys(self.samples_along("T", sample) for sample in range(self.samples)))
+
+    def key(self, sample: int, region: Region) -> Region:
+        """Where a region of a sample lies in the image. All slices, so no axis is dropped."""
+        parts = {axis: slice(index, index + 1) for axis, index in self.place(sample).items()}
+        parts.update(zip(self.spatial, region, strict=True))
+        return tuple(parts.get(axis, slice(0, length)) for axis, length in self.sizes.items())
+
+    def stored(self, sample: int, region: Region) -> np.ndarray:
+        """A region with all its channels, alpha too, in the image's own type."""
+        block = self._reader[self.key(sample, region)]
+        if isinstance(self.image.data, np.memmap):
+            block = block.copy()
+            release_pages(self.image.data)
+        return self.channels_last(block, region)
+
+    def read(self, sample: int, region: Region) -> np.ndarray:
+        """A region as float32, with its time context."""
+        if not self.context:
+            return self._frame(sample, region)
+        movie = self.samples_along("T", sample)
+        return self.dwell_on(movie, region).with_context(movie.index(sample), region)
+
+    def dwell_on(self, movie: range, region: Region) -> Window:
+        """Keep what this region of a movie takes to read, until another is read."""
+        box = widened(region, margins(self.context, self.rank), self.whole)
+        if self._dwelling and self._dwelling[0] == movie and holds(self._dwelling[1].box, box):
+            return self._dwelling[1]
+        self.let_go()
+        self._dwelling = (movie, self.window(movie, box, range(len(movie))))
+        return self._dwelling[1]
+
+    def let_go(self) -> None:
+        """Free the frames that were kept."""
+        if self._dwelling:
+            self._dwelling[1].close()
+        self._dwelling = None
+
+    def window(self, movie: range, box: Region, frames: range, *, keeps_all: bool = False) -> Window:
+        """A window onto some frames of a movie."""
+        if movie not in self._tracks:
+            self._tracks[movie] = Track(len(movie), self.shape, self.channels)
+
+        def read(frame: int, region: Region) -> np.ndarray:
+            return self._frame(movie[frame], region)
+
+        return Window(read, box, frames, self.context, self._tracks[movie], keeps_all=keeps_all)
+
+    def _frame(self, sample: int, region: Region) -> np.ndarray:
+        """Every pixel counts as measured here, as the 0.3.x API has it. ``CorrectedStack`` knows better."""
+        block = taken_off(self.stored(sample, region).take(self.picked, axis=-1), self.offsets)
+        if self.image.dtype.kind == "f" and not np.isfinite(block).all():
+            raise InputError(
+                f"{self.image.name}: the image holds NaN or infinite pixels. Replace them, or crop them off"
+            )
+        return block
+
+    def unmeasured(self, sample: int, region: Region) -> np.ndarray:
+        """A flag for each pixel that comes back as it was."""
+        return np.zeros((*(part.stop - part.start for part in region), self.channels), bool)
+
+    def is_empty(self, sample: int, region: Region) -> bool:
+        """Whether nothing in a region was measured."""
+        return False
+
+    def result(self, sample: int, region: Region, estimate: np.ndarray) -> np.ndarray:
+        """All channels of a region: the estimate for what was read, and the stored pixels for all that it must keep."""
+        estimate = put_back(estimate, self.offsets, self.image.dtype)
+        is_kept = self.unmeasured(sample, region)
+        if len(self.changed) == self.sizes.get("C", 1) and not is_kept.any():
+            return estimate
+        is_kept |= ~np.isin(self.picked, self.changed)
+        block = self.stored(sample, region).astype(np.result_type(estimate.dtype, self.image.dtype))
+        block[..., self.picked] = np.where(is_kept, block[..., self.picked], estimate)
+        return block
+
+    def channels_last(self, block: np.ndarray, region: Region) -> np.ndarray:
+        """Arrange what lies at ``key`` in the image as the spatial axes and the channels."""
+        block = block.transpose([self.image.axes.index(axis) for axis in self._order])
+        return block.reshape((*(part.stop - part.start for part in region), -1))
+
+    def in_image_order(self, block: np.ndarray) -> np.ndarray:
+        """Arrange a channels-last block as the image's axes are, to be assigned at ``key``."""
+        lengths = dict(zip(self.spatial + "C", block.shape, strict=True))
+        block = block.reshape([lengths.get(axis, 1) for axis in self._order])
+        return block.transpose([self._order.index(axis) for axis in self.image.axes])
+
+    def spread(self, block: Sequence[int], limit: int) -> list[tuple[int, Region]]:
+        """Up to ``limit`` regions of about the size ``block``, always the same, from all over the image."""
+        counts = part_counts(self.shape, block)
+        total = self.samples * math.prod(counts)
+        if total <= limit:
+            return [self.region(index, counts) for index in range(total)]
+        picks = np.random.default_rng(0).choice(total, limit, replace=False)
+        return [self.region(index, counts) for index in sorted(picks.tolist())]
+
+    def region(self, index: int, counts: Sequence[int]) -> tuple[int, Region]:
+        """Sample and region number ``index``, when each axis is cut into ``counts`` parts."""
+        return numbered_region(index, self.samples, self.shape, counts)
+
+
+def scan(stacks: Sequence[Stack]) -> Iterator[np.ndarray]:
+    """Every pixel once, in blocks without time context; of huge data, blocks from all over."""
+    share = min(1, SCAN_LIMIT / sum(stack.pixels * stack.channels for stack in stacks))
+    for stack in stacks:
+        frames = stack.without_context()
+        slices = max(1, _SCAN_PIXELS // math.prod(stack.shape[-2:]))
+        block = (slices, _SCAN_SIDE, _SCAN_SIDE)[-stack.rank :]
+        regions = stack.samples * math.prod(part_counts(stack.shape, block))
+        for sample, region in frames.spread(block, math.ceil(regions * share)):
+            yield frames.read(sample, region)
+
+
+def check_pixels(stacks: Sequence[Stack]) -> None:
+    """Read the images now, so that damage is found before any long work."""
+    for _ in scan(stacks):
+        pass

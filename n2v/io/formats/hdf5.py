@@ -1,0 +1,183 @@
+"""Plain HDF5, read through h5py. Each dataset that could be an image is a series."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from n2v.errors import InputError, N2VError, require
+from n2v.imaging.axes import MAX_COLOURS, UNKNOWN, bare_axes, from_names, letter_of
+from n2v.imaging.image import REAL_KINDS
+from n2v.imaging.lazy import Key, PixelArray
+from n2v.imaging.metadata import Metadata
+from n2v.imaging.units import convert_step
+from n2v.io.formats.base import Format, Series, Steps
+from n2v.io.formats.describing import add_notice
+from n2v.io.formats.hdf5_chunks import written_part
+from n2v.io.formats.limits import ANY_CODEC_RATIO, check_decodable, check_stored
+from n2v.io.numbering import natural_key
+
+_KERAS_ATTRIBUTES = {"keras_version", "layer_names", "model_config"}
+_BIG_DATA_VIEWER_PIXELS = re.compile(r"t\d+/s\d+/\d+/cells")
+
+
+class _Unreadable:
+    """A dataset that is listed, and refused only when it is read, so that the file's others stay usable."""
+
+    def __init__(self, dataset: Any, reason: N2VError) -> None:
+        self.shape = dataset.shape
+        self.dtype = dataset.dtype
+        self._reason = reason
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        raise self._reason
+
+
+class _Unsigned:
+    """BigDataViewer stores unsigned 16-bit pixels under the signed type."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.shape = dataset.shape
+        self.dtype = np.dtype(np.uint16)
+        self.chunks = dataset.chunks
+        self._dataset = dataset
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        return np.asarray(self._dataset[key]).astype(self.dtype)
+
+
+def open_file(path: Path, closing: ExitStack) -> Any:
+    """Opened by its name, the file would be locked against its owner for as long as n2v keeps it open.
+
+    HDF5 then cannot reach other files, so links to them must not be followed.
+    """
+    import h5py
+
+    return closing.enter_context(h5py.File(closing.enter_context(path.open("rb")), "r"))
+
+
+def check_dataset(path: Path, dataset: Any) -> None:
+    """Raise if the dataset's pixels are not in this file, or cannot be decoded."""
+    import h5py
+
+    if dataset.is_virtual or dataset.external:
+        raise InputError(f"{path}: the pixels of {dataset.name} are in other files. Name those instead")
+    if dataset.chunks:
+        check_decodable(path, math.prod(dataset.chunks) * dataset.dtype.itemsize)
+    claimed = math.prod(dataset.shape) * dataset.dtype.itemsize
+    check_stored(path, claimed, stored=dataset.id.get_storage_size(), ratio=ANY_CODEC_RATIO)
+    storage = dataset.id.get_create_plist()
+    filters = [storage.get_filter(index)[0] for index in range(storage.get_nfilters())]
+    if not all(h5py.h5z.filter_avail(code) for code in filters):
+        require("hdf5plugin", f"{path}: reading this compression")  # importing it is enough
+
+
+def text(value: object) -> str:
+    """An attribute as text, whether it is stored as a string, as bytes, or as an array of characters."""
+    parts = np.ravel(np.asarray(value)).tolist()
+    stored = b"".join(part if isinstance(part, bytes) else str(part).encode(errors="replace") for part in parts)
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:
+        return stored.decode("latin-1")
+
+
+def _open(path: Path, closing: ExitStack) -> list[Series]:
+    file = open_file(path, closing)
+    if _KERAS_ATTRIBUTES & set(file.attrs) or {"layers", "vars"} <= set(file):
+        raise InputError(f"{path}: these are the weights of a Keras model, not an image")
+    return [_series(path, name, dataset) for name, dataset in _images(file)]
+
+
+def _images(file: Any) -> Iterator[tuple[str, Any]]:
+    """The datasets of numbers with two long axes, which leaves out lists and narrow tables."""
+    names: list[str] = []
+    file.visit(names.append)
+    for name in sorted(names, key=natural_key):
+        dataset = file[name]
+        long_axes = [length for length in getattr(dataset, "shape", None) or () if length > MAX_COLOURS]
+        if len(long_axes) >= 2 and dataset.dtype.kind in REAL_KINDS:
+            yield name, dataset
+
+
+def _series(path: Path, name: str, dataset: Any) -> Series:
+    data: PixelArray = dataset
+    metadata = Metadata()
+    names = _axis_names(dataset)
+    axes = from_names(names, dataset.shape) if names else None
+    if _BIG_DATA_VIEWER_PIXELS.fullmatch(name) and dataset.dtype == np.int16 and dataset.ndim == len("ZYX"):
+        data = _Unsigned(dataset)
+        axes = "ZYX"
+    steps = _element_size(dataset) or _resolutions(dataset)
+    if axes is None:
+        axes = bare_axes(dataset.shape)
+        if "Z" in steps:
+            axes = axes.replace(UNKNOWN + "Y", "ZY")
+        if names:
+            add_notice(metadata, "axis_names", f"the axes' names ({', '.join(names)}) do not say which are Y and X")
+    else:
+        for axis_name, axis in zip(names, axes, strict=False):
+            if letter_of(axis_name) == "Z" and axis != "Z":  # an XZ or YZ scan
+                steps[axis] = steps.pop("Z", None)
+    try:
+        check_dataset(path, dataset)
+    except N2VError as reason:
+        data = _Unreadable(dataset, reason)
+    else:
+        data = written_part(dataset, data, axes, metadata)
+    return Series(data, axes, name=name, scale=steps, metadata=metadata)
+
+
+def _axis_names(dataset: Any) -> list[str]:
+    """From ilastik's axistags, HDF5's own dimension labels, or an attribute such as ``axes = "zyx"``."""
+    candidates = []
+    with suppress(KeyError, TypeError, ValueError):
+        candidates.append([str(axis["key"]) for axis in _axis_tags(dataset)])
+    for attribute in ("DIMENSION_LABELS", "axes"):
+        stored = dataset.attrs.get(attribute, ())
+        candidates.append([text(name) for name in np.ravel(stored)])
+        candidates.append(re.findall(r"\w+", text(stored)))  # "y:x:time"
+        candidates.append(list(text(stored)))
+    telling = [names for names in candidates if len(names) == dataset.ndim and _are_telling(names)]
+    complete = [names for names in telling if set(map(letter_of, names)) >= set("YX")]
+    return next(iter(complete or telling), [])
+
+
+def _are_telling(names: list[str]) -> bool:
+    """Whether some of the names are known, and none of those comes twice."""
+    known = [letter for letter in map(letter_of, names) if letter != UNKNOWN]
+    return bool(known) and len(set(known)) == len(known)
+
+
+def _axis_tags(dataset: Any) -> Any:
+    return json.loads(text(dataset.attrs["axistags"]))["axes"]
+
+
+def _resolutions(dataset: Any) -> Steps:
+    """Those of ilastik's axistags, which mean nothing without a unit."""
+    with suppress(AttributeError, KeyError, TypeError, ValueError):
+        units = json.loads(text(dataset.attrs.get("axis_units", "{}")))
+        steps: Steps = {}
+        for tag in _axis_tags(dataset):
+            axis = letter_of(tag["key"])
+            steps[axis] = convert_step(axis, tag.get("resolution"), tag.get("unit") or units.get(tag["key"]))
+        return {axis: step for axis, step in steps.items() if step}
+    return {}
+
+
+def _element_size(dataset: Any) -> Steps:
+    """The convention of Fiji's HDF5 plugin: micrometres along Z, Y and X, or along Y and X."""
+    sizes = np.ravel(dataset.attrs.get("element_size_um", ()))
+    if sizes.dtype.kind not in REAL_KINDS or len(sizes) not in (2, 3):
+        return {}
+    return dict(zip("ZYX"[-len(sizes) :], sizes.tolist(), strict=True))
+
+
+FORMAT = Format(suffixes=(".h5", ".hdf5"), open=_open, only_when_named=True)

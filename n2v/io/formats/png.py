@@ -1,0 +1,166 @@
+"""PNG, read at its stored values and written with 8 or 16 bits.
+
+Its field for a pixel size is not used: most programs put a screen's resolution there, and lay out pages by it.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from enum import IntEnum
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from n2v.errors import InputError
+from n2v.imaging.axes import MAX_COLOURS, axis_order
+from n2v.imaging.lazy import PlaneArray
+from n2v.io.block_writer import Writer
+from n2v.io.formats.base import Format, Output, Saver, Series
+from n2v.io.formats.limits import DEFLATE_RATIO, check_claim, check_decodable
+from n2v.io.formats.note import apply_note, make_note
+
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_CHUNK_HEAD = struct.Struct(">I4s")  # the content's length, and the chunk's type
+_CHECKSUM = struct.Struct(">I")
+_SIZE_FIELDS = struct.Struct(">IIBB")  # width, height, bit depth and colour type, at the start of the first chunk
+_FIRST_CHUNK_END = 33
+_NOTE_KEYWORD = b"n2v\0"
+
+
+class _ColourType(IntEnum):
+    """The codes of the PNG specification."""
+
+    GREY = 0
+    RGB = 2
+    PALETTE = 3
+    GREY_ALPHA = 4
+    RGB_ALPHA = 6
+
+
+_CHANNELS: dict[int, int] = {
+    _ColourType.GREY: 1,
+    _ColourType.RGB: 3,
+    _ColourType.PALETTE: 1,
+    _ColourType.GREY_ALPHA: 2,
+    _ColourType.RGB_ALPHA: 4,
+}
+
+
+class _Header(NamedTuple):
+    width: int
+    height: int
+    bits: int
+    colour_type: int
+
+    @property
+    def channels(self) -> int:
+        return _CHANNELS[self.colour_type]
+
+
+def _open(path: Path, closing: ExitStack) -> list[Series]:
+    header, note = _read_head(path)
+    dtype = np.dtype(np.uint16 if header.bits == 16 else np.uint8)
+    values = header.width * header.height * header.channels
+    check_claim(path, values * header.bits // 8, stored=path.stat().st_size, ratio=DEFLATE_RATIO)
+    check_decodable(path, values * dtype.itemsize)  # larger, where a value has fewer than 8 bits
+    sizes = {"Y": header.height, "X": header.width}
+    if header.channels > 1:
+        sizes["C"] = header.channels
+    series = Series(
+        PlaneArray(tuple(sizes.values()), dtype, len(sizes), lambda _: _decode(path, header)),
+        "".join(sizes),
+        alpha=header.colour_type in (_ColourType.GREY_ALPHA, _ColourType.RGB_ALPHA),
+        metadata={"palette": header.colour_type == _ColourType.PALETTE},
+    )
+    apply_note(series, note)
+    return [series]
+
+
+def _read_head(path: Path) -> tuple[_Header, str | None]:
+    """The header and our note, if there is one."""
+    chunks = list(_chunks_before_pixels(path))
+    if any(kind == b"acTL" for kind, _ in chunks):
+        raise InputError(f"{path}: an animated PNG holds several images. Save them as a TIFF stack")
+    _, first = chunks[0]
+    notes = (content for kind, content in chunks if kind == b"tEXt" and content.startswith(_NOTE_KEYWORD))
+    note = next((content.removeprefix(_NOTE_KEYWORD).decode("latin-1") for content in notes), None)
+    return _Header(*_SIZE_FIELDS.unpack_from(first)), note
+
+
+def _chunks_before_pixels(path: Path) -> Iterator[tuple[bytes, bytes]]:
+    """The type and content of each."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        if file.read(len(_SIGNATURE)) != _SIGNATURE:
+            raise InputError(f"{path}: not a PNG file")
+        while True:
+            length, kind = _CHUNK_HEAD.unpack(file.read(_CHUNK_HEAD.size))
+            if kind == b"IDAT":
+                return
+            if length > size or not kind.isalpha():
+                raise InputError(f"{path}: truncated or damaged before its pixels begin")
+            yield kind, file.read(length)
+            file.read(_CHECKSUM.size)
+
+
+def _decode(path: Path, header: _Header) -> np.ndarray:
+    """Pillow keeps a palette's indices, and imagecodecs keeps 16-bit colour, so each is used for that."""
+    import imagecodecs
+    from PIL.PngImagePlugin import PngImageFile
+
+    with PngImageFile(path) as picture:
+        picture.verify()
+    if header.colour_type == _ColourType.PALETTE:
+        with PngImageFile(path) as picture:
+            return np.asarray(picture)
+    decoded = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
+    pixels = decoded[..., : header.channels]  # without the alpha that libpng makes of a transparent colour
+    if header.bits < 8:  # libpng stretches such values to fill a byte
+        stretch = 255 // (2**header.bits - 1)
+        return pixels // stretch
+    return pixels
+
+
+def _check(output: Output) -> None:
+    image = output.image
+    one_plane = all(length == 1 for axis, length in image.sizes.items() if axis not in "YXC")
+    few_channels = image.sizes.get("C", 1) <= MAX_COLOURS
+    if not (one_plane and few_channels and output.dtype.name in ("uint8", "uint16")):
+        raise InputError(
+            f"{output.path}: PNG cannot hold {output.dtype} pixels with axes {image.axes} {image.shape}. Use .tif"
+        )
+
+
+@contextmanager
+def _create(path: Path, output: Output) -> Iterator[Writer]:
+    """A PNG is encoded at once, so the blocks are gathered in memory."""
+    import imagecodecs
+
+    image = output.image
+    order = axis_order(image.axes, "STZYXC")
+    pixels = np.empty([image.shape[axis] for axis in order], output.dtype)
+    yield Writer(pixels.__setitem__, output.dtype, order)
+    plane = pixels.reshape(image.sizes["Y"], image.sizes["X"], -1)
+    if plane.shape[-1] == 1:
+        plane = plane[..., 0]
+    encoded = bytes(imagecodecs.png_encode(plane))
+    note = make_note(image)
+    text = _text_chunk(json.dumps(note)) if any(note.values()) else b""
+    path.write_bytes(encoded[:_FIRST_CHUNK_END] + text + encoded[_FIRST_CHUNK_END:])
+
+
+def _text_chunk(note: str) -> bytes:
+    content = _NOTE_KEYWORD + note.encode("ascii")
+    return _CHUNK_HEAD.pack(len(content), b"tEXt") + content + _CHECKSUM.pack(zlib.crc32(b"tEXt" + content))
+
+
+FORMAT = Format(
+    suffixes=(".png",),
+    open=_open,
+    savers=(Saver(endings=(".png",), create=_create, check=_check, holds_floats=False, compresses=True),),
+)

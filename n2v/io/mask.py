@@ -1,0 +1,138 @@
+"""Masks, which say of each pixel of an image whether it was measured."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from n2v.errors import InputError
+from n2v.imaging.conversion import with_rows
+from n2v.imaging.image import Image
+from n2v.imaging.labelled import is_labelled
+from n2v.imaging.metadata import is_bottom_up
+from n2v.imaging.pieces import PieceReader
+from n2v.imaging.stack import Stack, grid
+from n2v.io import storage
+from n2v.io.sources import as_image
+
+_DIGEST_DIGITS = 16  # 64 bits, which no two masks share by chance
+_DIGEST_BLOCK = (2048, 2048)  # pixels that are read at a time: a camera's frame
+
+
+class Mask:
+    """True where it is neither 0 nor NaN. It holds for every place along the axes that it lacks."""
+
+    def __init__(self, source: Image, axes: str) -> None:
+        self.source = source
+        self.axes = axes
+        """For each of its own axes, the letter of the image's."""
+
+    @cached_property
+    def _reader(self) -> PieceReader:
+        return PieceReader(self.source.data)
+
+    def read(self, parts: Mapping[str, slice]) -> np.ndarray:
+        """The flags for a slice of each of the image's axes, to be broadcast over the pixels there."""
+        key = [
+            parts[axis] if axis in parts and length > 1 else slice(0, length)
+            for axis, length in zip(self.axes, self.source.shape, strict=True)
+        ]
+        return np.asarray(self.arranged(self._reader[key], "".join(parts)))
+
+    def arranged(self, values: Any, axes: str) -> Any:
+        """Its values, in a NumPy or a Dask array, as flags with the image's ``axes``."""
+        flags = _flags(values)
+        own = self.axes
+        if "C" in own and "C" not in axes:  # a mask that was saved in colour
+            colours = slice(0, -1 if self.source.alpha else None)
+            flags = flags[*(colours if axis == "C" else slice(None) for axis in own)].any(axis=own.index("C"))
+            own = own.replace("C", "")
+        flags = flags.transpose([own.index(axis) for axis in axes if axis in own])
+        return flags[*(slice(None) if axis in own else np.newaxis for axis in axes)]
+
+    def state(self) -> str:
+        """A digest of its flags, and of how they lie over the image. One file can give many masks."""
+        digest = hashlib.sha256(repr((self.axes, self.source.shape)).encode())
+        planes = Stack(self.source, 2)
+        for sample in range(planes.samples):
+            for region in grid(planes.shape, _DIGEST_BLOCK):
+                digest.update(np.packbits(_flags(planes.stored(sample, region))).data)
+        return digest.hexdigest()[:_DIGEST_DIGITS]
+
+
+def _flags(values: Any) -> Any:
+    return (values != 0) & ~np.isnan(values)
+
+
+def as_mask(source: object, image: Image, option: str = "mask") -> Mask | None:
+    """What ``mask=`` or ``region=`` takes, laid over an image."""
+    if source is None:
+        return None
+    mask = with_rows(as_image(source), bottom_up=is_bottom_up(image.metadata))
+    has_names = isinstance(source, Image | str | os.PathLike) or is_labelled(source)
+    if not isinstance(source, Image | str | os.PathLike):
+        mask = replace(mask, name=f"the {option}")
+    readings = _unnamed_readings(image.axes, mask.ndim)
+    readings.insert(0 if has_names and not mask.metadata.get("axes_guessed") else len(readings), mask.axes)
+    for axes in readings:
+        if _fits(mask.shape, axes, image):
+            return Mask(mask, axes)
+    raise InputError(
+        f"{mask.name}: its shape {mask.shape} does not fit {image.name} (axes {image.axes}, shape {image.shape}). "
+        f"A {option} has the shape of the image, or that of one plane or volume"
+    )
+
+
+def for_each_image(source: object, count: int, option: str = "mask") -> list[object]:
+    """What ``mask=`` or ``region=`` takes in training: one for all images, or a list with one for each."""
+    if not isinstance(source, list | tuple):
+        return [source] * count
+    if len(source) != count:
+        raise InputError(f"{option} lists {len(source)} entries, but there are {count} image(s). Give one, or one each")
+    return list(source)
+
+
+def mask_files(*sources: object) -> list[Path]:
+    """The files that these masks lie in, which are inputs too. A source may be None, or a list."""
+    entries = [entry for source in sources for entry in (source if isinstance(source, list | tuple) else [source])]
+    return [path for entry in entries if entry is not None for path in storage.sources_of(as_image(entry))]
+
+
+def _unnamed_readings(axes: str, count: int) -> list[str]:
+    """Which ``count`` of an image's axes a mask may have, the likeliest first."""
+    without_channels = axes.replace("C", "")
+    spatial = "".join(axis for axis in axes if axis in "ZYX")
+    plane = spatial.replace("Z", "")
+    readings = [plane, axes[-count:], spatial, without_channels[-count:]]
+    return [reading for reading in readings if len(reading) == count and {"Y", "X"} <= set(reading)]
+
+
+def _fits(shape: tuple[int, ...], axes: str, image: Image) -> bool:
+    sizes = image.sizes
+    return all(
+        length in (1, sizes[axis]) if axis in sizes else axis == "C" for axis, length in zip(axes, shape, strict=True)
+    )
+
+
+def is_masked_array(data: object) -> bool:
+    """Whether ``data`` is one of NumPy's masked arrays, or a Dask array of them."""
+    return isinstance(getattr(data, "_meta", data), np.ma.MaskedArray)
+
+
+def own_mask(image: Image) -> Mask | None:
+    """The mask of a masked array. NumPy's is true where ours is false."""
+    data: Any = image.data
+    if not is_masked_array(data):
+        return None
+    if isinstance(data, np.ma.MaskedArray):
+        hidden = np.ma.getmaskarray(data)
+    else:
+        hidden = data.map_blocks(np.ma.getmaskarray, meta=np.empty((0,) * data.ndim, bool))
+    return Mask(Image(~hidden, image.axes), image.axes)

@@ -1,0 +1,188 @@
+"""The few files that are open at a time. Images hold none themselves, so a folder may have any number.
+
+A file is closed after each use, since Windows cannot move or replace one that is open. Opening takes time, though,
+so it stays open during a job, and during a caller's own loop over a lazy image.
+"""
+
+from __future__ import annotations
+
+import atexit
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from n2v.errors import FileError, InputError, MissingFileError, N2VError
+from n2v.imaging.axes import POSITION
+from n2v.imaging.lazy import SectionArray
+from n2v.io.formats import format_of
+from n2v.io.formats.base import Series
+
+MAX_OPEN_FILES = 2  # an image and its result, which are read side by side
+_LOOP_READS = 16  # so many reads of a lazy image, without a pause, are taken for a loop
+_PAUSE = 1.0  # seconds that end one: longer than most work on a plane, and shorter than going to move the file
+_MAX_REASON_LENGTH = 200  # characters of a library's message that ours quotes
+
+
+class Stamp(NamedTuple):
+    """What changes when a file is rewritten or replaced."""
+
+    modified: int
+    size: int
+    inode: int
+
+    @classmethod
+    def of(cls, path: Path) -> Stamp:
+        """The file as it is now."""
+        status = path.stat()
+        return cls(status.st_mtime_ns, status.st_size, status.st_ino)
+
+
+@dataclass(frozen=True)
+class _OpenFile:
+    stamp: Stamp
+    series: list[Series]
+    set_stamps: dict[str, Stamp]
+    """Of the other files that the series lie in."""
+    closing: ExitStack
+
+    def set_has_changed(self, index: int) -> bool:
+        files = self.series[index].metadata.get("files", ())
+        return any(Stamp.of(Path(file)) != self.set_stamps[file] for file in files)
+
+
+class _Users:
+    """Decides when the files are closed. Its methods are called under the lock."""
+
+    def __init__(self) -> None:
+        self.jobs = 0
+        self._reads = 0
+        self._last_read = 0.0
+        self._timer: threading.Timer | None = None
+
+    def finish(self, read_began: float | None = None) -> None:
+        """End one use of a file, which may have been a read of its pixels."""
+        if self.jobs:
+            return
+        if self._timer is not None:
+            self._timer.cancel()
+        follows = read_began is not None and read_began - self._last_read < _PAUSE
+        self._reads = self._reads + 1 if follows else 0
+        self._last_read = time.monotonic()
+        if self._reads < _LOOP_READS:
+            close_files()
+        else:
+            self._timer = threading.Timer(_PAUSE, close_files)
+            self._timer.daemon = True
+            self._timer.start()
+
+
+_open_files: OrderedDict[Path, _OpenFile] = OrderedDict()  # the one that was used last comes last
+_users = _Users()
+_lock = threading.RLock()  # the formats' libraries are not thread-safe
+
+
+@contextmanager
+def keeping_files_open() -> Iterator[None]:
+    """For a job that reads much, as a ``with`` block or a decorator. However it ends, all files are closed then."""
+    with _lock:
+        _users.jobs += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users.jobs -= 1
+            _users.finish()
+            close_files()
+
+
+@contextmanager
+def opened(path: Path, check_set_of: int | None = None, *, for_pixels: bool = False) -> Iterator[list[Series]]:
+    """The images in a file, for use inside the ``with`` block only. Whatever fails there is reported as the file's.
+
+    A file that has changed is opened again. With the index of a series, so is one whose set has changed.
+    """
+    began = time.monotonic()
+    with _lock, reporting_errors(path):
+        try:
+            if check_set_of is not None and _current(path).set_has_changed(check_set_of):
+                _open_files.pop(path.absolute()).closing.close()
+            yield _current(path).series
+        finally:
+            _users.finish(began if for_pixels else None)
+
+
+@atexit.register
+def close_files() -> None:
+    """Close every file. Each is opened again when it is next used."""
+    with _lock:
+        while _open_files:
+            _close_oldest()
+
+
+def _close_oldest() -> None:
+    _, file = _open_files.popitem(last=False)
+    file.closing.close()
+
+
+@contextmanager
+def reporting_errors(path: Path) -> Iterator[None]:
+    """Libraries meet damaged files with every kind of exception; users get one kind."""
+    try:
+        yield
+    except N2VError:
+        raise
+    except FileNotFoundError as error:
+        raise MissingFileError(f"{path}: no such file or folder") from error
+    except PermissionError as error:
+        raise FileError(f"{path}: cannot be read (permission denied)") from error
+    except Exception as error:
+        reason = f"{type(error).__name__}: {str(error).strip()[:_MAX_REASON_LENGTH]}"
+        raise InputError(f"{path}: truncated, damaged or not an image of this format ({reason})") from error
+
+
+def _current(path: Path) -> _OpenFile:
+    """The file as it is now: the one that is open already, unless it has changed since."""
+    stamp = Stamp.of(path)
+    key = path.absolute()
+    if key in _open_files and _open_files[key].stamp != stamp:
+        _open_files.pop(key).closing.close()
+    if key not in _open_files:
+        _open_files[key] = _open(path, stamp)
+    _open_files.move_to_end(key)
+    while len(_open_files) > MAX_OPEN_FILES:
+        _close_oldest()
+    return _open_files[key]
+
+
+def _open(path: Path, stamp: Stamp) -> _OpenFile:
+    file_format = format_of(path)
+    if path.is_file() and stamp.size == 0:
+        raise InputError(f"{path}: the file is empty")
+    with ExitStack() as closing:
+        found = file_format.open(path.absolute(), closing)
+        if not found:
+            raise InputError(f"{path}: the file holds no image")
+        singles = [single for series in found for single in _split_positions(series)]
+        files = {file for series in found for file in series.metadata.get("files", ())}
+        return _OpenFile(stamp, singles, {file: Stamp.of(Path(file)) for file in files}, closing.pop_all())
+
+
+def _split_positions(series: Series) -> Iterator[Series]:
+    """One series for each stage position."""
+    if POSITION not in series.axes:
+        yield series
+        return
+    axis = series.axes.index(POSITION)
+    for index in range(series.data.shape[axis]):
+        section = replace(
+            series,
+            data=SectionArray(series.data, axis, index),
+            axes=series.axes.replace(POSITION, "", 1),
+            name=f"{series.name} position {index}".strip(),
+        )
+        yield from _split_positions(section)

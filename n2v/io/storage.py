@@ -1,0 +1,193 @@
+"""Where an array's pixels really are, whatever wraps them, and whether they have changed there."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import hashlib
+import mmap
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from n2v.errors import InputError
+from n2v.imaging.image import Image
+from n2v.io.file_array import FileArray
+from n2v.io.open_files import opened, reporting_errors
+from n2v.zarr_folders import is_zarr
+
+# An array of these libraries is a recipe that refers to other arrays, or to files by their names.
+_WRAPPERS = ("dask", "xarray", "n2v")
+_CONTAINERS = (dict, list, tuple, set, frozenset, functools.partial, MethodType)
+_DIGEST_DIGITS = 16  # 64 bits
+
+
+class Place(NamedTuple):
+    """Some storage that holds pixels."""
+
+    home: Path | int
+    """A file, a Zarr folder, or the ``id`` of a store in memory. 0 is the address space of this process."""
+    part: range | str | None = None
+    """The bytes, or the name within ``home``. None for all of it."""
+
+    def overlaps(self, other: Place) -> bool:
+        """Whether writing to one can change the other."""
+        if isinstance(self.home, Path) and isinstance(other.home, Path):
+            if not self.home.samefile(other.home):
+                return self.home in other.home.parents or other.home in self.home.parents
+        elif self.home != other.home:
+            return False
+        if isinstance(self.part, range) and isinstance(other.part, range):
+            return self.part.start < other.part.stop and other.part.start < self.part.stop
+        if isinstance(self.part, str) and isinstance(other.part, str):
+            return self.part == other.part
+        return True
+
+
+def places(array: object) -> set[Place]:
+    """All storage that an array, or an ``Image``, can be seen to depend on."""
+    found: set[Place] = set()
+    if isinstance(array, Image):
+        found.update(*map(_named, array.metadata.get("files", ())))
+        array = array.data
+    for source in _sources(array):
+        found.update(_places_of(source))
+    return found
+
+
+def paths(found: Iterable[Place]) -> list[Path]:
+    """The files and Zarr folders among some places."""
+    return sorted({place.home for place in found if isinstance(place.home, Path)})
+
+
+def sources_of(image: Image) -> list[Path]:
+    """The files and Zarr folders that an image lies in, which no output may harm."""
+    return paths(places(image))
+
+
+def pixel_files_of(image: Image) -> list[Path]:
+    """The same, for watching: of a Zarr plate only the image's own array, since the whole may have a million chunks."""
+    data = image.data
+    if isinstance(data, FileArray) and data.path.is_dir():
+        with opened(data.path) as found:
+            return paths(places(found[data.index].data)) or [data.path]
+    return sources_of(image)
+
+
+def _sources(array: object) -> Iterator[object]:
+    """The arrays and names that ``array`` is made of. Libraries keep those private, so references are followed."""
+    seen: dict[int, object] = {}
+    waiting = [array]
+    while waiting:
+        item = waiting.pop()
+        if id(item) in seen or isinstance(item, type):
+            continue
+        seen[id(item)] = item
+        if hasattr(type(item), "source_files"):
+            yield from item.source_files()  # type: ignore[attr-defined]
+        elif isinstance(item, dict):
+            waiting += item.values()
+        elif isinstance(item, _CONTAINERS) or type(item).__module__.partition(".")[0] in _WRAPPERS:
+            waiting += gc.get_referents(item)
+        else:
+            yield item
+
+
+def _places_of(source: Any) -> list[Place]:
+    if isinstance(source, str | os.PathLike):
+        return _named(source)
+    if isinstance(source, np.ndarray):
+        return [Place(0, range(*byte_bounds(source))), *_mapped(source)]
+    if _is_instance(source, "h5py", "Dataset") and source:  # a closed one is false
+        return _named(source.file.filename, source.name)
+    if _is_instance(source, "zarr", "Array"):
+        return _zarr_places(source)
+    if any(_is_instance(source, "tifffile", name) for name in ("TiffFile", "TiffPageSeries", "TiffPage", "TiffFrame")):
+        return _tiff_places(source)
+    return []
+
+
+def _is_instance(source: object, library: str, name: str) -> bool:
+    return library in sys.modules and isinstance(source, getattr(sys.modules[library], name))
+
+
+def _named(name: str | os.PathLike[str], part: range | str | None = None) -> list[Place]:
+    if os.path.isfile(name) or (name and os.path.isdir(name) and is_zarr(Path(name))):
+        return [Place(Path(os.path.realpath(name)), part)]
+    return []
+
+
+def _mapped(array: np.ndarray) -> list[Place]:
+    """The bytes of a file, if ``array`` is a memmap or a view of one."""
+    whole: Any = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    if not (isinstance(whole.base, mmap.mmap) and getattr(whole, "filename", None)):
+        return []
+    start, stop = byte_bounds(array)
+    shift = whole.offset - byte_bounds(whole)[0]
+    return _named(whole.filename, range(start + shift, stop + shift))
+
+
+def _zarr_places(array: Any) -> list[Place]:
+    store = array.store
+    while _is_instance(getattr(store, "_store", None), "zarr.abc.store", "Store"):  # one that logs or caches
+        store = store._store
+    if hasattr(store, "_store_dict"):
+        return [Place(id(store._store_dict), array.path)]
+    if type(store).__module__.startswith("tifffile"):  # its view of a TIFF's series, or of a sequence of files
+        return list(places([getattr(store, "_data", None), getattr(store, "_lookup", None)]))
+    root = getattr(store, "root", None) or getattr(store, "path", "")
+    in_a_zip = _named(root, array.path) if os.path.isfile(root) else []
+    return in_a_zip or _named(Path(root, array.path)) or [Place(hash(repr(store)), array.path)]
+
+
+def _tiff_places(source: Any) -> list[Place]:
+    """Of an open TIFF, or of one of its series or pages."""
+    pages = source.pages if getattr(source, "is_multifile", False) else [source]
+    files = {getattr(page, "parent", page).filehandle.path for page in pages if page is not None}
+    return [place for file in files for place in _named(file)]
+
+
+def _statuses(sources: Iterable[Path]) -> Iterator[tuple[str, os.stat_result]]:
+    """Of each file, also those within a Zarr folder, under a name that moving the whole does not change."""
+    for source in sources:
+        if not source.is_dir():
+            yield source.name, source.stat()
+        for folder, subfolders, names in os.walk(source, followlinks=False):
+            subfolders.sort()
+            for name in sorted(names):
+                if not name.startswith((".DS_Store", "._")):  # a Mac's Finder writes these on a mere look
+                    yield Path(folder, name).relative_to(source).as_posix(), Path(folder, name).stat()
+
+
+def state(sources: Iterable[Path]) -> str:
+    """A digest that changes when any of these files, or any chunk in these folders, is rewritten."""
+    digest = hashlib.sha256()
+    for name, status in _statuses(sources):
+        digest.update(repr((name, status.st_size, status.st_mtime_ns)).encode())
+    return digest.hexdigest()[:_DIGEST_DIGITS]
+
+
+@contextmanager
+def unchanged(sources: Sequence[Path], name: str) -> Iterator[None]:
+    """Raise at the end if the files were written to meanwhile: what was read would be a mixture of old and new."""
+    with reporting_errors(Path(name)):
+        before = state(sources)
+    yield
+    with reporting_errors(Path(name)):
+        after = state(sources)
+    if after != before:
+        raise InputError(f"{name}: it changed while it was being read. Wait until it is complete, and try again")
+
+
+def last_change(sources: Iterable[Path]) -> int:
+    """When any of them was last written, in nanoseconds."""
+    return max((status.st_mtime_ns for _, status in _statuses(sources)), default=0)

@@ -1,0 +1,153 @@
+"""An image as the network is to see it: NaN where nothing was measured, and free of the detector's flaws."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from n2v.errors import InputError
+from n2v.imaging.image import Image
+from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
+from n2v.imaging.precision import taken_off
+from n2v.imaging.stack import Region, Stack, part_counts
+from n2v.io.mask import Mask, own_mask
+from n2v.observing.flaws.flaws import NO_CORRECTIONS, Corrections, Flaws, Window, find_flaws
+from n2v.observing.flaws.panels import Overlap, overlaps, panel_count
+from n2v.observing.flaws.tally import Tally
+
+KEPT_PANELS = 2**13  # whose flaws are remembered: those of a gigabyte of pixels or more, in some ten megabytes
+MOST_TRIES = 2**15  # regions that are looked at to find measured ones: a few seconds, for a share down to 1 in 10,000
+
+
+class CorrectedStack(Stack):
+    """Flaws are found on the first read of each panel, from that plane alone. Hot pixels read as NaN too."""
+
+    def __init__(
+        self,
+        image: Image,
+        rank: int | None = None,
+        context: TimeContext = SINGLE_FRAME,
+        *,
+        corrections: Corrections = NO_CORRECTIONS,
+        masks: Iterable[Mask | None] = (),
+        picked: Sequence[int] | None = None,
+        changed: Sequence[int] | None = None,
+        offsets: ArrayLike | None = None,
+    ) -> None:
+        super().__init__(image, rank, context, picked=picked, changed=changed, offsets=offsets)
+        self.corrections = corrections
+        self.masks = [mask for mask in (*masks, own_mask(image)) if mask is not None]
+        self.tallies = [Tally() for _ in self.picked]
+        """For each channel, the flaws of all that was read so far."""
+        self._removes_stripes = True
+        self._kept: OrderedDict[tuple[int, ...], list[Flaws]] = OrderedDict()
+        self._is_counted = np.zeros((self.samples, *self.shape[:-2], *map(panel_count, self.shape[-2:])), bool)
+
+    @property
+    def tally(self) -> Tally:
+        """The flaws so far in the channels that a result changes, unless they are constant throughout."""
+        own = [tally for channel, tally in zip(self.picked, self.tallies, strict=True) if channel in self.changed]
+        return Tally.total(tally for tally in own if tally.padding < tally.pixels)
+
+    def use_offsets(self, offsets: ArrayLike) -> None:
+        """Take these off from now on, and forget what was found under the others."""
+        super().use_offsets(offsets)
+        self._kept.clear()
+
+    def with_stripes(self) -> CorrectedStack:
+        """The same pixels with their stripes. What one of the two stacks has found, the other need not."""
+        striped = copy.copy(self)
+        striped._removes_stripes = False
+        return striped
+
+    def _frame(self, sample: int, region: Region) -> np.ndarray:
+        block = self._masked(sample, region)
+        for flaws, pixels, window in self._flaws_in(block, sample, region):
+            flaws.correct(pixels, window, stripes=self._removes_stripes)
+        return block
+
+    def unmeasured(self, sample: int, region: Region) -> np.ndarray:
+        """A flag for each pixel that comes back as it was. Hot pixels are not among them."""
+        block = self._masked(sample, region)
+        for flaws, pixels, window in self._flaws_in(block, sample, region):
+            flaws.without_padding(pixels, window)
+        return np.isnan(block)
+
+    def is_empty(self, sample: int, region: Region) -> bool:
+        """Whether nothing in a region was measured. The masks are asked first, which costs less."""
+        parts = self._parts(sample, region)
+        return not all(mask.read(parts).any() for mask in self.masks) or bool(self.unmeasured(sample, region).all())
+
+    def spread(self, block: Sequence[int], limit: int) -> list[tuple[int, Region]]:
+        """Others take the place of the regions in which nothing was measured."""
+        usual = super().spread(block, limit)
+        counts = part_counts(self.shape, block)
+        total = self.samples * math.prod(counts)
+        if total <= limit:
+            return usual
+        found = [place for place in usual if not self.is_empty(*place)]
+        if len(found) < limit:
+            for index in np.random.default_rng(1).choice(total, min(total, MOST_TRIES), replace=False).tolist():
+                place = self.region(index, counts)
+                if not self.is_empty(*place) and place not in found:
+                    found.append(place)
+                if len(found) == limit:
+                    break
+        return found or usual
+
+    def _parts(self, sample: int, region: Region) -> dict[str, slice]:
+        return dict(zip(self.image.axes, self.key(sample, region), strict=True))
+
+    def _in_masks(self, sample: int, region: Region) -> np.ndarray:
+        flags = super()._in_masks(sample, region)
+        parts = self._parts(sample, region)
+        shape = [part.stop - part.start for part in parts.values()]
+        for mask in self.masks:
+            flags &= self.channels_last(np.broadcast_to(mask.read(parts), shape), region)
+        return flags
+
+    def _masked(self, sample: int, region: Region) -> np.ndarray:
+        """A new float32 array, with NaN for what is masked or not finite."""
+        stored = self.stored(sample, region).take(self.picked, axis=-1)
+        block = taken_off(stored, self.offsets)
+        if self.masks:
+            block[~self._in_masks(sample, region)[..., self.picked]] = np.nan
+        if stored.dtype.kind == "f" and (is_infinite := np.isinf(block)).any():
+            if np.isfinite(stored[is_infinite]).any():
+                raise InputError(f"{self.image.name}: some pixels are too large for float32, which n2v computes in")
+            block[is_infinite] = np.nan
+        return block
+
+    def _flaws_in(self, block: np.ndarray, sample: int, region: Region) -> Iterator[tuple[Flaws, np.ndarray, Window]]:
+        """For each plane, panel and channel of a block: its flaws, a view of its pixels, and where in it they lie."""
+        if not self.corrections:
+            return
+        for offset in np.ndindex(block.shape[:-3]):
+            depth = [part.start + step for part, step in zip(region, offset, strict=False)]
+            for overlap in overlaps(region[-2:], self.shape[-2:]):
+                at_hand = block[*offset, *overlap.in_region] if overlap.is_whole else None
+                for channel, flaws in enumerate(self._flaws(sample, depth, overlap, at_hand)):
+                    yield flaws, block[*offset, *overlap.in_region, channel], overlap.in_panel
+
+    def _flaws(self, sample: int, depth: list[int], overlap: Overlap, block: np.ndarray | None) -> list[Flaws]:
+        """Those of each channel of one panel. ``depth`` holds the slice, in a volume. Without a block it is read."""
+        name = (sample, *depth, *overlap.place)
+        if name in self._kept:
+            self._kept.move_to_end(name)
+            return self._kept[name]
+        if block is None:
+            block = self._masked(sample, (*(slice(index, index + 1) for index in depth), *overlap.panel))
+        planes = np.moveaxis(block.reshape(block.shape[-3:]), -1, 0).copy()
+        found = self._kept[name] = [find_flaws(plane, self.corrections) for plane in planes]
+        if len(self._kept) > KEPT_PANELS:
+            self._kept.popitem(last=False)
+        if not self._is_counted[name]:
+            self._is_counted[name] = True
+            for channel, flaws in enumerate(found):
+                self.tallies[channel] = Tally.total([self.tallies[channel], Tally.of(flaws, planes[0].size)])
+        return found

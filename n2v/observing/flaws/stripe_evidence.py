@@ -1,0 +1,151 @@
+"""Whether rows have offsets, and how large they are.
+
+Offsets differ from one row to the next as nothing seen through optics does. They are the same in both halves of a row,
+most rows have one, and their spectrum is level. A specimen may meet some of these conditions, but hardly ever all.
+The thresholds were chosen on the scenes of ``benchmarks/stripes.py``, with other seeds than its own.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft, ndimage
+
+from n2v.observing.flaws.stripe_segments import LENGTH, precision, robust_variance, row_means
+
+FINE_POWER = 70  # derived: what a fourth difference multiplies the variance of white noise by
+COARSE_POWER = 6  # derived: the same for a second difference
+
+
+def _fine(segments: np.ndarray) -> np.ndarray:
+    """What alternates from row to row. White noise keeps its variance."""
+    return np.asarray(np.diff(segments, 4, axis=0) / FINE_POWER**0.5)
+
+
+def _coarse(segments: np.ndarray) -> np.ndarray:
+    """The same for what alternates every second row."""
+    return np.asarray((segments[4:] - 2 * segments[2:-2] + segments[:-4]) / COARSE_POWER**0.5)
+
+
+class Halves(NamedTuple):
+    """The weighted mean of each half of each row. NaN where a row has too little to halve."""
+
+    left: np.ndarray
+    right: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Halves:
+        """Cut each row where both halves have about the same weight."""
+        weights = precision(values)
+        running = np.cumsum(weights, axis=1)
+        on_left = running - weights / 2 < running[:, -1:] / 2
+        sides = (weights * on_left, weights * ~on_left)
+        return cls(*(np.where(side.any(axis=1), row_means(values, side), np.nan) for side in sides))
+
+    def only(self, rows: np.ndarray) -> Halves:
+        """The halves of these rows."""
+        return Halves(self.left[rows], self.right[rows])
+
+    @property
+    def mean(self) -> np.ndarray:
+        """Each row's offset, with the error of its measurement."""
+        return np.asarray((self.left + self.right) / 2)
+
+    @property
+    def error_variance(self) -> float:
+        """The variance of that error."""
+        return float(np.mean((self.left - self.right) ** 2) / 4)
+
+    @property
+    def shared_variance(self) -> float:
+        """The variance of what both halves have in common."""
+        return float(np.mean(self.left * self.right))
+
+
+SUSPECT_VOTES = 1.25  # times the votes' variance by chance. The weakest offsets that are accepted give about 1.45
+
+
+def may_have_offsets(segments: np.ndarray) -> bool:
+    """A quick test that most clean planes fail: each segment votes on whether its row is too bright or too dark."""
+    fine = _fine(segments)
+    bright = np.count_nonzero(fine > 0, axis=1)
+    dark = np.count_nonzero(fine < 0, axis=1)
+    return bool(np.sum((bright - dark) ** 2) > SUSPECT_VOTES * np.sum(bright + dark))
+
+
+FEWEST_ROWS = 40  # the spectrum of fewer is too uncertain to tell offsets from fibres
+LEAST_SHARED = 0.7  # times the variance of the error; weaker offsets cannot be measured well enough to help
+MOST_COARSE = 2.5  # times the fine variance. White offsets have 1, and the thinnest fibres about 5
+LEAST_BROADBAND = 0.35  # the share of the variance that must be spread over all frequencies
+
+
+def offset_variance(segments: np.ndarray) -> float:
+    """The variance of the rows' offsets, or 0 unless they clearly have some."""
+    fine_segments = _fine(segments)
+    all_fine = Halves.of(fine_segments)
+    all_coarse = Halves.of(_coarse(segments))
+    ordinary = _ordinary_rows(all_fine.mean, all_coarse.mean)
+    if ordinary.sum() < FEWEST_ROWS:
+        return 0.0
+    fine = all_fine.only(ordinary)
+    variance = fine.shared_variance
+    clear = (
+        variance > LEAST_SHARED * fine.error_variance
+        and all_coarse.only(ordinary).shared_variance < MOST_COARSE * variance
+        and _halves_agree(fine)
+        and _floor_of_spectrum(all_fine.mean, ordinary) > fine.error_variance + LEAST_BROADBAND * variance
+        and _suits_the_noise(variance, fine_segments[ordinary])
+    )
+    return variance if clear else 0.0
+
+
+TRIMMINGS = 3  # each lowers the variance, and so shows fainter fibres
+OUTLIER_SIGMAS = 3.3  # offsets alone exceed this in one row of 1,000
+OUTLIER_REACH = 2  # rows on each side, into which the filters spread an outlier
+
+
+def _ordinary_rows(fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
+    """The rows that are measured, and are not near a fibre or an edge."""
+    ordinary = np.isfinite(fine) & np.isfinite(coarse)
+    for means in (coarse, fine) * TRIMMINGS:
+        if ordinary.any():
+            outliers = means**2 > OUTLIER_SIGMAS**2 * robust_variance(means[ordinary])
+            ordinary &= ~ndimage.maximum_filter1d(outliers, 2 * OUTLIER_REACH + 1)
+    return np.asarray(ordinary)
+
+
+LEAST_AGREEMENT = 6.5  # over the root of the number of rows: 4 standard errors, as filtered rows are correlated
+
+
+def _halves_agree(halves: Halves) -> bool:
+    """Whether their correlation by rank is beyond chance."""
+    left, right = (half.argsort(kind="stable").argsort() for half in halves)
+    return bool(np.corrcoef(left, right)[0, 1] > np.tanh(LEAST_AGREEMENT / np.sqrt(len(left))))
+
+
+BAND_START = 0.25  # cycles per row; the fine filter passes little below this
+
+
+def _floor_of_spectrum(fine: np.ndarray, ordinary: np.ndarray) -> float:
+    """The variance that is spread over all frequencies. A periodic specimen's lies in a few."""
+    window = np.hanning(len(fine)) * ordinary
+    frequencies = fft.rfftfreq(len(fine))
+    band = frequencies > BAND_START
+    power = np.abs(fft.rfft(np.nan_to_num(fine) * window)[band]) ** 2 / np.sum(window**2)
+    response = (2 * np.sin(np.pi * frequencies[band])) ** 8 / FINE_POWER
+    return float(np.median(power / response) / np.log(2))  # an exponential distribution's median is ln 2 of its mean
+
+
+WEAKEST = 0.05  # times a pixel's noise. Weaker offsets add about 1% to the error of a denoised image
+STRONGEST = 20  # rows that are so much cleaner than their offsets come from a drawing, and not from a detector
+
+
+def _suits_the_noise(variance: float, fine_segments: np.ndarray) -> bool:
+    """Whether offsets of this variance matter, and can be a detector's."""
+    weights = precision(fine_segments)
+    if not weights.any():
+        return False
+    deviations = fine_segments - row_means(fine_segments, weights)[:, None]
+    noise = LENGTH * robust_variance(deviations[weights > 0])
+    return WEAKEST**2 * noise < variance < STRONGEST**2 * noise

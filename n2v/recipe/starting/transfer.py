@@ -1,0 +1,77 @@
+"""Putting the starting weights into a larger network, so that it begins by computing what they do.
+
+Whatever it has beyond them (filters, other frames, other channels) has weights of zero on the way to the output.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from n2v.model.graph import Graph, Role, Weights
+from n2v.model.time_means import planes_of_causal_view
+from n2v.model.unet import tower_name
+from n2v.recipe.starting.shipped import WIDTH
+
+PLANES_OF_A_STILL = 2  # its detail and its shapes, which come first and last in what any network sees
+
+
+def started(graph: Graph, random: Weights, sources: Sequence[Weights]) -> Weights:
+    """Random weights with a set of starting weights in each network."""
+    weights = {name: array.copy() for name, array in random.items()}
+    channels = graph.channels // graph.networks
+    # A tower begins with a channel of its own, or one tower with the mean of them all.
+    shares = np.eye(channels) if graph.unets == graph.channels else np.full((1, channels), 1 / channels)
+    for network, source in enumerate(sources):
+        for tower, share in enumerate(shares):
+            _copy_tower(graph, weights, source, tower_name(network, tower), share)
+        _copy_output(graph, weights, source, tower_name(network, 0), shares)
+    return weights
+
+
+def _copy_tower(graph: Graph, weights: Weights, source: Weights, tower: str, share: np.ndarray) -> None:
+    for name, array in source.items():
+        parameter = graph.parameters.get(f"{tower}_{name}")
+        if parameter is None or parameter.step.role is Role.OUTPUT:
+            continue
+        target = weights[f"{tower}_{name}"]
+        if parameter.part == "kernel" and parameter.step.role is Role.FIRST:
+            array = _reading(array, share, inputs=target.shape[-2])
+        target[..., : array.shape[-1]] = 0
+        starts = [(wide - narrow) // 2 for wide, narrow in zip(target.shape[:-2], array.shape, strict=False)]
+        starts += [0] * (array.ndim - len(starts))
+        target[*(slice(start, start + side) for start, side in zip(starts, array.shape, strict=True))] = array
+
+
+def _reading(kernel: np.ndarray, share: np.ndarray, inputs: int) -> np.ndarray:
+    """The first kernel for an input in which every plane has all channels."""
+    of_channels = share[:, None] / np.linalg.norm(share)  # so that independent noise keeps its unit
+    planes = inputs // len(share)
+    wider = np.zeros((*kernel.shape[:-2], planes, len(share), kernel.shape[-1]), np.float32)
+    for own, plane in enumerate(_planes_read(kernel.shape[-2], planes)):
+        wider[..., plane, :, :] += kernel[..., own, None, :] * of_channels
+    return wider.reshape(*kernel.shape[:-2], inputs, -1)
+
+
+def _planes_read(known: int, planes: int) -> Sequence[int]:
+    """For each plane that the starting weights know, the one that the network has in its place."""
+    if known == planes:
+        return range(planes)
+    return (0, planes - 1) if known == PLANES_OF_A_STILL else planes_of_causal_view()
+
+
+def _copy_output(graph: Graph, weights: Weights, source: Weights, name: str, shares: np.ndarray) -> None:
+    kernel = weights[f"{name}_out.kernel"]
+    bias = weights[f"{name}_out.bias"]
+    channels = shares.shape[1]
+    to_channels = shares / np.linalg.norm(shares, axis=1, keepdims=True)
+    kernel[:] = 0
+    for output in range(len(source["out.bias"])):
+        columns = slice(output * channels, (output + 1) * channels)
+        # The first output is a value, and the others are shares, which have no unit.
+        factors = to_channels if output == 0 else shares > 0
+        for tower, factor in enumerate(factors):
+            first = tower * graph.width
+            kernel[..., first : first + WIDTH, columns] = source["out.kernel"][..., output, None] * factor
+        bias[columns] = source["out.bias"][output] * factors.sum(axis=0)
