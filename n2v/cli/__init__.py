@@ -9,8 +9,10 @@ import errno
 from collections.abc import Sequence
 
 from n2v.cli.console import Status, escape_unprintable, say, warnings_said_once
+from n2v.cli.options import as_flag
 from n2v.cli.termination import termination
 from n2v.errors import N2VError
+from n2v.notices import Notice
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -41,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """
     escape_unprintable()
     try:
-        with termination.handled(), warnings_said_once():
+        with termination.handled(), warnings_said_once(), Notice.spelt_by(as_flag):
             status = _run(arguments)
     except KeyboardInterrupt:  # one that came before or after the command itself
         status = Status.INTERRUPTED

@@ -18,6 +18,8 @@ TRAINING = "Training"
 PREDICTION = "Prediction"
 PRIVACY = "Privacy"
 
+_FLAG_OF = {"out": "output", "unit": "privacy-unit"}  # where it is not the option's name in Python
+_SETTINGS_WITH_FLAGS = ("time_context", "causal", "tensorboard")
 _WORDS = {"true": True, "false": False, "null": None, "none": None}  # in the value of a --set
 
 Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Image files or folders.", show_default=False)]
@@ -109,6 +111,18 @@ PrivacyUnit = Annotated[
         rich_help_panel=PRIVACY,
     ),
 ]
+
+
+def as_flag(option: str, value: object) -> str:
+    """An option of the Python calls as it is typed after a command: ``--axes ZYX`` or ``--set hot_pixels=false``."""
+    from n2v.config import Config
+
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    is_setting = option in vars(Config())
+    if is_setting and (option not in _SETTINGS_WITH_FLAGS or value is False):
+        return f"--set {option}" if value is None else f"--set {option}={text.lower()}"
+    flag = "--" + _FLAG_OF.get(option, option).replace("_", "-")
+    return flag if value is None or value is True else f"{flag} {text}"
 
 
 def to_privacy(epsilon: float | None, delta: float | None, unit: str | None) -> "Privacy | None":
