@@ -1,5 +1,4 @@
 from .api.analysis import Check, Inspection, check, inspect
-from .api.batch.result import FileResult
 from .api.denoiser import Denoiser, denoise, load, train
 from .config import Config
 from .errors import (
@@ -20,6 +19,7 @@ from .network.layers import BatchNorm
 from .notices import Notice
 from .privacy.settings import Privacy
 from .progress import Progress
+from .results import FileResult
 from .samples import sample
 from .trust.response import Response
 

@@ -21,8 +21,6 @@ from n2v.zarr_folders import holds_one_image, is_zarr
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
-    from n2v.api.batch.result import FileResult
-
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")
 
@@ -237,13 +235,6 @@ def without_folders(text: str, folders: Iterable[Path]) -> str:
     spellings = {Path(spell(folder)) for folder in folders for spell in (str, os.path.abspath, os.path.realpath)}
     known = sorted((re.escape(os.path.join(folder, "")) for folder in spellings if folder.parts), key=len, reverse=True)
     return re.sub(f"{_WORD_START}(?:{'|'.join([*known, _ABSOLUTE_FOLDER])})", "", text)
-
-
-def top_folders(results: Sequence[FileResult]) -> list[Path]:
-    """The folders below which a report or a table names a batch's files. Several input folders keep their names."""
-    inputs = {result.folder or result.input.parent for result in results}
-    outputs = common_folder([result.output.parent for result in results if result.output is not None])
-    return [outputs, *(inputs if len(inputs) == 1 else (folder.parent for folder in inputs))]
 
 
 def common_folder(folders: Sequence[Path]) -> Path:

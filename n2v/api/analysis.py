@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from n2v.errors import InputError
-from n2v.files import PathLike, check_output, top_folders, without_folders, write_bytes
+from n2v.files import PathLike, check_output, without_folders, write_bytes
 from n2v.imaging.conversion import with_axes, with_rows
 from n2v.imaging.image import Image
 from n2v.imaging.metadata import is_bottom_up
@@ -25,13 +25,13 @@ from n2v.io.reading import SeriesSummary, list_series, needs_series
 from n2v.io.sources import as_image
 from n2v.observing.noise.inspection import ImageWarning, inspect_image, noise_in_words
 from n2v.observing.noise.record import Noise
+from n2v.results import FileResult, top_folders
 from n2v.trust import page
 from n2v.trust.comparison import Pair
 from n2v.trust.summary import ModelSummary
 from n2v.trust.verdict import Judgement, Verdict, judge
 
 if TYPE_CHECKING:
-    from n2v.api.batch.result import FileResult
     from n2v.api.denoiser import Denoiser
 
 

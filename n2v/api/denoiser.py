@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from n2v.api.batch.plan import plan_batch
-from n2v.api.batch.result import FileResult
 from n2v.api.batch.run import BatchRun
 from n2v.api.loading import load_model
 from n2v.config import Config, as_config
@@ -44,6 +43,7 @@ from n2v.privacy.settings import Privacy
 from n2v.privacy.training import train_privately
 from n2v.progress import Cancel, Progress, Reporting, listening
 from n2v.quantities import byte_count
+from n2v.results import FileResult
 from n2v.training.request import Budget, Observer, Request
 from n2v.training.start import train_model
 from n2v.trust.page import model_html

@@ -34,7 +34,7 @@ def predict(
     """Denoise images with a trained model."""
     from n2v.api.batch.outputs import check_distinct
     from n2v.api.batch.plan import plan_batch
-    from n2v.api.batch.summary import is_summary
+    from n2v.results import is_summary
 
     denoiser = n2v.load(model)
     plan = plan_batch(

@@ -20,8 +20,7 @@ def summarising(path: Path | None, planned: Sequence[FileResult]) -> Iterator[Ca
 
     A command that an output in the way has stopped did nothing, and leaves no summary either.
     """
-    from n2v.api.batch.result import failed
-    from n2v.api.batch.summary import write_summary
+    from n2v.results import failed, write_summary
 
     outcomes = {(record.input, record.series): record for record in planned if record.error is not None}
     reason = "the command ended before this image was finished"

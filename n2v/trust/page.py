@@ -22,7 +22,7 @@ from n2v.trust.summary import ModelSummary
 from n2v.trust.verdict import Judgement, place_in_words
 
 if TYPE_CHECKING:
-    from n2v.api.batch.result import FileResult
+    from n2v.results import FileResult
     from n2v.trust.response import Response
 
 _TEMPLATES = jinja2.Environment(

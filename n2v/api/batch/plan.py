@@ -10,7 +10,6 @@ from pathlib import Path
 from numpy.typing import DTypeLike
 
 from n2v.api.batch.outputs import TakenPaths, output_paths
-from n2v.api.batch.result import FileResult, failed
 from n2v.api.batch.source import open_sources, protected_paths
 from n2v.api.batch.tree import find_inputs
 from n2v.errors import FileError, InputError, N2VError, OutputExistsError
@@ -21,6 +20,7 @@ from n2v.io.formats import saver_for
 from n2v.io.sources import SeriesChoice
 from n2v.io.writing import check_writable, output_dtype
 from n2v.prediction.record import record_in
+from n2v.results import FileResult, failed
 
 
 @dataclass(frozen=True)

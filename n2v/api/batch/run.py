@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from n2v.api.batch.plan import Plan, Task
-from n2v.api.batch.result import FileResult
 from n2v.api.batch.survey import examine
 from n2v.errors import CancelledError, DeviceError, FileError, N2VError, OutputExistsError, noting_warnings
 from n2v.files import reserved
@@ -21,6 +20,7 @@ from n2v.prediction.cluster import connected
 from n2v.prediction.record import is_of_this_release, is_result_of, record_in
 from n2v.prediction.suitability import fitting_stack
 from n2v.progress import Cancel, Progress, Reporting, listening
+from n2v.results import FileResult
 
 
 @dataclass(kw_only=True)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from n2v.api.batch.result import FileResult, failed
 from n2v.api.batch.tree import Input
 from n2v.errors import InputError, N2VError
 from n2v.imaging.image import Image
 from n2v.io.folders import files_of, is_folder
 from n2v.io.sources import SeriesChoice, read_all
+from n2v.results import FileResult, failed
 
 
 @dataclass(frozen=True)

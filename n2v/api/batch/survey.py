@@ -8,7 +8,6 @@ from pathlib import Path
 
 from n2v.api import analysis
 from n2v.api.batch.outputs import possible_outputs
-from n2v.api.batch.result import FileResult, failed
 from n2v.api.batch.source import Source, open_sources, protected_paths
 from n2v.api.batch.tree import find_inputs, name_of
 from n2v.errors import InputError, MissingFileError, N2VError
@@ -16,6 +15,7 @@ from n2v.imaging.image import Image
 from n2v.io.folders import is_folder, real_path
 from n2v.io.mask import mask_files
 from n2v.io.sources import SeriesChoice
+from n2v.results import FileResult, failed
 
 
 @dataclass(frozen=True)

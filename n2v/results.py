@@ -1,4 +1,4 @@
-"""A table with one row for each image, as a CSV file that a spreadsheet opens without reinterpreting its text."""
+"""What became of each image of a batch, and a CSV table of that whose text a spreadsheet does not reinterpret."""
 
 from __future__ import annotations
 
@@ -6,17 +6,83 @@ import codecs
 import csv
 import io
 import os
+import traceback
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from n2v.api.batch.result import FileResult
-from n2v.errors import CancelledError
-from n2v.files import top_folders, without_folders, write_bytes
+from n2v.errors import CancelledError, N2VError
+from n2v.files import common_folder, without_folders, write_bytes
 
 COLUMNS = ("input", "series", "output", "status", "noise", "verdict", "reasons", "warnings", "error")
 
 _NOISE_DIGITS = 4  # significant; more than the measurement has
 _FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileResult:
+    """What ``Denoiser.predict_files`` did with one image. Each parameter is also an attribute.
+
+    Parameters
+    ----------
+    input : pathlib.Path
+        The file that holds the noisy image, or the folder whose files are that image.
+    series : int or None
+        Which image of that file it is, if the file holds several.
+    output : pathlib.Path or None
+        Where the result is, or was to go. None if the input could not be opened.
+    verdict : str or None
+        ``"good"``, ``"doubtful"`` or ``"bad"``, as ``n2v.check`` gives it. None after an error, and with
+        ``check=False``.
+    reasons : list of str
+        Why the verdict is what it is.
+    noise : list of float
+        For each channel, the standard deviation of the input's noise, in its units, as ``n2v.inspect`` gives it.
+        Empty after an error, and with ``check=False``.
+    warnings : list of str
+        What was warned of while the image was denoised. With ``check=True``, also what ``n2v.inspect`` warns of.
+    error : N2VError or None
+        Why the image failed. None if it did not.
+    skipped : bool
+        Whether ``resume=True`` found the output finished, and left it as it was.
+    folder : pathlib.Path or None
+        The input folder in which it was found. None if it was named itself.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> model = n2v.train(n2v.sample(), steps=2, progress=False)
+    >>> (result,) = model.predict_files("absent.tif", "denoised.tif", progress=False)
+    >>> print(result.error)
+    absent.tif: no such file or folder
+    >>> print(result.verdict)
+    None
+    """
+
+    input: Path
+    series: int | None = None
+    output: Path | None = None
+    verdict: str | None = None
+    reasons: list[str] = field(default_factory=list)
+    noise: list[float] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    error: N2VError | None = None
+    skipped: bool = False
+    folder: Path | None = field(default=None, compare=False)
+
+
+def failed(result: FileResult, error: N2VError) -> FileResult:
+    """The record with an error."""
+    traceback.clear_frames(error.__traceback__)  # or each failure would keep its pixels in memory
+    return replace(result, error=error)
+
+
+def top_folders(results: Sequence[FileResult]) -> list[Path]:
+    """The folders below which a report or a table names a batch's files. Several input folders keep their names."""
+    inputs = {result.folder or result.input.parent for result in results}
+    outputs = common_folder([result.output.parent for result in results if result.output is not None])
+    return [outputs, *(inputs if len(inputs) == 1 else (folder.parent for folder in inputs))]
 
 
 def write_summary(path: Path, results: Iterable[FileResult]) -> None:
