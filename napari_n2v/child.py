@@ -14,13 +14,13 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Literal, assert_never
+from typing import IO, assert_never
 
 import numpy as np
 
 import n2v
 from napari_n2v import messages
-from napari_n2v.messages import Notice, Status
+from napari_n2v.messages import Line, Status
 
 WARM_UP_SHAPE = (64, 64)  # of an image that is denoised at the start, so that all is imported for the first picture
 SIDE_FILES = ("", ".db", ".ini", ".txt", ".json", ".xml", ".csv", ".log", ".md", ".html", ".index", ".n2v")
@@ -71,7 +71,7 @@ class Worker:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 warnings.simplefilter("always", n2v.N2VWarning)
-                warnings.showwarning = lambda message, *_, **__: self._send(Notice("warning", str(message)))
+                warnings.showwarning = lambda message, *_, **__: self._send(Line("warning", str(message)))
                 self._run_and_report(job)
             self._send(messages.Done())
 
@@ -85,14 +85,14 @@ class Worker:
         try:
             self._run(job)
         except n2v.CancelledError:
-            self._send(Notice("stopped", "Stopped."))
+            self._send(Line("stopped", "Stopped."))
         except n2v.N2VError as error:
             if isinstance(error, n2v.TrainingError) and isinstance(error.model, n2v.Denoiser):
                 self._keep(error.model)
-            self._send(Notice("error", str(error)))
+            self._send(Line("error", str(error)))
         except Exception as error:
             traceback.print_exc()
-            self._send(Notice("error", f"{type(error).__name__}: {error}"))
+            self._send(Line("error", f"{type(error).__name__}: {error}"))
 
     def _run(self, job: messages.Job) -> None:
         match job:
@@ -103,23 +103,23 @@ class Worker:
             case messages.ApplyToFolder():
                 self._apply_to_folder(job)
             case messages.Inspect():
-                self._send(Notice("inspection", str(n2v.inspect(job.image))))
+                self._send(Line("inspection", str(n2v.inspect(job.image))))
             case messages.Load():
                 self._keep(n2v.load(job.path))
             case messages.Save():
                 n2v.load(job.model).save(job.path)
                 self._send(messages.ModelSaved(job.path))
-                self._send(Notice("note", f"Wrote {job.path}"))
+                self._send(Line("note", f"Wrote {job.path}"))
             case messages.Export():
                 n2v.load(job.model).export(job.path)
-                self._send(Notice("note", f"Wrote {job.path}"))
+                self._send(Line("note", f"Wrote {job.path}"))
             case messages.SaveImage():
                 n2v.write(job.path, job.image)
-                self._send(Notice("note", f"Wrote {job.image.name} to {job.path}"))
+                self._send(Line("note", f"Wrote {job.image.name} to {job.path}"))
             case messages.Report():
                 model = n2v.load(job.model)
                 n2v.check(job.noisy, job.denoised, model=model).save_report(job.path, model=model)
-                self._send(Notice("note", f"Wrote the report on {job.denoised.name} to {job.path}"))
+                self._send(Line("note", f"Wrote the report on {job.denoised.name} to {job.path}"))
             case _:
                 assert_never(job)
 
@@ -182,7 +182,7 @@ class Worker:
         self._send(messages.ResultWritten(path, image.shape, model_path, found.verdict, found.reasons))
         self._send(Status("Measuring what happens to test signals…"))
         with suppress(n2v.InputError):  # too small for them
-            self._send(Notice("response", str(model.response(image, device=options.device))))
+            self._send(Line("response", str(model.response(image, device=options.device))))
 
     def _apply_to_folder(self, job: messages.ApplyToFolder) -> None:
         with warnings.catch_warnings(action="ignore"):  # each is in its file's row
@@ -204,8 +204,8 @@ class Worker:
         outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.items()).replace(
             "exists", "there already"
         )
-        kind: Literal["note", "warning"] = "note" if set(counts) == {"good"} else "warning"
-        self._send(Notice(kind, f"Wrote {written} of {len(results)} image(s) to {job.output}: {outcomes}."))
+        kind = "note" if set(counts) == {"good"} else "warning"
+        self._send(Line(kind, f"Wrote {written} of {len(results)} image(s) to {job.output}: {outcomes}."))
 
     def _keep(self, model: n2v.Denoiser) -> Path:
         path = self._new_file(".n2v")
@@ -299,7 +299,8 @@ def main() -> None:
     threading.Thread(target=worker.listen, args=(incoming,), daemon=True).start()
     with suppress(n2v.N2VError), warnings.catch_warnings(action="ignore"):
         _untrained_result(n2v.Image(np.random.default_rng(0).random(WARM_UP_SHAPE), "YX"))
-    worker.work()
+    with n2v.Notice.spelt_by(messages.as_control):
+        worker.work()
 
 
 if __name__ == "__main__":

@@ -6,15 +6,36 @@ Messages are pickled over the child's own pipes, which no other process holds.
 from __future__ import annotations
 
 import pickle
+import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, NamedTuple
 
 import n2v
 
 Region = tuple[slice, ...]
 """A part of an image, with a start and a stop along each axis."""
+
+CONTROLS = {
+    "axes": "Contains (for files, Folders > Axes of files)",
+    "series": "Folders > Series",
+    "recursive": "Folders > Subfolders",
+    "dtype": "Folders > Results",
+    "only_channels": "Data > Channel layers together",
+    "time": "Train for",
+    "time_context": "Settings > Movies",
+    "method": "Settings > Method",
+    "footprint": "Settings > Footprint",
+    "device": "Settings > Device",
+    "causal": "Settings > Causal",
+    "tta": "Settings > Flips",
+    "hot_pixels": "Settings > Fix flaws",
+    "stripes": "Settings > Fix flaws",
+}
+"""Where the dock has each option of n2v."""
+RESULT_TYPES = {"float32": "32-bit float", "same": "as the input"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,11 +208,11 @@ Control = Stop | ViewMoved
 # Events. ``n2v.Progress`` is one too.
 
 
-@dataclass(frozen=True)
-class Notice:
-    """A line for the user."""
+class Line(NamedTuple):
+    """Something that the dock says."""
 
-    kind: Literal["note", "response", "inspection", "warning", "stopped", "error"]
+    kind: str
+    """A verdict, ``note``, ``response``, ``inspection``, ``warning``, ``stopped`` or ``error``."""
     text: str
 
 
@@ -265,8 +286,31 @@ class Done:
 
 
 Event = (
-    n2v.Progress | Notice | Status | Preview | ModelReady | ModelSaved | FileDone | ResultWritten | ResultLoaded | Done
+    n2v.Progress | Line | Status | Preview | ModelReady | ModelSaved | FileDone | ResultWritten | ResultLoaded | Done
 )
+
+
+def as_control(option: str, value: object) -> str | None:
+    """An option of n2v as the dock has it, for ``Notice.spelt_by``. None if the dock lacks it."""
+    control = CONTROLS.get(option)
+    if control is None or value is None:
+        return control
+    if isinstance(value, bool):
+        return f"{control} {'ticked' if value else 'unticked'}"
+    return f"'{RESULT_TYPES.get(str(value), value)}' under {control}"
+
+
+@contextmanager
+def naming_controls() -> Iterator[None]:
+    """Turn errors and warnings into text at once. napari shows them later, when they would name Python's options."""
+    with n2v.Notice.spelt_by(as_control):
+        try:
+            with warnings.catch_warnings(record=True) as caught:
+                yield
+        except n2v.N2VError as error:
+            raise type(error)(str(error)) from None
+        for warning in caught:
+            warnings.warn(str(warning.message), warning.category, stacklevel=3)
 
 
 def reopened(path: Path, description: dict[str, Any]) -> n2v.Image:

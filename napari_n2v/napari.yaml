@@ -8,19 +8,19 @@ contributions:
       python_name: napari_n2v.widget:DenoiseWidget
     - id: n2v.sample_2d
       title: Noisy cells, 2D
-      python_name: napari_n2v.samples:cells_2d
+      python_name: napari_n2v.reader:cells_2d
     - id: n2v.sample_3d
       title: Noisy cells, 3D
-      python_name: napari_n2v.samples:cells_3d
+      python_name: napari_n2v.reader:cells_3d
     - id: n2v.sample_rgb
       title: Noisy cells, RGB
-      python_name: napari_n2v.samples:cells_rgb
+      python_name: napari_n2v.reader:cells_rgb
     - id: n2v.sample_line_noise
       title: Cells with line noise
-      python_name: napari_n2v.samples:line_noise
+      python_name: napari_n2v.reader:line_noise
     - id: n2v.sample_movie
       title: A noisy calcium movie
-      python_name: napari_n2v.samples:movie
+      python_name: napari_n2v.reader:movie
     - id: n2v.read
       title: Open with n2v
       python_name: napari_n2v.reader:get_reader

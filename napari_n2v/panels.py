@@ -12,7 +12,7 @@ from superqt import QCollapsible
 
 import n2v
 from napari_n2v.controls import NO_MARGINS, LayerBox, row
-from napari_n2v.messages import FolderOptions, PredictionOptions, TrainingOptions
+from napari_n2v.messages import RESULT_TYPES, FolderOptions, PredictionOptions, TrainingOptions
 from napari_n2v.models import context_in_words
 from napari_n2v.session import Choices
 
@@ -30,7 +30,7 @@ CONTEXTS = [
     *((context_in_words(count), count) for count in range(MOST_TIME_CONTEXT + 1)),
 ]
 SERIES = [("files hold one image", ""), ("all images of a file", "all"), ("the first image of a file", "0")]
-TYPES = [("32-bit float", "float32"), ("as the input", "same")]
+TYPES = [(words, dtype) for dtype, words in RESULT_TYPES.items()]
 
 PAGE_MARGINS = (4, 4, 4, 4)
 PAGE_SPACING = 2

@@ -124,7 +124,7 @@ class Child:
             self._fail(f"The denoising process ended unexpectedly (status {process.poll()}). Was the memory full?")
 
     def _fail(self, text: str) -> None:
-        self.events.put(messages.Notice("error", text))
+        self.events.put(messages.Line("error", text))
         self._finish()
 
     def _finish(self) -> None:
@@ -154,7 +154,7 @@ class _ImagesAsFiles(pickle.Pickler):
         return messages.reopened, (path, {name: getattr(value, name) for name in _DESCRIPTION})
 
 
-def _load(result: messages.ResultWritten) -> messages.ResultLoaded | messages.Notice:
+def _load(result: messages.ResultWritten) -> messages.ResultLoaded | messages.Line:
     try:
         image = n2v.read(result.path)
         pixels = lazy(image.data, image.axes).reshape(result.shape)  # TIFF drops axes of length one
@@ -164,4 +164,4 @@ def _load(result: messages.ResultWritten) -> messages.ResultLoaded | messages.No
                 result.path.unlink()
         return messages.ResultLoaded(pixels, dict(image.metadata["n2v"]), result.model, result.verdict, result.reasons)
     except Exception as error:  # the listener must go on, whatever it is
-        return messages.Notice("error", f"The result could not be loaded: {error}")
+        return messages.Line("error", f"The result could not be loaded: {error}")

@@ -1,18 +1,21 @@
-"""Opening what n2v reads, by drag and drop."""
+"""Opening what n2v reads, by drag and drop, and the entries of napari's sample menu."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import dask.array as da
 import napari
+import numpy as np
 
 import n2v
+from napari_n2v.messages import naming_controls
 from napari_n2v.to_layers import LayerData, layer_data, lazy, short_name
-from napari_n2v.wording import reworded
 
 
 def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
@@ -24,7 +27,7 @@ def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerD
 def read(path: str | list[str]) -> list[LayerData]:
     """The file's first image. If it holds more, a list of them is docked in the viewer."""
     file = Path(path if isinstance(path, str) else path[0])
-    with reworded():
+    with naming_controls():
         try:
             return _layers(n2v.read(file), short_name(file), file)
         except n2v.InputError:
@@ -36,12 +39,12 @@ def read(path: str | list[str]) -> list[LayerData]:
     names = [entry["name"] or f"image {entry['index']}" for entry in series]
 
     def layers_of(index: int) -> list[LayerData]:
-        with reworded():
+        with naming_controls():
             return _layers(n2v.read(file, series=index), f"{short_name(file)} {names[index]}", file)
 
     first = layers_of(0)
     if viewer := napari.current_viewer():
-        from napari_n2v.series_list import SeriesList
+        from napari_n2v.dialogs import SeriesList
 
         sizes = [" × ".join(map(str, entry["shape"])) for entry in series]
         titles = [f"{name} ({size})" for name, size in zip(names, sizes, strict=True)]
@@ -72,3 +75,16 @@ def _numbered_files(folder: Path) -> n2v.Image:
         stack = n2v.read(folder, axes=("T" if "S" in axes else "S") + axes)
         return replace(stack, metadata={**stack.metadata, "axes_guessed": axes in ("YX", "YXC")})
     raise n2v.InputError(f"{folder}: this folder holds no images that n2v reads")
+
+
+def _layer(key: str, name: str) -> list[tuple[np.ndarray, dict[str, Any], str]]:
+    image = n2v.sample(key)
+    options = {"name": name, "rgb": key == "rgb", "metadata": {"axes": image.axes}}
+    return [(np.asarray(image), options, "image")]
+
+
+cells_2d = partial(_layer, "2d", "cells")
+cells_3d = partial(_layer, "3d", "cells 3D")
+cells_rgb = partial(_layer, "rgb", "cells RGB")
+movie = partial(_layer, "movie", "calcium movie")
+line_noise = partial(_layer, "line_noise", "cells with line noise")

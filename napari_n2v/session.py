@@ -10,14 +10,13 @@ from typing import Any, Literal
 
 import n2v
 from napari_n2v import axes, messages, results
-from napari_n2v.comparison import Shown
-from napari_n2v.findings import Findings, Line
 from napari_n2v.from_layers import Picture
+from napari_n2v.messages import Line
 from napari_n2v.models import Model, check_time_settings
-from napari_n2v.origins import ROLE
 from napari_n2v.process import Child
-from napari_n2v.regions import region_of
-from napari_n2v.view import in_view
+from napari_n2v.results import Findings, Shown
+from napari_n2v.to_layers import ROLE
+from napari_n2v.view import in_view, region_of
 from napari_n2v.workspace import Workspace
 from napari_n2v.writer import caveats, check_is_no_source
 
@@ -62,10 +61,11 @@ def _action(method: Callable[..., None]) -> Callable[..., None]:
         if self.job:
             return
         self.findings.of_side_job = []
-        try:
-            method(self, *args, **options)
-        except n2v.N2VError as error:
-            self.findings.add("error", str(error))
+        with n2v.Notice.spelt_by(messages.as_control):
+            try:
+                method(self, *args, **options)
+            except n2v.N2VError as error:
+                self.findings.add("error", str(error))
         self.changed.emit()
 
     return guarded
@@ -320,7 +320,7 @@ class Session(Workspace):
             case messages.Status():
                 self.status = event.text
                 self.fraction = None
-            case messages.Notice():
+            case Line():
                 self._say(event.kind, event.text)
             case messages.Preview():
                 if self._run and (picture := self._open_picture()):

@@ -1,8 +1,9 @@
-"""From an image to what napari makes layers of."""
+"""From an image to what napari makes layers of: its pixels, its colours, and what each layer remembers of it."""
 
 from __future__ import annotations
 
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,15 @@ import dask.array as da
 import numpy as np
 
 import n2v
-from napari_n2v.colours import colormap_of
-from napari_n2v.origins import ORIGIN, RECORD
+
+ORIGIN = "n2v_image"
+"""An entry of a layer's metadata. It has a ``group`` that the image's layers share, and may have the image's
+``path``, ``axes``, ``scale``, ``channel_names`` and ``metadata``,
+and the layer's ``channel`` and ``channel_name``."""
+RECORD = "n2v"
+"""The entry that says how a result was made."""
+ROLE = "n2v_role"
+"""The entry that marks a ``preview``, a ``denoised`` layer or a ``residual``."""
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -21,6 +29,24 @@ CONTRAST_PERCENTILES = (0.01, 99.99)  # so that a hot pixel does not darken the 
 LABELS = {"S": "image", "T": "t", "Z": "z", "Y": "y", "X": "x"}
 UNITS = {"T": "s", "Z": "um", "Y": "um", "X": "um"}
 BYTE_RANGE = (0, 255)
+
+NAMES = {
+    "FFFFFF": "gray",
+    "FF0000": "red",
+    "00FF00": "green",
+    "0000FF": "blue",
+    "00FFFF": "cyan",
+    "FF00FF": "magenta",
+    "FFFF00": "yellow",
+}
+USUAL = ("magenta", "green", "cyan", "yellow", "red", "blue")  # the first two suit colour-blind eyes
+LEVELS = 256
+FULL = 255
+
+
+def origin_of(layer: Any) -> dict[str, Any]:
+    """Empty for a layer that n2v has not made."""
+    return dict(layer.metadata.get(ORIGIN, {}))
 
 
 def lazy(data: Any, axes: str) -> da.Array:
@@ -99,3 +125,24 @@ def _contrast(data: da.Array, stated: list[float] | None = None) -> tuple[float,
     values = values[np.isfinite(values)]
     low, high = np.percentile(values, CONTRAST_PERCENTILES).tolist() if values.size else (0, 0)
     return (low, high) if low < high else (low, low + 1)
+
+
+def colormap_of(channel: Mapping[str, Any], number: int, count: int, *, min_is_white: bool) -> Any:
+    """What ``add_image`` takes, for channel ``number`` of ``count``."""
+    if "lut" in channel:
+        return {"colors": np.transpose(channel["lut"]) / FULL, "name": "file's table"}
+    if min_is_white:
+        return "gray_r"
+    if "colour" in channel:
+        colour = channel["colour"].upper()
+        return NAMES.get(colour) or {"colors": ["black", f"#{colour}"], "name": f"#{colour}"}
+    return "gray" if count == 1 else USUAL[number % len(USUAL)]
+
+
+def as_stored(colormap: Any) -> dict[str, Any]:
+    """A ``colour`` for a line from black, and else a ``lut``."""
+    shares = np.linspace(0, 1, LEVELS)
+    table = np.rint(FULL * colormap.map(shares)[:, :3]).astype(int)
+    if np.abs(table - np.outer(shares, table[-1])).max() <= 1:
+        return {"colour": bytes(table[-1].tolist()).hex().upper()}
+    return {"lut": table.T.tolist()}

@@ -14,9 +14,9 @@ from qtpy.QtCore import QEvent, QTimer
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 import n2v
-from napari_n2v import controls, dialogs, displays, panels
-from napari_n2v.comparison import Shown
+from napari_n2v import controls, dialogs, panels
 from napari_n2v.process import Child
+from napari_n2v.results import Shown
 from napari_n2v.session import Session
 
 TIMES = [
@@ -76,10 +76,10 @@ class DenoiseWidget(QWidget):
         self.stop_button = PushButton(text="Stop", tooltip="End the training now, and keep what it has learnt")
         self.bar = ProgressBar(max=BAR_STEPS, tooltip="How far this step has come")
         self.status = controls.plain_label("What is being done, or else the model in use")
-        self.curve = displays.LossCurve()
+        self.curve = controls.LossCurve()
         self.heading = controls.plain_label("The result that the verdict and the buttons below are about")
-        self.messages = displays.Messages()
-        self.files = displays.FileTable()
+        self.messages = controls.Messages()
+        self.files = controls.FileTable()
         self.compare = ComboBox(
             choices=[(f"Show: {shown.value.lower()}", shown) for shown in Shown],
             tooltip="N flips between before and after, and Shift+N shows both. The residual is what was removed",

@@ -13,12 +13,10 @@ from napari.layers import Labels, Shapes
 from psygnal import Signal
 
 from napari_n2v import axes
-from napari_n2v.channels import channel_layers
-from napari_n2v.comparison import Comparison, Shown
-from napari_n2v.from_layers import Picture
+from napari_n2v.from_layers import Picture, channel_layers
 from napari_n2v.models import Model
-from napari_n2v.origins import RECORD, ROLE
-from napari_n2v.results import Result
+from napari_n2v.results import Comparison, Result, Shown
+from napari_n2v.to_layers import RECORD, ROLE
 
 _of_closed_docks: weakref.WeakKeyDictionary[Any, tuple[list[Result], list[Model], Model | None]]
 _of_closed_docks = weakref.WeakKeyDictionary()

@@ -12,11 +12,9 @@ import numpy as np
 from napari.layers import Layer
 
 import n2v
-from napari_n2v.channels import lies_on
-from napari_n2v.from_layers import Picture
-from napari_n2v.origins import RECORD, origin_of
-from napari_n2v.to_layers import LayerData
-from napari_n2v.wording import reworded
+from napari_n2v.from_layers import Picture, lies_on
+from napari_n2v.messages import naming_controls
+from napari_n2v.to_layers import RECORD, LayerData, origin_of
 
 
 def write(path: str, layer_data: Sequence[LayerData]) -> list[str]:
@@ -37,7 +35,7 @@ def _write(path: str, layer_data: Sequence[LayerData]) -> None:
     picture = Picture.of(layers)
     if len(layers) > 1 and ("C" in picture.layer_axes or not all(lies_on(layer, layers[0]) for layer in layers)):
         raise n2v.InputError("these layers are not the channels of one image. Save each by itself")
-    with reworded():
+    with naming_controls():
         for caveat in caveats(picture):
             warnings.warn(caveat, n2v.N2VWarning, stacklevel=2)
         n2v.write(path, picture.image())

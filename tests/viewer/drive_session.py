@@ -20,9 +20,8 @@ import n2v
 import napari_n2v
 from n2v.io.formats import FORMATS
 from napari_n2v import messages
-from napari_n2v.comparison import Shown
+from napari_n2v.results import Shown
 from napari_n2v.session import Choices, Session
-from napari_n2v.wording import for_napari
 from napari_n2v.writer import caveats
 
 PLANE = np.arange(32 * 40, dtype=np.float32).reshape(32, 40)
@@ -66,7 +65,7 @@ def halve(session, verdict="good", **settings):
     model = new_model(**settings)
     record = {"model": model.path.name}
     result = messages.ResultLoaded(np.asarray(session.job.shown) / 2, record, model.path, verdict, ["a reason"])
-    tell(session, model, messages.Notice("warning", "clipped"), result)
+    tell(session, model, messages.Line("warning", "clipped"), result)
 
 
 def select(session, *names):
@@ -145,7 +144,7 @@ def test_the_verdict_stays_until_it_is_out_of_date(session):
     source = session.viewer.add_image(PLANE, name="a")
     halve(session)
     session.save(Path("kept.n2v"))
-    tell(session, messages.ModelSaved(Path("kept.n2v")), messages.Notice("note", "Wrote it"))
+    tell(session, messages.ModelSaved(Path("kept.n2v")), messages.Line("note", "Wrote it"))
     assert [line.kind for line in session.findings.lines] == ["good", "warning", "note"]
     assert str(session.model) == "Model: kept.n2v (2D)"
     source.data = PLANE[:10]
@@ -337,8 +336,8 @@ def test_a_run_without_a_result_loses_nothing(two, continued, gives_a_model, end
     two.choose(two.viewer.layers["ctrl"])
     before = state()
     two.denoise(Choices(), continued=continued)
-    events = [replace(step, step=2), messages.Preview(PLANE, two.job.view), messages.Notice("note", "Footprint: none")]
-    tell(two, *events, *[new_model()] * gives_a_model, messages.Notice(end, "It ended."))
+    events = [replace(step, step=2), messages.Preview(PLANE, two.job.view), messages.Line("note", "Footprint: none")]
+    tell(two, *events, *[new_model()] * gives_a_model, messages.Line(end, "It ended."))
     assert state() == before
     assert (kinds(two), len(two.models)) == ([end, "bad", "warning", *["note"] * gives_a_model], 2 + gives_a_model)
 
@@ -402,6 +401,6 @@ def test_no_message_that_the_plugin_can_show_names_a_flag():
     root = Path(n2v.__file__).parent
     out_of_reach = {"cli", "legacy", "federated", "privacy", "resuming.py", "destination.py", "cluster.py"}
     files = [file for file in root.rglob("*.py") if not out_of_reach & set(file.relative_to(root).parts)]
-    texts = [for_napari(text) for file in files for text in texts_in(file)]
+    texts = [text for file in files for text in texts_in(file)]
     assert len(texts) > 1000
     assert [text for text in texts if re.search(r"(?<![\w-])--[a-z]", text)] == []

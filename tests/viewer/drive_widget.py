@@ -14,8 +14,8 @@ from viewer_support import alive, two_channels, write_czi
 
 import n2v
 from napari_n2v import axes, panels
-from napari_n2v.comparison import Shown
-from napari_n2v.series_list import SeriesList
+from napari_n2v.dialogs import SeriesList
+from napari_n2v.results import Shown
 from napari_n2v.widget import REPLACE_IT, USE_IT
 
 pytest_plugins = ["viewer_fixtures"]
