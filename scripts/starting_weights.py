@@ -25,9 +25,9 @@ from n2v.imaging.movies.track import Track
 from n2v.imaging.movies.window import Window
 from n2v.imaging.symmetry import symmetries
 from n2v.model.graph import Graph, Role, Weights
+from n2v.model.objective import Objective, Twins
 from n2v.network.device import choose
 from n2v.network.learner import Learner
-from n2v.network.objective import Objective, Twins
 from n2v.recipe.auto import Auto, starting_graph
 from n2v.recipe.starting.shipped import FOLDER, shipped
 from n2v.recipe.starting.transfer import started

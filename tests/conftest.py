@@ -22,13 +22,20 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.hookimpl(trylast=True)  # after -k and -m have had their say
 def pytest_collection_modifyitems(items):
-    if any(item.path.name != "test_napari.py" for item in items):
+    """Set ``two_cpus`` up if a test needs it. That loads TensorFlow, and must precede its first operation."""
+    if any("two_cpus" in item.fixturenames for item in items):
         from n2v.network.backend import tf
 
-        # Two logical CPUs stand in for two GPUs. This must happen before TensorFlow's first operation.
         cpu = tf.config.list_physical_devices("CPU")[0]
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+@pytest.fixture
+def two_cpus():
+    """The names of two logical CPUs, which stand in for GPUs."""
+    return "/CPU:0", "/CPU:1"
 
 
 @pytest.fixture(scope="session")
@@ -45,17 +52,17 @@ def trained(shape, axes, **options):
 
 @pytest.fixture(scope="session")
 def model():
-    return trained((128, 128), "YX", steps=150)
+    return trained((128, 128), "YX", steps=20)
 
 
 @pytest.fixture(scope="session")
 def model3d():
-    return trained((12, 48, 48), "ZYX", steps=10)
+    return trained((12, 48, 48), "ZYX", time=0)
 
 
 @pytest.fixture(scope="session")
 def model_rgb():
-    return trained((48, 48, 3), "YXC", steps=3, config=n2v.Config(channels="joint"))
+    return trained((48, 48, 3), "YXC", time=0, config=n2v.Config(channels="joint"))
 
 
 @pytest.fixture(scope="session")

@@ -13,8 +13,8 @@ import n2v
 from n2v.cli.console import Status
 
 if TYPE_CHECKING:
+    from n2v.model.objective import Profile
     from n2v.network.device import Device
-    from n2v.network.environment import Profile
     from n2v.training.plan import Plan
 
 PACKAGES = (
@@ -73,7 +73,7 @@ def _examine_devices() -> list[str]:
     """Print how each device does and which is used, and return the problems."""
     try:
         from n2v.network.device import choose, cpu, gpus
-        from n2v.network.trial import forget_trials
+        from n2v.network.selftest import forget_crashes
 
         with warnings.catch_warnings(action="ignore", category=n2v.N2VWarning):  # the reason is printed below
             chosen = choose()
@@ -81,7 +81,7 @@ def _examine_devices() -> list[str]:
         return [str(error)]
     print("Environment: " + ", ".join(f"{name}={os.environ[name]}" for name in VARIABLES if name in os.environ))
 
-    forget_trials()
+    forget_crashes()
     problems = [] if gpus() else _cuda_problems()
     in_use = chosen
     devices = {device.label: device for device in (cpu(), *gpus(), chosen)}
@@ -100,20 +100,19 @@ def _examine_devices() -> list[str]:
 
 def _cuda_problems() -> list[str]:
     """CUDA's errors. They count as problems only on a machine with NVIDIA's driver."""
-    from n2v.network import cuda
+    from n2v.network import environment
 
-    if cuda.has_driver():
-        return [f"CUDA: {error}" for error in cuda.load_errors()]
-    if cuda.has_libraries():
-        for error in cuda.load_errors():
+    if environment.has_nvidia_driver():
+        return [f"CUDA: {error}" for error in environment.cuda_load_errors()]
+    if environment.has_cuda_libraries():
+        for error in environment.cuda_load_errors():
             print(f"CUDA: {error}")
     return []
 
 
 def _examine_device(device: Device) -> tuple[Device, list[str]]:
     """Print the device's speed. Return what a job would be left with, and the problems."""
-    from n2v.network.device import cpu
-    from n2v.network.faults import failure
+    from n2v.network.device import cpu, failure
     from n2v.network.selftest import examine
 
     problems: list[str] = []

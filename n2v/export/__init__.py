@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from n2v.errors import InputError, require, warn
-from n2v.export.lacking import as_exported, lacking_steps
+from n2v.export.onnx import as_exported, lacking_steps, verified_onnx
 from n2v.files import check_output, write_bytes
 from n2v.model.model import Model
 
@@ -20,8 +20,6 @@ def export_model(model: Model, path: Path, *, with_context: bool = False, **desc
         raise InputError("this model sees single frames, so it has no time context to export")
     lacking = lacking_steps(model, with_context=with_context)
     if path.suffix.lower() == ".onnx":
-        from n2v.export.onnx import verified_onnx
-
         write_bytes(path, verified_onnx(as_exported(model, with_context=with_context), note=lacking))
     else:
         require("bioimageio.spec", "BioImage.IO export")

@@ -27,14 +27,12 @@ from n2v.export.bioimageio_description import (
     readme,
     spatial_axes,
 )
-from n2v.export.keras_twin import stock_twin
-from n2v.export.lacking import as_exported, lacking_steps
-from n2v.export.onnx import verified_onnx
-from n2v.export.reference import compare, example, predicted
+from n2v.export.onnx import as_exported, compare, example, lacking_steps, predicted, verified_onnx
 from n2v.files import atomic
 from n2v.model.file.archive import PACKAGED, write_model
 from n2v.model.model import Model
-from n2v.network.backend import keras, tf
+from n2v.network import builder
+from n2v.network.backend import KerasModel, Tensor, keras, tf
 from n2v.trust import pictures
 
 DESCRIPTION_FILE = "rdf.yaml"  # of the names that the format allows, the one that deepImageJ looks for
@@ -142,3 +140,16 @@ def _reason(error: ValidationError) -> str:
     problem = error.errors()[0]
     place = ".".join(map(str, [error.title, *problem["loc"][:1]]))  # such as Author.name
     return f"{place}: {problem['msg']}"[:LONGEST_REASON]
+
+
+def stock_twin(model: Model) -> KerasModel:
+    """The network in Keras' own layers, with the model's normalisation around it."""
+    graph = model.graph
+
+    def network(x: Tensor) -> Tensor:
+        return builder.apply_for_prediction(graph, x, builder.STOCK)
+
+    noisy = builder.new_input(graph)
+    twin = keras.Model(noisy, model.normalisation.around(network, noisy, graph.context), name="n2v")
+    builder.set_weights(twin, graph, model.weights)
+    return twin

@@ -15,7 +15,7 @@ from bioimageio.spec.model import v0_5 as spec
 from n2v import __version__
 from n2v.citations import citations
 from n2v.model.model import Model
-from n2v.model.onnx.nodes import OPSET
+from n2v.model.onnx import OPSET
 from n2v.network.backend import keras, tf
 
 # From 0.5.11 on, the documentation and the covers are no longer plain file names, which deepImageJ's loader (JDLL) and

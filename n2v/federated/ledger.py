@@ -10,7 +10,7 @@ from n2v.federated.messages import Terms
 from n2v.federated.records import Record
 from n2v.files import check_output, reserved
 from n2v.io.folders import real_path
-from n2v.model.guarantee import Spending, promise_in_words
+from n2v.model.model import Spending, promise_in_words
 from n2v.privacy.accounting import epsilon_of
 from n2v.privacy.settings import Privacy
 

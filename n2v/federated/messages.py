@@ -14,7 +14,7 @@ from n2v.config import Config
 from n2v.federated.records import Record
 from n2v.federated.tickets import MOST_SITES
 from n2v.footprint import is_auto, parse_footprint
-from n2v.model.guarantee import Spending, promise_in_words
+from n2v.model.model import Spending, promise_in_words
 from n2v.privacy.accounting import spending_for
 from n2v.privacy.blueprint import Blueprint
 from n2v.privacy.settings import Privacy

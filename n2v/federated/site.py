@@ -22,7 +22,7 @@ from n2v.federated.tickets import Ticket
 from n2v.footprint import footprint_name
 from n2v.imaging.stack import check_pixels
 from n2v.io.sources import announce
-from n2v.model.guarantee import Unit
+from n2v.model.model import Unit
 from n2v.observing.flaws.flaws import Corrections
 from n2v.privacy.advice import units_needed, warn_if_correlated
 from n2v.privacy.blueprint import Blueprint, as_vector

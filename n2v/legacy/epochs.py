@@ -15,7 +15,7 @@ from n2v.legacy.config import N2VConfig
 from n2v.legacy.manipulators import manipulator_named
 from n2v.legacy.masking import SEEDS, legacy_masking, seeded_generator
 from n2v.model.model import HistoryEntry, Model
-from n2v.network.objective import Objective
+from n2v.model.objective import Objective
 from n2v.prediction.suitability import plain_stack
 from n2v.quantities import round_up
 from n2v.recipe.method import fitted_patch

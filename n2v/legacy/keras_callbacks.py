@@ -13,9 +13,9 @@ from n2v.errors import TrainingError
 from n2v.legacy.epochs import EpochSchedule, keras_logs
 from n2v.model.graph import Weights
 from n2v.model.model import Model
+from n2v.model.objective import Errors
 from n2v.network import builder
 from n2v.network.backend import KerasModel, keras
-from n2v.network.objective import Errors
 from n2v.training.callbacks.callback import Callback, Checked
 from n2v.training.loop import Training
 

@@ -27,10 +27,10 @@ from n2v.legacy.storage import CONFIG, read_legacy
 from n2v.legacy.weight_files import write_h5
 from n2v.model.file.format_2 import with_own_channels
 from n2v.model.model import Model
+from n2v.model.objective import Objective
 from n2v.network import builder
 from n2v.network.backend import keras
 from n2v.network.device import Device, choose, scope_is_cpu
-from n2v.network.objective import Objective
 from n2v.network.selftest import verified
 from n2v.prediction.predictor import Predictor
 from n2v.prediction.suitability import plain_stack, warn_if_unsuited

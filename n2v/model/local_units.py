@@ -1,4 +1,4 @@
-"""Steps that show a network each pixel against its surroundings, in units of the noise there.
+"""Steps that show a network each pixel against its surroundings and its other frames, in units of the noise there.
 
 Neither a gain nor an offset changes what it then sees, so one network serves dim and bright places alike, and
 needs no statistic of the image. docs/method.md has the reasons.
@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from n2v.model.graph import GraphBuilder, Op
+from n2v.imaging.movies.context import NEAR_BANDS
+from n2v.model.graph import CLIP_LIMIT, GraphBuilder, Op
 
 # Saved models rely on all of these numbers.
 NEAR = 3  # pixels on a side: the mean that the network corrects
@@ -18,6 +19,12 @@ SLICES = 3  # the depth of these windows in a volume
 # Where there is no noise, two floors keep the unit above zero.
 SHARE_OF_SHAPES = 0.01  # so that no input is much above a hundred units
 SHARE_OF_INTENSITY = 1e-6  # ten times float32's rounding, which must not pass for detail
+
+# A mean of more frames has less noise, so it is amplified more. For the frame, the pairs of means, and the last mean.
+GAINS = (0.5, 1, 1, 1, 1, 1.5, 1.5, 2, 2, 3, 3, 4)
+SHAPES_GAIN = 2  # of the longest mean against the frame's surroundings
+SHARE_GAIN = 4  # so that a few steps of training can take the whole of the longest mean
+LEAST_CHANGE = 1e-3  # units. A longest mean that is nearer to the frame than this is a stand-in for a missing context
 
 
 class LocalUnits(NamedTuple):
@@ -71,3 +78,69 @@ def local_units(graph: GraphBuilder, network: str, frames: str, channels: int) -
         graph.apply(Op.DIVIDE, name("shapes_in_units"), shapes, unit),
     )
     return LocalUnits(seen, base, unit, far)
+
+
+class TimeView(NamedTuple):
+    """The names of two steps, both in local units."""
+
+    seen: str
+    """What the U-Net sees: the frame as a still's network would, and each mean against the longest."""
+    towards_longest: str
+    """The longest mean, less what a still's network corrects."""
+
+
+def time_view(graph: GraphBuilder, network: str, frames: str, units: LocalUnits, channels: int) -> TimeView:
+    """Add the steps that prepare ``frames``: the frame's channels, then those of each mean, the longest last."""
+
+    def name(what: str) -> str:
+        return f"{network}_time_{what}"
+
+    def in_units(what: str, x: str, reference: str) -> str:
+        copies = 1 if channels == 1 else graph.channels[x] // channels
+        negated = graph.scale(name(f"{what}_negated"), reference, -1)
+        references = graph.concat(name(f"{what}_reference"), *[negated] * copies)
+        difference = graph.apply(Op.ADD, name(f"{what}_difference"), x, references)
+        unit = graph.concat(name(f"{what}_unit"), *[units.unit] * copies)
+        return graph.apply(Op.CLIP, name(what), graph.apply(Op.DIVIDE, name(f"{what}_in_units"), difference, unit))
+
+    count = graph.channels[frames]
+    longest = graph.take(name("longest"), frames, range(count - channels, count))
+    changes = in_units("changes", graph.take(name("nearer"), frames, range(count - channels)), longest)
+    has_context = _is_not_zero(graph, name("has_context"), graph.take(name("own_change"), changes, range(channels)))
+
+    def from_longest(what: str, reference: str) -> str:
+        """Zero for a single frame, whose noise must not pass for the specimen."""
+        return graph.apply(Op.MULTIPLY, name(f"{what}_if_any"), in_units(what, longest, reference), has_context)
+
+    has_both_sides = count // channels - 1 == len(GAINS)
+    gains = GAINS if has_both_sides else GAINS[:1] + GAINS[1:-1:2] + GAINS[-1:]
+    seen = graph.concat(
+        name("seen"),
+        graph.take(name("own_detail"), units.seen, range(channels)),
+        graph.scale(name("changes_raised"), changes, [gain for gain in gains for _ in range(channels)]),
+        graph.scale(name("shapes_raised"), from_longest("shapes", units.far), SHAPES_GAIN),
+        graph.take(name("own_shapes"), units.seen, range(channels, 2 * channels)),
+    )
+    return TimeView(seen, from_longest("towards_longest", units.base))
+
+
+def planes_of_causal_view() -> list[int]:
+    """For each plane that is seen with both sides, that of a causal view. Earlier means stand in for later."""
+    counts = [1, 1, *[2] * NEAR_BANDS, 1, 1, 1]  # the frame twice, the pairs, the long mean, and shapes twice
+    return [plane for plane, count in enumerate(counts) for _ in range(count)]
+
+
+def _is_not_zero(graph: GraphBuilder, name: str, x: str) -> str:
+    """1, or 0 where ``x`` is, from operations that every device and export has."""
+    square = graph.apply(Op.MULTIPLY, f"{name}_squared", x, x)
+    steep = graph.scale(f"{name}_steep", square, CLIP_LIMIT / LEAST_CHANGE**2)
+    return graph.scale(name, graph.apply(Op.CLIP, f"{name}_clipped", steep), 1 / CLIP_LIMIT)
+
+
+def blended(graph: GraphBuilder, network: str, correction: str, head: str, view: TimeView) -> str:
+    """Add a share of the longest mean, which the head's last channels choose. Its fine detail skips the U-Net."""
+    channels = graph.channels[correction]
+    share = graph.take(f"{network}_time_share", head, range(2 * channels, 3 * channels))
+    raised = graph.scale(f"{network}_time_share_raised", share, SHARE_GAIN)
+    taken = graph.apply(Op.MULTIPLY, f"{network}_time_taken", raised, view.towards_longest)
+    return graph.apply(Op.ADD, f"{network}_time_blended", correction, taken)

@@ -9,8 +9,7 @@ from typing import Literal, NamedTuple
 from n2v.config import Pooling
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.model.graph import INPUT, Graph, GraphBuilder, Op, Role
-from n2v.model.local_units import local_units
-from n2v.model.time_means import blended, time_view
+from n2v.model.local_units import blended, local_units, time_view
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 
 from n2v.model.graph import CLIP_LIMIT, INPUT, NORM_EPSILON, ROOT_EPSILON, SHARE_EPSILON, Graph, Op, Step, Weights
+from n2v.model.objective import Profile
 from n2v.network import layers
 from n2v.network.backend import KerasModel, Tensor, Variable, keras
-from n2v.network.environment import Profile
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Which hardware to use, and the profile: how arithmetic is done on it."""
+"""Which hardware to use, what its failures mean, and giving up on a GPU or on one way of using it."""
 
 from __future__ import annotations
 
@@ -12,12 +12,25 @@ from enum import StrEnum
 from typing import Any, get_args
 
 from n2v.errors import DeviceError, warn
-from n2v.network import cuda
+from n2v.model.objective import Profile
+from n2v.network import environment
 from n2v.network.backend import tf
-from n2v.network.environment import Profile, installed
+from n2v.network.environment import installed
 
 _AMPERE = (8, 0)  # the first compute capability with bfloat16
 _REQUEST = re.compile(r"(?P<kind>auto|cpu|gpu|cuda|metal)(:(?P<which>all|\d+(,\d+)*))?")
+
+_warn_once = functools.cache(warn)
+
+DEVICE_FAULT = tf.errors.OpError
+_MESSAGE_LENGTH = 200  # TensorFlow's messages run to pages
+
+# Only TensorFlow's allocator raises ResourceExhaustedError. A copy to the GPU, CUDA, cuDNN and cuBLAS say it in words.
+_NO_MEMORY = re.compile(
+    r"Dst tensor is not initialized|out[ _]of[ _]memory|\bOOM\b|RESOURCE_EXHAUSTED|ALLOC(ATION)?_FAILED"
+    r"|(failed|unable) to allocate|cudaErrorMemoryAllocation",
+    re.IGNORECASE,
+)
 
 
 class Speedup(StrEnum):
@@ -161,16 +174,18 @@ def _cpu_for_lack_of_a_gpu() -> Device:
     return cpu(_why_no_gpu())
 
 
-_warn_once = functools.cache(warn)
-
-
 def _gpus_are_hidden() -> bool:
     return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 
 
 def _cuda_fails_to_load() -> bool:
     """Whether TensorFlow complains, although all that an NVIDIA GPU needs seems to be there."""
-    return cuda.has_driver() and cuda.has_libraries() and not _gpus_are_hidden() and bool(cuda.load_errors())
+    return (
+        environment.has_nvidia_driver()
+        and environment.has_cuda_libraries()
+        and not _gpus_are_hidden()
+        and bool(environment.cuda_load_errors())
+    )
 
 
 def _why_no_gpu() -> str:
@@ -181,8 +196,8 @@ def _why_no_gpu() -> str:
     if _gpus_are_hidden():
         return "CUDA_VISIBLE_DEVICES hides every GPU"
     if _cuda_fails_to_load():
-        return f"the NVIDIA GPU cannot be used, since CUDA does not load ({'; '.join(cuda.load_errors())})"
-    if cuda.has_driver() and not cuda.has_libraries():
+        return f"the NVIDIA GPU cannot be used, since CUDA does not load ({'; '.join(environment.cuda_load_errors())})"
+    if environment.has_nvidia_driver() and not environment.has_cuda_libraries():
         return "an NVIDIA driver is there, but not CUDA's libraries: pip install 'tensorflow[and-cuda]'"
     return "no GPU was found"
 
@@ -201,3 +216,50 @@ def scope_is_cpu() -> bool:
     """Whether a new tensor would land on the CPU, as inside ``with tf.device("/cpu:0")``."""
     gpus()  # memory growth must be set before the first tensor
     return "CPU" in (tf.zeros(1) + 1).device
+
+
+_given_up: dict[tuple[str, Speedup | None], str] = {}
+"""Why, by the name of the first GPU and what was given up. None stands for the GPU itself."""
+
+
+def _message(error: Exception) -> str:
+    return str(getattr(error, "message", error))
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether less work at once may succeed."""
+    return isinstance(error, tf.errors.ResourceExhaustedError) or bool(_NO_MEMORY.search(_message(error)))
+
+
+def explain(error: Exception) -> str:
+    """A device's failure, as the end of a sentence about it."""
+    if is_out_of_memory(error):
+        return "it is out of memory"
+    lines = [line.strip() for line in _message(error).strip().split("\n")]
+    about_kernels = [line for line in lines if "kernel" in line.lower()]
+    telling = about_kernels[0] if about_kernels else lines[-1]
+    return f"an operation failed on it ({telling[:_MESSAGE_LENGTH]})"
+
+
+def failure(device: Device, problem: str, speedup: Speedup | None = None) -> str:
+    """What cannot be used and why, as a sentence."""
+    if speedup is None:
+        return f"{device.label} cannot be used: {problem}"
+    return f"{device.label} cannot train with {speedup}: {problem}"
+
+
+def fall_back(device: Device, problem: str, speedup: Speedup | None = None) -> Device:
+    """Give up on a speed-up, or else on the GPU, for the rest of this process. Say so once, and return what is left."""
+    key = (device.names[0], speedup)
+    if key not in _given_up:
+        _given_up[key] = failure(device, problem, speedup)
+        warn(f"{_given_up[key]}. Going on {'without that' if speedup else 'with the CPU'}")
+    return usable(device)
+
+
+def usable(device: Device) -> Device:
+    """``device`` without what was given up on, which may leave the CPU."""
+    name = device.names[0]
+    if (name, None) in _given_up:
+        return cpu(_given_up[name, None])
+    return device.without(*(speedup for speedup in Speedup if (name, speedup) in _given_up))

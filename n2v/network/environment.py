@@ -1,4 +1,4 @@
-"""What must be settled before TensorFlow is imported."""
+"""What is installed, what must be settled before TensorFlow is imported, and why CUDA does not load."""
 
 from __future__ import annotations
 
@@ -7,21 +7,30 @@ import os
 import platform
 import re
 import socket
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module, metadata
-from typing import Any, Literal
+from typing import Any
 
 from n2v.errors import DeviceError
-
-Profile = Literal["cpu", "cuda", "metal"]
-"""A kind of hardware, and the way that arithmetic is done on it."""
 
 _NEWEST_KNOWN_METAL = (1, 2)
 _TENSORFLOW_FOR_METAL = ("2.18.", "2.19.")  # the releases whose symbols it links against
 _ERRORS_ONLY = "3"  # TensorFlow's quietest log level
+
+_DRIVER_FILES = ("/proc/driver/nvidia", "/usr/lib/wsl/lib/libcuda.so.1")  # on Linux, and in WSL2
+_START_UP = "import tensorflow; tensorflow.config.list_physical_devices()"
+_VERBOSE = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}  # only then is a missing library named
+_START_UP_SECONDS = 120  # generous, for an installation on a network drive
+_COMPLAINT = re.compile(
+    r"\] ((?:Could not load dynamic library|Cannot dlopen|failed call to cuInit|Ignoring visible gpu"
+    r"|kernel version .* does not match|cudaGetDevice).*)",
+    re.IGNORECASE,
+)
+_MESSAGE_LENGTH = 300
 
 
 def installed(package: str) -> str | None:
@@ -105,3 +114,33 @@ def load() -> tuple[Any, Any]:
         lambda record: not re.search(r"(Network|Learner)\..*retracing", record.getMessage())
     )
     return tensorflow, keras
+
+
+def has_nvidia_driver() -> bool:
+    """Whether NVIDIA's driver is there."""
+    return any(map(os.path.exists, _DRIVER_FILES))
+
+
+def has_cuda_libraries() -> bool:
+    """Whether CUDA's libraries were installed as Python packages."""
+    return installed("nvidia-cudnn-cu12") is not None
+
+
+@functools.cache
+def cuda_load_errors() -> tuple[str, ...]:
+    """What TensorFlow says when CUDA does not load.
+
+    Its log level is fixed at import, and is quiet in this process. So another one is asked, which takes seconds.
+    """
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-c", _START_UP],
+            env=os.environ | _VERBOSE,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_START_UP_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ()
+    return tuple(dict.fromkeys(line[:_MESSAGE_LENGTH] for line in _COMPLAINT.findall(done.stderr)))

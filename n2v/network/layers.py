@@ -7,12 +7,18 @@ profile a volume is handled as a batch of planes for Y and X, and as images whos
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from n2v.model.graph import Op
 from n2v.network.backend import Tensor, keras, tf
-from n2v.network.size_limit import LONGEST_AXIS, Operation, Window, within_limit
+
+# Metal is reported to give wrong values, and no error, where an axis is too long for a 16-bit index: in the outputs
+# for a long side (TensorFlow's issue 71577), and in the kernel's gradient for a large batch (PyTorch's pull request
+# 193577).
+LONGEST_AXIS = 2**16 - 1
+
+Operation = Callable[[Tensor], Tensor]
 
 Shape = Sequence[int | None]
 
@@ -22,6 +28,48 @@ _SWAP_Z_AND_Y = (0, 2, 1, 3, 4)
 
 Layer: Any = keras.layers.Layer
 BatchNormalization: Any = keras.layers.BatchNormalization
+
+
+class _Slide(NamedTuple):
+    """How an operation slides along one axis."""
+
+    size: int = 1
+    stride: int = 1
+    same: bool = False
+    """Whether the length is kept, which needs a stride of one."""
+
+
+def _within_limit(operation: Operation, x: Tensor, slides: Sequence[_Slide]) -> Tensor:
+    """``operation(x)``, in pieces if an axis is too long. There is a slide for each axis before the channels.
+
+    A length that is unknown when the graph is traced cannot be cut, so the graph raises an error if it is too long.
+    """
+    for axis, slide in enumerate(slides):
+        if (x.shape[axis] or 0) > LONGEST_AXIS:
+            return _in_pieces(lambda piece: _within_limit(operation, piece, slides), x, axis, slide)
+    if not x.shape.is_fully_defined():
+        shape = tf.shape(x)
+        tf.Assert(tf.reduce_max(shape) <= LONGEST_AXIS, ["An Apple GPU cannot take this shape at once:", shape])
+    return operation(x)
+
+
+def _in_pieces(operation: Operation, x: Tensor, axis: int, slide: _Slide) -> Tensor:
+    def part(tensor: Tensor, start: int, stop: int) -> Tensor:
+        return tensor[*[slice(None)] * axis, start:stop]
+
+    length = x.shape[axis]
+    outputs = length if slide.same else (length - slide.size) // slide.stride + 1
+    outputs_per_piece = (LONGEST_AXIS - 2 * slide.size) // slide.stride
+    pieces = []
+    for first in range(0, outputs, outputs_per_piece):
+        stop = min(first + outputs_per_piece, outputs)
+        if slide.same:  # what the padding at a cut has touched is cropped away
+            start = max(first - slide.size, 0)
+            widened = operation(part(x, start, stop + slide.size))
+            pieces.append(part(widened, first - start, stop - start))
+        else:
+            pieces.append(operation(part(x, first * slide.stride, (stop - 1) * slide.stride + slide.size)))
+    return tf.concat(pieces, axis)
 
 
 def _shape(x: Tensor) -> list[Tensor]:
@@ -78,8 +126,8 @@ class _Spatial(Layer):
         """Every 2-D convolution and pool goes through here."""
         if not self.is_limited:
             return operation(images)
-        windows = [Window(side, step, same) for side, step in zip(size, stride, strict=True)]
-        return within_limit(operation, images, [Window(), *windows])
+        slides = [_Slide(side, step, same) for side, step in zip(size, stride, strict=True)]
+        return _within_limit(operation, images, [_Slide(), *slides])
 
     def _along_z(self, operation: Operation, x: Tensor, new_depth: Tensor) -> Tensor:
         """Apply a 2-D operation to images whose columns run along Z."""

@@ -1,23 +1,38 @@
-"""Checking a GPU against the CPU before trusting it: whether it is right, and whether it is faster."""
+"""Checking a GPU against the CPU before trusting it: whether it is right, and whether it is faster.
+
+The test runs in a child process first, since Metal, and at times CUDA, reports a fault by aborting.
+"""
 
 from __future__ import annotations
 
 import functools
+import hashlib
 import math
+import os
+import pickle
+import platform
+import signal
+import subprocess
+import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from n2v import __version__
+from n2v.errors import FileError
+from n2v.files import atomic
 from n2v.model.graph import Graph, Weights
+from n2v.model.objective import Objective
 from n2v.network.backend import tf
-from n2v.network.device import Device, Speedup, cpu
-from n2v.network.faults import DEVICE_FAULT, explain, fall_back, is_out_of_memory, usable
+from n2v.network.device import DEVICE_FAULT, Device, Speedup, cpu, explain, fall_back, is_out_of_memory, usable
+from n2v.network.environment import installed
 from n2v.network.forward import Network
 from n2v.network.learner import Learner
-from n2v.network.objective import Objective
-from n2v.network.trial import crash_of
 from n2v.quantities import round_up
 from n2v.training.blindspot.masking import Batch
 
@@ -44,8 +59,20 @@ _SMALL_RATE = 1e-4  # with no warm-up, the usual rate might diverge
 
 _passed: set[tuple[Device, Graph, Objective | None]] = set()
 
+_PACKAGES = ("tensorflow", "tensorflow-metal", "keras", "nvidia-cudnn-cu12")
+_CHILD = """
+import pickle, sys
+sys.path[:] = sys.argv[1:]
+from n2v.network import device, selftest
+device.gpus()  # lets the GPU's memory grow as needed
+selftest.self_test(*pickle.load(sys.stdin.buffer))
+"""
+_MOST_SECONDS = 300  # generous, for an installation on a network drive and XLA's compilation
+_CRASHES = ("SIGABRT", "SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP")  # any other signal comes from outside
+_RETRY = "'n2v doctor' has it tried again"
 
-class Finding(NamedTuple):
+
+class Failure(NamedTuple):
     """What does not work, and why."""
 
     problem: str
@@ -58,13 +85,13 @@ def verified(device: Device, graph: Graph, objective: Objective | None = None) -
     device = usable(device)
     if not device.gpu or (device, graph, objective) in _passed:
         return device
-    for finding in examine(device, graph, objective):
-        device = fall_back(device, finding.problem, finding.speedup)
+    for failure in examine(device, graph, objective):
+        device = fall_back(device, failure.problem, failure.speedup)
     _passed.add((device, graph, objective))
     return device
 
 
-def examine(device: Device, graph: Graph, objective: Objective | None = None) -> list[Finding]:
+def examine(device: Device, graph: Graph, objective: Objective | None = None) -> list[Failure]:
     """Test the device as the job would use it. If that fails, test it plain, and add the speed-ups one by one."""
 
     @functools.cache
@@ -78,14 +105,14 @@ def examine(device: Device, graph: Graph, objective: Objective | None = None) ->
     if objective is not None and device.speedups(objective.mixed_precision):
         problem = problem_of(device.without(*Speedup))
     if problem is not None:
-        return [Finding(problem)]
+        return [Failure(problem)]
     failed: dict[Speedup, str] = {}
     untried = list(Speedup)
     while untried:
         speedup = untried.pop(0)
         if problem := problem_of(device.without(*failed, *untried)):
             failed[speedup] = problem
-    return [Finding(problem, speedup) for speedup, problem in failed.items()]
+    return [Failure(problem, speedup) for speedup, problem in failed.items()]
 
 
 def self_test(device: Device, graph: Graph, objective: Objective | None = None) -> str | None:
@@ -193,3 +220,59 @@ def step_seconds(device: Device, graph: Graph, objective: Objective, batch: Sequ
         learner.step(examples, _SMALL_RATE)
         times.append(time.perf_counter() - began)
     return min(times)
+
+
+def crash_of(device: Device, graph: Graph, objective: Objective | None) -> str | None:
+    """How the self-test ends a process that runs it, or None if it does not. That is remembered for these versions."""
+    path = _crash_folder() / _kernels_digest(device, graph, objective)
+    with suppress(OSError):
+        return path.read_text(encoding="utf-8") or None
+    job = pickle.dumps((replace(device), replace(graph), objective))  # without what the two have cached
+    try:
+        child = subprocess.run(
+            [sys.executable, "-P", "-c", _CHILD, *map(str, sys.path)],
+            input=job,
+            capture_output=True,
+            timeout=_MOST_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return _remember(path, f"its self-test did not end within {_MOST_SECONDS} s ({_RETRY})")
+    except OSError as error:
+        return f"its self-test could not be started ({error})"
+    if child.returncode == 0:
+        return _remember(path, None)
+    crashes = {-known: known.name for known in signal.Signals if known.name in _CRASHES}
+    if child.returncode in crashes:
+        return _remember(path, f"its self-test crashed with {crashes[child.returncode]} ({_RETRY})")
+    last_words = child.stderr.decode(errors="replace").strip().splitlines()[-1:]
+    return f"its self-test ended with status {child.returncode} ({''.join(last_words)})"
+
+
+def forget_crashes() -> None:
+    """Have every GPU tried anew."""
+    with suppress(OSError):
+        for path in _crash_folder().iterdir():
+            path.unlink()
+
+
+def _crash_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "n2v", "self-tests")
+
+
+def _kernels_digest(device: Device, graph: Graph, objective: Objective | None) -> str:
+    """A digest of what decides which kernels run. The objective's numbers do not, and differ for every image."""
+    versions = (__version__, platform.platform(), *map(installed, _PACKAGES))
+    training = objective and (
+        objective.loss,
+        objective.optimizer,
+        objective.twins is not None,
+        device.speedups(objective.mixed_precision),
+    )
+    facts = (versions, device.profile, device.label, graph, training)
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _remember(path: Path, problem: str | None) -> str | None:
+    with suppress(FileError), atomic(path) as partial:  # where nothing can be written, each run has its own child
+        partial.write_text(problem or "", encoding="utf-8")
+    return problem

@@ -9,7 +9,7 @@ import onnxruntime
 
 from n2v.errors import DeviceError
 from n2v.model.graph import Graph, Weights
-from n2v.model.onnx.network import INPUT_NAME, to_onnx
+from n2v.model.onnx import INPUT_NAME, to_onnx
 
 MOST_THREADS = 8  # a small job gains nothing from more
 _FATAL_ONLY = 4  # its log level; errors are raised too

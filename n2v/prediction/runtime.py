@@ -61,7 +61,7 @@ def open_runtime(model: Model, device: str | None, pixels: float = math.inf) -> 
 
         return OnnxRuntime(model.graph, model.weights)
     from n2v.network.device import choose
-    from n2v.network.inference import TensorFlowRuntime
+    from n2v.network.forward import TensorFlowRuntime
     from n2v.network.selftest import verified
 
     return TensorFlowRuntime(model.graph, model.weights, verified(choose(device), model.graph))

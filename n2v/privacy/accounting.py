@@ -10,7 +10,7 @@ from dataclasses import replace
 from types import ModuleType
 
 from n2v.errors import InputError, require
-from n2v.model.guarantee import Guarantee, Spending, Unit
+from n2v.model.model import Guarantee, Spending, Unit
 from n2v.privacy.settings import Privacy, as_unit
 
 # Privacy loss distributions give the least epsilon. Beyond these limits they are too slow, or too coarse.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from n2v.errors import warn
 from n2v.footprint import footprint_name
 from n2v.imaging.stack import Stack
-from n2v.model.guarantee import Spending
+from n2v.model.model import Spending
 from n2v.observing.noise.excerpts import excerpts
 from n2v.observing.noise.footprints import covering
 from n2v.observing.noise.inspection import survey

@@ -9,7 +9,7 @@ from typing import cast, get_args
 
 from n2v.config import is_integer
 from n2v.errors import InputError
-from n2v.model.guarantee import Unit
+from n2v.model.model import Unit
 
 LEAST_EPSILON = 0.01  # the accountant's own rounding is then still small
 

@@ -11,8 +11,7 @@ from n2v.footprint import footprint_name, is_auto, parse_footprint
 from n2v.imaging.stack import Stack, check_pixels
 from n2v.io.sources import announce
 from n2v.model.file.archive import write_model
-from n2v.model.guarantee import Spending
-from n2v.model.model import Model
+from n2v.model.model import Model, Spending
 from n2v.observing.flaws.flaws import Corrections
 from n2v.privacy import randomness
 from n2v.privacy.accounting import guarantee_of, spending_for

@@ -18,7 +18,7 @@ from n2v.imaging.stack import Stack
 from n2v.io.file_array import FileArray
 from n2v.io.plane_folder import FolderArray
 from n2v.io.storage import places
-from n2v.model.guarantee import Unit
+from n2v.model.model import Unit
 from n2v.training.blindspot.masking import Patch
 from n2v.training.blindspot.pool import at_least
 

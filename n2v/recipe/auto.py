@@ -16,9 +16,9 @@ from n2v.footprint import is_wide
 from n2v.imaging.movies.context import TimeContext
 from n2v.model.graph import Graph, Weights
 from n2v.model.normalisation import Normalisation
+from n2v.model.objective import Objective, Twins
 from n2v.model.restoration import FINEST_BOX, with_restoration
 from n2v.model.unet import Architecture
-from n2v.network.objective import Objective, Twins
 from n2v.recipe.method import Method, mask_fractions, pools
 from n2v.recipe.starting import shipped
 from n2v.recipe.starting.transfer import started

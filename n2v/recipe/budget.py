@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from n2v.network.environment import Profile
+from n2v.model.objective import Profile
 
 # Fixed numbers and not measurements, so that a choice is repeatable. Those for GPUs are estimates.
 PIXEL_RATE: dict[Profile, float] = {"cpu": 1e6, "metal": 4e6, "cuda": 2e7}  # a second, for the smallest network

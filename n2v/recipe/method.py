@@ -12,8 +12,8 @@ import numpy as np
 from n2v.config import Config
 from n2v.model.graph import Graph, Weights
 from n2v.model.normalisation import Normalisation
+from n2v.model.objective import Objective
 from n2v.model.unet import Architecture
-from n2v.network.objective import Objective
 from n2v.recipe import budget
 from n2v.recipe.task import Recipe, Task
 from n2v.training.blindspot.masking import Masking

@@ -8,7 +8,7 @@ import numpy as np
 
 from n2v.config import Config, Loss, Pooling, Replacement, stated
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
-from n2v.network.environment import Profile
+from n2v.model.objective import Profile
 
 
 @dataclass(frozen=True, kw_only=True)

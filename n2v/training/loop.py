@@ -10,9 +10,9 @@ from n2v.errors import TrainingError
 from n2v.model.checkpoint import Checkpoint, Position
 from n2v.model.graph import Weights
 from n2v.model.model import HistoryEntry, Model
+from n2v.model.objective import Errors
 from n2v.network.device import Device
-from n2v.network.inference import TensorFlowRuntime
-from n2v.network.objective import Errors
+from n2v.network.forward import TensorFlowRuntime
 from n2v.prediction.predictor import Predictor
 from n2v.training.callbacks.callback import Callback, Checked
 from n2v.training.feed import Feed

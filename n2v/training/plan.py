@@ -11,8 +11,7 @@ import numpy as np
 from n2v.model.file.format_2 import with_own_channels
 from n2v.model.graph import Graph, Weights
 from n2v.model.model import Model
-from n2v.network.environment import Profile
-from n2v.network.objective import Objective
+from n2v.model.objective import Objective, Profile
 from n2v.prediction.predictor import Predictors
 from n2v.quantities import round_up
 from n2v.recipe.auto import MOST_TOWERS

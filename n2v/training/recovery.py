@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from n2v.errors import DeviceError, warn
-from n2v.network.device import Device
-from n2v.network.faults import DEVICE_FAULT, explain, fall_back, is_out_of_memory
+from n2v.model.objective import Errors
+from n2v.network.device import DEVICE_FAULT, Device, explain, fall_back, is_out_of_memory
 from n2v.network.learner import Learner
-from n2v.network.objective import Errors
 from n2v.training.feed import Feed
 from n2v.training.plan import Plan
 

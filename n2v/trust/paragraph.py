@@ -10,7 +10,7 @@ from n2v import __version__
 from n2v.citations import Citation, citations
 from n2v.footprint import footprint_name, is_planar
 from n2v.imaging.movies.context import FARTHEST
-from n2v.model.guarantee import promise_in_words
+from n2v.model.model import promise_in_words
 from n2v.trust.summary import ModelSummary, Settings
 
 OPENING = f"Images were denoised with n2v {__version__}, an independent implementation of Noise2Void [1]."

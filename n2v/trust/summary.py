@@ -13,7 +13,7 @@ from n2v.config import Config
 from n2v.errors import InputError
 from n2v.footprint import parse_footprint
 from n2v.imaging.metadata import ResultRecord
-from n2v.model.guarantee import Unit
+from n2v.model.model import Unit
 from n2v.observing.noise.record import Noise
 
 T = TypeVar("T")

@@ -8,8 +8,8 @@ import pytest
 from support import DATA, assert_same, need, noisy, python, untrained
 
 import n2v
-from n2v.export.reference import predicted
-from n2v.model.onnx.nodes import Value
+from n2v.export.onnx import predicted
+from n2v.model.onnx import Value
 
 
 def miswired_old_model():

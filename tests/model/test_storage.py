@@ -16,8 +16,8 @@ import n2v
 from n2v.imaging.movies.context import TimeContext
 from n2v.model import checkpoint
 from n2v.model.file import schema
+from n2v.model.file.archive import MIGRATIONS
 from n2v.model.file.format_2 import Network
-from n2v.model.file.migrations import MIGRATIONS
 from n2v.model.graph import Graph, Step
 from n2v.model.model import HistoryEntry
 from n2v.model.normalisation import Normalisation

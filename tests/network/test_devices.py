@@ -15,10 +15,11 @@ from support import assert_same, noisy, objective_for, python, untrained
 import n2v
 from n2v.cli import doctor
 from n2v.model.graph import Op
-from n2v.network import cuda, device, environment, faults, layers, selftest, trial
+from n2v.network import device, environment, layers, selftest
 from n2v.network.backend import tf
 from n2v.network.forward import Network
 from n2v.network.learner import Learner
+from n2v.network.selftest import crash_of
 
 IMAGE = noisy((96, 96))[0]
 SMALL = n2v.Config(width=4, depth=1)
@@ -32,10 +33,10 @@ def own_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def gpu(monkeypatch):
+def gpu(two_cpus, monkeypatch):
     pretend = device.Device("metal", "the test GPU", names=("/CPU:1",), gpu=True)
     monkeypatch.setattr(device, "gpus", lambda: (pretend,))
-    monkeypatch.setattr(faults, "_given_up", {})
+    monkeypatch.setattr(device, "_given_up", {})
     monkeypatch.setattr(selftest, "_passed", set())
     monkeypatch.setattr(selftest, "crash_of", lambda *_: None)  # a child process would have none of the faults
 
@@ -171,7 +172,7 @@ def test_prediction_shrinks_the_tiles_when_memory_runs_out(gpu, monkeypatch, err
     ],
 )
 def test_which_errors_mean_a_lack_of_memory(message, is_memory):
-    assert faults.is_out_of_memory(tf.errors.InternalError(None, None, message)) == is_memory
+    assert device.is_out_of_memory(tf.errors.InternalError(None, None, message)) == is_memory
 
 
 def test_a_gpu_that_is_wrong_only_on_large_planes_is_noticed(gpu, monkeypatch):
@@ -229,15 +230,15 @@ layers.Conv.call = lambda self, x: os.abort() if self.is_limited and len(self.si
 def test_a_gpu_that_aborts_kills_only_a_child_and_is_remembered(gpu, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(ABORTS_IN_3D)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.setattr(selftest, "crash_of", trial.crash_of)
+    monkeypatch.setattr(selftest, "crash_of", crash_of)
     monkeypatch.setattr(device, "gpus", lambda: (device.Device("metal", "the test GPU", gpu=True),))
     flat, deep = (untrained(rank=rank, depth=1)._model.graph for rank in (2, 3))
     for _ in ("in a child", "from memory"):
         assert selftest.verified(device.choose(), flat).gpu
         with pytest.warns(n2v.N2VWarning, match="crashed with SIGABRT"):
             assert not selftest.verified(device.choose(), deep).gpu
-        monkeypatch.setattr(trial, "_CHILD", "raise SystemExit('a second child')")
-        monkeypatch.setattr(faults, "_given_up", {})
+        monkeypatch.setattr(selftest, "_CHILD", "raise SystemExit('a second child')")
+        monkeypatch.setattr(device, "_given_up", {})
         monkeypatch.setattr(selftest, "_passed", set())
 
 
@@ -249,7 +250,7 @@ def children(monkeypatch):
     def run(*_, **__):
         return subprocess.CompletedProcess([], statuses.pop(0), b"", b"why")
 
-    monkeypatch.setattr(trial, "subprocess", SimpleNamespace(run=run))
+    monkeypatch.setattr(selftest, "subprocess", SimpleNamespace(run=run))
     return statuses
 
 
@@ -258,13 +259,13 @@ def test_when_a_gpu_is_tried_again(gpu, children, monkeypatch, cli):
     model = untrained(depth=1)._model
 
     def crash(**changes):
-        return trial.crash_of(device.choose(), model.graph, replace(objective_for(model), **changes))
+        return crash_of(device.choose(), model.graph, replace(objective_for(model), **changes))
 
     children += [-signal.SIGKILL, 1, -signal.SIGSEGV]  # only the last is the GPU's doing
     assert ["SIGSEGV" in crash() for _ in range(3)] == [False, False, True]
     assert "SIGSEGV" in crash(emphasis=(7.0,))  # as for another image
 
-    monkeypatch.setattr(trial, "installed", lambda _: "99")
+    monkeypatch.setattr(selftest, "installed", lambda _: "99")
     children += [-signal.SIGABRT]
     assert "SIGABRT" in crash()
 
@@ -316,7 +317,7 @@ def test_a_speedup_that_fails_the_self_test_is_dropped_and_the_gpu_kept(nvidia, 
     with pytest.warns(n2v.N2VWarning, match=f"cannot train with {speedup}") as said:
         found = selftest.verified(wanted, model.graph, objective_for(model))
     assert (found.gpu, found.speedups(True), len(said)) == (True, left, 1)
-    assert faults.usable(wanted) == found
+    assert device.usable(wanted) == found
 
 
 def test_xla_that_fails_midway_is_dropped_and_the_gpu_kept(nvidia):
@@ -349,11 +350,11 @@ def test_cudas_load_errors_reach_the_user(cli, monkeypatch):
     monkeypatch.setattr(device, "gpus", tuple)
     monkeypatch.setattr(device.platform, "system", lambda: "Linux")
     monkeypatch.setattr(device, "_warn_once", device.warn)
-    monkeypatch.setattr(cuda, "has_driver", lambda: True)
-    monkeypatch.setattr(cuda, "has_libraries", lambda: True)
-    monkeypatch.setattr(cuda, "load_errors", cuda.load_errors.__wrapped__)
+    monkeypatch.setattr(environment, "has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(environment, "has_cuda_libraries", lambda: True)
+    monkeypatch.setattr(environment, "cuda_load_errors", environment.cuda_load_errors.__wrapped__)
     answer = subprocess.CompletedProcess([], 0, "", log)
-    monkeypatch.setattr(cuda, "subprocess", SimpleNamespace(run=lambda *_, **__: answer))
+    monkeypatch.setattr(environment, "subprocess", SimpleNamespace(run=lambda *_, **__: answer))
     monkeypatch.setattr(doctor, "_examine_device", lambda on: (on, []))
     with pytest.warns(n2v.N2VWarning, match="libcudnn.so.9"):
         assert "libcudnn.so.9" in device.choose().reason

@@ -6,7 +6,7 @@ from scipy import ndimage
 from support import DATA, assert_same, ignoring, noisy, objective_for, untrained
 
 import n2v
-from n2v.network import builder, layers, size_limit
+from n2v.network import builder, layers
 from n2v.network.backend import keras, tf
 from n2v.network.builder import STOCK, Style
 from n2v.network.device import Device, cpu
@@ -164,7 +164,7 @@ def test_a_stock_3d_network_fails_that_check():
 def test_layers_match_the_stock_ones(name, profile, shape, monkeypatch):
     if profile == "metal in pieces":
         profile = "metal"
-        monkeypatch.setattr(size_limit, "LONGEST_AXIS", 21)
+        monkeypatch.setattr(layers, "LONGEST_AXIS", 21)
     model = MODELS[name]()._model
     x, _, weights = batch(model.graph, shape).arrays
     results = []
@@ -207,12 +207,12 @@ def test_a_model_trained_under_one_profile_predicts_the_same_under_another(profi
 
 
 @pytest.mark.parametrize("method", ["auto", "n2v"])
-def test_two_devices_give_the_loss_of_one(method):
+def test_two_devices_give_the_loss_of_one(method, two_cpus):
     model = untrained(method)._model
     data = batch(model.graph, (4, 16, 16))
     objective = objective_for(model)
     losses = []
-    for device in (cpu(), Device("cpu", "two", names=("/CPU:0", "/CPU:1"))):
+    for device in (cpu(), Device("cpu", "two", names=two_cpus)):
         learner = Learner(model.graph, model.weights, device, objective)
         losses.append([learner.step(data, 1e-3).mse for _ in range(4)])
     assert losses[1] == pytest.approx(losses[0], rel=1e-3)

@@ -13,7 +13,7 @@ from support import ignoring, need, noisy
 
 import n2v
 from n2v.model.file.archive import to_bytes
-from n2v.model.guarantee import Spending
+from n2v.model.model import Spending
 from n2v.observing.flaws.corrected_stack import CorrectedStack
 from n2v.privacy import randomness
 from n2v.privacy.accounting import epsilon_of, spending_for

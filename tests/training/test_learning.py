@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from n2v.model.objective import Twins
 from n2v.network.backend import keras, tf
-from n2v.network.loss import INITIAL_LOG_SENSITIVITY, OWN_GAIN, blind_spot_loss, twin_loss
-from n2v.network.objective import Twins
+from n2v.network.learner import INITIAL_LOG_SENSITIVITY, OWN_GAIN, blind_spot_loss, twin_loss
 from n2v.network.optimizers import MUON_RATE, Adam, Muon
 from n2v.training.blindspot.filters import filtered
 from n2v.training.blindspot.reliability import reliability

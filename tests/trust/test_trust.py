@@ -83,7 +83,7 @@ def test_the_report_is_self_contained_and_names_stay_text(model, tmp_path):
     assert "<script" not in page
     assert "&lt;script&gt;" in page
     assert page.count('src="data:image/png') == page.count("src=") == 5
-    assert all(text in page for text in ("Verdict: good", "150 steps", "Krull"))
+    assert all(text in page for text in ("Verdict: good", "20 steps", "Krull"))
     assert all("data:image/png" in shown._repr_html_() for shown in (found, model, n2v.inspect(IMAGE)))
 
 

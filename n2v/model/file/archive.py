@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -13,11 +13,13 @@ from typing import IO
 import numpy as np
 from pydantic import ValidationError
 
+from n2v import __version__
 from n2v.errors import FileError, MissingFileError, ModelError, N2VError, N2VWarning
 from n2v.files import atomic
 from n2v.model.checkpoint import Checkpoint
+from n2v.model.file import format_1, format_2
 from n2v.model.file.conversion import Contents, Stored, from_contents, to_contents
-from n2v.model.file.migrations import check_version, migrated
+from n2v.model.file.schema import FORMAT_VERSION
 from n2v.model.model import Model
 
 DOCUMENT = "model.json"
@@ -32,6 +34,9 @@ MAX_COMPRESSION = 50  # trained weights hardly compress at all
 _ARRAY_TYPE = "<f4"
 _ARRAY_VERSION = (1, 0)
 _REASON_LENGTH = 200  # characters of a library's message that are worth showing
+
+MIGRATIONS: dict[int, Callable[[Contents], Contents]] = {1: format_1.to_format_2, 2: format_2.to_format_3}
+"""For each released format, what turns it into the next."""
 
 
 def write_model(path: Path, model: Model, checkpoint: Checkpoint | None = None) -> None:
@@ -123,3 +128,21 @@ def _reason(error: Exception) -> str:
     if isinstance(error, N2VError | ValueError):
         return str(error)
     return f"{type(error).__name__}: {error}"
+
+
+def check_version(name: object, version: object) -> None:
+    """Refuse a format that this release does not know. A newer one may differ in every way, so this comes first."""
+    if type(version) is not int or version < 1:
+        raise ValueError(f"{version!r} is not a format version")
+    if version > FORMAT_VERSION:
+        raise ModelError(
+            f"{name}: it has format version {version}, and n2v {__version__} reads "
+            f"versions up to {FORMAT_VERSION}. Install a newer n2v"
+        )
+
+
+def migrated(contents: Contents) -> Contents:
+    """The same model in the current format."""
+    for version in range(contents.document["format_version"], FORMAT_VERSION):
+        contents = MIGRATIONS[version](contents)
+    return contents

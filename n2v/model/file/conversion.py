@@ -16,8 +16,7 @@ from n2v.model.checkpoint import Checkpoint, Position, RunIdentity, ScheduleStat
 from n2v.model.file import schema
 from n2v.model.file.graph_checks import check_graph
 from n2v.model.graph import Graph, Op, Role, Step, Weights
-from n2v.model.guarantee import Guarantee, Spending
-from n2v.model.model import HistoryEntry, Model
+from n2v.model.model import Guarantee, HistoryEntry, Model, Spending
 from n2v.model.normalisation import Normalisation
 from n2v.observing.flaws.flaws import Corrections
 from n2v.observing.noise.record import Noise

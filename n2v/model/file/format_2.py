@@ -17,11 +17,10 @@ from n2v.model.file import format_1, schema
 from n2v.model.file.conversion import Contents
 from n2v.model.file.schema import Channels, Record
 from n2v.model.graph import INPUT, Graph, GraphBuilder, Op
-from n2v.model.local_units import LocalUnits, local_units
+from n2v.model.local_units import LocalUnits, blended, local_units, time_view
 from n2v.model.model import digest
 from n2v.model.normalisation import Normalisation
 from n2v.model.restoration import with_restoration
-from n2v.model.time_means import blended, time_view
 from n2v.model.unet import Outputs, UNet, side_by_side, tower_name
 
 _LOCAL_MEAN = (3, 3)  # what amplified detail is measured against

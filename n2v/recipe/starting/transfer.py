@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from n2v.model.graph import Graph, Role, Weights
-from n2v.model.time_means import planes_of_causal_view
+from n2v.model.local_units import planes_of_causal_view
 from n2v.model.unet import tower_name
 from n2v.recipe.starting.shipped import WIDTH
 

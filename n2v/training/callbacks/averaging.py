@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from n2v.model.graph import Weights
-from n2v.network.objective import Errors
+from n2v.model.objective import Errors
 from n2v.training.callbacks.callback import Callback
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from n2v.errors import TrainingError
 from n2v.model.graph import Weights
 from n2v.model.model import HistoryEntry, Model
-from n2v.network.objective import Errors
+from n2v.model.objective import Errors
 from n2v.training.validation import PatchErrors
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from n2v.errors import TrainingError, warn
 from n2v.model.model import Model
-from n2v.network.objective import Errors
+from n2v.model.objective import Errors
 from n2v.training.callbacks.callback import Callback
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from n2v.network.objective import Errors
+from n2v.model.objective import Errors
 from n2v.progress import Listener, Progress
 from n2v.training.callbacks.callback import Callback
 from n2v.training.preview import Preview

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from n2v.errors import warn
-from n2v.network.summaries import Summaries
+from n2v.network.backend import Summaries
 from n2v.observing.flaws.corrected_stack import CorrectedStack
 from n2v.training.callbacks.callback import Callback, Checked
 from n2v.training.preview import Preview, Previewed

@@ -1,4 +1,4 @@
-"""What a gradient step minimises, and how. Plain data, which needs no TensorFlow."""
+"""What a gradient step is given and what it minimises, as plain data that needs no TensorFlow."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from n2v.config import Loss
+
+Profile = Literal["cpu", "cuda", "metal"]
+"""A kind of hardware, and the way that arithmetic is done on it."""
 
 
 @dataclass(frozen=True, kw_only=True)
