@@ -23,8 +23,8 @@ from scipy import ndimage
 
 import n2v
 from n2v.io.sources import as_images
+from n2v.recipe.request import Budget, Request
 from n2v.training.plan import plan_run
-from n2v.training.request import Budget, Request
 from n2v.training.study import study_images
 
 SIDE = 1024

@@ -20,9 +20,9 @@ import n2v
 from n2v.network.backend import tf
 from n2v.network.device import cpu
 from n2v.network.learner import Learner
-from n2v.training.feed import Feed
+from n2v.recipe.request import Budget, Request
+from n2v.training.blindspot.batches import Feed
 from n2v.training.plan import Plan, plan_run
-from n2v.training.request import Budget, Request
 from n2v.training.study import study_images
 
 OPERATIONS_IN_A_STEP = 6  # for each multiplication of a prediction: an addition, and twice both on the way back

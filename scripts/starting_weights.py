@@ -29,10 +29,8 @@ from n2v.model.objective import Objective, Twins
 from n2v.network.device import choose
 from n2v.network.learner import Learner
 from n2v.recipe.auto import Auto, starting_graph
-from n2v.recipe.starting.shipped import FOLDER, shipped
-from n2v.recipe.starting.transfer import started
-from n2v.training.blindspot.hiding import choose_spots, hide
-from n2v.training.blindspot.masking import Batch, Masking, Patch, without_gaps
+from n2v.recipe.starting import FOLDER, shipped, started
+from n2v.training.blindspot.masking import Batch, Masking, Patch, choose_spots, hide, without_gaps
 from n2v.training.simulation.detector import expose
 from n2v.training.simulation.drawing import log_uniform
 from n2v.training.simulation.movies import movie

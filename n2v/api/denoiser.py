@@ -43,8 +43,8 @@ from n2v.privacy.settings import Privacy
 from n2v.privacy.training import train_privately
 from n2v.progress import Cancel, Progress, Reporting, listening
 from n2v.quantities import byte_count
+from n2v.recipe.request import Budget, Observer, Request
 from n2v.results import FileResult
-from n2v.training.request import Budget, Observer, Request
 from n2v.training.start import train_model
 from n2v.trust.page import model_html
 from n2v.trust.probing import MOST_MULTIPLICATIONS, measure_response

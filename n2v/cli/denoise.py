@@ -61,7 +61,7 @@ def denoise(
     from n2v.api.batch.plan import plan_batch
     from n2v.io.sources import as_images
     from n2v.quantities import byte_count
-    from n2v.training.request import Budget
+    from n2v.recipe.request import Budget
 
     config = options.to_config(settings, time_context, causal, tensorboard)
     Budget.parse(time, steps)  # a mistake here must not leave a summary

@@ -141,8 +141,8 @@ def _faster(device: Device, sample: str) -> str:
 
 
 def _plan(sample: str, hardware: Profile, devices: int) -> Plan:
+    from n2v.recipe.request import Budget, Request
     from n2v.training.plan import plan_run
-    from n2v.training.request import Budget, Request
     from n2v.training.study import study_images
 
     with warnings.catch_warnings(action="ignore"):

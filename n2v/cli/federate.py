@@ -97,7 +97,7 @@ def join(
     from n2v.federated import site
     from n2v.io.sources import as_images
     from n2v.privacy.settings import as_unit
-    from n2v.training.request import Request
+    from n2v.recipe.request import Request
 
     images = as_images(inputs, axes, series, recursive=recursive)
     local = Request(images=images, only_channels=options.to_channels(only_channels), device=device)

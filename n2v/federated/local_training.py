@@ -11,14 +11,12 @@ from n2v.model.model import Model
 from n2v.network.device import choose
 from n2v.network.selftest import faster, verified
 from n2v.privacy.blueprint import as_vector, as_weights
-from n2v.training.callbacks.callback import Callback
-from n2v.training.callbacks.mean_correction import MeanCorrection
-from n2v.training.callbacks.own_results import OwnResults
-from n2v.training.loop import Training
+from n2v.recipe.request import Budget
+from n2v.training.loop import Callback, Training
 from n2v.training.plan import plan_run
-from n2v.training.request import Budget
 from n2v.training.start import SEED_LIMIT
 from n2v.training.study import Study
+from n2v.training.weights import MeanCorrection, OwnResults
 
 STEPS_IN_A_ROUND = 15  # few enough that the sites' weights stay close, and can be averaged
 

@@ -11,8 +11,7 @@ import numpy as np
 from pydantic import Field, TypeAdapter
 
 from n2v.config import Config
-from n2v.federated.records import Record
-from n2v.federated.tickets import MOST_SITES
+from n2v.federated.tickets import MOST_SITES, Record
 from n2v.footprint import is_auto, parse_footprint
 from n2v.model.model import Spending, promise_in_words
 from n2v.privacy.accounting import spending_for

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from n2v.federated.messages import WEIGHT_TYPE, Images, Terms, as_bytes
-from n2v.federated.records import Record
+from n2v.federated.tickets import Record
 from n2v.model.model import Model
 from n2v.privacy.accounting import guarantee_of
 from n2v.privacy.blueprint import as_vector, as_weights
-from n2v.privacy.descent import Descent
+from n2v.privacy.mechanism import Descent
 
 STATE = "state.json"
 

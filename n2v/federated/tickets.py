@@ -1,4 +1,4 @@
-"""The keys of a study: the server's, and a ticket for each site."""
+"""The files of a study: the server's key, its charter, and a ticket for each site."""
 
 from __future__ import annotations
 
@@ -8,17 +8,48 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Self
 from urllib.parse import urlsplit
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+from pydantic import BaseModel, ConfigDict, ValidationError
 
-from n2v.errors import InputError, OutputExistsError
-from n2v.federated.records import Record, write_secret
-from n2v.files import writing
+from n2v.errors import FileError, InputError, OutputExistsError
+from n2v.files import atomic, writing
 from n2v.privacy.settings import DEFAULT_UNIT, Privacy, named_unit
+
+OWNER_ONLY = 0o600
+
+
+class Record(BaseModel):
+    """A file or a message: checked JSON, and never code. A field that is unknown, or of the wrong type, is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+    def write(self, path: Path) -> None:
+        """Write a file that only its owner can read."""
+        write_secret(path, self.model_dump_json(indent=1).encode())
+
+    @classmethod
+    def read(cls, path: Path, what: str) -> Self:
+        """Read such a file. ``what`` is its name in messages."""
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except OSError as error:
+            raise FileError(f"{path}: {what} cannot be read ({error.strerror})") from error
+        except ValidationError as error:
+            raise InputError(f"{path}: damaged, or not {what} ({error.errors()[0]['msg']})") from error
+
+
+def write_secret(path: Path, content: bytes) -> None:
+    """Nobody else can read the file at any moment."""
+    with atomic(path) as partial:
+        partial.touch(OWNER_ONLY, exist_ok=False)
+        partial.write_bytes(content)
+
 
 CHARTER = "study.json"
 SERVER_KEY = "server.pem"

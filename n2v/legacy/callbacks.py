@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 from n2v.legacy.epochs import keras_logs
 from n2v.model.model import Model
-from n2v.training.callbacks.callback import Callback, Checked
-from n2v.training.loop import Training
+from n2v.training.loop import Callback, Checked, Training
 
 LAST_WEIGHTS = "weights_last.h5"
 

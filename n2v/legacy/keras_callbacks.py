@@ -16,8 +16,7 @@ from n2v.model.model import Model
 from n2v.model.objective import Errors
 from n2v.network import builder
 from n2v.network.backend import KerasModel, keras
-from n2v.training.callbacks.callback import Callback, Checked
-from n2v.training.loop import Training
+from n2v.training.loop import Callback, Checked, Training
 
 _BATCH_EVENTS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 _METRICS = ("n2v_mse", "n2v_abs", "val_n2v_mse", "val_n2v_abs")

@@ -35,13 +35,9 @@ from n2v.network.selftest import verified
 from n2v.prediction.predictor import Predictor
 from n2v.prediction.suitability import plain_stack, warn_if_unsuited
 from n2v.progress import listening
-from n2v.training.callbacks.callback import Callback
-from n2v.training.callbacks.divergence import Divergence
-from n2v.training.callbacks.interruption import Interruption
-from n2v.training.callbacks.reports import Reports
-from n2v.training.callbacks.tensorboard import TensorBoard
-from n2v.training.loop import Training
-from n2v.training.preview import Preview
+from n2v.training.callbacks import Divergence, Interruption
+from n2v.training.loop import Callback, Training
+from n2v.training.reports import Preview, Reports, TensorBoard
 
 
 def _device_request() -> str | None:

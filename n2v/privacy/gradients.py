@@ -12,9 +12,9 @@ from n2v.network.backend import tf
 from n2v.network.device import choose
 from n2v.network.learner import Learner
 from n2v.network.selftest import faster, verified
-from n2v.privacy import randomness
+from n2v.privacy import mechanism
 from n2v.privacy.blueprint import Blueprint, as_weights
-from n2v.privacy.clipping import clipped_sum, grouped
+from n2v.privacy.mechanism import clipped_sum, grouped
 from n2v.privacy.units import Samples, draw_patch
 from n2v.recipe.auto import Auto
 from n2v.training.blindspot.masking import Patch
@@ -49,6 +49,6 @@ class UnitGradients:
         """Each unit takes part by a toss of its own, so there may be none."""
         self._learner.load(as_weights(weights, self._learner.graph), self._learner.optimizer_state())
         rng = np.random.default_rng()
-        sampled = np.flatnonzero(randomness.uniform(len(self.units)) < sampling_rate)
-        groups = grouped(sampled, randomness.uniform(len(sampled)), microbatches)
+        sampled = np.flatnonzero(mechanism.uniform(len(self.units)) < sampling_rate)
+        groups = grouped(sampled, mechanism.uniform(len(sampled)), microbatches)
         return clipped_sum(((self.of_unit(self.units[unit], rng) for unit in group) for group in groups), len(weights))

@@ -13,16 +13,14 @@ from n2v.io.sources import announce
 from n2v.model.file.archive import write_model
 from n2v.model.model import Model, Spending
 from n2v.observing.flaws.flaws import Corrections
-from n2v.privacy import randomness
-from n2v.privacy.accounting import guarantee_of, spending_for
-from n2v.privacy.advice import units_needed, warn_if_correlated, warn_if_too_few
+from n2v.privacy import mechanism
+from n2v.privacy.accounting import guarantee_of, spending_for, units_needed, warn_if_correlated, warn_if_too_few
 from n2v.privacy.blueprint import Blueprint, as_vector, as_weights
-from n2v.privacy.clipping import sensitivity
-from n2v.privacy.descent import Descent, private_rate
+from n2v.privacy.mechanism import Descent, private_rate, sensitivity
 from n2v.privacy.settings import Privacy, named_unit
 from n2v.privacy.units import Samples, units_of
 from n2v.progress import Progress
-from n2v.training.request import Observer, Request
+from n2v.recipe.request import Observer, Request
 from n2v.training.stacks import picked_channels, training_stacks
 from n2v.training.start import holding_checkpoint
 from n2v.training.study import continued_settings
@@ -142,7 +140,7 @@ def _steps_done(run: _Run, saved: Model, request: Request) -> int:
 def _train(run: _Run, model: Model, done: int, request: Request, observer: Observer) -> Model:
     # Both load TensorFlow.
     from n2v.privacy.gradients import UnitGradients
-    from n2v.training.callbacks.interruption import Interruption
+    from n2v.training.callbacks import Interruption
 
     planned = run.planned
     gradients = UnitGradients(run.blueprint, run.units, request.device)
@@ -159,7 +157,7 @@ def _train(run: _Run, model: Model, done: int, request: Request, observer: Obser
     with interruption.catching_signals():
         while done < planned.steps and not interruption.interrupts():
             total = gradients.clipped_sum(descent.weights, planned.sampling_rate, run.privacy.microbatches)
-            total += noise * randomness.normal(len(total))
+            total += noise * mechanism.normal(len(total))
             descent = descent.down(total, private_rate(done, planned.steps, run.blueprint.chosen.learning_rate))
             done += 1
             if request.checkpoint and time.monotonic() - saved_at > CHECKPOINT_SECONDS:

@@ -20,7 +20,7 @@ from n2v.io.plane_folder import FolderArray
 from n2v.io.storage import places
 from n2v.model.model import Unit
 from n2v.training.blindspot.masking import Patch
-from n2v.training.blindspot.pool import at_least
+from n2v.training.blindspot.patches import at_least
 
 TRIES = 8  # to find a patch with something measured in it
 

@@ -19,9 +19,9 @@ from n2v.model.normalisation import Normalisation
 from n2v.model.objective import Objective, Twins
 from n2v.model.restoration import FINEST_BOX, with_restoration
 from n2v.model.unet import Architecture
+from n2v.recipe import starting
 from n2v.recipe.method import Method, mask_fractions, pools
-from n2v.recipe.starting import shipped
-from n2v.recipe.starting.transfer import started
+from n2v.recipe.starting import started
 from n2v.recipe.task import Recipe, Task
 from n2v.training.blindspot.masking import Masking
 
@@ -117,7 +117,7 @@ class Auto(Method):
     def has_starting_weights(self, chosen: Config) -> bool:
         """The network must be wired as theirs is, and be at least as large."""
         recipe = self.defaults.overridden_by(chosen)
-        is_as_large = (chosen.width or NARROWEST) >= shipped.WIDTH and recipe.kernel >= shipped.KERNEL
+        is_as_large = (chosen.width or NARROWEST) >= starting.WIDTH and recipe.kernel >= starting.KERNEL
         return is_as_large and all(getattr(recipe, name) == getattr(self.defaults, name) for name in _WIRING)
 
     def initial_weights(self, task: Task, graph: Graph, rng: np.random.Generator) -> Weights:
@@ -126,10 +126,10 @@ class Auto(Method):
         if not task.from_starting_weights:
             return random
         names = [
-            shipped.set_name(task.rank, correlated=bool(footprint.sum() > 1), for_movies=_starts_with_time(task))
+            starting.set_name(task.rank, correlated=bool(footprint.sum() > 1), for_movies=_starts_with_time(task))
             for footprint in task.footprints[: graph.networks]
         ]
-        return started(graph, random, [shipped.shipped(name) for name in names])
+        return started(graph, random, [starting.shipped(name) for name in names])
 
     def simulated(self, task: Task) -> tuple[bool, ...]:
         """Where a footprint would hide a small spot. What channels or frames share of the noise is not simulated."""

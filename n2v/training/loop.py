@@ -2,24 +2,110 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
+from typing import NamedTuple
 
-from n2v.errors import TrainingError
+import numpy as np
+
+from n2v.config import Loss
+from n2v.errors import DeviceError, TrainingError, warn
 from n2v.model.checkpoint import Checkpoint, Position
 from n2v.model.graph import Weights
 from n2v.model.model import HistoryEntry, Model
 from n2v.model.objective import Errors
-from n2v.network.device import Device
+from n2v.network.device import DEVICE_FAULT, Device, explain, fall_back, is_out_of_memory
 from n2v.network.forward import TensorFlowRuntime
+from n2v.network.learner import Learner
 from n2v.prediction.predictor import Predictor
-from n2v.training.callbacks.callback import Callback, Checked
-from n2v.training.feed import Feed
+from n2v.training.blindspot.batches import Feed
+from n2v.training.blindspot.masking import Batch
 from n2v.training.plan import Plan
-from n2v.training.recovery import RecoveringLearner
-from n2v.training.stopwatch import Stopwatch
-from n2v.training.validation import PatchErrors, validate
+from n2v.training.schedule import Stopwatch
+
+STANDARD_ERRORS = 3  # the validation loss is noisy, so only a sure difference counts
+
+
+class PatchErrors(NamedTuple):
+    """The squared and the absolute error of each validation patch, scaled so that their means are the losses."""
+
+    mse: np.ndarray
+    mae: np.ndarray
+
+    def of(self, loss: Loss) -> np.ndarray:
+        """Those that training minimises."""
+        return self.mse if loss == "mse" else self.mae
+
+
+def validate(predictor: Predictor, batches: Sequence[Batch]) -> PatchErrors:
+    """Measure the errors at the blind spots."""
+    squared = []
+    absolute = []
+    for batch in batches:
+        error = np.abs(predictor.network(batch.inputs) - batch.target)
+        squared.append(_per_patch(error**2 * batch.weights))
+        absolute.append(_per_patch(error * batch.weights))
+    return PatchErrors(np.concatenate(squared), np.concatenate(absolute))
+
+
+def _per_patch(weighted: np.ndarray) -> np.ndarray:
+    """The weights of a whole batch sum to one, so each patch's sum is multiplied by their number."""
+    return weighted.reshape(len(weighted), -1).sum(axis=1) * len(weighted)
+
+
+def is_surely_worse(losses: np.ndarray, others: np.ndarray) -> bool:
+    """Whether one model's losses are above another's, on the same patches, by more than chance."""
+    excess = losses - others
+    return bool(excess.mean() > STANDARD_ERRORS * excess.std() / np.sqrt(len(excess)))
+
+
+class Checked(NamedTuple):
+    """What a check found."""
+
+    model: Model
+    entry: HistoryEntry
+    errors: PatchErrors | None
+    """None where the images are too small to hold anything out."""
+
+
+class Callback:
+    """Does nothing. A subclass overrides the moments that it needs, which are listed in their order."""
+
+    def resume(self, training: Training, arrays: Mapping[str, Weights]) -> None:
+        """Take back from a checkpoint what ``arrays`` gave it."""
+
+    def around_run(self, training: Training) -> AbstractContextManager[object]:
+        """A context that holds from before the first step until after the last."""
+        return nullcontext()
+
+    def interrupts(self) -> bool:
+        """Before each step: whether to stop there, with the run unfinished."""
+        return False
+
+    def before_step(self, training: Training) -> None:
+        """A step follows. Its learning rate is not yet chosen."""
+
+    def after_update(self, training: Training, errors: Errors | None) -> None:
+        """The weights have moved. ``errors`` is None if the step was skipped."""
+
+    def after_check(self, training: Training, checked: Checked) -> None:
+        """The model was validated, as it is some twenty times in a run."""
+
+    def after_step(self, training: Training) -> None:
+        """The step is complete, with its check if it had one."""
+
+    def after_run(self, training: Training, model: Model) -> Model:
+        """The run is finished or interrupted. Returns the model to go on with."""
+        return model
+
+    def after_failure(self, training: Training, model: Model, error: TrainingError) -> Model:
+        """The run has diverged. Returns the model to rescue."""
+        return model
+
+    def arrays(self) -> dict[str, Weights]:
+        """What a checkpoint must keep for this callback, under names of its own."""
+        return {}
 
 
 class Training:
@@ -189,3 +275,43 @@ class Training:
         self._learner.current.load(checkpoint.arrays["raw"], checkpoint.arrays["optimizer"])
         for callback in self.callbacks:
             callback.resume(self, checkpoint.arrays)
+
+
+class RecoveringLearner:
+    """When its device fails, it goes on with smaller batches, without a speed-up, or on the CPU."""
+
+    def __init__(self, plan: Plan, feed: Feed, device: Device) -> None:
+        self.feed = feed
+        self.batches = plan.batches
+        self.current = Learner(plan.model.graph, plan.model.weights, device, plan.objective)
+
+    def step(self, step: int, rate: float) -> Errors | None:
+        """Learn from the batch of this step, as ``Learner.step`` does."""
+        while True:
+            try:
+                return self.current.step(self.feed(step), rate)
+            except DEVICE_FAULT as error:
+                self._recover(error)
+
+    def _recover(self, error: Exception) -> None:
+        failed = self.current
+        unit = len(failed.device.names) * self.batches.copies
+        half = self.batches.size // (2 * unit) * unit
+        if is_out_of_memory(error) and half > 0:
+            self.feed.discard()
+            self.batches.size = half
+            warn(f"{failed.device.label} ran out of memory; going on with batches of {half}")
+        elif failed.device.gpu:
+            weights = failed.weights()
+            self.current = Learner(failed.graph, weights, _lesser_device(failed, error), failed.objective)
+            self.current.load(weights, failed.optimizer_state())
+        else:
+            raise DeviceError(f"training cannot run on the CPU: {explain(error)}") from error
+
+
+def _lesser_device(failed: Learner, error: Exception) -> Device:
+    """An error does not tell which part is at fault, so the speed-ups go one by one, and the GPU last."""
+    speedups = failed.device.speedups(failed.objective.mixed_precision)
+    if speedups and not is_out_of_memory(error):
+        return fall_back(failed.device, explain(error), speedups[0])
+    return fall_back(failed.device, explain(error))

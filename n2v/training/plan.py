@@ -17,14 +17,12 @@ from n2v.quantities import round_up
 from n2v.recipe.auto import MOST_TOWERS
 from n2v.recipe.budget import work
 from n2v.recipe.method import fitted_patch
+from n2v.recipe.request import Budget
 from n2v.recipe.task import Task
-from n2v.training.blindspot.batches import UNMASKED_PIXELS, Batches
+from n2v.training.blindspot.batches import UNMASKED_PIXELS, Batches, SimulatedNoise, generated_scenes
 from n2v.training.blindspot.masking import Batch
-from n2v.training.blindspot.patches import Patches
-from n2v.training.blindspot.randomness import Stream
-from n2v.training.blindspot.simulated import SimulatedNoise, generated_scenes
+from n2v.training.blindspot.patches import Patches, Stream
 from n2v.training.offset import with_mean_kept
-from n2v.training.request import Budget
 from n2v.training.schedule import BudgetSchedule, Schedule
 from n2v.training.study import Study
 

@@ -14,8 +14,8 @@ from n2v.model.file import format_1
 from n2v.model.file.conversion import Stored
 from n2v.model.model import Model
 from n2v.observing.noise.record import Noise
+from n2v.recipe.request import Request
 from n2v.training.plan import Plan
-from n2v.training.request import Request
 from n2v.training.schedule import BudgetSchedule
 from n2v.training.study import Study
 

@@ -15,7 +15,7 @@ from n2v.io.mask import as_mask
 from n2v.observing.flaws.corrected_stack import CorrectedStack
 from n2v.observing.flaws.flaws import Corrections
 from n2v.prediction.suitability import fitting_stack
-from n2v.training.request import Request
+from n2v.recipe.request import Request
 
 # Beyond these limits the axes are almost surely named wrongly.
 MIN_SIDE = 2

@@ -16,8 +16,8 @@ from n2v.model.file.archive import read_model, reading, write_model
 from n2v.model.file.conversion import Stored
 from n2v.model.model import Model
 from n2v.progress import Progress
+from n2v.recipe.request import Budget, Observer, Request
 from n2v.training.plan import Plan, plan_run, untrained_model
-from n2v.training.request import Budget, Observer, Request
 from n2v.training.resuming import as_first_measured, check_same_run, identify, resumed_plan
 from n2v.training.study import Study, study_images
 
@@ -78,8 +78,7 @@ def _without_training(request: Request, observer: Observer, study: Study, seed: 
 
 def _train(request: Request, observer: Observer, study: Study, identity: RunIdentity, saved: Stored | None) -> Model:
     # TensorFlow is loaded only now, when the input is known to be sound.
-    from n2v.training.callbacks import standard_callbacks
-    from n2v.training.callbacks.termination import Termination
+    from n2v.training.callbacks import Termination, standard_callbacks
     from n2v.training.loop import Training
 
     device, plan = _plan_on_sound_device(request, study, identity, saved)

@@ -31,8 +31,8 @@ from n2v.observing.noise.record import Noise
 from n2v.prediction.suitability import warn_if_unlike
 from n2v.recipe import method_named
 from n2v.recipe.method import Method
+from n2v.recipe.request import Request
 from n2v.training.channels import share_a_network
-from n2v.training.request import Request
 from n2v.training.stacks import picked_channels, training_stacks
 from n2v.training.time_use import TimeUse, chosen_use
 

@@ -17,8 +17,7 @@ from n2v.imaging.stack import Stack
 from n2v.observing.noise.blocks import evenly_spaced
 from n2v.observing.noise.profile import NoiseProfile
 from n2v.recipe.auto import starting_graph
-from n2v.recipe.starting.shipped import set_name, shipped
-from n2v.recipe.starting.transfer import started
+from n2v.recipe.starting import set_name, shipped, started
 from n2v.training.blindspot.masking import without_gaps
 from n2v.training.simulation.fields import noise_field
 

@@ -13,8 +13,8 @@ import n2v
 from n2v.imaging import piece_cache, pieces
 from n2v.imaging.pieces import PieceReader
 from n2v.io import open_files
+from n2v.recipe.request import Budget, Request
 from n2v.training.plan import plan_run
-from n2v.training.request import Budget, Request
 from n2v.training.study import study_images
 
 
@@ -59,7 +59,7 @@ def test_any_region_is_right_whatever_the_room(shape, file_bytes, data):
 
 @pytest.mark.parametrize("chunks", [(1, 150, 150), (20, 50, 50), (20, 150, 150)])
 def test_set_up_and_3d_prediction_each_decode_a_piece_once(little_memory, monkeypatch, chunks):
-    monkeypatch.setattr("n2v.training.blindspot.pool.POOL_BYTES", 2**20)
+    monkeypatch.setattr("n2v.training.blindspot.patches.POOL_BYTES", 2**20)
     volume = noisy((20, 150, 150), "ZYX")[0]
     source = Chunked(volume, chunks)
     plan = plan_run(study_images(Request(images=[n2v.Image(source, "ZYX")])), Budget(steps=1), seed=0)

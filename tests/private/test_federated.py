@@ -24,13 +24,12 @@ import httpx
 
 from n2v.errors import StudyError
 from n2v.federated import link, messages, server, site
-from n2v.federated.integers import Grid
-from n2v.federated.masks import Masker, unmasked_sum
+from n2v.federated.integers import Grid, Masker, unmasked_sum
 from n2v.federated.state import State
 from n2v.federated.tickets import Address, Charter, Ticket, create_study
 from n2v.io.sources import as_images
-from n2v.privacy.descent import Descent
-from n2v.training.request import Request
+from n2v.privacy.mechanism import Descent
+from n2v.recipe.request import Request
 
 IMAGES = noisy((3, 48, 48), "SYX")[0]
 EPSILON_5 = n2v.Privacy(epsilon=5)

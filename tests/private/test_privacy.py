@@ -15,11 +15,10 @@ import n2v
 from n2v.model.file.archive import to_bytes
 from n2v.model.model import Spending
 from n2v.observing.flaws.corrected_stack import CorrectedStack
-from n2v.privacy import randomness
+from n2v.privacy import mechanism
 from n2v.privacy.accounting import epsilon_of, spending_for
 from n2v.privacy.blueprint import Blueprint, as_vector
-from n2v.privacy.clipping import clipped_sum, grouped, sensitivity
-from n2v.privacy.descent import Descent
+from n2v.privacy.mechanism import Descent, clipped_sum, grouped, sensitivity
 from n2v.privacy.units import units_of
 
 need("dp_accounting")
@@ -94,7 +93,7 @@ def test_each_step_gets_the_stated_noise_even_with_no_unit_in_it(monkeypatch, mi
 
 
 def test_noise_is_gaussian_and_never_repeats():
-    first, second = randomness.normal(10**5), randomness.normal(10**5)
+    first, second = mechanism.normal(10**5), mechanism.normal(10**5)
     assert np.mean(first**4) == pytest.approx(3, abs=0.25)
     assert abs(np.mean(first * second)) < 0.03
     assert not np.array_equal(*(private(seed=0, steps=1).weights["net0_out.kernel"] for _ in range(2)))

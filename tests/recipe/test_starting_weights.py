@@ -11,9 +11,9 @@ from scipy import ndimage
 from support import assert_same, filmed, gain, ignoring, noisy, python
 
 import n2v
-from n2v.recipe.starting.shipped import FOLDER
+from n2v.recipe.request import Request
+from n2v.recipe.starting import FOLDER
 from n2v.training.plan import untrained_model
-from n2v.training.request import Request
 from n2v.training.study import study_images
 
 QUIET = {"progress": False}

@@ -11,8 +11,7 @@ from n2v.imaging.stack import Stack
 from n2v.imaging.symmetry import symmetries
 from n2v.model.normalisation import Normalisation
 from n2v.training.blindspot.batches import Batches
-from n2v.training.blindspot.hiding import choose_spots, cover, hide
-from n2v.training.blindspot.masking import Masking
+from n2v.training.blindspot.masking import Masking, choose_spots, cover, hide
 from n2v.training.blindspot.patches import Patches
 
 PLAIN = Normalisation((0.0,), (1.0,))
@@ -123,7 +122,7 @@ def test_large_data_is_read_a_block_at_a_time(monkeypatch):
             self.pixels += block.size
             return block
 
-    monkeypatch.setattr("n2v.training.blindspot.pool.POOL_BYTES", 2**21)
+    monkeypatch.setattr("n2v.training.blindspot.patches.POOL_BYTES", 2**21)
     data = Huge()
     patches = Patches([Stack(n2v.Image(data, "SYX"))], PLAIN, (64, 64), 0)
     assert data.pixels * 4 <= 2**21
@@ -149,7 +148,7 @@ def test_a_frame_is_never_its_own_context(frames, reach, data):
 
 
 def test_time_runs_both_ways_and_channels_stay_apart(monkeypatch):
-    monkeypatch.setattr("n2v.training.blindspot.flashes.SHARE_OF_PATCHES", 0)
+    monkeypatch.setattr("n2v.training.blindspot.movies.SHARE_OF_PATCHES", 0)
     movie = np.add.outer(10.0 * np.arange(9), [0, 1])[..., None, None] + np.zeros((8, 8))
     stack = Stack(n2v.Image(movie, "TCYX"), context=TimeContext(2))
     patches = Patches([stack], PLAIN, (8, 8), 0)

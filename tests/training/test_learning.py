@@ -8,8 +8,7 @@ from n2v.model.objective import Twins
 from n2v.network.backend import keras, tf
 from n2v.network.learner import INITIAL_LOG_SENSITIVITY, OWN_GAIN, blind_spot_loss, twin_loss
 from n2v.network.optimizers import MUON_RATE, Adam, Muon
-from n2v.training.blindspot.filters import filtered
-from n2v.training.blindspot.reliability import reliability
+from n2v.training.blindspot.masking import filtered, reliability
 
 
 def test_the_loss_is_per_example():

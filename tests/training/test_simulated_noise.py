@@ -10,9 +10,9 @@ from support import assert_same, gain, ignoring, noisy
 import n2v
 from n2v.observing.noise.measure import measure
 from n2v.observing.noise.profile import SIDE, noise_profile
-from n2v.training.feed import Feed
+from n2v.recipe.request import Budget, Request
+from n2v.training.blindspot.batches import Feed
 from n2v.training.plan import plan_run
-from n2v.training.request import Budget, Request
 from n2v.training.simulation.fields import noise_field
 from n2v.training.study import study_images
 
@@ -98,7 +98,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
 
 @pytest.mark.parametrize("footprint", ["none", "auto"])
 def test_batches_are_the_same_for_any_number_of_threads(footprint, monkeypatch):
-    monkeypatch.setattr("n2v.training.blindspot.pool.POOL_BYTES", 1)  # so that blocks come and go
+    monkeypatch.setattr("n2v.training.blindspot.patches.POOL_BYTES", 1)  # so that blocks come and go
     batches = planned(np.stack([IMAGE + frame for frame in range(8)]), "SYX", footprint=footprint).batches
     steps = [*range(12, 36), 3, 4]
     feed = Feed(batches, threads=3)

@@ -12,7 +12,7 @@ from support import gain, ignoring, noisy
 import n2v
 from n2v.model.model import HistoryEntry
 from n2v.network.learner import Learner
-from n2v.training.feed import Feed
+from n2v.training.blindspot.batches import Feed
 from n2v.training.loop import Training
 from n2v.training.schedule import BudgetSchedule
 
@@ -131,7 +131,7 @@ def clock(monkeypatch):
         clock.now += 0.125
         return step(*arguments)
 
-    monkeypatch.setattr("n2v.training.stopwatch.time", clock)
+    monkeypatch.setattr("n2v.training.schedule.time", clock)
     monkeypatch.setattr(Learner, "step", timed_step)
     return clock
 
@@ -219,7 +219,7 @@ def test_a_diverged_run_names_its_checkpoint_only_if_that_was_written(monkeypatc
     poison(monkeypatch, lambda step: True)
     with pytest.raises(n2v.TrainingError, match=r"were kept in .*run\.n2v$"):
         train(steps=2, checkpoint=tmp_path / "run.n2v")
-    monkeypatch.setattr("n2v.training.callbacks.checkpoints.write_model", full)
+    monkeypatch.setattr("n2v.training.callbacks.write_model", full)
     with (
         pytest.warns(n2v.N2VWarning, match="without checkpoints"),
         pytest.raises(n2v.TrainingError, match=r"were kept$"),

@@ -1,24 +1,45 @@
-"""Putting the starting weights into a larger network, so that it begins by computing what they do.
+"""The weights that `auto` starts from. scripts/starting_weights.py makes them.
 
-Whatever it has beyond them (filters, other frames, other channels) has weights of zero on the way to the output.
+There are sets for 2D and 3D, stills and movies, and independent and correlated noise.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from n2v.model.graph import Graph, Role, Weights
 from n2v.model.local_units import planes_of_causal_view
 from n2v.model.unet import tower_name
-from n2v.recipe.starting.shipped import WIDTH
+
+FOLDER = Path(__file__).parent / "weights"
+WIDTH = 16
+KERNEL = 3
+
+
+def set_name(rank: int, *, correlated: bool, for_movies: bool = False) -> str:
+    """What a set is called, and its file with it."""
+    return f"{rank}d{'_movie' * for_movies}{'_correlated' * correlated}"
+
+
+@functools.cache
+def shipped(name: str, folder: Path = FOLDER) -> Weights:
+    """Those of one U-Net for one channel, by their names within it, such as ``out.bias``."""
+    with np.load(folder / f"{name}.npz") as arrays:
+        return {key.removeprefix("net0_"): arrays[key] for key in arrays}
+
 
 PLANES_OF_A_STILL = 2  # its detail and its shapes, which come first and last in what any network sees
 
 
 def started(graph: Graph, random: Weights, sources: Sequence[Weights]) -> Weights:
-    """Random weights with a set of starting weights in each network."""
+    """Random weights with a set of starting weights in each network, which then computes what that set does.
+
+    Whatever it has beyond them (filters, other frames, other channels) has weights of zero on the way to the output.
+    """
     weights = {name: array.copy() for name, array in random.items()}
     channels = graph.channels // graph.networks
     # A tower begins with a channel of its own, or one tower with the mean of them all.

@@ -1,10 +1,56 @@
-"""Optimizer steps on one vector of weights, in NumPy, since a server has no use for TensorFlow."""
+"""A private step on one vector of weights: random numbers, clipping and descent. A server needs no TensorFlow."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
+
+_BITS = 52  # so that adding a half is exact in float64
+
+
+def uniform(count: int) -> np.ndarray:
+    """Numbers between 0 and 1, and never either. They come from the operating system, so nobody can repeat them."""
+    whole = np.frombuffer(os.urandom(8 * count), np.uint64) >> np.uint64(64 - _BITS)
+    return (whole + 0.5) / 2**_BITS
+
+
+def normal(count: int) -> np.ndarray:
+    """Standard Gaussian numbers."""
+    return np.asarray(ndtri(uniform(count)))
+
+
+CLIP_NORM = 1.0  # every gradient is scaled to it, so no bound needs tuning
+
+
+def sensitivity(microbatches: int | None) -> float:
+    """By how much adding or removing a unit moves the sum at most. It may turn its microbatch right round."""
+    return CLIP_NORM if microbatches is None else 2 * CLIP_NORM
+
+
+def clipped_sum(groups: Iterable[Iterable[np.ndarray]], size: int) -> np.ndarray:
+    """Add up the gradients of each group, scale that to the norm, and add up the groups.
+
+    A gradient that is not finite counts as zero. Skipping the step would tell that its unit is there.
+    """
+    total = np.zeros(size)
+    for gradients in groups:
+        own = sum((gradient for gradient in gradients if np.isfinite(gradient).all()), np.zeros(size))
+        if norm := np.linalg.norm(own):
+            total += own * (CLIP_NORM / norm)
+    return total
+
+
+def grouped(units: np.ndarray, lots: np.ndarray, microbatches: int | None) -> list[np.ndarray]:
+    """Each unit's own lot, from 0 to 1, names its microbatch. Dealing them out in turn would let one shift all."""
+    if microbatches is None:
+        return list(units[:, None])
+    numbers = np.floor(lots * microbatches)
+    return [units[numbers == number] for number in np.unique(numbers)]
+
 
 # By trial on benchmarks/privacy.py. Runs are a few dozen steps, so both memories are short.
 ADAM_MOMENTUM = 0.6

@@ -1,1 +1,0 @@
-"""The weights that `auto` starts from. scripts/starting_weights.py makes them."""
