@@ -25,12 +25,12 @@ from n2v.imaging.movies.track import Track
 from n2v.imaging.movies.window import Window
 from n2v.imaging.symmetry import symmetries
 from n2v.model.graph import Graph, Role, Weights
-from n2v.model.objective import Objective, Twins
+from n2v.model.objective import Batch, Objective, Twins
 from n2v.network.device import choose
 from n2v.network.learner import Learner
 from n2v.recipe.auto import Auto, starting_graph
 from n2v.recipe.starting import FOLDER, shipped, started
-from n2v.training.blindspot.masking import Batch, Masking, Patch, choose_spots, hide, without_gaps
+from n2v.training.blindspot.masking import Masking, Patch, choose_spots, hide, without_gaps
 from n2v.training.simulation.detector import expose
 from n2v.training.simulation.drawing import log_uniform
 from n2v.training.simulation.movies import movie

@@ -15,12 +15,12 @@ from n2v.legacy.config import N2VConfig
 from n2v.legacy.manipulators import manipulator_named
 from n2v.legacy.masking import SEEDS, legacy_masking, seeded_generator
 from n2v.model.model import HistoryEntry, Model
-from n2v.model.objective import Objective
+from n2v.model.objective import Batch, Objective
 from n2v.prediction.suitability import plain_stack
 from n2v.quantities import round_up
 from n2v.recipe.method import fitted_patch
 from n2v.training.blindspot.batches import VALIDATION_BATCH, Batches
-from n2v.training.blindspot.masking import Batch, Masking, Patch
+from n2v.training.blindspot.masking import Masking, Patch
 from n2v.training.blindspot.patches import Patches
 from n2v.training.plan import Plan
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from n2v.model.graph import Weights
 from n2v.model.model import HistoryEntry
@@ -70,3 +71,5 @@ class Checkpoint:
     arrays: dict[str, Weights] = field(repr=False)
     """By owner: the raw weights, the optimizer's state, and what each callback keeps. Empty once it is finished."""
     finished: bool = False
+    recipe: dict[str, Any] | None = None
+    """The ``Course`` of the run's recipe, as JSON. Without one, a resumed run takes this release's."""

@@ -87,6 +87,15 @@ class HistoryEntry:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
 
+@dataclass(frozen=True)
+class Choice:
+    """One row of a model's recipe, in plain words. It reads as "name: value, as reason"."""
+
+    name: str
+    value: str
+    reason: str
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Model:
     """All that a .n2v file holds, apart from the state of an unfinished run."""
@@ -104,6 +113,8 @@ class Model:
     """The settings that the user chose."""
     used: Config = field(default_factory=Config)
     """All settings, as the last run used them."""
+    recipe: tuple[Choice, ...] = ()
+    """What was chosen for the last run, and why. Empty for a model of an earlier format."""
     seed: int | None = None
     """None, like the empty fields around it, for a model of 0.3.x."""
     noise: tuple[Noise, ...] = ()

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from n2v.config import Loss
 
 Profile = Literal["cpu", "cuda", "metal"]
@@ -49,6 +51,22 @@ class Objective:
     norm_momentum: float = 0.9
     """Batch norm's memory: 10 steps, so that short runs have usable statistics."""
     mixed_precision: bool = False
+
+
+class Batch(NamedTuple):
+    """Patches that go through the network together."""
+
+    inputs: np.ndarray
+    target: np.ndarray
+    weights: np.ndarray
+    """Zero except at the blind spots. They sum to one, so a weighted sum of errors is their mean."""
+    trust: np.ndarray | None = None
+    """A further factor for each pixel, which counts in the loss and not in the errors that are reported."""
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        """What goes to the device."""
+        return [array for array in self if array is not None]
 
 
 class Errors(NamedTuple):

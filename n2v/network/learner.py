@@ -8,12 +8,11 @@ import numpy as np
 
 from n2v.config import Loss
 from n2v.model.graph import Graph, Role, Weights
-from n2v.model.objective import Errors, Objective, Twins
+from n2v.model.objective import Batch, Errors, Objective, Twins
 from n2v.network import builder
 from n2v.network.backend import Tensor, Variable, tf
 from n2v.network.device import Device
 from n2v.network.optimizers import Adam, KerasOptimizer, Muon, Optimizer
-from n2v.training.blindspot.masking import Batch
 
 _TINY = 1e-30
 

@@ -27,14 +27,13 @@ from n2v import __version__
 from n2v.errors import FileError
 from n2v.files import atomic
 from n2v.model.graph import Graph, Weights
-from n2v.model.objective import Objective
+from n2v.model.objective import Batch, Objective
 from n2v.network.backend import tf
 from n2v.network.device import DEVICE_FAULT, Device, Speedup, cpu, explain, fall_back, is_out_of_memory, usable
 from n2v.network.environment import installed
 from n2v.network.forward import Network
 from n2v.network.learner import Learner
 from n2v.quantities import round_up
-from n2v.training.blindspot.masking import Batch
 
 # How far a device may differ from the CPU, relative to the norm. Rounding alone gives about 1e-6, but a ReLU that it
 # tips the other way moves a gradient much more than it moves an output.

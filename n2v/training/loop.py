@@ -14,13 +14,12 @@ from n2v.errors import DeviceError, TrainingError, warn
 from n2v.model.checkpoint import Checkpoint, Position
 from n2v.model.graph import Weights
 from n2v.model.model import HistoryEntry, Model
-from n2v.model.objective import Errors
+from n2v.model.objective import Batch, Errors
 from n2v.network.device import DEVICE_FAULT, Device, explain, fall_back, is_out_of_memory
 from n2v.network.forward import TensorFlowRuntime
 from n2v.network.learner import Learner
 from n2v.prediction.predictor import Predictor
 from n2v.training.blindspot.batches import Feed
-from n2v.training.blindspot.masking import Batch
 from n2v.training.plan import Plan
 from n2v.training.schedule import Stopwatch
 

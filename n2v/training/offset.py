@@ -9,8 +9,8 @@ import numpy as np
 
 from n2v.model.graph import Role
 from n2v.model.model import Model
+from n2v.model.objective import Batch
 from n2v.prediction.predictor import Predictor
-from n2v.training.blindspot.masking import Batch
 
 # Patches with a hot pixel do not count: removing one must not lift all the other pixels.
 USUAL_QUANTILE = 0.99  # of what the network removes

@@ -11,7 +11,7 @@ import numpy as np
 from n2v.model.file.format_2 import with_own_channels
 from n2v.model.graph import Graph, Weights
 from n2v.model.model import Model
-from n2v.model.objective import Objective, Profile
+from n2v.model.objective import Batch, Objective, Profile
 from n2v.prediction.predictor import Predictors
 from n2v.quantities import round_up
 from n2v.recipe.auto import MOST_TOWERS
@@ -20,7 +20,6 @@ from n2v.recipe.method import fitted_patch
 from n2v.recipe.request import Budget
 from n2v.recipe.task import Task
 from n2v.training.blindspot.batches import UNMASKED_PIXELS, Batches, SimulatedNoise, generated_scenes
-from n2v.training.blindspot.masking import Batch
 from n2v.training.blindspot.patches import Patches, Stream
 from n2v.training.offset import with_mean_kept
 from n2v.training.schedule import BudgetSchedule, Schedule

@@ -6,6 +6,7 @@ from scipy import ndimage
 from support import DATA, assert_same, ignoring, noisy, objective_for, untrained
 
 import n2v
+from n2v.model.objective import Batch
 from n2v.network import builder, layers
 from n2v.network.backend import keras, tf
 from n2v.network.builder import STOCK, Style
@@ -14,7 +15,6 @@ from n2v.network.forward import Network
 from n2v.network.learner import Learner
 from n2v.prediction.layout import plan_layout
 from n2v.prediction.suitability import fitting_stack
-from n2v.training.blindspot.masking import Batch
 
 METAL = Device("metal", "a pretend Apple GPU")
 KERNELS = {

@@ -16,7 +16,7 @@ from n2v.model.checkpoint import Checkpoint, Position, RunIdentity, ScheduleStat
 from n2v.model.file import schema
 from n2v.model.file.graph_checks import check_graph
 from n2v.model.graph import Graph, Op, Role, Step, Weights
-from n2v.model.model import Guarantee, HistoryEntry, Model, Spending
+from n2v.model.model import Choice, Guarantee, HistoryEntry, Model, Spending
 from n2v.model.normalisation import Normalisation
 from n2v.observing.flaws.flaws import Corrections
 from n2v.observing.noise.record import Noise
@@ -51,6 +51,7 @@ def to_contents(stored: Stored) -> Contents:
             "footprints": [footprint.astype(int).tolist() for footprint in model.footprints],
             "chosen_settings": _settings(model.chosen),
             "used_settings": _settings(model.used),
+            "recipe": model.recipe,
             "seed": model.seed,
             "noise": model.noise,
             "history": model.history,
@@ -81,6 +82,7 @@ def from_contents(contents: Contents) -> Stored:
         picked_channels=document.picked_channels,
         chosen=_config(document.chosen_settings),
         used=_config(document.used_settings),
+        recipe=tuple(Choice(**dict(choice)) for choice in document.recipe),
         seed=document.seed,
         noise=tuple(Noise(**dict(noise)) for noise in document.noise),
         history=_history(document.history),
@@ -142,6 +144,7 @@ def _checkpoint(state: schema.Checkpoint, arrays: Weights) -> Checkpoint:
         history=_history(state.history),
         arrays={owner: _under(f"{owner}/", arrays) for owner in owners},
         finished=state.finished,
+        recipe=state.recipe,
     )
 
 

@@ -114,6 +114,14 @@ class Noise(Record):
         return self
 
 
+class Choice(Record):
+    """One row of the recipe."""
+
+    name: str
+    value: str
+    reason: str
+
+
 class HistoryEntry(Record):
     """One check during training. Errors may be NaN, in a run that diverged."""
 
@@ -193,6 +201,8 @@ class Checkpoint(Record):
     schedule: Schedule
     history: tuple[HistoryEntry, ...]
     finished: bool = False
+    recipe: dict[str, JsonValue] | None = None
+    """The numbers that the run trains by. A migration drops them, so that the run goes on by its release's recipe."""
 
 
 class Document(Record):
@@ -212,6 +222,7 @@ class Document(Record):
     chosen_settings: dict[str, JsonValue]
     used_settings: dict[str, JsonValue]
     """By the names of ``n2v.Config``, which are public and so never change."""
+    recipe: tuple[Choice, ...] = ()
     seed: NonNegativeInt | None
     noise: tuple[Noise, ...]
     history: tuple[HistoryEntry, ...]

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from n2v.imaging.symmetry import Symmetry, symmetries
+from n2v.model.objective import Batch
 from n2v.observing.noise.profile import NoiseProfile
-from n2v.training.blindspot.masking import Batch, Masking, Patch, without_gaps
+from n2v.training.blindspot.masking import Masking, Patch, without_gaps
 from n2v.training.blindspot.movies import add_flashes
 from n2v.training.blindspot.patches import Patches, Stream
 from n2v.training.simulation.drawing import log_uniform

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from n2v.config import Replacement
+from n2v.model.objective import Batch
 from n2v.observing.flaws.filling import filled
 
 
@@ -20,22 +21,6 @@ class Patch(NamedTuple):
     """Channels last. NaN marks what was not measured, or lies beyond a small image's edge."""
     targets: np.ndarray
     """Which pixels may be predicted."""
-
-
-class Batch(NamedTuple):
-    """Patches that go through the network together."""
-
-    inputs: np.ndarray
-    target: np.ndarray
-    weights: np.ndarray
-    """Zero except at the blind spots. They sum to one, so a weighted sum of errors is their mean."""
-    trust: np.ndarray | None = None
-    """A further factor for each pixel, which counts in the loss and not in the errors that are reported."""
-
-    @property
-    def arrays(self) -> list[np.ndarray]:
-        """What goes to the device."""
-        return [array for array in self if array is not None]
 
 
 @dataclass(frozen=True, kw_only=True)
