@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import itertools
+import json
 import os
 import re
 import secrets
@@ -16,7 +17,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from n2v.errors import FileError, N2VError, OutputExistsError, warn
-from n2v.zarr_folders import holds_one_image, is_zarr
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -33,6 +33,12 @@ _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)  # as some network d
 
 _reserved_here: set[tuple[int, Path]] = set()
 """The locks that this process holds, each with its thread."""
+
+JOURNAL = "n2v-blocks"  # lists the finished blocks of a result that is being written
+_ZARR_3_NODE = "zarr.json"
+_ZARR_GROUP = ".zgroup"
+_ZARR_ARRAY = ".zarray"
+_ZARR_ATTRIBUTES = ".zattrs"
 
 
 def working_names(path: Path) -> tuple[Path, Path]:
@@ -242,3 +248,43 @@ def common_folder(folders: Sequence[Path]) -> Path:
     levels = zip(*(folder.parts for folder in folders), strict=False)
     shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
     return Path(*(names[0] for names in shared))
+
+
+def is_zarr(path: Path) -> bool:
+    """Whether ``path`` is the folder of a Zarr group or array, whatever its name."""
+    return any((path / name).is_file() for name in (_ZARR_3_NODE, _ZARR_GROUP, _ZARR_ARRAY))
+
+
+def holds_one_image(path: Path) -> bool:
+    """Whether a Zarr folder holds at most one array or one pyramid, and nothing else: no labels, tables or wells."""
+    try:
+        node = _document(path / _ZARR_3_NODE)
+        if (path / _ZARR_ARRAY).is_file() or node.get("node_type") == "array":
+            return True
+        attributes = node.get("attributes") or _document(path / _ZARR_ATTRIBUTES)
+        pyramids = attributes.get("ome", attributes).get("multiscales", [])
+        levels = {path / str(level["path"]) for pyramid in pyramids for level in pyramid["datasets"]}
+    except (ValueError, LookupError, TypeError, AttributeError):  # what cannot be understood is not ours to delete
+        return False
+    if pyramids:
+        return len(pyramids) == 1 and _holds_only(path, levels)
+    members = _members(path)
+    return len(members) <= 1 and all(is_zarr(member) and holds_one_image(member) for member in members)
+
+
+def _holds_only(group: Path, levels: set[Path]) -> bool:
+    """Whether every member of a group is one of these levels, or a group on the way to one."""
+    for member in _members(group):
+        leads_to_level = any(member in level.parents for level in levels)
+        if member not in levels and not (leads_to_level and _holds_only(member, levels)):
+            return False
+    return True
+
+
+def _members(group: Path) -> list[Path]:
+    names = (member.name for member in group.iterdir())
+    return [group / name for name in names if name not in (_ZARR_3_NODE, JOURNAL) and not name.startswith(".")]
+
+
+def _document(file: Path) -> dict[str, Any]:
+    return json.loads(file.read_bytes()) if file.is_file() else {}

@@ -13,16 +13,15 @@ import numpy as np
 
 from n2v.errors import InputError
 from n2v.files import PathLike, check_output, without_folders, write_bytes
-from n2v.imaging.conversion import with_axes, with_rows
-from n2v.imaging.image import Image
+from n2v.imaging.image import Image, with_axes, with_rows
+from n2v.imaging.mask import Mask
 from n2v.imaging.metadata import is_bottom_up
 from n2v.imaging.stack import spatial_rank
 from n2v.io.folders import is_folder
 from n2v.io.formats import SUFFIXES
-from n2v.io.mask import Mask, as_mask
 from n2v.io.open_files import keeping_files_open
 from n2v.io.reading import SeriesSummary, list_series, needs_series
-from n2v.io.sources import as_image
+from n2v.io.sources import as_image, as_mask
 from n2v.observing.noise.inspection import ImageWarning, inspect_image, noise_in_words
 from n2v.observing.noise.record import Noise
 from n2v.results import FileResult, top_folders

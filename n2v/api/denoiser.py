@@ -21,11 +21,9 @@ from n2v.errors import InputError, TrainingError, warn
 from n2v.export import export_model
 from n2v.files import PathLike, check_output
 from n2v.footprint import FootprintChoice, footprint_name
-from n2v.imaging.channels import ChannelChoice
-from n2v.imaging.image import Image
-from n2v.io.mask import as_mask, for_each_image, mask_files
+from n2v.imaging.image import ChannelChoice, Image
 from n2v.io.open_files import keeping_files_open
-from n2v.io.sources import announce, as_image, as_images
+from n2v.io.sources import announce, as_image, as_images, as_mask, for_each_image, mask_files
 from n2v.io.storage import sources_of
 from n2v.io.writing import output_dtype
 from n2v.model.file.archive import from_bytes, to_bytes, write_model

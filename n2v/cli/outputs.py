@@ -43,9 +43,9 @@ def image_files(paths: Iterable[Path], *, recursive: bool = False) -> list[Path]
 
 def mask_files(*masks: Path | None) -> list[Path]:
     """The files that hold these masks. None is an option that was not given."""
-    from n2v.io import mask
+    from n2v.io import sources
 
-    return mask.mask_files(*masks)
+    return sources.mask_files(*masks)
 
 
 def model_files(model: Path | None) -> list[Path]:
@@ -59,7 +59,7 @@ def model_files(model: Path | None) -> list[Path]:
 
 def check_log_folder(folder: str | None, inputs: Iterable[Path]) -> None:
     """Raise if TensorBoard's logs would be written into an input."""
-    from n2v.io.protection import Protected
+    from n2v.io.storage import Protected
 
     if folder is not None:
         Protected(inputs).check(Path(folder))

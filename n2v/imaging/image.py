@@ -1,24 +1,27 @@
-"""An array together with what its axes mean."""
+"""An array together with what its axes mean, the same in another arrangement, and the choice of its channels."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import numpy.typing as npt
 
+from n2v.config import is_integer
 from n2v.errors import InputError
 from n2v.imaging.axes import check_axes
-from n2v.imaging.lazy import Key, PixelArray
-from n2v.imaging.metadata import Metadata, for_new_axes, without_misfits
+from n2v.imaging.lazy import ArrangedArray, Key, PixelArray
+from n2v.imaging.metadata import Metadata, for_new_axes, is_bottom_up, reorder_labels, without_misfits
 
 # Round numbers far above what a microscope records. They stop a damaged header from starting an endless job.
 MAX_PIXELS = 10**13
 MAX_AXIS_LENGTH = 2**24
 
 REAL_KINDS = "biuf"  # NumPy's codes for booleans, signed and unsigned integers, and floats
+
+ChannelChoice = int | str | Iterable[int | str] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,3 +216,49 @@ def relabel(image: Image, axes: str) -> Image:
         alpha=image.alpha and "C" in kept,
         metadata={**for_new_axes(image.metadata, image.axes, axes), "axes_guessed": False},
     )
+
+
+def with_axes(image: Image, axes: str) -> Image:
+    """The same pixels with their axes in this order. Axes of length 1 may come or go."""
+    if axes == image.axes:
+        return image
+    metadata = image.metadata.copy()
+    if "labels" in metadata:
+        metadata["labels"] = reorder_labels(metadata["labels"], image.sizes, axes)
+    return replace(image, data=ArrangedArray(image.data, image.axes, axes), axes=axes, metadata=metadata)
+
+
+def with_rows(image: Image, *, bottom_up: bool | None) -> Image:
+    """The same picture with its rows in this order. If either order is unknown, the rows stay as they are."""
+    if {is_bottom_up(image.metadata), bottom_up} != {True, False}:
+        return image
+    data = ArrangedArray(image.data, image.axes, image.axes, turn_over=True)
+    return replace(image, data=data, metadata={**image.metadata, "bottom_up": bottom_up})
+
+
+def channel_count(image: Image) -> int:
+    """How many channels hold intensities, which transparency does not."""
+    return image.sizes.get("C", 1) - int(image.alpha)
+
+
+def chosen_channels(image: Image, choice: ChannelChoice) -> list[int]:
+    """The numbers of the channels that ``only_channels=`` names, in the image's order. None names all."""
+    if choice is None:
+        return list(range(channel_count(image)))
+    entries = [choice] if isinstance(choice, str) or not isinstance(choice, Iterable) else list(choice)
+    if not entries:
+        raise InputError("only_channels names no channel, so there is nothing to denoise")
+    return sorted({_channel_number(image, entry) for entry in entries})
+
+
+def _channel_number(image: Image, entry: int | str) -> int:
+    count = channel_count(image)
+    if is_integer(entry, 0, count - 1):
+        return int(entry)
+    names = image.channel_names[:count]
+    name = str(entry)  # a channel may be named for its wavelength
+    if names.count(name) == 1:
+        return names.index(name)
+    listing = ", ".join(f"{number} ({name})" for number, name in enumerate(names)) or f"0 to {count - 1}, unnamed"
+    problem = "several channels are named" if name in names else "there is no channel"
+    raise InputError(f"{image.name}: {problem} {entry!r}. With the axes {image.axes}, its channels are {listing}")

@@ -12,6 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from n2v.errors import InputError
+from n2v.imaging.axes import axis_order
 
 # Decoded planes that each image keeps. Chosen, not tuned: it holds four 16-bit planes of 2048 x 2048.
 CACHE_BYTES = 32 * 2**20
@@ -146,3 +147,51 @@ class SectionArray:
         """That of the whole array, without the axis."""
         whole = piece_shape(self._whole)
         return whole and (*whole[: self._axis], *whole[self._axis + 1 :])
+
+
+class ArrangedArray:
+    """An array with the axes ``old``, seen with the axes ``new``. An axis that only one of them has is of length 1."""
+
+    def __init__(self, source: PixelArray, old: str, new: str, *, turn_over: bool = False) -> None:
+        sizes = dict(zip(old, source.shape, strict=True))
+        self.shape = tuple(sizes.get(axis, 1) for axis in new)
+        self.dtype = source.dtype
+        self.ndim = len(new)
+        self._source = source
+        self._old = old
+        self._new = new
+        self._turn_over = turn_over  # whether the rows are reversed
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        entries = per_axis(key, self.ndim)
+        if not all(isinstance(entry, slice | int | np.integer) for entry in entries):
+            return self[...][key]  # lists, masks and new axes: NumPy knows their rules
+        runs = {axis: self._run(axis, entry) for axis, entry in zip(self._new, entries, strict=True)}
+        if all(runs.values()):
+            block = np.asarray(self._source[tuple(_rising(runs.get(axis, range(1))) for axis in self._old)])
+            block = block.transpose(axis_order(self._old, self._new)).reshape([len(run) for run in runs.values()])
+        else:
+            block = np.empty([len(run) for run in runs.values()], self.dtype)
+        block = np.flip(block, tuple(place for place, run in enumerate(runs.values()) if run.step < 0))
+        return block[tuple(slice(None) if isinstance(entry, slice) else 0 for entry in entries)]
+
+    def _run(self, axis: str, entry: slice | int) -> range:
+        """The source's indices that an entry of a key asks for."""
+        indices = range(self.shape[self._new.index(axis)])
+        if self._turn_over and axis == "Y":
+            indices = indices[::-1]
+        return indices[entry] if isinstance(entry, slice) else range(indices[entry], indices[entry] + 1)
+
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[...], dtype)
+
+    def piece_shape(self) -> tuple[int, ...] | None:
+        """What ``lazy.piece_shape`` asks."""
+        piece = piece_shape(self._source)
+        return piece and tuple(piece[self._old.index(axis)] if axis in self._old else 1 for axis in self._new)
+
+
+def _rising(run: range) -> slice:
+    """The same indices in rising order, since Zarr and HDF5 cannot step backwards."""
+    first, last = sorted((run[0], run[-1]))
+    return slice(first, last + 1, abs(run.step))

@@ -14,8 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from n2v.errors import InputError
-from n2v.imaging.channels import channel_count
-from n2v.imaging.image import Image
+from n2v.imaging.image import Image, channel_count
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.imaging.movies.sums import holds, widened
 from n2v.imaging.movies.track import Track

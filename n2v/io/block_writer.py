@@ -7,15 +7,15 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from n2v.errors import warn
 from n2v.files import patiently
 from n2v.imaging.calibration import Line
-from n2v.imaging.conversion import convert
 from n2v.imaging.image import Image
+from n2v.imaging.precision import convert
 from n2v.imaging.stack import Region
 
 _LINE_END = " done"  # a line that a kill cut short lacks it, and is ignored
@@ -121,3 +121,19 @@ class Writer:
             if image.dtype.kind == "f" and self.dtype.kind != "f":
                 message += ". Any NaN is among them, and became 0"
             warn(f"{name}: {message}")
+
+
+def write_block(file: BinaryIO, offset: int, shape: Sequence[int], key: Region, block: np.ndarray) -> None:
+    """Assign ``block`` at ``key`` in the array that starts at ``offset``.
+
+    These are plain writes, because a full disk kills a process that writes through a memmap.
+    """
+    block = np.ascontiguousarray(block)
+    strides = [block.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    corner = offset + sum(part.start * stride for part, stride in zip(key, strides, strict=True))
+    # From the last axis that the block does not span, its bytes form one run in the file.
+    cut_axes = [axis for axis, length in enumerate(shape) if block.shape[axis] != length]
+    run_axis = max(cut_axes, default=0)
+    for index in np.ndindex(block.shape[:run_axis]):
+        file.seek(corner + sum(i * stride for i, stride in zip(index, strides[:run_axis], strict=True)))
+        file.write(block[index].data)

@@ -10,8 +10,8 @@ from pathlib import Path
 from n2v.errors import FileError, InputError, N2VError, warn
 from n2v.io import formats
 from n2v.io.formats import FILE_SET_SUFFIXES, SUFFIXES
-from n2v.io.numbering import are_named_alike
 from n2v.io.open_files import opened
+from n2v.io.plane_folder import are_named_alike
 
 _UNFINISHED = (".partial", ".replaced")  # the endings that `atomic` works under
 _PLANE_NDIM = 2

@@ -1,23 +1,29 @@
-"""Turning whatever the user passed (arrays, paths, folders, lists) into images."""
+"""Turning whatever the user passed (arrays, xarray's labelled ones, paths, folders, lists) into images and masks."""
 
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from n2v.errors import InputError, warn
-from n2v.imaging.axes import bare_axes, fill_unknown
-from n2v.imaging.image import Image, relabel
-from n2v.imaging.labelled import is_labelled, labelled_image
+from n2v.imaging.axes import UNKNOWN, bare_axes, check_axes, fill_unknown, from_names, letter_of
+from n2v.imaging.calibration import convert_position
+from n2v.imaging.image import Image, relabel, with_rows
 from n2v.imaging.lazy import PixelArray
+from n2v.imaging.mask import Mask, laid_over
+from n2v.imaging.metadata import Metadata, is_bottom_up
+from n2v.io import storage
 from n2v.io.folders import find_files
 from n2v.io.open_files import keeping_files_open
 from n2v.io.reading import list_series, read
 
 SeriesChoice = int | str | None  # an index, also as text, or "all"
+
+_EVEN_SPACING = 0.01  # of a step. Chosen to let rounded coordinates pass, and no missing plane
 
 
 def is_all(series: SeriesChoice) -> bool:
@@ -59,8 +65,8 @@ def as_image(source: object, axes: str | None = None, series: int | None = None)
         return source if axes is None else relabel(source, axes)
     if isinstance(source, str | os.PathLike):
         return read(source, axes=axes, series=series)
-    if is_labelled(source):
-        return labelled_image(source, axes)
+    if _is_labelled(source):
+        return _labelled_image(source, axes)
     data = _as_array(source)
     if axes is not None:
         return Image(data, axes)
@@ -134,3 +140,113 @@ def announce(images: list[Image]) -> None:
             by_code.setdefault(assumption.code, []).append(f"{image.name}: {assumption.message}")
     for first, *others in by_code.values():
         warn(f"{first} (and {len(others)} more like it)" if others else first)
+
+
+def as_mask(source: object, image: Image, option: str = "mask") -> Mask | None:
+    """What ``mask=`` or ``region=`` takes, laid over an image."""
+    if source is None:
+        return None
+    mask = with_rows(as_image(source), bottom_up=is_bottom_up(image.metadata))
+    has_names = isinstance(source, Image | str | os.PathLike) or _is_labelled(source)
+    if not isinstance(source, Image | str | os.PathLike):
+        mask = replace(mask, name=f"the {option}")
+    return laid_over(mask, image, has_names=has_names and not mask.metadata.get("axes_guessed"), option=option)
+
+
+def for_each_image(source: object, count: int, option: str = "mask") -> list[object]:
+    """What ``mask=`` or ``region=`` takes in training: one for all images, or a list with one for each."""
+    if not isinstance(source, list | tuple):
+        return [source] * count
+    if len(source) != count:
+        raise InputError(f"{option} lists {len(source)} entries, but there are {count} image(s). Give one, or one each")
+    return list(source)
+
+
+def mask_files(*sources: object) -> list[Path]:
+    """The files that these masks lie in, which are inputs too. A source may be None, or a list."""
+    entries = [entry for source in sources for entry in (source if isinstance(source, list | tuple) else [source])]
+    return [path for entry in entries if entry is not None for path in storage.sources_of(as_image(entry))]
+
+
+def _is_labelled(source: object) -> bool:
+    """Whether ``source`` is an ``xarray.DataArray``, or behaves as one."""
+    return all(hasattr(type(source), name) for name in ("dims", "coords", "shape", "dtype"))
+
+
+def _labelled_image(array: Any, axes: str | None) -> Image:
+    """The array with the axes, scale and channel names of its labels. Its pixels are not read."""
+    named = from_names(array.dims, array.shape)
+    if named is None:
+        if axes is None:
+            _check_bare_plane(array)
+        named = bare_axes(array.shape)
+    if axes is not None and named.count(UNKNOWN) > 1:
+        letters = check_axes(axes, array.shape, "image")
+    else:
+        letters = fill_unknown(named, array.shape, "image")
+    is_guess = any(letter == UNKNOWN and length > 1 for letter, length in zip(named, array.shape, strict=True))
+    has_channel_name = any(letter_of(dim) in ("C", "S") for dim in array.dims)
+    is_guess = is_guess or ("C" in named and not has_channel_name)
+    coordinates = {
+        letter: array.coords[dim]
+        for letter, wanted, dim in zip(named, letters, array.dims, strict=True)
+        if letter == wanted and dim in array.coords
+    }
+
+    scale = {}
+    origin = {}
+    for letter in set(coordinates) & set("TZYX"):
+        positions = _positions(letter, coordinates[letter])
+        step = _even_step(positions)
+        if step is not None:
+            scale[letter] = abs(step)
+            if letter != "T" and step > 0 and letter_of(coordinates[letter].name) in (letter, UNKNOWN):
+                origin[letter] = float(positions[0])
+    metadata = Metadata(axes_guessed=is_guess)
+    if any(origin.values()):
+        metadata["origin"] = origin
+    names = _channel_names(coordinates["C"]) if "C" in coordinates else ()
+    image = Image(array, letters, scale=scale, channel_names=names, metadata=metadata)
+    return image if axes is None else relabel(image, axes)
+
+
+def _check_bare_plane(array: Any) -> None:
+    """Raise if a stack that is taken as a bare array would have time or depth as a side of its planes."""
+    guesses = zip(bare_axes(array.shape), array.dims, strict=False)
+    if len(array.dims) > len("YX") and any(guess in "YX" and letter_of(dim) in "TZ" for guess, dim in guesses):
+        raise InputError(
+            f"image: the dims {tuple(array.dims)} do not say which two are Y and X. Rename them, or give the axes"
+        )
+
+
+def _is_index(values: np.ndarray) -> bool:
+    """Whether coordinates only count, and so say nothing."""
+    return values.dtype.kind in "iu" and bool(np.all(np.diff(values) == 1))
+
+
+def _positions(letter: str, coordinate: Any) -> np.ndarray:
+    """Coordinates in micrometres or seconds, which they are taken to be if they have no unit. Empty if unknown."""
+    values = np.asarray(coordinate)
+    unknown = np.empty(0)
+    if values.dtype.kind in "mM":  # dates and durations
+        return (values - values[:1]) / np.timedelta64(1, "s") if letter == "T" else unknown
+    if values.dtype.kind not in "iuf":
+        return unknown
+    unit = coordinate.attrs.get("units", coordinate.attrs.get("unit"))
+    if unit is None:
+        return unknown if _is_index(values) else values.astype(float)
+    size = convert_position(letter, 1, unit)
+    return unknown if size is None else values.astype(float) * size
+
+
+def _even_step(positions: np.ndarray) -> float | None:
+    steps = np.diff(positions)
+    if not steps.size:
+        return None
+    step = float(steps.mean())
+    return step if np.allclose(steps, step, rtol=_EVEN_SPACING, atol=0) else None
+
+
+def _channel_names(coordinate: Any) -> tuple[str, ...]:
+    values = np.asarray(coordinate)
+    return () if _is_index(values) else tuple(values.astype(str).tolist())

@@ -12,19 +12,18 @@ import numpy.typing as npt
 
 from n2v.files import PathLike, atomic, check_output
 from n2v.imaging.calibration import as_shown, warn_of_hidden_calibration
-from n2v.imaging.conversion import resolve_dtype
 from n2v.imaging.image import Image
 from n2v.imaging.metadata import is_bottom_up
+from n2v.imaging.precision import resolve_dtype
 from n2v.imaging.stack import Region, Stack, grid
 from n2v.io import storage
 from n2v.io.block_writer import Writer
-from n2v.io.file_array import FileArray
 from n2v.io.formats import saver_for
 from n2v.io.formats.base import Output
-from n2v.io.open_files import close_files, keeping_files_open
-from n2v.io.protection import Protected
+from n2v.io.open_files import FileArray, close_files, keeping_files_open
 from n2v.io.reading import list_series
 from n2v.io.sources import as_image
+from n2v.io.storage import Protected
 
 _COPY_BLOCK = (2048, 2048)  # pixels that `write` moves at a time: a camera's frame, 16 MB in float32
 

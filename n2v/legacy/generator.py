@@ -14,7 +14,7 @@ import numpy as np
 from n2v.errors import InputError
 from n2v.files import PathLike
 from n2v.imaging.axes import check_axes
-from n2v.imaging.conversion import with_axes
+from n2v.imaging.image import with_axes
 from n2v.io.reading import read
 from n2v.legacy.utils import QUARTER_TURNS
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from n2v.imaging.image import Image
+from n2v.imaging.mask import is_masked_array
 from n2v.imaging.stack import Stack
-from n2v.io.mask import is_masked_array
 from n2v.model.model import Model
 from n2v.observing.flaws.corrected_stack import CorrectedStack
 from n2v.observing.flaws.filling import margins

@@ -16,11 +16,11 @@ import numpy as np
 
 from n2v.errors import warn
 from n2v.imaging.image import Image
+from n2v.imaging.mask import Mask
 from n2v.imaging.movies.context import FARTHEST
 from n2v.imaging.movies.sums import within
 from n2v.imaging.stack import Region
 from n2v.io.block_writer import Writer
-from n2v.io.mask import Mask
 from n2v.model.model import Model
 from n2v.observing.flaws.corrected_stack import CorrectedStack
 from n2v.prediction.layout import Layout, plan_layout

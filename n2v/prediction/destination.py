@@ -18,8 +18,8 @@ from n2v.imaging.metadata import ResultRecord, for_result
 from n2v.imaging.stack import Region, release_pages
 from n2v.io import storage
 from n2v.io.block_writer import Writer
-from n2v.io.protection import Protected
 from n2v.io.reading import read
+from n2v.io.storage import Protected
 from n2v.io.writing import check_writable, open_writer, output_dtype
 
 

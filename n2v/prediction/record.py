@@ -11,11 +11,10 @@ from n2v import __version__
 from n2v.config import stated
 from n2v.errors import N2VError
 from n2v.footprint import footprint_name
-from n2v.imaging.channels import channel_count
-from n2v.imaging.image import Image
+from n2v.imaging.image import Image, channel_count
 from n2v.imaging.metadata import ResultRecord
 from n2v.io import storage
-from n2v.io.file_array import FileArray
+from n2v.io.open_files import FileArray
 from n2v.io.plane_folder import FolderArray
 from n2v.io.reading import read
 from n2v.model.model import Model

@@ -9,11 +9,10 @@ import numpy as np
 
 from n2v.errors import InputError, warn
 from n2v.footprint import footprint_name
-from n2v.imaging.channels import ChannelChoice, channel_count, chosen_channels
-from n2v.imaging.image import Image, relabel
+from n2v.imaging.image import ChannelChoice, Image, channel_count, chosen_channels, relabel
 from n2v.imaging.movies.context import TimeContext
 from n2v.imaging.stack import Stack
-from n2v.io.mask import as_mask
+from n2v.io.sources import as_mask
 from n2v.model.graph import Graph
 from n2v.model.model import Model
 from n2v.observing.flaws.corrected_stack import CorrectedStack

@@ -15,7 +15,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from n2v.errors import InputError, warn
 from n2v.imaging.stack import Stack
-from n2v.io.file_array import FileArray
+from n2v.io.open_files import FileArray
 from n2v.io.plane_folder import FolderArray
 from n2v.io.storage import places
 from n2v.model.model import Unit

@@ -10,8 +10,7 @@ from pathlib import Path
 from n2v.config import Config, is_integer
 from n2v.errors import InputError
 from n2v.footprint import FootprintChoice
-from n2v.imaging.channels import ChannelChoice
-from n2v.imaging.image import Image
+from n2v.imaging.image import ChannelChoice, Image
 from n2v.model.model import Model
 from n2v.progress import Cancel, Listener
 from n2v.quantities import seconds

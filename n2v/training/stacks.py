@@ -8,10 +8,9 @@ from itertools import zip_longest
 
 from n2v.config import Config
 from n2v.errors import InputError
-from n2v.imaging.channels import channel_count, chosen_channels
-from n2v.imaging.image import Image
+from n2v.imaging.image import Image, channel_count, chosen_channels
 from n2v.imaging.stack import Stack, spatial_rank
-from n2v.io.mask import as_mask
+from n2v.io.sources import as_mask
 from n2v.observing.flaws.corrected_stack import CorrectedStack
 from n2v.observing.flaws.flaws import Corrections
 from n2v.prediction.suitability import fitting_stack

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from n2v.errors import InputError, warn
 from n2v.files import check_output, reserved
 from n2v.io import storage
-from n2v.io.protection import Protected
+from n2v.io.storage import Protected
 from n2v.model.checkpoint import RunIdentity
 from n2v.model.file.archive import read_model, reading, write_model
 from n2v.model.file.conversion import Stored

@@ -10,8 +10,8 @@ import numpy as np
 
 from n2v.errors import InputError
 from n2v.imaging.image import Image
+from n2v.imaging.mask import Mask
 from n2v.imaging.stack import Region, part_counts
-from n2v.io.mask import Mask
 from n2v.observing.flaws.corrected_stack import CorrectedStack
 from n2v.observing.flaws.filling import with_stand_ins
 from n2v.observing.flaws.flaws import ALL_CORRECTIONS

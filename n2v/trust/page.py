@@ -12,7 +12,7 @@ import numpy as np
 
 from n2v.files import without_folders
 from n2v.imaging.image import Image
-from n2v.io.mask import Mask
+from n2v.imaging.mask import Mask
 from n2v.observing.noise.inspection import Survey
 from n2v.observing.noise.record import Noise
 from n2v.trust import evidence_pictures, pictures

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import ndimage
 
 from n2v.imaging.image import Image
-from n2v.io.mask import Mask
+from n2v.imaging.mask import Mask
 from n2v.observing.flaws.corrected_stack import CorrectedStack
 from n2v.observing.flaws.flaws import Corrections
 from n2v.observing.noise.blocks import evenly_spaced

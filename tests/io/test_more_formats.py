@@ -18,8 +18,8 @@ from support import need, unavailable, untrained, wait_until
 import n2v
 from n2v.cli import main
 from n2v.io import open_files
+from n2v.io.folders import find_files
 from n2v.io.reading import list_series
-from n2v.io.sources import find_files
 
 MOVIE = pixels(3, 2, 5, 20, 22)
 NANOMETRES = [(0.5, "nm")] * 2

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import noisy, untrained
 
 import n2v
-from n2v.imaging import piece_cache, pieces
+from n2v.imaging import pieces
 from n2v.imaging.pieces import PieceReader
 from n2v.io import open_files
 from n2v.recipe.request import Budget, Request
@@ -35,7 +35,7 @@ class Chunked:
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    monkeypatch.setattr(piece_cache, "MEMORY_BYTES", 1)
+    monkeypatch.setattr(pieces, "MEMORY_BYTES", 1)
     monkeypatch.setattr(pieces, "MIN_PIECE_BYTES", 1)
 
 
@@ -44,9 +44,9 @@ def test_any_region_is_right_whatever_the_room(shape, file_bytes, data):
     pixels = np.arange(np.prod(shape), dtype="u2").reshape(shape)
     source = Chunked(pixels, tuple(data.draw(st.integers(1, length + 1)) for length in shape))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(piece_cache.PieceCache, "_current", None)
-        patch.setattr(piece_cache, "MEMORY_BYTES", data.draw(st.integers(1, 300)))
-        patch.setattr(piece_cache, "FILE_BYTES", file_bytes)
+        patch.setattr(pieces.PieceCache, "_current", None)
+        patch.setattr(pieces, "MEMORY_BYTES", data.draw(st.integers(1, 300)))
+        patch.setattr(pieces, "FILE_BYTES", file_bytes)
         patch.setattr(pieces, "MIN_PIECE_BYTES", data.draw(st.integers(1, 64)))
         reader = PieceReader(source)
         rng = np.random.default_rng(0)
@@ -95,7 +95,7 @@ def test_a_full_disk_only_costs_time(little_memory, monkeypatch):
     def full(**_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(piece_cache.PieceCache, "_current", None)
+    monkeypatch.setattr(pieces.PieceCache, "_current", None)
     monkeypatch.setattr("tempfile.TemporaryFile", full)
     pixels = np.arange(24).reshape(4, 6)
     reader = PieceReader(Chunked(pixels, (1, 6)))
@@ -104,9 +104,9 @@ def test_a_full_disk_only_costs_time(little_memory, monkeypatch):
 
 
 def test_a_piece_that_two_threads_decoded_does_not_confuse_the_file(monkeypatch):
-    monkeypatch.setattr(piece_cache, "MEMORY_BYTES", 100)
-    monkeypatch.setattr(piece_cache, "FILE_BYTES", 400)
-    cache = piece_cache.PieceCache()
+    monkeypatch.setattr(pieces, "MEMORY_BYTES", 100)
+    monkeypatch.setattr(pieces, "FILE_BYTES", 400)
+    cache = pieces.PieceCache()
     for name in (0, 1, 0, 2, 3, 4, 5):
         cache.put(name, np.full(100, name, "u1"))
     assert [cache.get(name, 0) for name in range(6)] == [None, 1, 2, 3, 4, 5]

@@ -8,7 +8,7 @@ import tifffile
 from support import need
 
 import n2v
-from n2v.io.file_array import FileArray
+from n2v.io.open_files import FileArray
 from n2v.io.sources import as_images
 
 VOLUME = np.random.default_rng(0).integers(0, 999, (3, 6, 7), "u2")

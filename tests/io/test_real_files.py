@@ -5,7 +5,8 @@ import pytest
 from support import need
 
 import n2v
-from n2v.io.sources import find_files, read_all
+from n2v.io.folders import find_files
+from n2v.io.sources import read_all
 
 # Axes, shape and scale, as each file's own metadata gives them.
 EXPECTED = {

@@ -10,8 +10,9 @@ from image_support import pixels
 from support import need
 
 import n2v
-from n2v.io.formats.tiff.damage import refusing_damage
-from n2v.io.sources import find_files, read_all
+from n2v.io.folders import find_files
+from n2v.io.formats.tiff.pixels import refusing_damage
+from n2v.io.sources import read_all
 
 OME = 'xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06"'
 

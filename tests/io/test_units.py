@@ -2,7 +2,7 @@
 
 import pytest
 
-from n2v.imaging.units import convert_position, convert_step
+from n2v.imaging.calibration import convert_position, convert_step
 
 SPELLINGS = [
     ("X", 25400, ["inch", "inches", "Inches "]),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import assert_same, ignoring, need, noisy, untrained
 
 import n2v
-from n2v.imaging.conversion import convert
+from n2v.imaging.precision import convert
 from n2v.prediction.layout import plan_layout
 from n2v.prediction.predictor import Predictor
 from n2v.prediction.suitability import fitting_stack

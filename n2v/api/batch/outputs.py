@@ -14,8 +14,8 @@ from n2v.errors import InputError, OutputExistsError
 from n2v.io.folders import is_folder, real_path
 from n2v.io.formats import mrc
 from n2v.io.formats.base import Output
-from n2v.io.formats.tiff.writing import needs_ome
-from n2v.io.protection import Protected
+from n2v.io.formats.tiff import needs_ome
+from n2v.io.storage import Protected
 from n2v.io.writing import output_dtype
 
 

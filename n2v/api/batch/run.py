@@ -11,8 +11,7 @@ from n2v.api.batch.plan import Plan, Task
 from n2v.api.batch.survey import examine
 from n2v.errors import CancelledError, DeviceError, FileError, N2VError, OutputExistsError, noting_warnings
 from n2v.files import reserved
-from n2v.imaging.channels import ChannelChoice
-from n2v.imaging.image import Image
+from n2v.imaging.image import ChannelChoice, Image
 from n2v.io.writing import output_dtype
 from n2v.model.model import Model
 from n2v.observing.flaws.corrected_stack import CorrectedStack

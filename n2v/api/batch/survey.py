@@ -13,8 +13,7 @@ from n2v.api.batch.tree import find_inputs, name_of
 from n2v.errors import InputError, MissingFileError, N2VError
 from n2v.imaging.image import Image
 from n2v.io.folders import is_folder, real_path
-from n2v.io.mask import mask_files
-from n2v.io.sources import SeriesChoice
+from n2v.io.sources import SeriesChoice, mask_files
 from n2v.results import FileResult, failed
 
 

@@ -8,30 +8,15 @@ from __future__ import annotations
 from pathlib import Path
 
 from n2v.errors import InputError
-from n2v.io.formats import (
-    bioio,
-    czi,
-    deltavision,
-    gatan,
-    hdf5,
-    imaris,
-    jpeg,
-    lif,
-    mrc,
-    nd2,
-    npy,
-    ome_zarr,
-    png,
-    tiff,
-)
+from n2v.io.formats import arrays, bioio, czi, deltavision, gatan, imaris, lif, mrc, nd2, ome_zarr, pictures, tiff
 from n2v.io.formats.base import Format, Saver
 
 FORMATS = (
     tiff.FORMAT,
     tiff.COMPANION_FORMAT,
     ome_zarr.FORMAT,
-    png.FORMAT,
-    jpeg.FORMAT,
+    pictures.PNG,
+    pictures.JPEG,
     czi.FORMAT,
     nd2.FORMAT,
     lif.FORMAT,
@@ -39,8 +24,8 @@ FORMATS = (
     gatan.FORMAT,
     deltavision.FORMAT,
     imaris.FORMAT,
-    hdf5.FORMAT,
-    npy.FORMAT,
+    arrays.HDF5,
+    arrays.NPY,
 )
 
 _BY_SUFFIX = {suffix: known for known in FORMATS for suffix in known.suffixes}

@@ -13,8 +13,7 @@ import numpy as np
 from n2v.errors import InputError, require
 from n2v.imaging.axes import from_foreign
 from n2v.imaging.lazy import Key
-from n2v.io.formats.base import Format, Series, Steps
-from n2v.io.formats.limits import check_decodable
+from n2v.io.formats.base import Format, Series, Steps, check_decodable
 
 _PLUGINS = {
     "bioio-imageio": (".bmp", ".gif", ".webp", ".avi", ".mp4", ".mov"),

@@ -16,12 +16,10 @@ import numpy as np
 
 from n2v.errors import InputError, require
 from n2v.imaging.axes import from_foreign
+from n2v.imaging.calibration import convert_step
 from n2v.imaging.lazy import PlaneArray, PlaneIndex
 from n2v.imaging.metadata import Metadata
-from n2v.imaging.units import convert_step
-from n2v.io.formats.base import Format, Series, Steps
-from n2v.io.formats.describing import Entries, add_notice, describe, or_refused
-from n2v.io.formats.limits import check_decodable
+from n2v.io.formats.base import Entries, Format, Series, Steps, add_notice, check_decodable, describe, or_refused
 
 _SIGNATURE = b"ZISRAWFILE"
 _DTYPES = {

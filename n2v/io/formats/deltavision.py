@@ -13,8 +13,7 @@ import numpy as np
 from n2v.errors import InputError, require
 from n2v.imaging.axes import POSITION, axis_order
 from n2v.imaging.lazy import MappedArray, PixelArray, PlaneArray
-from n2v.io.formats.base import Format, Series
-from n2v.io.formats.describing import Entries, describe
+from n2v.io.formats.base import Entries, Format, Series, describe
 
 _HEADER_BYTES = 1024
 _MARK_AT = 96

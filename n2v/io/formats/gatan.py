@@ -14,11 +14,10 @@ import numpy as np
 
 from n2v.errors import InputError, require
 from n2v.imaging.axes import UNKNOWN
+from n2v.imaging.calibration import convert_position, convert_step
 from n2v.imaging.lazy import MappedArray
 from n2v.imaging.metadata import Metadata
-from n2v.imaging.units import convert_position, convert_step
-from n2v.io.formats.base import Format, Series, Steps
-from n2v.io.formats.describing import describe, keep_as_text, or_refused
+from n2v.io.formats.base import Format, Series, Steps, describe, keep_as_text, or_refused
 
 _Tags = dict[str, Any]  # by their paths, in which lists count from 1
 

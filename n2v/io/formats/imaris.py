@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from n2v.errors import InputError
+from n2v.imaging.calibration import convert_position
 from n2v.imaging.lazy import Key, indexed_shape, per_axis
 from n2v.imaging.metadata import Metadata
-from n2v.imaging.units import convert_position
-from n2v.io.formats.base import Format, Series, Steps
-from n2v.io.formats.describing import Entries, add_notice, describe, hex_colour
-from n2v.io.formats.hdf5 import check_dataset, open_file, text
+from n2v.io.formats.arrays import check_dataset, open_file, text
+from n2v.io.formats.base import Entries, Format, Series, Steps, add_notice, describe, hex_colour
 
 _EXTENT_NUMBERS = {"Z": 2, "Y": 1, "X": 0}
 _NUMBER = re.compile(r"\d+(\.\d+)?")  # a wavelength may be followed by its unit

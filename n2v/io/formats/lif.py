@@ -11,11 +11,10 @@ import numpy as np
 
 from n2v.errors import InputError, require
 from n2v.imaging.axes import UNKNOWN, from_foreign
+from n2v.imaging.calibration import convert_position, convert_step
 from n2v.imaging.lazy import PlaneArray, PlaneIndex, SectionArray
 from n2v.imaging.metadata import Metadata
-from n2v.imaging.units import convert_position, convert_step
-from n2v.io.formats.base import Format, Series, Steps
-from n2v.io.formats.describing import Entries, describe, or_refused
+from n2v.io.formats.base import Entries, Format, Series, Steps, describe, or_refused
 
 _UNITS = {"T": "s", "Z": "m", "Y": "m", "X": "m"}  # of liffile's coordinates
 _TILES = "M"  # the axis that counts the tiles of a mosaic

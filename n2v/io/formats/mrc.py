@@ -17,15 +17,13 @@ import numpy as np
 
 from n2v.errors import InputError, require
 from n2v.imaging.axes import UNKNOWN, axis_order
+from n2v.imaging.calibration import MICROMETRES_PER_ANGSTROM
 from n2v.imaging.image import Image
 from n2v.imaging.lazy import MappedArray
 from n2v.imaging.stack import Region
-from n2v.imaging.units import MICROMETRES_PER_ANGSTROM
-from n2v.io.block_writer import Writer
-from n2v.io.formats.base import Format, Output, Saver, Series, Steps
-from n2v.io.formats.describing import add_notice, describe
+from n2v.io.block_writer import Writer, write_block
+from n2v.io.formats.base import Format, Output, Saver, Series, Steps, add_notice, describe
 from n2v.io.formats.note import apply_note, description
-from n2v.io.formats.uncompressed import write_block
 
 _STACK_SUFFIXES = (".mrcs", ".st", ".ali")  # particles, and tilt series before and after alignment
 _SUFFIXES = (".mrc", ".map", ".rec", *_STACK_SUFFIXES)

@@ -13,12 +13,20 @@ import numpy as np
 
 from n2v.errors import require
 from n2v.imaging.axes import from_foreign
+from n2v.imaging.calibration import MILLISECONDS_PER_SECOND, convert_step
 from n2v.imaging.lazy import PlaneArray, PlaneIndex, SectionArray, plane_number
 from n2v.imaging.metadata import Metadata
-from n2v.imaging.units import MILLISECONDS_PER_SECOND, convert_step
-from n2v.io.formats.base import Format, Series, Steps
-from n2v.io.formats.describing import Entries, add_notice, describe, hex_colour
-from n2v.io.formats.limits import DEFLATE_RATIO, check_claim
+from n2v.io.formats.base import (
+    DEFLATE_RATIO,
+    Entries,
+    Format,
+    Series,
+    Steps,
+    add_notice,
+    check_claim,
+    describe,
+    hex_colour,
+)
 
 _FRAME_AXES = "CYXS"  # a frame holds all channels and colours
 

@@ -19,8 +19,8 @@ from typing_extensions import TypedDict
 from n2v.errors import InputError
 from n2v.imaging.axes import UNKNOWN
 from n2v.imaging.calibration import as_measured
-from n2v.imaging.conversion import ArrangedArray
 from n2v.imaging.image import Image
+from n2v.imaging.lazy import ArrangedArray
 from n2v.imaging.metadata import (
     Channel,
     Description,

@@ -13,18 +13,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from n2v.errors import InputError, require
-from n2v.files import is_zarr, patiently, remove
+from n2v.files import JOURNAL, is_zarr, patiently, remove
 from n2v.imaging.axes import UNKNOWN, axis_order, bare_axes
+from n2v.imaging.calibration import convert_position, convert_step
 from n2v.imaging.image import Image
 from n2v.imaging.metadata import Channel
-from n2v.imaging.units import convert_position, convert_step
 from n2v.io.block_writer import Journal, Writer
-from n2v.io.formats.base import Format, Output, Saver, Series, Steps
-from n2v.io.formats.describing import Entries, describe, or_refused
-from n2v.io.formats.limits import check_decodable
+from n2v.io.formats.base import (
+    Entries,
+    Format,
+    Output,
+    Saver,
+    Series,
+    Steps,
+    check_decodable,
+    describe,
+    natural_key,
+    or_refused,
+)
 from n2v.io.formats.note import apply_note, description, is_note, ome_axes_and_note
-from n2v.io.numbering import natural_key
-from n2v.zarr_folders import JOURNAL
 
 _Json = dict[str, Any]
 

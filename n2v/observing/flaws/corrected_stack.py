@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from n2v.errors import InputError
 from n2v.imaging.image import Image
+from n2v.imaging.mask import Mask, own_mask
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.imaging.precision import taken_off
 from n2v.imaging.stack import Region, Stack, part_counts
-from n2v.io.mask import Mask, own_mask
 from n2v.observing.flaws.flaws import NO_CORRECTIONS, Corrections, Flaws, Window, find_flaws
 from n2v.observing.flaws.panels import Overlap, overlaps, panel_count
 from n2v.observing.flaws.tally import Tally

@@ -11,8 +11,8 @@ import numpy as np
 
 from n2v.footprint import footprint_name
 from n2v.imaging.image import Image
+from n2v.imaging.mask import Mask
 from n2v.imaging.stack import Stack
-from n2v.io.mask import Mask
 from n2v.io.sources import assumptions
 from n2v.observing.flaws.corrected_stack import CorrectedStack
 from n2v.observing.flaws.flaws import ALL_CORRECTIONS

@@ -1,26 +1,183 @@
-"""TIFF, through tifffile.
-
-Each dialect has a module. To read another one's metadata, write a module with a ``DIALECT`` and list it in
-``reading.py``.
-"""
+"""TIFF, through tifffile: finding a file's images, and choosing the dialect to describe each or to write one in."""
 
 from __future__ import annotations
 
-from n2v.io.formats.base import Format, Saver
-from n2v.io.formats.tiff import ome_writing
-from n2v.io.formats.tiff.ome_sets import COMPANION_SUFFIX
-from n2v.io.formats.tiff.reading import open_tiff
-from n2v.io.formats.tiff.writing import create_ome_tiff, create_tiff, shows_calibration
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from n2v.imaging.axes import POSITION, from_foreign
+from n2v.imaging.calibration import shows_curve
+from n2v.imaging.metadata import without_faults
+from n2v.io.block_writer import Writer, write_block
+from n2v.io.formats.base import Format, Output, Saver, Series
+from n2v.io.formats.tiff import imagej, ome, scanimage, vendors
+from n2v.io.formats.tiff.dialect import (
+    SHAPED,
+    Dialect,
+    Layout,
+    Source,
+    describe_tags,
+    needs_bigtiff,
+    shaped_layout,
+    skipping_odd_entry,
+)
+from n2v.io.formats.tiff.ome import COMPANION_SUFFIX, Root, open_root
+from n2v.io.formats.tiff.pages import (
+    PageSet,
+    from_series,
+    joined,
+    mixed_pages,
+    open_handle,
+    pages_written_singly,
+    with_surplus_notice,
+    without_unwritten,
+)
+from n2v.io.formats.tiff.pixels import lazy_pixels, refusing_damage
+
+# A file may match several dialects, and the first of them describes it. That goes before the vendors' tags.
+DIALECTS = (
+    ome.DIALECT,
+    vendors.LSM,
+    imagej.DIALECT,
+    SHAPED,
+    scanimage.DIALECT,
+)
+# Programs that store their own metadata beside a dialect above. Each that matches is applied afterwards.
+SUPPLEMENTS = (vendors.MICROMANAGER,)
+
+_POSITION_AXES = "RM"  # tifffile's letters for regions and for the tiles of a mosaic
+
+
+def _open(path: Path, closing: ExitStack) -> list[Series]:
+    """The images in a TIFF, or in the set of files that it is a part of."""
+    with refusing_damage(path), np.errstate(all="ignore"):  # tifffile divides the fractions in tags, also 0 by 0
+        root = open_root(path, closing)
+        file = root.file
+        singles = pages_written_singly(file)
+        found = singles or with_surplus_notice(file, _find_images(path, file))
+        elements = ome.image_elements(file, found)
+        images = [
+            _read_series(path, root, Source(file, without_unwritten(path, pages), element))
+            for pages, element in zip(found, elements, strict=True)
+        ]
+        stack = joined(found)
+        if stack is not None and POSITION not in images[0].axes:
+            images.append(replace(_read_series(path, root, Source(file, stack, None)), joins_others=True))
+        return images
+
+
+def _find_images(path: Path, file: Any) -> list[PageSet]:
+    """The images that tifffile finds, except in the files that it would misread or be slow on."""
+    return (
+        scanimage.arrange(path, file)
+        or imagej.arrange_stopped(path, file)
+        or mixed_pages(file)
+        or [from_series(series) for series in _full_resolution_series(file)]
+    )
+
+
+def _full_resolution_series(file: Any) -> list[Any]:
+    """The file's series without thumbnails, unless it has nothing else."""
+    candidates = [series for series in file.series if not series.keyframe.is_reduced] or list(file.series)
+    found = []
+    for series in candidates:
+        # tifffile takes pages of halving sizes for a pyramid, even where the file does not say so.
+        levels = series.levels if series.kind == "generic" else [series]
+        found += [level for level in levels if level is series or not level.keyframe.is_reduced]
+    return found
+
+
+def _read_series(path: Path, root: Root, source: Source) -> Series:
+    found = source.pages
+    series = Series(lazy_pixels(path, found), from_foreign(found.axes, positions=_POSITION_AXES), name=found.name)
+    files = _files(root, found)
+    if len(files) > 1:
+        series.metadata["files"] = files
+    if source.file.is_scanimage:
+        series.metadata["leaves_out"] = True
+    if root.notices or found.notices:
+        series.metadata["notices"] = [*root.notices, *found.notices]
+    with open_handle(found.keyframe):
+        describe_tags(source, series)
+        for dialect in _dialects_of(source):
+            with skipping_odd_entry():  # the dialects guard their parts, but a whole header may be unreadable
+                dialect.describe(source, series)
+    series.metadata = without_faults(series.metadata)
+    return series
+
+
+def _dialects_of(source: Source) -> list[Dialect]:
+    """Those that describe the image, in the order in which they are applied."""
+    first = [dialect for dialect in vendors.DIALECTS if dialect.matches(source)]
+    main = [dialect for dialect in DIALECTS if dialect.matches(source)]
+    last = [dialect for dialect in SUPPLEMENTS if dialect.matches(source)]
+    return first + main[:1] + last
+
+
+def _files(root: Root, found: PageSet) -> list[str]:
+    """Every file that the image depends on."""
+    pages = found.pages if found.offset is None else [found.keyframe]
+    holders = {page.parent.filehandle.path for page in pages}
+    names = {Path(path).resolve() for path in (*root.paths, *holders)}
+    if found.kind == "ndtiff":
+        names.add(vendors.ndtiff_index(root.file))
+    return sorted(map(str, names))
+
+
+def _create_tiff(path: Path, output: Output) -> AbstractContextManager[Writer]:
+    """A TIFF in the most widely read dialect that can hold the output."""
+    return _create(path, output, _best_layout(output))
+
+
+def _create_ome_tiff(path: Path, output: Output) -> AbstractContextManager[Writer]:
+    """An OME-TIFF."""
+    return _create(path, output, ome.layout(output))
+
+
+def shows_calibration(output: Output) -> bool:
+    """Whether ``_create_tiff`` writes a file in which ImageJ applies a curve to the pixels."""
+    return imagej.can_hold(output) and shows_curve(output.dtype)
+
+
+def _best_layout(output: Output) -> Layout:
+    if imagej.can_hold(output):
+        return imagej.layout(output)
+    return ome.layout(output) if ome.can_hold(output) else shaped_layout(output)
+
+
+def needs_ome(output: Output) -> bool:
+    """Whether ``_create_tiff`` would write OME-TIFF, which Fiji knows for that only by its name."""
+    return not imagej.can_hold(output) and ome.can_hold(output)
+
+
+@contextmanager
+def _create(path: Path, output: Output, layout: Layout) -> Iterator[Writer]:
+    shape = [output.image.shape[axis] for axis in layout.order]
+    metadata = {key: value for key, value in layout.metadata.items() if value is not None}
+    with tifffile.TiffWriter(path, bigtiff=needs_bigtiff(output), imagej=layout.imagej, ome=layout.ome) as tiff:
+        offset, _ = tiff.write(
+            shape=layout.shape or shape, dtype=output.dtype, metadata=metadata, returnoffset=True, **layout.tags
+        )
+    with path.open("rb+") as file:
+        yield Writer(partial(write_block, file, offset, shape), output.dtype, layout.order)
+
 
 FORMAT = Format(
     suffixes=(".tif", ".tiff", ".btf", ".tf8", ".tf2", ".lsm", ".stk"),
-    open=open_tiff,
+    open=_open,
     savers=(
-        Saver(endings=(".tif", ".tiff"), create=create_tiff, shows_calibration=shows_calibration),
-        Saver(endings=(".ome.tif", ".ome.tiff", ".ome.btf"), create=create_ome_tiff, check=ome_writing.check),
+        Saver(endings=(".tif", ".tiff"), create=_create_tiff, shows_calibration=shows_calibration),
+        Saver(endings=(".ome.tif", ".ome.tiff", ".ome.btf"), create=_create_ome_tiff, check=ome.check),
     ),
     file_set_suffixes=(".tif", ".tiff"),
 )
 
 # A folder's listing finds such a set through its TIFFs.
-COMPANION_FORMAT = Format(suffixes=(COMPANION_SUFFIX,), open=open_tiff, only_when_named=True)
+COMPANION_FORMAT = Format(suffixes=(COMPANION_SUFFIX,), open=_open, only_when_named=True)

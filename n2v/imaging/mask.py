@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from n2v.errors import InputError
-from n2v.imaging.conversion import with_rows
 from n2v.imaging.image import Image
-from n2v.imaging.labelled import is_labelled
-from n2v.imaging.metadata import is_bottom_up
 from n2v.imaging.pieces import PieceReader
 from n2v.imaging.stack import Stack, grid
-from n2v.io import storage
-from n2v.io.sources import as_image
 
 _DIGEST_DIGITS = 16  # 64 bits, which no two masks share by chance
 _DIGEST_BLOCK = (2048, 2048)  # pixels that are read at a time: a camera's frame
@@ -71,16 +63,10 @@ def _flags(values: Any) -> Any:
     return (values != 0) & ~np.isnan(values)
 
 
-def as_mask(source: object, image: Image, option: str = "mask") -> Mask | None:
-    """What ``mask=`` or ``region=`` takes, laid over an image."""
-    if source is None:
-        return None
-    mask = with_rows(as_image(source), bottom_up=is_bottom_up(image.metadata))
-    has_names = isinstance(source, Image | str | os.PathLike) or is_labelled(source)
-    if not isinstance(source, Image | str | os.PathLike):
-        mask = replace(mask, name=f"the {option}")
+def laid_over(mask: Image, image: Image, *, has_names: bool, option: str) -> Mask:
+    """Match a mask's axes with an image's. Its own letters go first if they are more than a guess."""
     readings = _unnamed_readings(image.axes, mask.ndim)
-    readings.insert(0 if has_names and not mask.metadata.get("axes_guessed") else len(readings), mask.axes)
+    readings.insert(0 if has_names else len(readings), mask.axes)
     for axes in readings:
         if _fits(mask.shape, axes, image):
             return Mask(mask, axes)
@@ -88,21 +74,6 @@ def as_mask(source: object, image: Image, option: str = "mask") -> Mask | None:
         f"{mask.name}: its shape {mask.shape} does not fit {image.name} (axes {image.axes}, shape {image.shape}). "
         f"A {option} has the shape of the image, or that of one plane or volume"
     )
-
-
-def for_each_image(source: object, count: int, option: str = "mask") -> list[object]:
-    """What ``mask=`` or ``region=`` takes in training: one for all images, or a list with one for each."""
-    if not isinstance(source, list | tuple):
-        return [source] * count
-    if len(source) != count:
-        raise InputError(f"{option} lists {len(source)} entries, but there are {count} image(s). Give one, or one each")
-    return list(source)
-
-
-def mask_files(*sources: object) -> list[Path]:
-    """The files that these masks lie in, which are inputs too. A source may be None, or a list."""
-    entries = [entry for source in sources for entry in (source if isinstance(source, list | tuple) else [source])]
-    return [path for entry in entries if entry is not None for path in storage.sources_of(as_image(entry))]
 
 
 def _unnamed_readings(axes: str, count: int) -> list[str]:

@@ -1,6 +1,6 @@
-"""PNG, read at its stored values and written with 8 or 16 bits.
+"""PNG, read at its stored values and written with 8 or 16 bits, and JPEG, which is never written since it is lossy.
 
-Its field for a pixel size is not used: most programs put a screen's resolution there, and lay out pages by it.
+PNG's field for a pixel size is not used: most programs put a screen's resolution there, and lay out pages by it.
 """
 
 from __future__ import annotations
@@ -20,9 +20,10 @@ from n2v.errors import InputError
 from n2v.imaging.axes import MAX_COLOURS, axis_order
 from n2v.imaging.lazy import PlaneArray
 from n2v.io.block_writer import Writer
-from n2v.io.formats.base import Format, Output, Saver, Series
-from n2v.io.formats.limits import DEFLATE_RATIO, check_claim, check_decodable
+from n2v.io.formats.base import DEFLATE_RATIO, Format, Output, Saver, Series, check_claim, check_decodable
 from n2v.io.formats.note import apply_note, make_note
+
+_JPEG_RATIO = DEFLATE_RATIO  # not derived for JPEG, but far above what a picture of anything compresses by
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CHUNK_HEAD = struct.Struct(">I4s")  # the content's length, and the chunk's type
@@ -30,6 +31,22 @@ _CHECKSUM = struct.Struct(">I")
 _SIZE_FIELDS = struct.Struct(">IIBB")  # width, height, bit depth and colour type, at the start of the first chunk
 _FIRST_CHUNK_END = 33
 _NOTE_KEYWORD = b"n2v\0"
+
+
+def _open_jpeg(path: Path, closing: ExitStack) -> list[Series]:
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    picture = closing.enter_context(JpegImageFile(path))
+    channels = len(picture.getbands())
+    check_claim(path, picture.height * picture.width * channels, stored=path.stat().st_size, ratio=_JPEG_RATIO)
+    sizes = {"Y": picture.height, "X": picture.width}
+    if channels > 1:
+        sizes["C"] = channels
+    data = PlaneArray(tuple(sizes.values()), np.uint8, len(sizes), lambda _: np.asarray(picture))
+    return [Series(data, "".join(sizes), metadata={"jpeg": True})]
+
+
+JPEG = Format(suffixes=(".jpg", ".jpeg"), open=_open_jpeg)
 
 
 class _ColourType(IntEnum):
@@ -62,7 +79,7 @@ class _Header(NamedTuple):
         return _CHANNELS[self.colour_type]
 
 
-def _open(path: Path, closing: ExitStack) -> list[Series]:
+def _open_png(path: Path, closing: ExitStack) -> list[Series]:
     header, note = _read_head(path)
     dtype = np.dtype(np.uint16 if header.bits == 16 else np.uint8)
     values = header.width * header.height * header.channels
@@ -159,8 +176,8 @@ def _text_chunk(note: str) -> bytes:
     return _CHUNK_HEAD.pack(len(content), b"tEXt") + content + _CHECKSUM.pack(zlib.crc32(b"tEXt" + content))
 
 
-FORMAT = Format(
+PNG = Format(
     suffixes=(".png",),
-    open=_open,
+    open=_open_png,
     savers=(Saver(endings=(".png",), create=_create, check=_check, holds_floats=False, compresses=True),),
 )

@@ -1,10 +1,11 @@
-"""Plain HDF5, read through h5py. Each dataset that could be an image is a series."""
+"""Files of bare arrays: NumPy's .npy, and plain HDF5, in which each dataset that could be an image is a series."""
 
 from __future__ import annotations
 
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -14,18 +15,51 @@ import numpy as np
 
 from n2v.errors import InputError, N2VError, require
 from n2v.imaging.axes import MAX_COLOURS, UNKNOWN, bare_axes, from_names, letter_of
+from n2v.imaging.calibration import convert_step
 from n2v.imaging.image import REAL_KINDS
-from n2v.imaging.lazy import Key, PixelArray
+from n2v.imaging.lazy import Key, MappedArray, PixelArray, per_axis, piece_shape
 from n2v.imaging.metadata import Metadata
-from n2v.imaging.units import convert_step
-from n2v.io.formats.base import Format, Series, Steps
-from n2v.io.formats.describing import add_notice
-from n2v.io.formats.hdf5_chunks import written_part
-from n2v.io.formats.limits import ANY_CODEC_RATIO, check_decodable, check_stored
-from n2v.io.numbering import natural_key
+from n2v.io.formats.base import (
+    ANY_CODEC_RATIO,
+    Format,
+    Series,
+    Steps,
+    add_notice,
+    check_decodable,
+    check_stored,
+    natural_key,
+)
 
 _KERAS_ATTRIBUTES = {"keras_version", "layer_names", "model_config"}
 _BIG_DATA_VIEWER_PIXELS = re.compile(r"t\d+/s\d+/\d+/cells")
+
+
+class _ColumnMajorArray:
+    """Like ``MappedArray``, for the order in which NumPy saves a transposed array."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...], stored_dtype: np.dtype) -> None:
+        self.shape = shape
+        self.dtype = stored_dtype.newbyteorder("=")
+        self._path = path
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        return np.array(np.lib.format.open_memmap(self._path, mode="r")[key], self.dtype)
+
+
+def _open_npy(path: Path, closing: ExitStack) -> list[Series]:
+    try:
+        mapping = np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise InputError(f"{path}: truncated, or not an array of numbers ({error})") from error
+    data: PixelArray
+    if mapping.flags.c_contiguous:
+        data = MappedArray(path, mapping.offset, mapping.shape, mapping.dtype)
+    else:
+        data = _ColumnMajorArray(path, mapping.shape, mapping.dtype)
+    return [Series(data, bare_axes(data.shape), metadata={"bottom_up": None})]
+
+
+NPY = Format(suffixes=(".npy",), open=_open_npy, only_when_named=True)
 
 
 class _Unreadable:
@@ -89,7 +123,7 @@ def text(value: object) -> str:
         return stored.decode("latin-1")
 
 
-def _open(path: Path, closing: ExitStack) -> list[Series]:
+def _open_hdf5(path: Path, closing: ExitStack) -> list[Series]:
     file = open_file(path, closing)
     if _KERAS_ATTRIBUTES & set(file.attrs) or {"layers", "vars"} <= set(file):
         raise InputError(f"{path}: these are the weights of a Keras model, not an image")
@@ -131,7 +165,7 @@ def _series(path: Path, name: str, dataset: Any) -> Series:
     except N2VError as reason:
         data = _Unreadable(dataset, reason)
     else:
-        data = written_part(dataset, data, axes, metadata)
+        data = _written_part(dataset, data, axes, metadata)
     return Series(data, axes, name=name, scale=steps, metadata=metadata)
 
 
@@ -180,4 +214,75 @@ def _element_size(dataset: Any) -> Steps:
     return dict(zip("ZYX"[-len(sizes) :], sizes.tolist(), strict=True))
 
 
-FORMAT = Format(suffixes=(".h5", ".hdf5"), open=_open, only_when_named=True)
+HDF5 = Format(suffixes=(".h5", ".hdf5"), open=_open_hdf5, only_when_named=True)
+
+
+class _Leading:
+    """The first entries along an array's first axis."""
+
+    def __init__(self, whole: PixelArray, count: int) -> None:
+        self.shape = (count, *whole.shape[1:])
+        self.dtype = whole.dtype
+        self._whole = whole
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        first, *others = per_axis(key, len(self.shape))
+        if isinstance(first, slice):
+            within = slice(*first.indices(self.shape[0]))
+            return np.asarray(self._whole[(within, *others)])
+        first = np.arange(self.shape[0])[first]
+        return np.asarray(self._whole[(first, *others)])
+
+    def piece_shape(self) -> tuple[int, ...] | None:
+        return piece_shape(self._whole)
+
+
+def _written_part(dataset: Any, data: PixelArray, axes: str, metadata: Metadata) -> PixelArray:
+    """``data``, the dataset's pixels, without the frames at its end that were never written. Adds any notice."""
+    if _is_whole(dataset):
+        return data
+    count = _leading_frames(dataset) if dataset.chunks and axes[0] not in "YXC" else 0
+    if not count:
+        add_notice(
+            metadata, "missing_planes", f"parts of {dataset.name} were never written, and read as {dataset.fillvalue}"
+        )
+        return data
+    message = f"only the first {count} of {len(dataset)} frames of {dataset.name} were written. The others are left out"
+    add_notice(metadata, "stopped", message)
+    metadata["leaves_out"] = True
+    return _Leading(data, count)
+
+
+def _chunk_counts(dataset: Any) -> list[int]:
+    return [math.ceil(length / chunk) for length, chunk in zip(dataset.shape, dataset.chunks, strict=True)]
+
+
+def _is_whole(dataset: Any) -> bool:
+    if dataset.chunks:
+        return bool(dataset.id.get_num_chunks() >= math.prod(_chunk_counts(dataset)))
+    return bool(dataset.id.get_storage_size() > 0 or dataset.size == 0)
+
+
+def _leading_frames(dataset: Any) -> int:
+    """How many whole frames were written, or 0 if more than the end is missing."""
+    depth = dataset.chunks[0]
+    layers: list[int] = []  # of each chunk, its place along the first axis
+    dataset.id.chunk_iter(lambda chunk: layers.append(chunk.chunk_offset[0] // depth))
+    stored = Counter(layers)
+    per_layer = math.prod(_chunk_counts(dataset)[1:])
+    whole_layers = 0
+    while stored[whole_layers] == per_layer:
+        whole_layers += 1
+    if not whole_layers or max(layers) > whole_layers:
+        return 0
+    count = whole_layers * depth
+    # A chunk is stored whole, so the last ones may end in frames that nobody wrote.
+    first_of_layer = count - depth
+    while count - 1 > first_of_layer and _is_blank(dataset, count - 1):
+        count -= 1
+    return int(count)
+
+
+def _is_blank(dataset: Any, index: int) -> bool:
+    frame = dataset[index]
+    return np.array_equal(frame, np.full_like(frame, dataset.fillvalue), equal_nan=True)
