@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from n2v.errors import FileError, N2VError, OutputExistsError, warn
+from n2v.notices import Notice
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -51,7 +52,8 @@ def check_output(path: Path, *, overwrite: bool, size: int = 0) -> None:
     with writing(path):
         _check_replaceable(path)
         if path.exists() and not overwrite:
-            raise OutputExistsError(f"{path}: already exists. Choose another name, or pass --overwrite")
+            advice = "Choose another name, or pass {}"
+            raise OutputExistsError(Notice("exists", f"{path}: already exists", advice, "overwrite", True))
         folder = next((parent for parent in path.absolute().parents if os.path.lexists(parent)), None)
         if folder is None:
             raise FileError(f"{path}: cannot be written (there is no drive {path.anchor})")

@@ -58,7 +58,7 @@ def read(path: str | list[str]) -> list[LayerData]:
 
 def _layers(image: n2v.Image, name: str, file: Path) -> list[LayerData]:
     for notice in image.metadata.get("notices", ()):
-        warnings.warn(f"{image.name}: {notice['message']}", n2v.N2VWarning, stacklevel=2)
+        warnings.warn(n2v.N2VWarning(notice.about(image.name)), stacklevel=2)
     if image.metadata.get("bottom_up"):  # shown as Fiji shows it, so that labels from either lie on it in both
         image = replace(image, data=da.flip(lazy(image.data, image.axes), image.axes.index("Y")))
     image = replace(image, metadata={**image.metadata, "bottom_up": False})

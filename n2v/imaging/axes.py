@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from n2v.errors import InputError
+from n2v.notices import Notice
 
 LETTERS = "STCZYX"
 
@@ -60,7 +61,8 @@ def fill_unknown(axes: str, shape: Sequence[int], name: str) -> str:
         if letter not in axes:
             axes = axes.replace(UNKNOWN, letter, 1)
     if UNKNOWN in axes:
-        raise InputError(f"{name}: cannot tell what the axes of shape {tuple(shape)} are. Name them with --axes")
+        facts = f"{name}: cannot tell what the axes of shape {tuple(shape)} are"
+        raise InputError(Notice("axes", facts, "Name them with {}", "axes"))
     return axes
 
 

@@ -18,6 +18,7 @@ from n2v.errors import warn
 from n2v.imaging.image import Image
 from n2v.imaging.lazy import Key, PixelArray, piece_shape
 from n2v.imaging.metadata import Calibration, Channel, Metadata, description_of
+from n2v.notices import Notice
 
 # Each unit's size in ours, with its symbols and then its names, as `_normalised` leaves them.
 _MICROMETRES = {
@@ -137,12 +138,14 @@ def warn_of_hidden_calibration(path: Path, image: Image) -> None:
     calibration = description_of(image.metadata).get("calibration")
     if calibration is None:
         return
-    fits_float = _line_to_apply(calibration, np.dtype("float32")) is not None
-    remedy = "Write float32 pixels" if fits_float else "Write a .tif with --dtype same"
-    warn(
+    facts = (
         f"{path}: viewers will show the stored pixels, and not the calibrated values that ImageJ shows for the input "
-        f"(coefficients {calibration['coefficients']}). {remedy} to see those"
+        f"(coefficients {calibration['coefficients']})"
     )
+    if _line_to_apply(calibration, np.dtype("float32")) is None:
+        warn(Notice("calibration", facts, "Write a .tif with {} to see those", "dtype", "same"))
+    else:
+        warn(Notice("calibration", facts, "Write with {} to see those", "dtype", "float32"))
 
 
 def as_measured(data: PixelArray, metadata: Metadata) -> tuple[PixelArray, Metadata]:

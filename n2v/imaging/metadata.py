@@ -12,6 +12,8 @@ import numpy as np
 from pydantic import AfterValidator, Field, FiniteFloat, OnErrorOmit, TypeAdapter
 from typing_extensions import TypedDict  # before Python 3.12, pydantic cannot check that of typing
 
+from n2v.notices import Notice
+
 LUT_LEVELS = 256
 
 
@@ -80,13 +82,6 @@ class Calibration(TypedDict):
     unit: str
     applied: NotRequired[bool]
     """Only in a file's note: its pixels are the values already."""
-
-
-class Notice(TypedDict):
-    """Something about an image that its user should hear of."""
-
-    code: str
-    message: str
 
 
 class Description(TypedDict, total=False):

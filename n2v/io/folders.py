@@ -12,6 +12,7 @@ from n2v.io import formats
 from n2v.io.formats import FILE_SET_SUFFIXES, SUFFIXES
 from n2v.io.open_files import opened
 from n2v.io.plane_folder import are_named_alike
+from n2v.notices import Notice
 
 _UNFINISHED = (".partial", ".replaced")  # the endings that `atomic` works under
 _PLANE_NDIM = 2
@@ -46,8 +47,10 @@ def find_files(
         files = image_files(path)
         found = [path] if _are_one_image(files, axes) else files
     if not found:
-        hint = "nor do its subfolders" if recursive else "subfolders are searched only with --recursive"
-        raise InputError(f"{path}: the folder holds no images ({', '.join(SUFFIXES)}); {hint}")
+        facts = f"{path}: the folder holds no images ({', '.join(SUFFIXES)})"
+        if recursive:
+            raise InputError(f"{facts}; nor do its subfolders")
+        raise InputError(Notice("no_images", facts, "Subfolders are searched only with {}", "recursive", True))
     return found
 
 

@@ -18,9 +18,10 @@ from n2v.errors import InputError
 from n2v.imaging.axes import check_axes
 from n2v.imaging.image import Image, relabel, usable_scale
 from n2v.imaging.lazy import Key, indexed_shape, per_axis
-from n2v.imaging.metadata import Metadata, Notice, is_bottom_up, reorder_labels
+from n2v.imaging.metadata import Metadata, is_bottom_up, reorder_labels
 from n2v.io.formats.base import natural_key
 from n2v.io.open_files import FileArray, keeping_files_open, opened
+from n2v.notices import Notice
 
 _SAME_SCALE = 1e-3  # relative. Chosen to lie above the rounding in headers, and below any change of zoom
 
@@ -163,7 +164,7 @@ def _metadata(like: Image, planes: Sequence[Image], notices: Sequence[Notice]) -
     files = (file for plane in planes for file in (str(_path(plane)), *plane.metadata.get("files", ())))
     metadata["files"] = list(dict.fromkeys(files))
     metadata["jpeg"] = any(plane.metadata.get("jpeg") for plane in planes)
-    of_files = {notice["code"]: notice for plane in planes for notice in plane.metadata.get("notices", ())}
+    of_files = {notice.code: notice for plane in planes for notice in plane.metadata.get("notices", ())}
     metadata["notices"] = [*notices, *_scale_notices(planes), *of_files.values()]
     return metadata
 
@@ -174,7 +175,7 @@ def _scale_notices(planes: Sequence[Image]) -> list[Notice]:
         steps = [(first.scale.get(axis, 0), plane.scale.get(axis, 0)) for axis in "YX"]
         if not all(math.isclose(*pair, rel_tol=_SAME_SCALE) for pair in steps):
             message = f"{_path(first).name} and {_path(plane).name} differ in pixel size. That of the first is kept"
-            return [Notice(code="scale", message=message)]
+            return [Notice("scale", message)]
     return []
 
 
@@ -320,10 +321,10 @@ def _irregularities(files: Sequence[Path], counter: Sequence[Decimal], kind: _Ki
     notices = []
     if gaps:
         message = f"the files' numbers have a gap between {_first_of(gaps)}. The files are stacked without it"
-        notices.append(Notice(code="gap", message=message))
+        notices.append(Notice("gap", message))
     if repeats:
         message = f"a number is repeated, in {_first_of(repeats)}. Each file is a plane of its own"
-        notices.append(Notice(code="repeat", message=message))
+        notices.append(Notice("repeat", message))
     return notices
 
 

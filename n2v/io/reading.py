@@ -16,6 +16,7 @@ from n2v.io.folders import find_files, image_files, is_folder
 from n2v.io.formats.base import Series
 from n2v.io.open_files import FileArray, opened
 from n2v.io.plane_folder import in_natural_order, stacked
+from n2v.notices import Notice
 
 _MAX_LISTED_SERIES = 8  # in one message; `n2v inspect` lists them all
 
@@ -122,10 +123,8 @@ def _read_folder(folder: Path, axes: str | None, series: int | None) -> Image:
     if not files:
         raise InputError(f"{folder}: this is a folder, and it holds no images")
     if axes is None:
-        raise InputError(
-            f"{folder}: this is a folder; give one image file. "
-            "To take numbered files as one image, name its axes, as in --axes ZYX"
-        )
+        advice = "To take numbered files as one image, name its axes, as in {}"
+        raise InputError(Notice("folder", f"{folder}: this is a folder; give one image file", advice, "axes", "ZYX"))
     numbered = in_natural_order(folder, files)
     planes = [_read_file(file, None, series) for file in numbered.files]
     return stacked(folder, planes, axes, numbered.notices)
@@ -164,7 +163,8 @@ def _choose_series(path: Path, found: list[Series], choice: int | None) -> int:
         listing = "; ".join(
             f"{index}: {series.name} {series.refusal or tuple(series.data.shape)}" for index, series in listed
         )
-        raise InputError(f"{path}: holds {len(found)} images ({listing}). Choose with --series N or --series all")
+        facts = f"{path}: holds {len(found)} images ({listing})"
+        raise InputError(Notice("series", facts, "Choose one by its number, or all, with {}", "series"))
     count = len(found) - 1 if found[-1].joins_others else len(found)
     if not isinstance(choice, Integral) or not 0 <= choice < count:
         raise InputError(f"{path}: there is no series {choice!r}; choose from 0 to {count - 1}")

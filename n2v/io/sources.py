@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from n2v.io import storage
 from n2v.io.folders import find_files
 from n2v.io.open_files import keeping_files_open
 from n2v.io.reading import list_series, read
+from n2v.notices import Notice
 
 SeriesChoice = int | str | None  # an index, also as text, or "all"
 
@@ -48,7 +49,7 @@ def read_all(
     if not images:
         raise refused[0]
     for reason in refused.values() if errors is None else ():
-        warn(f"{reason}. That image is left out")
+        warn(replace(reason.notice, facts=f"{reason.notice.facts}. That image is left out"))
     return images
 
 
@@ -102,44 +103,36 @@ def as_images(
     return [as_image(sources, axes)]
 
 
-class Assumption(NamedTuple):
-    """Something that was assumed about an image, and that its user should hear of."""
-
-    code: str
-    message: str
-
-
-def assumptions(image: Image) -> list[Assumption]:
+def assumptions(image: Image) -> list[Notice]:
     """All that was assumed about an image."""
-    found = [Assumption(**notice) for notice in image.metadata.get("notices", ())]
+    found = list(image.metadata.get("notices", ()))
     if image.metadata.get("axes_guessed"):
-        found.append(Assumption("axes", _guessed_axes_message(image)))
+        found.append(_guessed_axes(image))
     if image.metadata.get("palette"):
-        found.append(Assumption("palette", "this is a palette image: its indices are taken as the intensities"))
+        found.append(Notice("palette", "this is a palette image: its indices are taken as the intensities"))
     if image.alpha:
-        found.append(Assumption("alpha", "the last channel is transparency (alpha), and is passed through unchanged"))
+        found.append(Notice("alpha", "the last channel is transparency (alpha), and is passed through unchanged"))
     return found
 
 
-def _guessed_axes_message(image: Image) -> str:
-    message = f"the axes of shape {image.shape} are not named, so they are taken as {image.axes}"
-    if "S" not in image.axes:
-        return message
-    message += ": planes are treated as independent"
-    if "Z" in image.axes:
-        return message
+def _guessed_axes(image: Image) -> Notice:
+    facts = f"the axes of shape {image.shape} are not named, so they are taken as {image.axes}"
+    if "S" in image.axes:
+        facts += ": planes are treated as independent"
+    if "S" not in image.axes or "Z" in image.axes:
+        return Notice("axes", facts)
     likely_depth = "T" if "T" in image.axes else "S"  # the inner of the unnamed axes
-    return f"{message}. For a volume, pass --axes {image.axes.replace(likely_depth, 'Z')}"
+    return Notice("axes", facts, "For a volume, pass {}", "axes", image.axes.replace(likely_depth, "Z"))
 
 
 def announce(images: list[Image]) -> None:
     """Warn of each kind of assumption once, however many images share it."""
-    by_code: dict[str, list[str]] = {}
+    by_code: dict[str, list[Notice]] = {}
     for image in images:
-        for assumption in assumptions(image):
-            by_code.setdefault(assumption.code, []).append(f"{image.name}: {assumption.message}")
+        for notice in assumptions(image):
+            by_code.setdefault(notice.code, []).append(notice.about(image.name))
     for first, *others in by_code.values():
-        warn(f"{first} (and {len(others)} more like it)" if others else first)
+        warn(replace(first, facts=f"{first.facts} (and {len(others)} more like it)") if others else first)
 
 
 def as_mask(source: object, image: Image, option: str = "mask") -> Mask | None:

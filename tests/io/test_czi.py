@@ -57,10 +57,10 @@ def test_a_stopped_acquisition_gives_its_whole_time_points(tmp_path):
     places = list(product(range(3), [0], range(4)))
     image = n2v.read(save(tmp_path / "a.czi", {0: places[:-2]}))
     assert np.array_equal(image, expected(range(2), [0], range(4)))
-    assert "first 2" in image.metadata["notices"][0]["message"]
+    assert "first 2" in image.metadata["notices"][0].facts
 
 
 def test_planes_that_were_not_acquired_get_a_notice(tmp_path):
     image = n2v.read(save(tmp_path / "a.czi", {0: [(0, 0, 0), (0, 0, 1), (0, 0, 2), (0, 1, 1)]}))
     assert image.sizes == {"C": 2, "Z": 3, "Y": 12, "X": 10}
-    assert "2 of 6 planes" in image.metadata["notices"][0]["message"]
+    assert "2 of 6 planes" in image.metadata["notices"][0].facts

@@ -62,7 +62,7 @@ SPECTRA = {"Meta Data": {"Format": "Spectrum image"}}
 def test_gatan_units_that_are_no_pixel_size_stay_with_their_axis(calibrations, tags, axes, sized, kept, tmp_path):
     need("ncempy")
     source = save_dm(tmp_path / "a.dm4", pixels(*(2, 3, 8, 9)[-len(axes) :]), calibrations, **tags)
-    assert {notice["code"] for notice in n2v.read(source).metadata["notices"]} == {"units"}
+    assert {notice.code for notice in n2v.read(source).metadata["notices"]} == {"units"}
     n2v.write(tmp_path / "a.tif", source)
     image = n2v.read(tmp_path / "a.tif")
     assert (image.axes, image.scale) == (axes, pytest.approx(dict.fromkeys(sized, 5e-4)))
@@ -102,7 +102,7 @@ def test_frames_that_an_nd2_lacks_are_left_out_or_named(absent, sizes, codes, sh
     (tmp_path / "a.nd2").write_bytes(content)
     image = n2v.read(tmp_path / "a.nd2")
     assert np.array_equal(image, whole[: sizes[0], : sizes[1]])
-    assert [notice["code"] for notice in image.metadata.get("notices", ())] == codes
+    assert [notice.code for notice in image.metadata.get("notices", ())] == codes
     assert len(image.metadata["times"]) == sizes[0]
 
 
@@ -150,7 +150,7 @@ def test_a_stopped_imaris_file_with_lz4(tmp_path):
     image = n2v.read(save_ims(tmp_path / "a.ims", MOVIE[:1, :1], planned=3, **need("hdf5plugin").LZ4()))
     assert image.axes == "ZYX"
     assert np.array_equal(image, MOVIE[0, 0])
-    assert "first 1 of 3" in image.metadata["notices"][0]["message"]
+    assert "first 1 of 3" in image.metadata["notices"][0].facts
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def test_hdf5_chunks_that_were_never_written(chunks, written, count, notices, tm
     image = n2v.read(tmp_path / "a.h5")
     assert np.array_equal(image, movie[:count])
     assert np.array_equal(image[-1, 2:], movie[count - 1, 2:])
-    assert [notice["code"] for notice in image.metadata.get("notices", ())] == notices
+    assert [notice.code for notice in image.metadata.get("notices", ())] == notices
 
 
 def test_hdf5_datasets_are_series_and_the_file_stays_writable(tmp_path):

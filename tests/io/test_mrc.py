@@ -57,7 +57,7 @@ def test_without_a_flag_the_stated_range_or_the_standard_decides(fields, dtype, 
 def test_bytes_that_nothing_describes_are_judged_by_their_values(data, tmp_path):
     image = n2v.read(save(tmp_path / "a.mrc", data.view("i1"), dmin=0, dmax=0, nversion=0))
     assert np.array_equal(image, data)
-    assert [notice["code"] for notice in image.metadata["notices"]] == ["sign"]
+    assert [notice.code for notice in image.metadata["notices"]] == ["sign"]
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def write_planes(folder, names, planes=None):
 
 
 def codes(image):
-    return [notice["code"] for notice in image.metadata["notices"]]
+    return [notice.code for notice in image.metadata["notices"]]
 
 
 @pytest.mark.parametrize(

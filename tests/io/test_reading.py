@@ -51,7 +51,7 @@ def test_several_images_in_a_file_need_a_choice(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.ome.tif") as tif:
         tif.write(pixels(20, 20))
         tif.write(pixels(30, 30))
-    with pytest.raises(n2v.InputError, match=r"2 images.*--series"):
+    with pytest.raises(n2v.InputError, match=r"2 images.*series="):
         n2v.read(tmp_path / "a.ome.tif")
     with pytest.raises(n2v.InputError, match="no series 2"):
         n2v.read(tmp_path / "a.ome.tif", series=2)

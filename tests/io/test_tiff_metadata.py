@@ -234,7 +234,7 @@ def test_an_odd_ome_entry_costs_only_itself(signed, tmp_path):
 def test_a_line_that_float32_would_round_away_is_not_applied(tmp_path):
     kelvin = {"axes": "TYX", "cf": 0, "c0": 273.15, "c1": 1e-5, "vunit": "K"}
     tifffile.imwrite(tmp_path / "a.tif", pixels(5, 8, 8), imagej=True, metadata=kelvin)
-    with pytest.warns(n2v.N2VWarning, match="not the calibrated values.*--dtype same"):
+    with pytest.warns(n2v.N2VWarning, match="not the calibrated values.*dtype='same'"):
         back = written(tmp_path / "b.tif", n2v.read(tmp_path / "a.tif"), dtype="float32")
     assert np.array_equal(back, pixels(5, 8, 8))
     assert back.metadata["calibration"]["coefficients"] == [273.15, 1e-5]

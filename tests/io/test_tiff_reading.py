@@ -18,7 +18,7 @@ OME = 'xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06"'
 
 
 def notices(image):
-    return [notice["code"] for notice in image.metadata.get("notices", ())]
+    return [notice.code for notice in image.metadata.get("notices", ())]
 
 
 def edit_description(path, old, new):
@@ -77,7 +77,7 @@ def test_a_stopped_ome_tiff_has_its_whole_time_points(tmp_path):
     edit_description(tmp_path / "a.ome.tif", 'SizeT="5"', 'SizeT="8"')
     image = n2v.read(tmp_path / "a.ome.tif")
     assert np.array_equal(image, movie)
-    assert "5 of the 8 time points" in image.metadata["notices"][0]["message"]
+    assert "5 of the 8 time points" in image.metadata["notices"][0].facts
     edit_description(tmp_path / "a.ome.tif", 'PlaneCount="10"', 'PlaneCount="9"')
     assert np.array_equal(n2v.read(tmp_path / "a.ome.tif"), movie[:4])
     edit_description(tmp_path / "a.ome.tif", 'IFD="0"', 'IFD="0" FirstT="1"')

@@ -14,8 +14,9 @@ import numpy as np
 from n2v.errors import InputError
 from n2v.imaging.image import Image
 from n2v.imaging.lazy import PixelArray
-from n2v.imaging.metadata import Metadata, Notice, description_of
+from n2v.imaging.metadata import Metadata, description_of
 from n2v.io.block_writer import Writer
+from n2v.notices import Notice
 
 Steps = dict[str, float | None]
 """Micrometres, or seconds for T, by axis. Steps that are None, zero or along absent axes are dropped later."""
@@ -135,7 +136,7 @@ def hex_colour(levels: Iterable[float], *, full: float = _FULL_LEVEL) -> str:
 
 def add_notice(metadata: Metadata, code: str, message: str) -> None:
     """Let the user hear of something that the reader assumed or left out."""
-    metadata.setdefault("notices", []).append(Notice(code=code, message=message))
+    metadata.setdefault("notices", []).append(Notice(code, message))
 
 
 def keep_as_text(metadata: Metadata, axis: str, step: float, start: float, unit: str) -> None:

@@ -73,7 +73,7 @@ def inspect_image(image: Image, mask: Mask | None = None) -> Survey:
     rank = 3 if "Z" in image.axes else 2
     stack = CorrectedStack(image, corrections=ALL_CORRECTIONS, masks=[mask])
     found = survey([stack], excerpts([stack]), rank, stack.tallies)
-    assumed = [ImageWarning(code=code, message=message) for code, message in assumptions(image)]
+    assumed = [ImageWarning(code=notice.code, message=str(notice)) for notice in assumptions(image)]
     return Survey(list(map(_with_offset, found.noises, stack.offsets.tolist())), assumed + found.warnings)
 
 

@@ -19,11 +19,12 @@ from n2v.errors import InputError
 from n2v.imaging.axes import axis_order
 from n2v.imaging.calibration import convert_position, convert_step
 from n2v.imaging.image import Image
-from n2v.imaging.metadata import Channel, Description, Notice
+from n2v.imaging.metadata import Channel, Description
 from n2v.io.formats.base import Output, Series
 from n2v.io.formats.note import apply_note, description, is_note, ome_axes_and_note, printable, shown_text
 from n2v.io.formats.tiff.dialect import Dialect, Layout, Source, is_rgb, set_origin, skipping_odd_entry, standard_tags
 from n2v.io.formats.tiff.pages import PageSet
+from n2v.notices import Notice
 
 COMPANION_SUFFIX = ".ome"
 _XML_SUFFIXES = (COMPANION_SUFFIX, ".xml")
@@ -75,7 +76,7 @@ def open_root(path: Path, closing: ExitStack) -> Root:
         if root.is_ome and path.name in _part_names(ElementTree.fromstring(root.ome_metadata)):
             return Root(root, (path, described_in))
     message = f"this is a part of a set, and is read alone: its description {name} is absent or does not list it"
-    return Root(file, (path,), (Notice(code="set", message=message),))
+    return Root(file, (path,), (Notice("set", message),))
 
 
 def _description_name(file: Any) -> str | None:
@@ -228,7 +229,8 @@ def check(output: Output) -> None:
     """Raise if OME-TIFF cannot hold the output."""
     ome_axes_and_note(output)  # raises if the axes do not fit
     if output.dtype.name in _MISSING_TYPES:
-        raise InputError(f"{output.path}: OME-TIFF cannot hold {output.dtype} pixels. Use --dtype float32")
+        facts = f"{output.path}: OME-TIFF cannot hold {output.dtype} pixels"
+        raise InputError(Notice("dtype", facts, "Use {}", "dtype", "float32"))
 
 
 def layout(output: Output) -> Layout:

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from n2v.errors import InputError
-from n2v.imaging.metadata import Notice
+from n2v.notices import Notice
 
 _STEP_NAMES = {"T": "time points", "Z": "slices", "I": "planes"}
 
@@ -122,7 +122,7 @@ def stopped_notice(whole: int, planned: int, axis: str = "T") -> Notice:
         f"only {whole} of the {planned} {_STEP_NAMES[axis]} that were planned are whole, and those are read: "
         "the acquisition was stopped early, or the rest is in other files"
     )
-    return Notice(code="incomplete", message=message)
+    return Notice("incomplete", message)
 
 
 def missing_planes(path: Path) -> InputError:
@@ -254,7 +254,7 @@ def _noticed(image: PageSet, count: int) -> PageSet:
     message = f"the file has more full-size pages than its header describes, and the {count} others are left out"
     if image.offset is None:  # tifffile lists the others among the pages of a compressed hyperstack
         image = replace(image, pages=image.pages[: math.prod(image.outer_shape)], whole=None)
-    return replace(image, notices=(*image.notices, Notice(code="partial", message=message)))
+    return replace(image, notices=(*image.notices, Notice("partial", message)))
 
 
 def _undescribed(file: Any, found: list[PageSet]) -> list[int]:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from n2v.errors import InputError
-from n2v.imaging.metadata import Notice
 from n2v.io.formats.base import Series
 from n2v.io.formats.tiff.dialect import Dialect, Source, skipping_odd_entry
 from n2v.io.formats.tiff.pages import PageSet, light_pages, stack_of, stopped_notice
+from n2v.notices import Notice
 
 _CHANNELS = "SI.hChannels.channelSave"
 
@@ -132,7 +132,7 @@ def arrange(path: Path, file: Any) -> list[PageSet]:
     left_out = len(pages) - times * volume.frames * channels
     if left_out:
         message = f"{left_out} pages at the start or the end make no whole time point or slice, and are left out"
-        notices.append(Notice(code="partial", message=message))
+        notices.append(Notice("partial", message))
     found = stack_of([pages[number] for number in numbers.flat], sizes, "scanimage")
     return [replace(found, notices=tuple(notices))]
 
