@@ -1,1 +1,1 @@
-"""All code for the scripts and models of n2v 0.3.x."""
+"""What the 0.3.x API in ``models``, ``internals`` and ``utils`` stands on, and the files of its models."""

@@ -1,9 +1,10 @@
-"""Training as n2v 0.3.x counts it, in epochs, expressed as a plan for the training loop."""
+"""Training as n2v 0.3.x counts it, in epochs, as a plan and a callback for the training loop."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from argparse import Namespace
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +12,7 @@ import numpy as np
 
 from n2v.imaging.image import Image
 from n2v.imaging.stack import Stack, check_pixels
-from n2v.legacy.config import N2VConfig
-from n2v.legacy.manipulators import manipulator_named
-from n2v.legacy.masking import SEEDS, legacy_masking, seeded_generator
+from n2v.legacy.masking import SEEDS, Manipulator, legacy_masking, seeded_generator
 from n2v.model.model import HistoryEntry, Model
 from n2v.model.objective import Batch, Objective
 from n2v.prediction.suitability import plain_stack
@@ -22,11 +21,14 @@ from n2v.recipe.method import fitted_patch
 from n2v.training.blindspot.batches import VALIDATION_BATCH, Batches
 from n2v.training.blindspot.masking import Masking, Patch
 from n2v.training.blindspot.patches import Patches
+from n2v.training.loop import Callback, Checked, Training
 from n2v.training.plan import Plan
 
 # Keras' defaults, which 0.3.x trains with.
 KERAS_BETA2 = 0.999
 KERAS_PLATEAU = {"factor": 0.1, "patience": 10, "min_delta": 1e-4, "cooldown": 0, "min_lr": 0}
+
+LAST_WEIGHTS = "weights_last.h5"
 
 
 @dataclass
@@ -80,18 +82,18 @@ def patch_stack(model: Model, patches: np.ndarray, name: str) -> Stack:
 
 def plan_epochs(
     model: Model,
-    config: N2VConfig,
+    config: Namespace,
+    manipulator: Manipulator,
     X: np.ndarray,
     validation_X: np.ndarray,
     schedule: EpochSchedule,
     optimizer: Any,
     devices: int,
 ) -> Plan:
-    """Patches drawn evenly, with no augmentation, and no clipping of gradients."""
+    """Patches drawn evenly, with no augmentation, and no clipping of gradients. ``config`` is an ``N2VConfig``."""
     graph = model.graph
     stack = patch_stack(model, X, "X")
     check_pixels([stack])
-    manipulator = manipulator_named(config.n2v_manipulator, config.n2v_neighborhood_radius)
     masking = legacy_masking(manipulator, config.n2v_perc_pix, graph.rank, graph.channels, config.structN2Vmask)
     rng = seeded_generator()
     shape = fitted_patch(config.n2v_patch_shape, stack.shape, graph)
@@ -131,3 +133,27 @@ def keras_logs(entry: HistoryEntry) -> dict[str, float]:
     logs = {name: known.get(ours, math.nan) for name, ours in names.items()}
     logs |= {f"val_{name}": known.get(f"validation_{ours}", logs[name]) for name, ours in names.items()}
     return {**logs, "lr": known.get("rate", math.nan)}
+
+
+class WeightFiles(Callback):
+    """Saves the last weights and, if they have a name, the best ones, with which the run then ends."""
+
+    def __init__(self, save: Callable[[str, Model], None], best_name: str | None) -> None:
+        self.save = save
+        self.best_name = best_name
+        self.best: Model | None = None
+        self.best_loss = math.inf
+
+    def after_check(self, training: Training, checked: Checked) -> None:
+        """Save the epoch's weights."""
+        self.save(LAST_WEIGHTS, checked.model)
+        loss = keras_logs(checked.entry)["val_loss"]
+        if self.best_name and loss < self.best_loss:
+            self.best = checked.model
+            self.best_loss = loss
+            self.save(self.best_name, checked.model)
+
+    def after_run(self, training: Training, model: Model) -> Model:
+        """Save the last weights, and go on with the best."""
+        self.save(LAST_WEIGHTS, model)
+        return self.best or model

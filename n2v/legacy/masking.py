@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from n2v.legacy.manipulators import DEFAULT_RADIUS, Manipulator, pm_uniform_withCP
 from n2v.training.blindspot.masking import Masking, Patch
 
 # 0.3.x fills a structN2V mask with uniform noise that reaches this far, in the units of normalised pixels.
 STRUCT_NOISE_REACH = 2
 SEEDS = 2**31  # the most that np.random.randint can draw from on every platform
 
-_DEFAULT_MANIPULATOR = pm_uniform_withCP(DEFAULT_RADIUS)
+Manipulator = Callable[..., list[Any]]
+"""``(patch, coords, dims, structN2Vmask=None)`` gives one new value per coordinate."""
 
 
 def seeded_generator() -> np.random.Generator:
@@ -59,46 +60,3 @@ def masked_batch(masking: Masking, patches: Sequence[np.ndarray]) -> tuple[np.nd
     spots = batch.weights > 0
     target = np.concatenate([batch.target * spots, spots], axis=-1, dtype=np.float32)
     return batch.inputs, target
-
-
-def manipulate_val_data(
-    X_val: np.ndarray,
-    Y_val: np.ndarray,
-    perc_pix: float = 0.198,
-    shape: Sequence[int] = (64, 64),
-    value_manipulation: Manipulator = _DEFAULT_MANIPULATOR,
-) -> None:
-    """Put blind spots into validation patches, in place.
-
-    Parameters
-    ----------
-    X_val : numpy.ndarray
-        The patches, SYXC or SZYXC. Their blind spots are overwritten.
-    Y_val : numpy.ndarray
-        An array like `X_val` with twice the channels, which is overwritten. The first half of its channels gets the
-        blind spots' original values, and the second half gets ones there. All else becomes zero.
-    perc_pix : float, optional
-        The percentage of pixels that become blind spots. Each channel of each patch gets at least one.
-    shape : sequence of int, optional
-        The spatial shape of a patch. Only its length is used.
-    value_manipulation : callable, optional
-        The manipulator that gives the blind spots' new values. By default ``pm_uniform_withCP(5)``.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from n2v.utils.n2v_utils import manipulate_val_data
-    >>> X_val = np.random.rand(1, 10, 10, 1)
-    >>> Y_val = np.zeros((1, 10, 10, 2))
-    >>> manipulate_val_data(X_val, Y_val, perc_pix=5, shape=(10, 10))
-    >>> int(Y_val[..., 1].sum())
-    5
-    """
-    channels = X_val.shape[-1]
-    masking = legacy_masking(value_manipulation, perc_pix, len(shape), channels)
-    for patch, target in zip(X_val, Y_val, strict=True):
-        inputs, targets = masked_batch(masking, [patch])
-        # The batch is float32. Only its blind spots are taken, so that all other values keep their precision.
-        spots = targets[0, ..., channels:] > 0
-        target[...] = np.concatenate([patch * spots, spots], axis=-1)
-        patch[spots] = inputs[0][spots]

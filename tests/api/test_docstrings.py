@@ -1,4 +1,4 @@
-"""Every public name has a full docstring, and its examples run."""
+"""Every public name has a docstring. What the manual has users call has a full one, and its examples run."""
 
 import doctest
 import inspect
@@ -14,6 +14,17 @@ from support import DATA, ignoring, need
 import n2v
 
 RELEASED = json.loads((DATA / "release_1/interface.json").read_text())["names"]
+# Of the 0.3.x API, these are what docs/migrating.md shows.
+SHOWN_OF_THE_OLD_API = {
+    "n2v.models:N2V",
+    "n2v.models:N2V.train",
+    "n2v.models:N2V.predict",
+    "n2v.models:N2V.export_TF",
+    "n2v.models:N2VConfig",
+    "n2v.internals.N2V_DataGenerator:N2V_DataGenerator",
+    "n2v.internals.N2V_DataGenerator:N2V_DataGenerator.load_imgs_from_directory",
+    "n2v.internals.N2V_DataGenerator:N2V_DataGenerator.generate_patches_from_list",
+}
 
 
 def members(cls):
@@ -55,6 +66,8 @@ def overrides_keras(path):
 
 
 def needs_sections(path):
+    if path.startswith(("n2v.models", "n2v.internals", "n2v.utils")):
+        return path in SHOWN_OF_THE_OLD_API
     value = PUBLIC[path]
     is_exception = inspect.isclass(value) and issubclass(value, BaseException)
     return callable(value) and not is_exception and not overrides_keras(path)
@@ -90,7 +103,7 @@ def test_the_parser_finds_only_parameters_with_a_description():
 
 
 def test_methods_properties_and_old_paths_are_found():
-    expected = {"n2v:Denoiser.predict", "n2v:Image.shape", "n2v.cli:main", "n2v.models:N2V.train"}
+    expected = {"n2v:Denoiser.predict", "n2v:Image.shape", "n2v.cli:main", *SHOWN_OF_THE_OLD_API}
     assert expected <= PUBLIC.keys()
 
 

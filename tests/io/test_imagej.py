@@ -14,7 +14,7 @@ from image_support import SCALE, pixels
 from support import unavailable, untrained
 
 import n2v
-from n2v.legacy.generator import imread
+from n2v.internals.N2V_DataGenerator import imread
 
 JAR = Path(os.environ.get("N2V_IMAGEJ", "/usr/share/java/ij.jar"))
 SIZES = {"S": 5, "T": 3, "Z": 4, "C": 2, "Y": 6, "X": 7}

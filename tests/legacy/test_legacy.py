@@ -16,12 +16,12 @@ import n2v
 from n2v.internals.N2V_DataGenerator import N2V_DataGenerator
 from n2v.internals.N2V_DataWrapper import N2V_DataWrapper
 from n2v.legacy.epochs import EpochSchedule
-from n2v.legacy.manipulators import manipulator_named
 from n2v.model.model import HistoryEntry
 from n2v.models import N2V, N2VConfig, scripts
 from n2v.network.backend import keras, tf
 from n2v.utils import n2v_utils
 from n2v.utils.evaluation_utils import PSNR, best_PSNR
+from n2v.utils.n2v_utils import manipulator_named
 
 OLD = DATA / "old_models"
 TINY = {"unet_n_first": 4, "unet_n_depth": 1, "unet_kern_size": 3, "train_batch_size": 4, "train_loss": "mse"}

@@ -1,16 +1,19 @@
-"""A script's own Keras callbacks, which see the training loop as they would see ``keras_model.fit``."""
+"""What scripts do with ``keras_model``: their Keras callbacks, and the .h5 files of Keras 2."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from n2v.errors import TrainingError
+from n2v.files import PathLike, check_output
 from n2v.legacy.epochs import EpochSchedule, keras_logs
+from n2v.legacy.storage import H5_SUFFIXES, has_keras_3_layout, write_h5
 from n2v.model.graph import Weights
 from n2v.model.model import Model
 from n2v.model.objective import Errors
@@ -20,6 +23,8 @@ from n2v.training.loop import Callback, Checked, Training
 
 _BATCH_EVENTS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 _METRICS = ("n2v_mse", "n2v_abs", "val_n2v_mse", "val_n2v_abs")
+
+_KERAS_3_WEIGHTS = ".weights.h5"
 
 
 def _watches_batches(callback: Any) -> bool:
@@ -143,3 +148,35 @@ class KerasCallbacks(Callback):
     def _stop_if_asked(self, training: Training) -> None:
         if self.keras_model.stop_training:
             training.finished = True
+
+
+def is_keras_3_file(path: Path) -> bool:
+    """Whether Keras 3 itself must read it."""
+    return path.suffix.lower() == ".keras" or has_keras_3_layout(path)
+
+
+def use_old_files(keras_model: KerasModel, current: Callable[[], Model], load_old: Callable[[Path], None]) -> None:
+    """Replace its ``save``, ``save_weights`` and ``load_weights``. Keras 3's own files are still left to Keras."""
+    stock = type(keras_model)
+
+    def saving(stock_method: Callable[..., None]) -> Callable[..., None]:
+        def save(filepath: PathLike, overwrite: bool = True, *args: Any, **options: Any) -> None:
+            path = Path(filepath)
+            if path.suffix.lower() not in H5_SUFFIXES or path.name.endswith(_KERAS_3_WEIGHTS):
+                stock_method(keras_model, filepath, overwrite, *args, **options)
+                return
+            check_output(path, overwrite=overwrite)
+            write_h5(path, current())
+
+        return save
+
+    def load_weights(filepath: PathLike, *args: Any, **options: Any) -> None:
+        path = Path(filepath)
+        if path.suffix.lower() in H5_SUFFIXES and not is_keras_3_file(path):
+            load_old(path)
+        else:
+            stock.load_weights(keras_model, filepath, *args, **options)
+
+    keras_model.save = saving(stock.save)
+    keras_model.save_weights = saving(stock.save_weights)
+    keras_model.load_weights = load_weights
