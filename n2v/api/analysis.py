@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import InitVar, asdict, dataclass, field
+from dataclasses import InitVar, asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,16 +14,16 @@ import numpy as np
 from n2v.errors import InputError
 from n2v.files import PathLike, check_output, without_folders, write_bytes
 from n2v.imaging.image import Image, with_axes, with_rows
-from n2v.imaging.mask import Mask
 from n2v.imaging.metadata import is_bottom_up
 from n2v.imaging.stack import spatial_rank
 from n2v.io.folders import is_folder
 from n2v.io.formats import SUFFIXES
 from n2v.io.open_files import keeping_files_open
 from n2v.io.reading import SeriesSummary, list_series, needs_series
-from n2v.io.sources import as_image, as_mask
-from n2v.observing.noise.inspection import ImageWarning, inspect_image, noise_in_words
+from n2v.io.sources import as_image
+from n2v.observing.noise.inspection import ImageWarning, noise_in_words
 from n2v.observing.noise.record import Noise
+from n2v.observing.observation import Observation, observe
 from n2v.results import FileResult, top_folders
 from n2v.trust import page
 from n2v.trust.comparison import Pair
@@ -189,16 +189,16 @@ class Check:
     verdict: Verdict
     reasons: list[str]
     measures: list[dict[str, float]]
-    images: InitVar[tuple[Image, Image]]
+    images: InitVar[tuple[Image | Observation, Image]]
     mask: InitVar[Any] = None
     worst_place: dict[str, int] | None = None
 
-    def __post_init__(self, images: tuple[Image, Image], mask: Any) -> None:
+    def __post_init__(self, images: tuple[Image | Observation, Image], mask: Any) -> None:
         # The images are no field, so that they stay out of to_dict, repr and ==.
-        self._images: tuple[Image, Image]
-        self._mask: Mask | None
-        object.__setattr__(self, "_images", images)
-        object.__setattr__(self, "_mask", as_mask(mask, images[0]))
+        self._observation: Observation
+        self._denoised: Image
+        object.__setattr__(self, "_observation", observe(images[0], mask=mask))
+        object.__setattr__(self, "_denoised", images[1])
 
     def to_dict(self) -> dict[str, Any]:
         """Give the verdict as plain data, as ``n2v check --json`` prints it.
@@ -240,16 +240,13 @@ class Check:
         >>> import n2v
         >>> n2v.check(n2v.sample(), n2v.sample(noisy=False)).save_report("report.html")
         """
-        noisy, denoised = self._images
+        noisy, denoised = self._observation.image, self._denoised
         response = None
         with suppress(InputError):  # an image that is too small, or that the model does not take
-            response = model.response(noisy, mask=self._mask and self._mask.source) if model else None
+            response = model.response(self._observation) if model else None
         text = page.report_page(
             self._judgement(),
-            noisy,
-            denoised,
-            self._mask,
-            found=inspect_image(noisy, self._mask),
+            Pair(self._observation, denoised),
             model=_summary(model, noisy, denoised),
             response=response,
             results=results,
@@ -262,7 +259,7 @@ class Check:
 
     @keeping_files_open()
     def _repr_html_(self) -> str:
-        return page.check_html(self._judgement(), *self._images, self._mask)
+        return page.check_html(self._judgement(), Pair(self._observation, self._denoised))
 
     def _judgement(self) -> Judgement:
         return Judgement(self.verdict, self.reasons, self.measures, self.worst_place)
@@ -307,9 +304,12 @@ def inspect(image: Any, *, axes: str | None = None, series: int | None = None, m
     [1, 5]
     """
     is_one_image = _is_file(image) and not needs_series(image)
-    source = as_image(image, axes, series if is_one_image else series or 0)
+    observation = observe(image, axes=axes, series=series if is_one_image else series or 0, mask=mask)
+    source = observation.image
     listing = list_series(image) if _is_file(image) else None
-    noises, warnings = inspect_image(source, as_mask(mask, source))
+    noises = observation.noise_less()
+    if source.sizes.get("Z") == 1:  # the footprint has a size for each spatial axis
+        noises = [replace(noise, footprint=[1, *noise.footprint]) for noise in noises]
     footprints = [noise.footprint for noise in noises]
     itself: SeriesSummary = {
         "index": 0,
@@ -329,7 +329,7 @@ def inspect(image: Any, *, axes: str | None = None, series: int | None = None, m
         channel_footprints=footprints,
         noise=noises,
         series=listing or [itself],
-        warnings=warnings,
+        warnings=[ImageWarning(code=notice.code, message=str(notice)) for notice in observation.notices],
     )
 
 
@@ -392,11 +392,12 @@ def check(
     >>> n2v.check(n2v.sample(), truth + 30).verdict
     'bad'
     """
-    before = as_image(noisy, axes, series)
+    observation = observe(noisy, axes=axes, series=series, mask=mask)
+    before = observation.image
     is_plane_folder = isinstance(denoised, str | os.PathLike) and is_folder(Path(denoised))
     after = _arranged_like(before, as_image(denoised, before.axes if is_plane_folder else None))
-    found = judge(Pair(before, after, as_mask(mask, before)), _summary(model, before, after))
-    return Check(**vars(found), images=(before, after), mask=mask)
+    found = judge(Pair(observation, after), _summary(model, before, after))
+    return Check(**vars(found), images=(observation, after))
 
 
 def _summary(model: Denoiser | None, noisy: Image, denoised: Image) -> ModelSummary | None:

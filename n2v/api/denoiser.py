@@ -29,6 +29,7 @@ from n2v.io.writing import output_dtype
 from n2v.model.file.archive import from_bytes, to_bytes, write_model
 from n2v.model.model import Model
 from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.observation import observe
 from n2v.prediction.cluster import Cluster, connected
 from n2v.prediction.dask_arrays import is_dask, lazy_prediction
 from n2v.prediction.destination import destination
@@ -237,7 +238,8 @@ class Denoiser:
         'uint16'
         """
         model = self._model
-        stack = fitting_stack(model, as_image(image, axes, series), mask=mask, only_channels=only_channels)
+        observation = observe(image, axes=axes, series=series, mask=mask)
+        stack = fitting_stack(model, observation, only_channels=only_channels)
         budget = None if memory is None else byte_count(memory)
         is_lazy = is_dask(stack.image.data) and out is None and dtype is None and scheduler is None
         target = None if is_lazy else destination(out, stack.image, dtype, resume, [own.source for own in stack.masks])
@@ -246,7 +248,7 @@ class Denoiser:
         if target is None:
             return lazy_prediction(model, stack, memory=budget, tta=tta, device=device)
         stack.check_result_type(target.dtype)
-        warn_if_unsuited(model, stack)
+        warn_if_unsuited(model, observation, stack)
         with ExitStack() as closing:
             views = len(tta_symmetries(model)) if tta else 1
             runner = self._runner(device, scheduler, views * stack.pixels, closing)
@@ -443,7 +445,8 @@ class Denoiser:
         """
         if not (isinstance(sigma, Real) and SPOT_SIGMAS[0] <= sigma <= SPOT_SIGMAS[1]):
             raise InputError(f"sigma must be from {SPOT_SIGMAS[0]} to {SPOT_SIGMAS[1]} pixels, got {sigma!r}")
-        stack = fitting_stack(self._model, as_image(image, axes, series), mask=mask, only_channels=only_channels)
+        observation = observe(image, axes=axes, series=series, mask=mask)
+        stack = fitting_stack(self._model, observation, only_channels=only_channels)
         multiplications = self._model.graph.multiplications
         # Not one of the model's own predictors: after a large job, TensorFlow would build a graph for these parts.
         runner = Predictors(self._model).for_job(device, int(MOST_MULTIPLICATIONS / multiplications))

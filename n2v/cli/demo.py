@@ -23,7 +23,9 @@ def demo(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Denoise a generated sample, and write a before/after picture."""
+    from n2v.observing.observation import Observation
     from n2v.trust import pictures
+    from n2v.trust.comparison import Pair
 
     noisy_file = output / "noisy.tif"
     denoised_file = output / "denoised.tif"
@@ -41,7 +43,7 @@ def demo(
     denoised = model.predict(noisy_file, out=denoised_file, device=device)
     found = n2v.check(noisy_file, denoised)
     found.save_report(report_file, model=model)
-    write_bytes(picture_file, pictures.comparison(pictures.view(noisy, denoised), residual=False))
+    write_bytes(picture_file, pictures.comparison(pictures.view(Pair(Observation(noisy), denoised)), residual=False))
 
     truth = n2v.sample("2d", noisy=False)
     before = _psnr(noisy, truth)

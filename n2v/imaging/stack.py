@@ -99,7 +99,10 @@ class Stack:
         self.channels = len(self.picked)
         self.whole: Region = tuple(slice(0, length) for length in self.shape)
         self._order = [axis for axis in (*self.looped, *self.spatial, "C") if axis in self.sizes]
-        self._tracks: dict[range, Track] = {}
+        # Views share these three.
+        self._reader = PieceReader(image.data)
+        self._found_levels: list[Level] = []
+        self._tracks: dict[tuple[object, ...], Track] = {}
         self._dwelling: tuple[range, Window] | None = None
         self._given_offsets = offsets
         self.use_context(context)
@@ -114,13 +117,14 @@ class Stack:
         self.context = context
         self._dwelling = None
 
-    @cached_property
-    def _reader(self) -> PieceReader:
-        return PieceReader(self.image.data)
-
-    @cached_property
+    @property
     def _levels(self) -> list[Level]:
         """For each of the image's channels."""
+        if not self._found_levels:
+            self._found_levels[:] = self._find_levels()
+        return self._found_levels
+
+    def _find_levels(self) -> list[Level]:
         channels = range(self.sizes.get("C", 1))
         if self.image.dtype.itemsize < np.dtype(np.float32).itemsize:
             return [Level() for _ in channels]
@@ -150,7 +154,7 @@ class Stack:
                     )
         return offsets
 
-    def use_offsets(self, offsets: ArrayLike) -> None:
+    def use_offsets(self, offsets: ArrayLike | None) -> None:
         """Take these off from now on."""
         self._given_offsets = offsets
         vars(self).pop("offsets", None)
@@ -175,11 +179,20 @@ class Stack:
         """For each pixel of ``stored``, whether no mask hides it."""
         return np.ones((*(part.stop - part.start for part in region), self.sizes.get("C", 1)), bool)
 
+    def view(
+        self, context: TimeContext, *, changed: Sequence[int] | None = None, offsets: ArrayLike | None = None
+    ) -> Self:
+        """The same pixels for another use. What one of the two stacks has decoded or found, the other need not."""
+        view = copy.copy(self)
+        view.use_context(context)
+        view.use_offsets(offsets)
+        view.changed = list(changed or self.picked)
+        return view
+
     def without_context(self) -> Self:
         """The same frames, each by itself. What one of the two stacks has decoded, the other need not."""
         frames = copy.copy(self)
         frames.use_context(SINGLE_FRAME)
-        frames._reader = self._reader
         frames.offsets = self.offsets
         return frames
 
@@ -248,13 +261,14 @@ class Stack:
 
     def window(self, movie: range, box: Region, frames: range, *, keeps_all: bool = False) -> Window:
         """A window onto some frames of a movie."""
-        if movie not in self._tracks:
-            self._tracks[movie] = Track(len(movie), self.shape, self.channels)
+        name = (movie, *self.offsets)
+        if name not in self._tracks:
+            self._tracks[name] = Track(len(movie), self.shape, self.channels)
 
         def read(frame: int, region: Region) -> np.ndarray:
             return self._frame(movie[frame], region)
 
-        return Window(read, box, frames, self.context, self._tracks[movie], keeps_all=keeps_all)
+        return Window(read, box, frames, self.context, self._tracks[name], keeps_all=keeps_all)
 
     def _frame(self, sample: int, region: Region) -> np.ndarray:
         """Every pixel counts as measured here, as the 0.3.x API has it. ``CorrectedStack`` knows better."""

@@ -32,6 +32,7 @@ from n2v.network import builder
 from n2v.network.backend import keras
 from n2v.network.device import Device, choose, scope_is_cpu
 from n2v.network.selftest import verified
+from n2v.observing.observation import Observation
 from n2v.prediction.predictor import Predictor, tta_symmetries
 from n2v.prediction.streaming import predict_array
 from n2v.prediction.suitability import plain_stack, warn_if_unsuited
@@ -275,7 +276,7 @@ class N2V:
         """
         model = self._model()
         stack = plain_stack(model, Image(np.asarray(img), axes))
-        warn_if_unsuited(model, stack)
+        warn_if_unsuited(model, Observation(stack.image), stack)
         tiles = _tile_counts(stack, n_tiles)
         device = choose(_device_request())
         if device not in self._predictors:

@@ -14,6 +14,7 @@ from n2v.model.model import Model
 from n2v.observing.flaws.corrected_stack import CorrectedStack
 from n2v.observing.flaws.flaws import Corrections
 from n2v.observing.flaws.panels import PANEL_SIDE
+from n2v.observing.observation import Observation
 from n2v.prediction.suitability import warn_if_unsuited
 
 if TYPE_CHECKING:
@@ -32,9 +33,8 @@ class _ChunkCorrector:
     like: Image
 
     def corrected(self, chunk: np.ndarray, block_info: Any = None) -> np.ndarray:
-        stack = CorrectedStack(
-            replace(self.like, data=chunk), rank=2, corrections=self.model.corrections, offsets=self.model.offsets
-        )
+        observation = Observation(replace(self.like, data=chunk), rank=2, corrections=self.model.corrections)
+        stack = observation.stack_for(offsets=self.model.offsets)
         result = np.empty(chunk.shape, np.float32)
         for sample in range(stack.samples):
             result[stack.key(sample, stack.whole)] = stack.in_image_order(
@@ -42,7 +42,7 @@ class _ChunkCorrector:
             )
         middle = tuple(count // 2 for count in block_info[0]["num-chunks"])
         if tuple(block_info[0]["chunk-location"]) == middle:
-            warn_if_unsuited(self.model, stack)
+            warn_if_unsuited(self.model, observation, stack)
         for change in stack.tally.changes(with_numbers=False):  # Python shows equal warnings once
             warn(f"{self.like.name}: {change}")
         return result

@@ -23,6 +23,7 @@ from n2v.imaging.stack import Region
 from n2v.io.block_writer import Writer
 from n2v.model.model import Model
 from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.observation import Observation
 from n2v.prediction.layout import Layout, plan_layout
 from n2v.prediction.streaming import Piece, stream
 from n2v.prediction.suitability import warn_if_unsuited
@@ -41,7 +42,7 @@ class _Job:
 
     model: Model
     image: Image
-    masks: list[Mask]
+    mask: Mask | None
     picked: list[int]
     changed: list[int]
     layout: Layout
@@ -50,19 +51,13 @@ class _Job:
 
     def denoised(self, key: Region, *, is_middle: bool) -> np.ndarray:
         graph = self.model.graph
-        stack = CorrectedStack(
-            self.image,
-            graph.rank,
-            graph.context,
-            corrections=self.model.corrections,
-            masks=self.masks,
-            picked=self.picked,
-            changed=self.changed,
-            offsets=self.model.offsets,
+        observation = Observation(
+            self.image, mask=self.mask, corrections=self.model.corrections, rank=graph.rank, picked=self.picked
         )
+        stack = observation.stack_for(graph.context, changed=self.changed, offsets=self.model.offsets)
         stack.check_result_type(np.dtype(np.float32))
         if is_middle:
-            warn_if_unsuited(self.model, stack)
+            warn_if_unsuited(self.model, observation, stack)
         chunk = np.empty([part.stop - part.start for part in key], np.float32)
         writer = Writer(lambda place, block: chunk.__setitem__(within(place, key), block), chunk.dtype)
         runner = worker_predictor(self.model, self.device)
@@ -94,7 +89,7 @@ def lazy_movie(model: Model, stack: CorrectedStack, *, memory: int | None, tta: 
     sides = dict(zip(stack.spatial, layout.sheet_shape, strict=True)) | {"C": stack.sizes.get("C", 1)}
     sides["T"] = int(np.clip(CHUNK_VALUES // math.prod(sides.values()), 1, MOST_FRAMES))
     chunks = da.core.normalize_chunks([sides.get(axis, 1) for axis in stack.image.axes], stack.image.shape)
-    job = _Job(model, stack.image, stack.masks, stack.picked, stack.changed, layout, tta, device)
+    job = _Job(model, stack.image, next(iter(stack.masks), None), stack.picked, stack.changed, layout, tta, device)
     name = f"n2v-{uuid.uuid4().hex}"  # a hash would have to read the input
     shared = dask.delayed(job, name=f"{name}-job", traverse=False)
     return da.map_blocks(_denoised, shared, chunks=chunks, meta=np.empty((0,) * len(chunks), np.float32), name=name)

@@ -12,44 +12,35 @@ from n2v.footprint import footprint_name
 from n2v.imaging.image import ChannelChoice, Image, channel_count, chosen_channels, relabel
 from n2v.imaging.movies.context import TimeContext
 from n2v.imaging.stack import Stack
-from n2v.io.sources import as_mask
 from n2v.model.graph import Graph
 from n2v.model.model import Model
 from n2v.observing.flaws.corrected_stack import CorrectedStack
-from n2v.observing.noise.blocks import channel_of
 from n2v.observing.noise.defects import repeating
-from n2v.observing.noise.excerpts import excerpts
-from n2v.observing.noise.measure import measure
 from n2v.observing.noise.mismatch import EXTRA_CORRELATION, mismatch
 from n2v.observing.noise.record import Noise
-from n2v.observing.noise.repeats import frame_runs, repeated_share, show_one_scene
+from n2v.observing.noise.repeats import frame_runs, show_one_scene
+from n2v.observing.observation import Observation
 
-# A quick look before each prediction: small pieces from all over, for a twentieth of a second.
-QUICK_PIXELS = 2**17
-QUICK_SIDE = 48
-QUICK_FRAMES = 3
 # A model of 0.3.x knows only its data's mean and spread. Fluorescence reaches further above its mean than below.
 ASSUMED_STDS_BELOW = 2
 ASSUMED_STDS_ABOVE = 4
 
 
-def fitting_stack(
-    model: Model, image: Image, *, mask: object = None, region: object = None, only_channels: ChannelChoice = None
-) -> CorrectedStack:
+def fitting_observation(model: Model, observation: Observation, only_channels: ChannelChoice = None) -> Observation:
+    """An observation with the model's axes, channels and corrections. For its training image that is the same one."""
+    image = _fitting_image(model, observation.image)
+    picked = _picked(model, image, _asked(image, only_channels))
+    return observation.seen_as(image=image, corrections=model.corrections, rank=model.graph.rank, picked=picked)
+
+
+def fitting_stack(model: Model, observation: Observation, *, only_channels: ChannelChoice = None) -> CorrectedStack:
     """The image as the model's network reads it."""
-    graph = model.graph
-    image = _fitting_image(model, image)
-    asked = None if only_channels is None else chosen_channels(image, only_channels)
-    return CorrectedStack(
-        image,
-        graph.rank,
-        graph.context,
-        corrections=model.corrections,
-        masks=[as_mask(mask, image), as_mask(region, image, "region")],
-        picked=_picked(model, image, asked),
-        changed=asked,
-        offsets=model.offsets,
-    )
+    fitting = fitting_observation(model, observation, only_channels)
+    return fitting.stack_for(model.graph.context, changed=_asked(fitting.image, only_channels), offsets=model.offsets)
+
+
+def _asked(image: Image, only_channels: ChannelChoice) -> list[int] | None:
+    return None if only_channels is None else chosen_channels(image, only_channels)
 
 
 def plain_stack(model: Model, image: Image) -> Stack:
@@ -117,23 +108,15 @@ def warn_if_single_planes(model: Model, stack: Stack) -> None:
         )
 
 
-def warn_if_unsuited(model: Model, stack: Stack) -> None:
-    """Warn if, from a quick look, an image is unlike what the model learnt on."""
-    parts = excerpts([stack], QUICK_PIXELS, QUICK_SIDE)
-    channels = [channel_of(parts, channel) for channel in range(stack.channels)]
-    noise = [None if all(np.isnan(part).all() for part in own) else measure(own, 2) for own in channels]
-    warn_if_unlike(model, stack, noise)
-    if stack.context:
-        _warn_if_noise_repeats(model, stack)
-
-
-def _warn_if_noise_repeats(model: Model, stack: Stack) -> None:
-    runs = frame_runs([stack], frames=QUICK_FRAMES)
-    for index, channel in enumerate(stack.picked):
-        is_expected = bool(model.noise and model.noise[index].repeated)
-        if not is_expected and (share := repeated_share(channel_of(runs, index))):
+def warn_if_unsuited(model: Model, observation: Observation, stack: Stack) -> None:
+    """Warn if an image, which the network reads as ``stack``, is unlike what the model learnt on."""
+    seen = observation.seen_as(image=stack.image, corrections=model.corrections, rank=stack.rank, picked=stack.picked)
+    noise = zip(seen.noise, seen.noise_less(stack.offsets), strict=True)
+    warn_if_unlike(model, stack, [shifted if own.std or own.mean else None for own, shifted in noise])
+    for index, own in enumerate(seen.noise if stack.context else ()):
+        if own.repeated and not (model.noise and model.noise[index].repeated):
             warn(
-                f"{stack.title(channel)}: {repeating(share).message}. This model takes that for signal; "
+                f"{stack.title(stack.picked[index])}: {repeating(own.repeated)}. This model takes that for signal; "
                 "train one on movies like this one"
             )
             return

@@ -13,6 +13,7 @@ from n2v.imaging.image import Image
 from n2v.model.objective import Errors
 from n2v.network.backend import Summaries
 from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.observation import Observation
 from n2v.prediction.predictor import Predictor
 from n2v.prediction.streaming import predict_array
 from n2v.prediction.suitability import fitting_stack
@@ -58,7 +59,7 @@ class Preview:
         image = self.source()
         if image is None:
             return None
-        return Previewed(image, predict_array(predictor, fitting_stack(predictor.model, image)))
+        return Previewed(image, predict_array(predictor, fitting_stack(predictor.model, Observation(image))))
 
 
 # An event goes out for each of the first steps, then for every so many, and in between often enough to look live.

@@ -13,6 +13,7 @@ from n2v.imaging.stack import Stack, spatial_rank
 from n2v.io.sources import as_mask
 from n2v.observing.flaws.corrected_stack import CorrectedStack
 from n2v.observing.flaws.flaws import Corrections
+from n2v.observing.observation import Observation
 from n2v.prediction.suitability import fitting_stack
 from n2v.recipe.request import Request
 
@@ -31,7 +32,9 @@ def training_stacks(
 
     def stack_of(image: Image, mask: object, region: object) -> CorrectedStack:
         if start:
-            return fitting_stack(start, image, mask=mask, region=region, only_channels=request.only_channels)
+            return fitting_stack(
+                start, Observation(image, mask=mask, region=region), only_channels=request.only_channels
+            )
         return CorrectedStack(
             image,
             rank,

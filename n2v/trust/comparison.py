@@ -10,13 +10,13 @@ import numpy as np
 
 from n2v.errors import InputError
 from n2v.imaging.image import Image
-from n2v.imaging.mask import Mask
 from n2v.imaging.stack import Region, part_counts
 from n2v.observing.flaws.corrected_stack import CorrectedStack
 from n2v.observing.flaws.filling import with_stand_ins
 from n2v.observing.flaws.flaws import ALL_CORRECTIONS
 from n2v.observing.noise.blocks import channel_of, evenly_spaced
 from n2v.observing.noise.excerpts import EXCERPT_SIDE, Place, excerpt_places, excerpt_shape
+from n2v.observing.observation import Observation
 
 FEWEST_PIXELS_ALONE = 64**2  # a smaller image of a plate has too few blocks to be judged by itself
 MOST_IMAGES = 1536  # the largest plate
@@ -62,12 +62,14 @@ class Chunk(NamedTuple):
 class Pair:
     """A noisy image and its result. A channel of the noisy one keeps its stripes if the result does."""
 
-    def __init__(self, noisy: Image, denoised: Image, mask: Mask | None) -> None:
+    def __init__(self, observation: Observation, denoised: Image) -> None:
+        noisy = observation.image
         if noisy.shape != denoised.shape:
             raise InputError(f"{denoised.name}: its shape {denoised.shape} is not that of {noisy.name}, {noisy.shape}")
-        self.source = CorrectedStack(noisy, corrections=ALL_CORRECTIONS, masks=[mask])
+        self.observation = observation.seen_as(corrections=ALL_CORRECTIONS, rank=None, picked=None, region=None)
+        self.source = self.observation.stack
         like_source = Image(denoised.data, noisy.axes, name=denoised.name, alpha=noisy.alpha)
-        self.result = CorrectedStack(like_source, masks=[mask], offsets=self.source.offsets)
+        self.result = CorrectedStack(like_source, masks=[observation.mask], offsets=self.source.offsets)
         [(_, self.places)] = excerpt_places([self.source])
         self._striped = self.source.with_stripes()
         self._keeps_stripes = self._distances(self._striped) < self._distances(self.source)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import fft
 
 from n2v.observing.noise.blocks import SIDE, block_means, cut_blocks, detrend, energy, flattest, holds_noise
-from n2v.observing.noise.measure import measure
+from n2v.observing.noise.measure import at_level_of
 from n2v.observing.noise.record import Noise
 
 
@@ -21,7 +21,7 @@ class Evidence:
     noisy: np.ndarray
     result: np.ndarray
     noise: Noise
-    """That of the noisy image, measured in the plane."""
+    """That of the noisy image, with its footprint in the plane."""
 
     @cached_property
     def residual(self) -> np.ndarray:
@@ -87,10 +87,18 @@ def _colour(correlation: Sequence[float], footprint: int) -> np.ndarray:
     return np.asarray(np.maximum(np.diag(cosines @ covariance @ cosines.T), 0))
 
 
-def gather(before: Sequence[np.ndarray], after: Sequence[np.ndarray]) -> Evidence | None:
-    """The evidence in matching (Z, Y, X) excerpts of one channel, unless there is no noise to judge by."""
+def gather(
+    before: Sequence[np.ndarray], after: Sequence[np.ndarray], noise: Noise, *, own_level: bool
+) -> Evidence | None:
+    """The evidence in matching (Z, Y, X) excerpts of one channel, unless there is no noise to judge by.
+
+    One image of a plate has its ``own_level`` of the plate's noise, as exposures may differ.
+    """
     noisy = cut_blocks(before)
     usable = holds_noise(noisy)
-    if not usable.any():
+    if not (noise.sigma and usable.any()):
         return None
-    return Evidence(noisy=noisy[usable], result=cut_blocks(after)[usable], noise=measure(before, rank=2))
+    noise = replace(noise, footprint=noise.footprint[-2:])
+    if own_level:
+        noise = at_level_of(before, noise)
+    return Evidence(noisy=noisy[usable], result=cut_blocks(after)[usable], noise=noise)

@@ -11,9 +11,6 @@ import jinja2
 import numpy as np
 
 from n2v.files import without_folders
-from n2v.imaging.image import Image
-from n2v.imaging.mask import Mask
-from n2v.observing.noise.inspection import Survey
 from n2v.observing.noise.record import Noise
 from n2v.trust import evidence_pictures, pictures
 from n2v.trust.comparison import Pair
@@ -54,9 +51,9 @@ def inspection_page(text: str, noises: Sequence[Noise]) -> str:
     return _TEMPLATES.get_template("inspection_page.html").render(text=text, noise_picture=_noise_picture(noises))
 
 
-def check_html(judgement: Judgement, noisy: Image, denoised: Image, mask: Mask | None) -> str:
+def check_html(judgement: Judgement, pair: Pair) -> str:
     """A verdict, for Jupyter."""
-    shown = pictures.view(noisy, denoised, mask)
+    shown = pictures.view(pair)
     return _TEMPLATES.get_template("check.html").render(
         judgement=judgement,
         comparison_picture=pictures.comparison(shown),
@@ -78,11 +75,8 @@ def _response_parts(response: Response | None) -> dict[str, object]:
 
 def report_page(
     judgement: Judgement,
-    noisy: Image,
-    denoised: Image,
-    mask: Mask | None,
+    pair: Pair,
     *,
-    found: Survey,
     model: ModelSummary | None,
     response: Response | None,
     results: Sequence[FileResult],
@@ -92,9 +86,9 @@ def report_page(
 
     Paths start below the ``hidden`` folders.
     """
-    pair = Pair(noisy, denoised, mask)
+    observation = pair.observation
     place = judgement.worst_place
-    shown = pictures.view(noisy, denoised, mask)
+    shown = pictures.view(pair)
     return _TEMPLATES.get_template("report_page.html").render(
         _response_parts(response),
         results=results,
@@ -102,13 +96,13 @@ def report_page(
         place=place and place_in_words(place),
         place_picture=place and evidence_pictures.worst_place(pair, place),
         traces_picture=evidence_pictures.traces(pair),
-        noisy_name=noisy.name,
-        denoised_name=denoised.name,
+        noisy_name=observation.image.name,
+        denoised_name=pair.result.image.name,
         judgement=judgement,
         comparison_picture=pictures.comparison(shown),
         caption=shown.caption,
-        warnings=[without_folders(warning["message"], hidden) for warning in found.warnings],
-        noise_picture=_noise_picture(found.noises, model.footprints if model else ()),
+        warnings=[without_folders(str(notice), hidden) for notice in observation.notices],
+        noise_picture=_noise_picture(observation.noise_less(), model.footprints if model else ()),
         loss_picture=_loss_picture(model),
         methods=methods_paragraph(model),
     )

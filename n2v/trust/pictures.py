@@ -6,6 +6,7 @@ Matplotlib is slow to import, so each function imports what it needs. Lengths ar
 from __future__ import annotations
 
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -13,14 +14,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import ndimage
 
-from n2v.imaging.image import Image
-from n2v.imaging.mask import Mask
-from n2v.observing.flaws.corrected_stack import CorrectedStack
-from n2v.observing.flaws.flaws import Corrections
 from n2v.observing.noise.blocks import evenly_spaced
 from n2v.observing.noise.correlation import MAP_REACH
+from n2v.observing.noise.excerpts import Place
 from n2v.observing.noise.footprints import covering
 from n2v.observing.noise.record import Noise
+from n2v.trust.comparison import Pair
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,27 +59,32 @@ class View:
     caption: str
 
 
-def view(noisy: Image, denoised: Image, mask: Mask | None = None) -> View:
-    """The middle of the plane with the most to see, out of a few."""
-    before = CorrectedStack(noisy, 2, corrections=Corrections(padding=True), masks=[mask])
-    after = CorrectedStack(Image(denoised.data, noisy.axes, alpha=noisy.alpha), 2, masks=[mask], offsets=before.offsets)
-    region = tuple(_middle(length) for length in before.shape)
-    candidates = evenly_spaced(before.samples, CANDIDATE_PLANES)
+def view(pair: Pair) -> View:
+    """The middle of the plane with the most to see, out of a few. The noisy one keeps its hot pixels and stripes."""
+    source = pair.source
+    slices = source.shape[:-2]
+    in_plane = tuple(_middle(length) for length in source.shape[-2:])
 
-    def result_at(sample: int) -> np.ndarray:
-        return np.where(before.unmeasured(sample, region), np.nan, after.read(sample, region))
+    def place_of(plane: int) -> Place:
+        sample, *depth = map(int, np.unravel_index(plane, (source.samples, *slices)))
+        return sample, (*(slice(index, index + 1) for index in depth), *in_plane)
 
-    sample = max(candidates, key=lambda index: _measured(result_at(index)).std())
+    def shown(pixels: np.ndarray, place: Place) -> np.ndarray:
+        pixels = np.where(source.unmeasured(*place), np.nan, pixels)
+        return pixels.reshape(pixels.shape[-3:])
 
-    position = dict(zip(noisy.axes, before.key(sample, region), strict=True))
-    notes = [f"{axis} = {position[axis].start}" for axis, length in before.looped.items() if length > 1]
-    if max(before.shape) > MAX_SIDE:
+    candidates = map(place_of, evenly_spaced(source.samples * math.prod(slices), CANDIDATE_PLANES))
+    place = max(candidates, key=lambda place: _measured(shown(pair.result.read(*place), place)).std())
+
+    position = zip(source.sizes.items(), source.key(*place), strict=True)
+    notes = [f"{axis} = {at.start}" for (axis, length), at in position if length > 1 and axis not in "YXC"]
+    if max(source.shape[-2:]) > MAX_SIDE:
         notes.append(f"the central {MAX_SIDE} pixels")
-    if before.channels > MAX_CHANNELS:
+    if source.channels > MAX_CHANNELS:
         notes.append(f"the first {MAX_CHANNELS} channels")
     return View(
-        noisy=before.read(sample, region)[..., :MAX_CHANNELS],
-        denoised=result_at(sample)[..., :MAX_CHANNELS],
+        noisy=shown(source.uncorrected(*place), place)[..., :MAX_CHANNELS],
+        denoised=shown(pair.result.read(*place), place)[..., :MAX_CHANNELS],
         caption=", ".join(notes),
     )
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from n2v.observing.noise.record import Noise
 from n2v.trust.comparison import Comparison, Pair
 from n2v.trust.damage import find_damage
 from n2v.trust.evidence import gather
@@ -59,11 +60,12 @@ def judge(pair: Pair, model: ModelSummary | None = None) -> Judgement:
         unchanged = []  # nothing was denoised, which is a fault and not a choice of channels
     judged = [number for number in range(len(channels)) if number not in unchanged]
 
-    findings = list(_in_blocks(channels, judged, {}))
+    noise = pair.observation.noise
+    findings = list(_in_blocks(channels, noise, judged, {}))
     if not findings:
         return Judgement("doubtful", [NO_EVIDENCE], [{} for _ in channels])
     for image, places in pair.images():
-        findings += _in_blocks(pair.excerpts(places), judged, {"S": image})
+        findings += _in_blocks(pair.excerpts(places), noise, judged, {"S": image})
     findings += _in_chunks(pair, judged)
 
     measures: list[dict[str, float]] = [{} for _ in channels]
@@ -82,9 +84,11 @@ def judge(pair: Pair, model: ModelSummary | None = None) -> Judgement:
     return Judgement("bad" if is_bad else "doubtful", [*reasons, *_short_training(model), *notes], measures, place)
 
 
-def _in_blocks(channels: Sequence[Comparison], judged: Iterable[int], where: Where) -> Iterator[Finding]:
+def _in_blocks(
+    channels: Sequence[Comparison], noise: Sequence[Noise], judged: Iterable[int], where: Where
+) -> Iterator[Finding]:
     for number in judged:
-        if (evidence := gather(*channels[number])) is None:
+        if (evidence := gather(*channels[number], noise[number], own_level=bool(where))) is None:
             continue
         for measure in MEASURES:
             if measure.compute and (value := measure.compute(evidence)) is not None:

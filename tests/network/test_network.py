@@ -13,6 +13,7 @@ from n2v.network.builder import STOCK, Style
 from n2v.network.device import Device, cpu
 from n2v.network.forward import Network
 from n2v.network.learner import Learner
+from n2v.observing.observation import observe
 from n2v.prediction.layout import plan_layout
 from n2v.prediction.suitability import fitting_stack
 
@@ -102,7 +103,7 @@ def test_metal_predicts_real_layouts_within_its_size_limit(name, shape, memory):
     model = MODELS[name]()._model
     graph = model.graph
     pixels = np.broadcast_to(np.float32(0), (*shape, graph.channels))
-    stack = fitting_stack(model, n2v.Image(pixels, "SZYXC" if graph.rank == 3 else "SYXC"))
+    stack = fitting_stack(model, observe(n2v.Image(pixels, "SZYXC" if graph.rank == 3 else "SYXC")))
     tiling, batch_size, _ = plan_layout(model, stack, memory, gpu=True)
     tiles = (batch_size, *(axis.length for axis in tiling.axes), graph.inputs)
     assert longest_axis(Network(graph, model.weights, METAL).function_for(tiles), tiles) < 2**16

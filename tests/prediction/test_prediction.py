@@ -10,6 +10,7 @@ from support import assert_same, ignoring, need, noisy, untrained
 
 import n2v
 from n2v.imaging.precision import convert
+from n2v.observing.observation import observe
 from n2v.prediction.layout import plan_layout
 from n2v.prediction.predictor import Predictor
 from n2v.prediction.suitability import fitting_stack
@@ -289,7 +290,7 @@ def test_a_large_volume_gets_tiles_that_waste_little_on_overlap():
     """Half the memory would double the work."""
     model = untrained(rank=3, width=16)._model
     volume = n2v.Image(np.broadcast_to(np.float32(0), (48, 1024, 1024)), "ZYX")
-    tiling = plan_layout(model, fitting_stack(model, volume)).tiling
+    tiling = plan_layout(model, fitting_stack(model, observe(volume))).tiling
     assert tiling.axes[0].count == 1
     assert len(tiling) * tiling.pixels < 4.5 * 48 * 1024 * 1024
 
@@ -323,7 +324,7 @@ def test_dask_in_gives_lazy_dask_out(settings, shape, axes):
 
 def test_an_absurd_memory_gets_the_usual_tiles_and_a_small_one_is_kept():
     model = untrained()._model
-    stack = fitting_stack(model, n2v.Image(np.zeros((900, 900)), "YX"))
+    stack = fitting_stack(model, observe(n2v.Image(np.zeros((900, 900)), "YX")))
     usual = plan_layout(model, stack)
     with pytest.warns(n2v.N2VWarning, match="4 bytes.*'4GB'"):
         assert plan_layout(model, stack, 4) == usual

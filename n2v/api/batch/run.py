@@ -15,6 +15,7 @@ from n2v.imaging.image import ChannelChoice, Image
 from n2v.io.writing import output_dtype
 from n2v.model.model import Model
 from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.observation import observe
 from n2v.prediction.cluster import connected
 from n2v.prediction.record import is_of_this_release, is_result_of, record_in
 from n2v.prediction.suitability import fitting_stack
@@ -64,7 +65,7 @@ class BatchRun:
         return plan.in_order(results)
 
     def _stack(self, task: Task) -> CorrectedStack:
-        return fitting_stack(self.model, task.image, mask=self.mask, only_channels=self.only_channels)
+        return fitting_stack(self.model, observe(task.image, mask=self.mask), only_channels=self.only_channels)
 
     def _outcome(self, task: Task, *, skipped: bool = False, client: Any = None) -> FileResult:
         """Denoise one image, unless it is skipped, and judge its output."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import copy
 import math
-from collections import OrderedDict
+import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import ArrayLike
 
 from n2v.errors import InputError
@@ -20,8 +22,14 @@ from n2v.observing.flaws.flaws import NO_CORRECTIONS, Corrections, Flaws, Window
 from n2v.observing.flaws.panels import Overlap, overlaps, panel_count
 from n2v.observing.flaws.tally import Tally
 
-KEPT_PANELS = 2**13  # whose flaws are remembered: those of a gigabyte of pixels or more, in some ten megabytes
+KEPT_BYTES = 2**26  # of flaws, for all images together: those of several gigabytes of pixels
+BYTES_OF_AN_ENTRY = 2**10  # what Python needs around the flaws of one channel of a panel
 MOST_TRIES = 2**15  # regions that are looked at to find measured ones: a few seconds, for a share down to 1 in 10,000
+
+_kept: LRUCache[tuple[object, ...], list[Flaws]] = LRUCache(
+    KEPT_BYTES, lambda found: sum(BYTES_OF_AN_ENTRY + flaws.nbytes for flaws in found)
+)
+_lock = threading.Lock()
 
 
 class CorrectedStack(Stack):
@@ -45,7 +53,7 @@ class CorrectedStack(Stack):
         self.tallies = [Tally() for _ in self.picked]
         """For each channel, the flaws of all that was read so far."""
         self._removes_stripes = True
-        self._kept: OrderedDict[tuple[int, ...], list[Flaws]] = OrderedDict()
+        self._token = object()  # names the flaws of this stack and of its views
         self._is_counted = np.zeros((self.samples, *self.shape[:-2], *map(panel_count, self.shape[-2:])), bool)
 
     @property
@@ -54,11 +62,6 @@ class CorrectedStack(Stack):
         own = [tally for channel, tally in zip(self.picked, self.tallies, strict=True) if channel in self.changed]
         return Tally.total(tally for tally in own if tally.padding < tally.pixels)
 
-    def use_offsets(self, offsets: ArrayLike) -> None:
-        """Take these off from now on, and forget what was found under the others."""
-        super().use_offsets(offsets)
-        self._kept.clear()
-
     def with_stripes(self) -> CorrectedStack:
         """The same pixels with their stripes. What one of the two stacks has found, the other need not."""
         striped = copy.copy(self)
@@ -66,14 +69,14 @@ class CorrectedStack(Stack):
         return striped
 
     def _frame(self, sample: int, region: Region) -> np.ndarray:
-        block = self._masked(sample, region)
+        block = self.uncorrected(sample, region)
         for flaws, pixels, window in self._flaws_in(block, sample, region):
             flaws.correct(pixels, window, stripes=self._removes_stripes)
         return block
 
     def unmeasured(self, sample: int, region: Region) -> np.ndarray:
         """A flag for each pixel that comes back as it was. Hot pixels are not among them."""
-        block = self._masked(sample, region)
+        block = self.uncorrected(sample, region)
         for flaws, pixels, window in self._flaws_in(block, sample, region):
             flaws.without_padding(pixels, window)
         return np.isnan(block)
@@ -111,7 +114,7 @@ class CorrectedStack(Stack):
             flags &= self.channels_last(np.broadcast_to(mask.read(parts), shape), region)
         return flags
 
-    def _masked(self, sample: int, region: Region) -> np.ndarray:
+    def uncorrected(self, sample: int, region: Region) -> np.ndarray:
         """A new float32 array, with NaN for what is masked or not finite."""
         stored = self.stored(sample, region).take(self.picked, axis=-1)
         block = taken_off(stored, self.offsets)
@@ -137,15 +140,16 @@ class CorrectedStack(Stack):
     def _flaws(self, sample: int, depth: list[int], overlap: Overlap, block: np.ndarray | None) -> list[Flaws]:
         """Those of each channel of one panel. ``depth`` holds the slice, in a volume. Without a block it is read."""
         name = (sample, *depth, *overlap.place)
-        if name in self._kept:
-            self._kept.move_to_end(name)
-            return self._kept[name]
+        key = (self._token, *self.offsets, *name)
+        with _lock:
+            if key in _kept:
+                return _kept[key]
         if block is None:
-            block = self._masked(sample, (*(slice(index, index + 1) for index in depth), *overlap.panel))
+            block = self.uncorrected(sample, (*(slice(index, index + 1) for index in depth), *overlap.panel))
         planes = np.moveaxis(block.reshape(block.shape[-3:]), -1, 0).copy()
-        found = self._kept[name] = [find_flaws(plane, self.corrections) for plane in planes]
-        if len(self._kept) > KEPT_PANELS:
-            self._kept.popitem(last=False)
+        found = [find_flaws(plane, self.corrections) for plane in planes]
+        with _lock, suppress(ValueError):  # which the cache raises for more than it can hold
+            _kept[key] = found
         if not self._is_counted[name]:
             self._is_counted[name] = True
             for channel, flaws in enumerate(found):

@@ -42,11 +42,11 @@ class PackedFlags:
     def __init__(self, flags: np.ndarray) -> None:
         self.count = int(np.count_nonzero(flags))
         self._height = len(flags)
-        self._bytes = zlib.compress(np.ascontiguousarray(np.packbits(flags, axis=1)).data, level=1)
+        self.packed = zlib.compress(np.ascontiguousarray(np.packbits(flags, axis=1)).data, level=1)
 
     def __getitem__(self, window: Window) -> np.ndarray:
         rows, columns = window
-        packed = np.frombuffer(zlib.decompress(self._bytes), np.uint8).reshape(self._height, -1)
+        packed = np.frombuffer(zlib.decompress(self.packed), np.uint8).reshape(self._height, -1)
         return np.unpackbits(packed[rows], axis=1).view(bool)[:, columns]
 
 
@@ -59,6 +59,12 @@ class Flaws:
     stripes: Stripes | None = None
     extremes: tuple[float, ...] = ()
     """The plane's lowest and highest value. Pixels that are clipped there show no stripes."""
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its flags and offsets take."""
+        flags = sum(len(own.packed) for own in (self.padding, self.outliers) if own)
+        return flags + sum(offsets.nbytes for offsets in self.stripes or ())
 
     def without_padding(self, pixels: np.ndarray, window: Window) -> None:
         """Put NaN for the padding, in the pixels of a window."""

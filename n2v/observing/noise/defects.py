@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy import fft, ndimage
 
+from n2v.notices import Notice
 from n2v.observing.flaws.tally import Tally
 from n2v.observing.noise.blocks import SIDE, TINY, cut_blocks, evenly_spaced
 from n2v.observing.noise.record import Noise
@@ -16,42 +16,37 @@ SAMPLED_PLANES = 12  # for the slower tests
 CLEAN_SHARE = 0.004  # noise below this share of the image's range is negligible: about one grey level of 256
 
 
-class Defect(NamedTuple):
-    """A fault of an image: a code for programs, and a message for people."""
-
-    code: str
-    message: str
-
-
-SMALL = Defect("small", "the image is too small, or too plain, for its noise to be measured")
-JPEG = Defect(
+SMALL = Notice("small", "the image is too small, or too plain, for its noise to be measured")
+JPEG = Notice(
     "jpeg", "the image was JPEG-compressed, which turns noise into blocky structure that stays. Use the original data"
 )
-UPSAMPLED = Defect(
+UPSAMPLED = Notice(
     "upsampled", "the image looks upsampled or resampled, which smears its noise. Denoise the original pixels"
 )
-CLEAN = Defect(
+CLEAN = Notice(
     "clean", "the image is already nearly free of noise. Denoising can gain little, and may soften fine detail"
 )
-AMBIGUOUS_GRAIN = Defect(
+AMBIGUOUS_GRAIN = Notice(
     "ambiguous_grain",
-    "its fine grain may be the specimen's, or noise that neighbouring pixels share. It is kept as detail. If it is "
-    "also there where the field is empty, hide it with --footprint 5x5 (footprint='5x5' in Python)",
+    "its fine grain may be the specimen's, or noise that neighbouring pixels share. It is kept as detail",
+    "If it is also there where the field is empty, hide it with {}",
+    "footprint",
+    "5x5",
 )
 
 
 REPEATING = "repeating_noise"
 
 
-def repeating(share: float) -> Defect:
+def repeating(share: float) -> Notice:
     """Noise that frames share."""
-    return Defect(
+    return Notice(
         REPEATING,
         f"{share:.0%} of the noise repeats from frame to frame, as a camera's fixed pattern or a running average does",
     )
 
 
-def defects(volumes: Sequence[np.ndarray], noise: Noise, jpeg: bool = False) -> Iterator[Defect]:
+def defects(volumes: Sequence[np.ndarray], noise: Noise, jpeg: bool = False) -> Iterator[Notice]:
     """Each defect in (Z, Y, X) excerpts of one channel. ``jpeg`` says that the file is known to be a JPEG."""
     if noise.std == 0:
         return
@@ -80,14 +75,14 @@ def _varies(plane: np.ndarray) -> bool:
     return bool(np.fmin.reduce(plane, axis=None) < np.fmax.reduce(plane, axis=None))
 
 
-def flaws(tally: Tally) -> Iterator[Defect]:
+def flaws(tally: Tally) -> Iterator[Notice]:
     """The defects that new models correct."""
     if 0 < tally.padding < tally.pixels:  # a constant channel is no defect
-        yield Defect("padding", f"{tally.padding_in_words}. New models leave them out, and return them as they are")
+        yield Notice("padding", f"{tally.padding_in_words}. New models leave them out, and return them as they are")
     if tally.outliers:
-        yield Defect("hot_pixels", f"there are hot or dead pixels ({tally.outliers:,} seen), which new models fill in")
+        yield Notice("hot_pixels", f"there are hot or dead pixels ({tally.outliers:,} seen), which new models fill in")
     if tally.striped_pixels:
-        yield Defect("banding", f"there is banding ({tally.stripes_in_words}), which new models remove")
+        yield Notice("banding", f"there is banding ({tally.stripes_in_words}), which new models remove")
 
 
 FEWEST_VALUES = 12  # an image with fewer distinct values has no histogram to judge
@@ -98,7 +93,7 @@ PILE_PIXELS = 8  # and holds more pixels than this
 GOES_ON_SHARE = 0.2  # the histogram goes on if the four bins after those keep this share of the pile's neighbour
 
 
-def _clipping(blocks: np.ndarray) -> Iterator[Defect]:
+def _clipping(blocks: np.ndarray) -> Iterator[Notice]:
     varying = blocks[np.ptp(blocks, axis=(1, 2)) > 0]
     values, counts = np.unique(varying, return_counts=True)
     if len(values) < FEWEST_VALUES:
@@ -107,7 +102,7 @@ def _clipping(blocks: np.ndarray) -> Iterator[Defect]:
     for value, counts_inward, least_share in ends:
         share = counts_inward[0] / counts.sum()
         if share > least_share and _starts_with_pile(counts_inward):
-            yield Defect(
+            yield Notice(
                 "clipping",
                 f"{share:.1%} of the pixels are clipped at {value:g}. Clipped noise does not average to zero, "
                 "so intensities near that value stay biased",

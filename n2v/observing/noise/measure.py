@@ -9,7 +9,7 @@ import numpy as np
 
 from n2v.observing.noise.blocks import cut_blocks, detrend, flattest, holds_noise
 from n2v.observing.noise.correlation import correlation_map, z_correlation
-from n2v.observing.noise.footprints import choose_in_plane, extend_along_z
+from n2v.observing.noise.footprints import Choice, choose_in_plane, extend_along_z
 from n2v.observing.noise.level import noise_level
 from n2v.observing.noise.pairs import flat_block_pairs
 from n2v.observing.noise.record import Noise
@@ -47,6 +47,24 @@ def measure(volumes: Sequence[np.ndarray], rank: int, pairs: Sequence[np.ndarray
         sigmas=level.sigmas,
         correlation={axis: values.round(DECIMALS).tolist() for axis, values in choice.correlation.items()},
         correlation_map=correlation_map(flat).round(DECIMALS).tolist(),
+    )
+
+
+def at_level_of(volumes: Sequence[np.ndarray], noise: Noise) -> Noise:
+    """Noise of the same kind, as strong as it is in these excerpts, which hold some."""
+    blocks = cut_blocks(volumes)
+    blocks = blocks[holds_noise(blocks)]
+    kind = Choice(noise.footprint, {}, ambiguous=noise.ambiguous, smooth=noise.smooth)
+    level = noise_level(blocks, detrend(blocks[flattest(blocks)]), kind)
+    pixels = _without_noise(volumes, rank=2)
+    return replace(
+        noise,
+        mean=pixels.mean,
+        std=pixels.std,
+        low=pixels.low,
+        high=pixels.high,
+        sigma=level.typical,
+        **level._asdict(),
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,3 +39,10 @@ class Noise:
     """Whether the noise has a smooth part that the finest detail does not show."""
     repeated: float = 0.0
     """In a movie, the share of the noise's variance that is the same in the next frame."""
+
+    def shifted(self, offset: float) -> Noise:
+        """That of the same pixels with an offset added."""
+        intensities = [intensity + offset for intensity in self.intensities]
+        return replace(
+            self, mean=self.mean + offset, low=self.low + offset, high=self.high + offset, intensities=intensities
+        )

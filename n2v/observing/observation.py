@@ -1,0 +1,178 @@
+"""One image and all that is found out about it. Training, prediction, the verdict and the report share one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from types import EllipsisType
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from n2v.imaging.image import Image, channel_count
+from n2v.imaging.mask import Mask
+from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
+from n2v.imaging.stack import Stack, spatial_rank
+from n2v.io.sources import as_image, as_mask, assumptions
+from n2v.notices import Notice
+from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.flaws.flaws import ALL_CORRECTIONS, Corrections
+from n2v.observing.noise.blocks import channel_of
+from n2v.observing.noise.defects import defects, flaws
+from n2v.observing.noise.excerpts import excerpts
+from n2v.observing.noise.measure import measure
+from n2v.observing.noise.pairs import plane_pairs
+from n2v.observing.noise.record import Noise
+from n2v.observing.noise.repeats import frame_runs, repeated_share
+
+
+class Observation:
+    """Each thing is found when it is first asked for, and then remembered. Making one reads no pixels.
+
+    It keeps no pixels either, and the flaws of all images share one bounded cache, so a batch may hold thousands.
+    ``mask`` and ``region`` are what the options of those names take. ``picked`` are the channels to read.
+    """
+
+    def __init__(
+        self,
+        image: Image,
+        *,
+        mask: object = None,
+        region: object = None,
+        corrections: Corrections = ALL_CORRECTIONS,
+        rank: int | None = None,
+        picked: Sequence[int] | None = None,
+    ) -> None:
+        self.image = image
+        self.mask = mask if isinstance(mask, Mask) else as_mask(mask, image)
+        self.region = region if isinstance(region, Mask) else as_mask(region, image, "region")
+        self.corrections = corrections
+        self.rank = rank or spatial_rank(image)
+        self.picked = list(picked or range(channel_count(image)))
+        self._given_mask = mask
+        self._given_region = region
+        self._siblings: dict[tuple[object, ...], Observation] = {}
+
+    @cached_property
+    def stack(self) -> CorrectedStack:
+        """Its single frames with their flaws corrected. All stages share it, so change only a ``stack_for``."""
+        masks = [self.mask, self.region]
+        return CorrectedStack(self.image, self.rank, corrections=self.corrections, masks=masks, picked=self.picked)
+
+    def stack_for(
+        self,
+        context: TimeContext = SINGLE_FRAME,
+        *,
+        changed: Sequence[int] | None = None,
+        offsets: ArrayLike | None = None,
+    ) -> CorrectedStack:
+        """A view of ``stack`` for one use, which shares its flaws, its movement and its reader."""
+        return self.stack.view(context, changed=changed, offsets=offsets)
+
+    def seen_as(
+        self,
+        *,
+        image: Image | None = None,
+        corrections: Corrections | None = None,
+        rank: int | EllipsisType | None = ...,
+        picked: Sequence[int] | EllipsisType | None = ...,
+        region: object = ...,
+    ) -> Observation:
+        """Itself if nothing differs, or else a sibling, which is remembered. What is not named stays as it is.
+
+        None means the image's own rank, all its channels, or no region. ``image`` may have other axes or alpha.
+        """
+        image = image or self.image
+        sibling = Observation(
+            image,
+            mask=self.mask if image.axes == self.image.axes else self._given_mask,
+            corrections=self.corrections if corrections is None else corrections,
+            rank=self.rank if rank is ... else rank,
+            picked=self.picked if picked is ... else picked,
+            region=self._given_region if region is ... else region,
+        )
+        sibling._given_mask = self._given_mask
+        return self if sibling._key == self._key else self._siblings.setdefault(sibling._key, sibling)
+
+    @property
+    def _key(self) -> tuple[object, ...]:
+        return self.image.axes, self.image.alpha, self.corrections, self.rank, *self.picked, id(self._given_region)
+
+    @cached_property
+    def noise(self) -> list[Noise]:
+        """That of each picked channel, as ``stack`` reads it: without ``stack.offsets``."""
+        return _noise([self.stack], excerpts([self.stack]))
+
+    def noise_less(self, offsets: ArrayLike = 0) -> list[Noise]:
+        """The same with other offsets taken off. By default it is in the image's own intensities."""
+        shifts = (self.stack.offsets - offsets).tolist()
+        return [noise.shifted(shift) for noise, shift in zip(self.noise, shifts, strict=True)]
+
+    @property
+    def notices(self) -> list[Notice]:
+        """What was assumed about the image, its defects, and the flaws of all that was read so far."""
+        found = [[*own, *flaws(tally)] for own, tally in zip(self._defects, self.stack.tallies, strict=True)]
+        return assumptions(self.image) + _once_each(found, self.picked)
+
+    @cached_property
+    def _defects(self) -> list[list[Notice]]:
+        return _defects([self.stack], excerpts([self.stack]), self.noise)
+
+
+def observe(source: object, *, axes: str | None = None, series: int | None = None, mask: object = None) -> Observation:
+    """The observation of an ``Image``, a path or an array. One that is given comes back as it is."""
+    return source if isinstance(source, Observation) else Observation(as_image(source, axes, series), mask=mask)
+
+
+class Pooled(NamedTuple):
+    """What several images have together."""
+
+    excerpts: list[np.ndarray]
+    noise: list[Noise]
+    notices: list[Notice]
+    """Their defects. Flaws are corrected, and assumptions concern single images, so neither is among these."""
+
+
+def pooled(observations: Sequence[Observation], offsets: ArrayLike | None = None) -> Pooled:
+    """Measure training images together, each without its own offsets or all without these."""
+    stacks = [observation.stack_for(offsets=offsets) for observation in observations]
+    parts = excerpts(stacks)
+    first = observations[0]
+    if len(observations) == 1 and np.array_equal(stacks[0].offsets, first.stack.offsets):
+        noise, found = first.noise, first._defects
+    else:
+        noise = _noise(stacks, parts)
+        found = _defects(stacks, parts, noise)
+    return Pooled(parts, noise, _once_each(found, first.picked))
+
+
+def _noise(stacks: Sequence[Stack], parts: Sequence[np.ndarray]) -> list[Noise]:
+    pairs = plane_pairs(stacks)
+    runs = frame_runs(stacks)
+    return [
+        replace(
+            measure(channel_of(parts, channel), stacks[0].rank, channel_of(pairs, channel)),
+            repeated=repeated_share(channel_of(runs, channel)),
+        )
+        for channel in range(stacks[0].channels)
+    ]
+
+
+def _defects(stacks: Sequence[Stack], parts: Sequence[np.ndarray], noise: Sequence[Noise]) -> list[list[Notice]]:
+    jpeg = any(stack.image.metadata.get("jpeg") for stack in stacks)
+    return [list(defects(channel_of(parts, channel), own, jpeg)) for channel, own in enumerate(noise)]
+
+
+def _once_each(by_channel: Iterable[Iterable[Notice]], channels: Sequence[int]) -> list[Notice]:
+    """One notice of each kind, which names its channels unless it concerns all."""
+    affected: dict[Notice, list[int]] = defaultdict(list)
+    for channel, notices in zip(channels, by_channel, strict=True):
+        for notice in notices:
+            affected[notice].append(channel)
+    return [
+        notice if len(own) == len(channels) else notice.about(f"channel {', '.join(map(str, own))}")
+        for notice, own in affected.items()
+    ]
