@@ -20,8 +20,8 @@ from PIL import Image
 from scipy import ndimage
 from specimens import SPECIMENS, camera, log_uniform
 
-from n2v.observing.flaws.outliers import find_outliers
-from n2v.observing.flaws.padding import find_padding
+from n2v.observing.hot_pixels import find_hot_pixels
+from n2v.observing.padding import find_padding
 
 SHAPE = (256, 256)
 Rng = np.random.Generator
@@ -124,7 +124,7 @@ def found(find: Callable[[np.ndarray], np.ndarray | None], plane: np.ndarray) ->
 
 
 def count_findings(name: str, planes: Iterator[np.ndarray]) -> None:
-    counts = [(plane.size, found(find_outliers, plane).sum(), found(find_padding, plane).sum()) for plane in planes]
+    counts = [(plane.size, found(find_hot_pixels, plane).sum(), found(find_padding, plane).sum()) for plane in planes]
     sizes, outliers, padding = np.transpose(counts)
     row(name, len(sizes), sizes.sum() / 1e6, outliers.sum(), (outliers > 0).sum(), (padding > 0).sum())
 
@@ -191,7 +191,7 @@ def outliers_found(seeds: range) -> None:
             plane = camera(rng, light(rng, (5, 50), (0.5, 5)))[0]
             faulty = place(rng)
             plane[faulty] = plane[faulty] + counts * rng.uniform(0.75, 1.25, faulty.sum()) if counts else 0
-            mask = found(find_outliers, plane)
+            mask = found(find_hot_pixels, plane)
             totals += faulty.sum(), (mask & faulty).sum(), (mask & ~faulty).sum()
         row(name, totals[0], 100 * totals[1] / totals[0], totals[2])
 
@@ -260,7 +260,7 @@ def speed(seeds: range) -> None:
     for name in ("Gaussian noise", "camera", "photon counting", "EMCCD", "saturated", "background subtracted"):
         planes = [np.tile(FAULTLESS[name](rng), (8, 8)).astype(np.float32) for rng in generators(seeds[:5])]
         times = []
-        for find in (find_padding, find_outliers):
+        for find in (find_padding, find_hot_pixels):
             began = time.process_time()
             for plane in planes:
                 find(plane)

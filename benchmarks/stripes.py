@@ -12,7 +12,7 @@ from scipy import ndimage
 from specimens import SPECIMENS, camera, log_uniform
 
 import n2v
-from n2v.observing.flaws.stripes import find_stripes
+from n2v.observing.stripes import find_stripes
 
 Shape = tuple[int, int]
 STRENGTHS = (0.5, 1, 2, 5, 10)  # the standard deviation of the offsets in counts; the background's noise is 4.1

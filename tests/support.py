@@ -18,7 +18,7 @@ from n2v.model.graph import Role
 from n2v.model.model import Model
 from n2v.model.normalisation import Normalisation
 from n2v.model.restoration import with_restoration
-from n2v.observing.flaws.flaws import ALL_CORRECTIONS
+from n2v.observing.flaws import ALL_CORRECTIONS
 from n2v.recipe import METHODS
 from n2v.recipe.task import Task
 

@@ -26,9 +26,8 @@ from n2v.observing.noise.record import Noise
 from n2v.observing.observation import Observation, observe
 from n2v.results import FileResult, top_folders
 from n2v.trust import page
-from n2v.trust.comparison import Pair
 from n2v.trust.summary import ModelSummary
-from n2v.trust.verdict import Judgement, Verdict, judge
+from n2v.trust.verdict import Judgement, Pair, Verdict, judge
 
 if TYPE_CHECKING:
     from n2v.api.denoiser import Denoiser

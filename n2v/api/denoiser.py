@@ -28,16 +28,15 @@ from n2v.io.storage import sources_of
 from n2v.io.writing import output_dtype
 from n2v.model.file.archive import from_bytes, to_bytes, write_model
 from n2v.model.model import Model
-from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.corrected_stack import CorrectedStack
 from n2v.observing.observation import observe
 from n2v.prediction.cluster import Cluster, connected
 from n2v.prediction.dask_arrays import is_dask, lazy_prediction
-from n2v.prediction.destination import destination
-from n2v.prediction.layout import plan_layout
+from n2v.prediction.destination import destination, result_record
 from n2v.prediction.predictor import Predictors, Runner, tta_symmetries
-from n2v.prediction.record import result_record
 from n2v.prediction.streaming import predict_frames, stream
 from n2v.prediction.suitability import fitting_stack, warn_if_single_planes, warn_if_unsuited
+from n2v.prediction.tiles import plan_layout
 from n2v.privacy.settings import Privacy
 from n2v.privacy.training import train_privately
 from n2v.progress import Cancel, Progress, Reporting, listening
@@ -46,8 +45,7 @@ from n2v.recipe.request import Budget, Observer, Request
 from n2v.results import FileResult
 from n2v.training.start import train_model
 from n2v.trust.page import model_html
-from n2v.trust.probing import MOST_MULTIPLICATIONS, measure_response
-from n2v.trust.response import Response
+from n2v.trust.response import MOST_MULTIPLICATIONS, Response, measure_response
 from n2v.trust.summary import ModelSummary
 
 SPOT_SIGMAS = (0.5, 5)  # pixels: from one that is a hot pixel to one that hardly fits the parts that are tested

@@ -25,7 +25,7 @@ def demo(
     """Denoise a generated sample, and write a before/after picture."""
     from n2v.observing.observation import Observation
     from n2v.trust import pictures
-    from n2v.trust.comparison import Pair
+    from n2v.trust.verdict import Pair
 
     noisy_file = output / "noisy.tif"
     denoised_file = output / "denoised.tif"

@@ -147,7 +147,7 @@ def _check_before_training(
     """Find now whatever would waste the training. Bad images leave the plan, and a bad output raises."""
     from n2v.imaging.stack import check_pixels
     from n2v.io.writing import output_dtype
-    from n2v.observing.flaws.corrected_stack import CorrectedStack
+    from n2v.observing.corrected_stack import CorrectedStack
 
     outputs = [task.output for task in plan.tasks]
     check_new_files([*outputs, *side_outputs], [*plan.protected, *further_inputs], overwrite=overwrite)

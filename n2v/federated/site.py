@@ -23,7 +23,7 @@ from n2v.imaging.stack import check_pixels
 from n2v.io.folders import real_path
 from n2v.io.sources import announce
 from n2v.model.model import Spending, Unit, promise_in_words
-from n2v.observing.flaws.flaws import Corrections
+from n2v.observing.flaws import Corrections
 from n2v.privacy.accounting import epsilon_of, units_needed, warn_if_correlated
 from n2v.privacy.blueprint import Blueprint, as_vector
 from n2v.privacy.settings import Privacy, named_unit

@@ -16,13 +16,12 @@ from numpy.typing import ArrayLike
 from n2v.errors import InputError
 from n2v.imaging.image import Image, channel_count
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
+from n2v.imaging.movies.sums import Region as Region
 from n2v.imaging.movies.sums import holds, widened
 from n2v.imaging.movies.track import Track
 from n2v.imaging.movies.window import Window, margins
 from n2v.imaging.pieces import PieceReader
 from n2v.imaging.precision import Detail, Level, level_of, put_back, taken_off
-
-Region = tuple[slice, ...]
 
 SCAN_LIMIT = 2**30  # values that a scan reads at most, so that its time stays bounded on huge data
 _SCAN_SIDE = 1024  # a scan's blocks take a few megabytes: this side in the plane,
@@ -103,7 +102,7 @@ class Stack:
         self._reader = PieceReader(image.data)
         self._found_levels: list[Level] = []
         self._tracks: dict[tuple[object, ...], Track] = {}
-        self._dwelling: tuple[range, Window] | None = None
+        self._kept_frames: tuple[range, Window] | None = None
         self._given_offsets = offsets
         self.use_context(context)
 
@@ -115,7 +114,7 @@ class Stack:
                 f"{self.image.axes} {self.image.shape}. Name the time axis with --axes"
             )
         self.context = context
-        self._dwelling = None
+        self._kept_frames = None
 
     @property
     def _levels(self) -> list[Level]:
@@ -242,22 +241,22 @@ class Stack:
         if not self.context:
             return self._frame(sample, region)
         movie = self.samples_along("T", sample)
-        return self.dwell_on(movie, region).with_context(movie.index(sample), region)
+        return self.keep_frames(movie, region).with_context(movie.index(sample), region)
 
-    def dwell_on(self, movie: range, region: Region) -> Window:
+    def keep_frames(self, movie: range, region: Region) -> Window:
         """Keep what this region of a movie takes to read, until another is read."""
         box = widened(region, margins(self.context, self.rank), self.whole)
-        if self._dwelling and self._dwelling[0] == movie and holds(self._dwelling[1].box, box):
-            return self._dwelling[1]
-        self.let_go()
-        self._dwelling = (movie, self.window(movie, box, range(len(movie))))
-        return self._dwelling[1]
+        if self._kept_frames and self._kept_frames[0] == movie and holds(self._kept_frames[1].box, box):
+            return self._kept_frames[1]
+        self.release_frames()
+        self._kept_frames = (movie, self.window(movie, box, range(len(movie))))
+        return self._kept_frames[1]
 
-    def let_go(self) -> None:
+    def release_frames(self) -> None:
         """Free the frames that were kept."""
-        if self._dwelling:
-            self._dwelling[1].close()
-        self._dwelling = None
+        if self._kept_frames:
+            self._kept_frames[1].close()
+        self._kept_frames = None
 
     def window(self, movie: range, box: Region, frames: range, *, keeps_all: bool = False) -> Window:
         """A window onto some frames of a movie."""

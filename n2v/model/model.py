@@ -14,7 +14,7 @@ import numpy as np
 from n2v.config import Config
 from n2v.model.graph import Graph, Weights
 from n2v.model.normalisation import Normalisation
-from n2v.observing.flaws.flaws import NO_CORRECTIONS, Corrections
+from n2v.observing.flaws import NO_CORRECTIONS, Corrections
 from n2v.observing.noise.record import Noise
 
 Unit = Literal["image", "file", "folder"]

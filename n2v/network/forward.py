@@ -49,7 +49,7 @@ class Network:
 
 
 class TensorFlowRuntime:
-    """A network that moves to the CPU when its GPU fails. ``n2v.prediction.runtime.Runtime`` is the interface."""
+    """A network that moves to the CPU when its GPU fails. ``n2v.prediction.predictor.Runtime`` is the interface."""
 
     def __init__(self, graph: Graph, weights: Weights, device: Device) -> None:
         self.network = Network(graph, weights, device)

@@ -18,15 +18,13 @@ from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.imaging.stack import Stack, spatial_rank
 from n2v.io.sources import as_image, as_mask, assumptions
 from n2v.notices import Notice
-from n2v.observing.flaws.corrected_stack import CorrectedStack
-from n2v.observing.flaws.flaws import ALL_CORRECTIONS, Corrections
-from n2v.observing.noise.blocks import channel_of
+from n2v.observing.corrected_stack import CorrectedStack
+from n2v.observing.flaws import ALL_CORRECTIONS, Corrections
+from n2v.observing.noise.blocks import channel_of, excerpts
 from n2v.observing.noise.defects import defects, flaws
-from n2v.observing.noise.excerpts import excerpts
 from n2v.observing.noise.measure import measure
-from n2v.observing.noise.pairs import plane_pairs
 from n2v.observing.noise.record import Noise
-from n2v.observing.noise.repeats import frame_runs, repeated_share
+from n2v.observing.noise.repeats import frame_runs, plane_pairs, repeated_share
 
 
 class Observation:

@@ -14,7 +14,7 @@ import numpy as np
 
 from n2v.errors import DeviceError, N2VError, require
 from n2v.model.model import Model
-from n2v.prediction.workers import worker_predictor
+from n2v.prediction.predictor import worker_predictor
 
 if TYPE_CHECKING:
     from distributed import Client, Future

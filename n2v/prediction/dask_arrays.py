@@ -1,24 +1,36 @@
-"""Prediction as a lazy Dask array."""
+"""Prediction as a lazy Dask array.
+
+Single frames are corrected in chunks of whole panels, so that their flaws are those of the whole image, and denoised in
+chunks that overlap. With time context the overlap would take gigabytes, so there each task reads the frames that it
+needs from the input, as any other prediction does.
+"""
 
 from __future__ import annotations
 
+import itertools
+import math
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from n2v.errors import warn
 from n2v.imaging.image import Image
-from n2v.imaging.mask import is_masked_array
-from n2v.imaging.stack import Stack
+from n2v.imaging.mask import Mask, is_masked_array
+from n2v.imaging.movies.context import FARTHEST
+from n2v.imaging.movies.sums import within
+from n2v.imaging.stack import Region, Stack
+from n2v.io.block_writer import Writer
 from n2v.model.model import Model
-from n2v.observing.flaws.corrected_stack import CorrectedStack
-from n2v.observing.flaws.filling import margins
-from n2v.prediction.dask_corrections import CHUNK_PIXELS, WHOLE, lazy_corrections, without_pixels, without_short_end
-from n2v.prediction.dask_movies import lazy_movie
-from n2v.prediction.streaming import predict_array, read_filled
-from n2v.prediction.tiles import padding, plan_tiles
-from n2v.prediction.workers import worker_predictor
+from n2v.observing.corrected_stack import CorrectedStack, margins
+from n2v.observing.flaws import PANEL_SIDE, Corrections
+from n2v.observing.observation import Observation
+from n2v.prediction.predictor import worker_predictor
+from n2v.prediction.streaming import Piece, predict_array, read_filled, stream
+from n2v.prediction.suitability import warn_if_unsuited
+from n2v.prediction.tiles import Layout, padding, plan_layout, plan_tiles
 from n2v.quantities import round_up
 
 if TYPE_CHECKING:
@@ -151,3 +163,140 @@ def _cuts(model: Model, stack: Stack) -> list[_Cut]:
         cut = _Cut(axis.core, axis.halo) if axis.count > 1 else _Cut(WHOLE)
         cuts[letter] = cut._replace(padding=padding(axis.size, axis.multiple))
     return [cuts.get(letter, _Cut()) for letter in stack.image.axes]
+
+
+CHUNK_SIDE = 4 * PANEL_SIDE
+CHUNK_PIXELS = CHUNK_SIDE**2  # 16 MB a channel: large enough that overlap and Dask's own costs are small
+WHOLE = -1  # Dask's chunk size for an axis that is not cut
+
+
+@dataclass(frozen=True)
+class _ChunkCorrector:
+    """What a worker needs to correct one chunk, which has only the channels that the network reads."""
+
+    model: Model
+    like: Image
+
+    def corrected(self, chunk: np.ndarray, block_info: Any = None) -> np.ndarray:
+        observation = Observation(replace(self.like, data=chunk), rank=2, corrections=self.model.corrections)
+        stack = observation.stack_for(offsets=self.model.offsets)
+        result = np.empty(chunk.shape, np.float32)
+        for sample in range(stack.samples):
+            result[stack.key(sample, stack.whole)] = stack.in_image_order(
+                stack.read(sample, stack.whole) + stack.offsets
+            )
+        middle = tuple(count // 2 for count in block_info[0]["num-chunks"])
+        if tuple(block_info[0]["chunk-location"]) == middle:
+            warn_if_unsuited(self.model, observation, stack)
+        for change in stack.tally.changes(with_numbers=False):  # Python shows equal warnings once
+            warn(f"{self.like.name}: {change}")
+        return result
+
+    def unmeasured(self, chunk: np.ndarray) -> np.ndarray:
+        padding = Corrections(padding=self.model.corrections.padding)
+        stack = CorrectedStack(replace(self.like, data=chunk), rank=2, corrections=padding)
+        result = np.empty(chunk.shape, bool)
+        for sample in range(stack.samples):
+            result[stack.key(sample, stack.whole)] = stack.in_image_order(stack.unmeasured(sample, stack.whole))
+        return result
+
+
+def lazy_corrections(model: Model, stack: CorrectedStack) -> tuple[Array, Array]:
+    """What ``stack.read`` and ``stack.unmeasured`` give, for the whole image, with its axes and offsets."""
+    import dask.array as da
+
+    image = stack.image
+    x = da.ma.getdata(image.data)
+    for mask in stack.masks:
+        x = da.where(mask.arranged(da.asarray(mask.source.data), image.axes), x, np.float32(np.nan))
+    if "C" in image.axes:
+        x = da.take(x, stack.picked, axis=image.axes.index("C"))
+
+    plane = math.prod(min(side, CHUNK_SIDE) for side in stack.shape[-2:])
+    sides = {"C": WHOLE, "Z": CHUNK_PIXELS // plane, "Y": CHUNK_SIDE, "X": CHUNK_SIDE}
+    x = x.rechunk([sides.get(axis, 1) for axis in image.axes])
+    shortest = [PANEL_SIDE if axis in "YX" else 0 for axis in image.axes]
+    x = x.rechunk(list(map(without_short_end, x.chunks, shortest)))
+
+    corrector = _ChunkCorrector(model, without_pixels(image, stack.channels))
+    no_pixels = (0,) * x.ndim
+    return (
+        x.map_blocks(corrector.corrected, meta=np.empty(no_pixels, np.float32), token="n2v-correct"),
+        x.map_blocks(corrector.unmeasured, meta=np.empty(no_pixels, bool), token="n2v-unmeasured"),
+    )
+
+
+def without_pixels(image: Image, channels: int) -> Image:
+    """An image with the axes and the name of this one, which is cheap to send to a worker."""
+    one_pixel = np.zeros([channels if axis == "C" else 1 for axis in image.axes])
+    return Image(one_pixel, image.axes, name=image.name)
+
+
+def without_short_end(chunks: tuple[int, ...], shortest: int) -> tuple[int, ...]:
+    """A last chunk that is too short joins the one before, which keeps all others where they are."""
+    if len(chunks) == 1 or chunks[-1] >= shortest:
+        return chunks
+    return (*chunks[:-2], chunks[-2] + chunks[-1])
+
+
+CHUNK_VALUES = 2**26  # 256 MB
+MOST_FRAMES = 2 * FARTHEST  # in a chunk, which then reads about twice its own
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What a worker needs to denoise any chunk."""
+
+    model: Model
+    image: Image
+    mask: Mask | None
+    picked: list[int]
+    changed: list[int]
+    layout: Layout
+    tta: bool
+    device: str | None
+
+    def denoised(self, key: Region, *, is_middle: bool) -> np.ndarray:
+        graph = self.model.graph
+        observation = Observation(
+            self.image, mask=self.mask, corrections=self.model.corrections, rank=graph.rank, picked=self.picked
+        )
+        stack = observation.stack_for(graph.context, changed=self.changed, offsets=self.model.offsets)
+        stack.check_result_type(np.dtype(np.float32))
+        if is_middle:
+            warn_if_unsuited(self.model, observation, stack)
+        chunk = np.empty([part.stop - part.start for part in key], np.float32)
+        writer = Writer(lambda place, block: chunk.__setitem__(within(place, key), block), chunk.dtype)
+        runner = worker_predictor(self.model, self.device)
+        stream(runner, stack, writer, self.layout, tta=self.tta, pieces=[self._piece(stack, key)])
+        for change in stack.tally.changes(with_numbers=False):  # Python shows equal warnings once
+            warn(f"{self.image.name}: {change}")
+        return chunk
+
+    def _piece(self, stack: CorrectedStack, key: Region) -> Piece:
+        parts = dict(zip(self.image.axes, key, strict=True))
+        places = itertools.product(*(range(parts[axis].start, parts[axis].stop) for axis in stack.looped))
+        samples = [int(np.ravel_multi_index(place, tuple(stack.looped.values()))) if place else 0 for place in places]
+        corner = [parts[axis].start if axis in parts else 0 for axis in stack.spatial]
+        return Piece(samples, self.layout.sheet_at(corner))
+
+
+def _denoised(job: _Job, block_info: Any = None) -> np.ndarray:
+    chunk = block_info[None]
+    is_middle = tuple(chunk["chunk-location"]) == tuple(count // 2 for count in chunk["num-chunks"])
+    return job.denoised(tuple(slice(*map(int, ends)) for ends in chunk["array-location"]), is_middle=is_middle)
+
+
+def lazy_movie(model: Model, stack: CorrectedStack, *, memory: int | None, tta: bool, device: str | None) -> Array:
+    """A chunk is a run of frames of one sheet. Nothing is computed here."""
+    import dask
+    import dask.array as da
+
+    layout = plan_layout(model, stack, memory)
+    sides = dict(zip(stack.spatial, layout.sheet_shape, strict=True)) | {"C": stack.sizes.get("C", 1)}
+    sides["T"] = int(np.clip(CHUNK_VALUES // math.prod(sides.values()), 1, MOST_FRAMES))
+    chunks = da.core.normalize_chunks([sides.get(axis, 1) for axis in stack.image.axes], stack.image.shape)
+    job = _Job(model, stack.image, next(iter(stack.masks), None), stack.picked, stack.changed, layout, tta, device)
+    name = f"n2v-{uuid.uuid4().hex}"  # a hash would have to read the input
+    shared = dask.delayed(job, name=f"{name}-job", traverse=False)
+    return da.map_blocks(_denoised, shared, chunks=chunks, meta=np.empty((0,) * len(chunks), np.float32), name=name)

@@ -1,21 +1,117 @@
-"""Denoising a batch of tiles: raw intensities in and out."""
+"""Denoising batches of tiles, raw intensities in and out. This is the only way from prediction to TensorFlow."""
 
 from __future__ import annotations
 
 import contextvars
 import math
 import os
+import sys
+import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
+import onnxruntime
 
-from n2v.errors import DeviceFullError, warn
+from n2v.errors import DeviceError, DeviceFullError, warn
 from n2v.imaging.symmetry import Symmetry, symmetries
+from n2v.model.graph import Graph, Weights
 from n2v.model.model import Model
-from n2v.prediction.runtime import Runtime, open_runtime, suits_onnxruntime
+from n2v.model.onnx import INPUT_NAME, to_onnx
 from n2v.prediction.tiles import plan_tiles
+
+SMALL_JOB = 1.5e11  # multiplications: nine megapixels of `auto`, which take about as long as loading TensorFlow
+SMALL_3D_JOB = 4e10  # onnxruntime is three times slower in 3D, where tiles also overlap more
+SMALL_3D_JOB_ONCE_LOADED = 1e10  # only the network remains to be built
+
+
+class Runtime(Protocol):
+    """A network on a device."""
+
+    @property
+    def label(self) -> str:
+        """The device, in words."""
+
+    @property
+    def gpu(self) -> bool:
+        """Whether the device is a GPU."""
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        """The output for normalised pixels. Raises ``DeviceFullError`` if they are too many."""
+
+    def load(self, weights: Weights) -> None:
+        """Take other weights for the same graph."""
+
+    def leave_device(self, problem: str) -> None:
+        """Go on with the CPU, or raise a ``DeviceError`` if this is the CPU."""
+
+
+def suits_onnxruntime(model: Model, device: str | None, pixels: float) -> bool:
+    """Whether a job is done before TensorFlow would be ready, and nothing asks for TensorFlow or a GPU."""
+    is_loaded = "n2v.network.device" in sys.modules
+    most = SMALL_JOB
+    if model.graph.rank == 3:
+        most = SMALL_3D_JOB_ONCE_LOADED if is_loaded else SMALL_3D_JOB
+    if pixels * model.graph.multiplications > most or os.environ.get("N2V_DEVICE_PROFILE"):
+        return False
+    request = str(device or "auto").lower()
+    if request == "auto" and is_loaded:  # asking for a GPU then costs nothing
+        from n2v.network.device import choose
+
+        return not choose(request).gpu
+    return request in ("auto", "cpu")
+
+
+def open_runtime(model: Model, device: str | None, pixels: float = math.inf) -> Runtime:
+    """A runtime for a job of so many pixels, on the device that ``device=`` names once it has passed the self-test."""
+    if suits_onnxruntime(model, device, pixels):
+        return OnnxRuntime(model.graph, model.weights)
+    from n2v.network.device import choose
+    from n2v.network.forward import TensorFlowRuntime
+    from n2v.network.selftest import verified
+
+    return TensorFlowRuntime(model.graph, model.weights, verified(choose(device), model.graph))
+
+
+MOST_THREADS = 8  # a small job gains nothing from more
+_FATAL_ONLY = 4  # its log level; errors are raised too
+
+
+def session_for(graph: bytes) -> onnxruntime.InferenceSession:
+    """A session on the CPU, within the threads that TensorFlow would be allowed."""
+    onnxruntime.disable_telemetry_events()  # for a program that imported onnxruntime before n2v
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.enable_cpu_mem_arena = False  # it would keep the memory of the largest tile for good
+    # Without a number, it pins its threads to cores that a cluster's job may not have.
+    allowed = int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0)
+    options.intra_op_num_threads = allowed or min(os.cpu_count() or 1, MOST_THREADS)
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+class OnnxRuntime:
+    """onnxruntime on the CPU, which is ready in a tenth of the time that TensorFlow takes to load."""
+
+    label = "the CPU"
+    gpu = False
+
+    def __init__(self, graph: Graph, weights: Weights) -> None:
+        self.graph = graph
+        self.load(weights)
+
+    def load(self, weights: Weights) -> None:
+        """Take other weights for the same graph."""
+        self.session = session_for(to_onnx(self.graph, weights))
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        """The output for normalised pixels. Volumes go one by one, as they take more memory than in TensorFlow."""
+        parts = np.split(np.ascontiguousarray(batch, np.float32), len(batch) if self.graph.rank == 3 else 1)
+        return np.concatenate([self.session.run(None, {INPUT_NAME: part})[0] for part in parts])
+
+    def leave_device(self, problem: str) -> None:
+        """There is nothing to fall back on."""
+        raise DeviceError(f"prediction cannot run on the CPU: {problem}")
 
 
 class Runner(Protocol):
@@ -138,3 +234,17 @@ class Predictors:
         if key not in self._opened:
             self._opened[key] = Predictor(self.model, open_runtime(self.model, device, self.pixels))
         return self._opened[key]
+
+
+_loaded: dict[tuple[str, str | None], Predictor] = {}
+_lock = threading.Lock()
+
+
+def worker_predictor(model: Model, device: str | None) -> Predictor:
+    """The network is built once in each process, and kept until another model comes."""
+    key = (model.fingerprint, device)
+    with _lock:
+        if key not in _loaded:
+            _loaded.clear()
+            _loaded[key] = Predictor.on(device, model)
+        return _loaded[key]

@@ -16,12 +16,10 @@ from n2v.imaging.movies.sums import widened, within
 from n2v.imaging.stack import Region, Stack
 from n2v.io.block_writer import Writer
 from n2v.model.model import Model
-from n2v.observing.flaws.corrected_stack import CorrectedStack
-from n2v.observing.flaws.filling import filled, margins
-from n2v.prediction.layout import Layout, plan_layout
+from n2v.observing.corrected_stack import CorrectedStack, filled, margins
 from n2v.prediction.predictor import Runner
 from n2v.prediction.suitability import ConstantChannels
-from n2v.prediction.tiles import Tile, Tiling
+from n2v.prediction.tiles import Layout, Tile, Tiling, plan_layout
 from n2v.progress import Cancel, Listener, Progress
 
 
@@ -110,7 +108,7 @@ def _needed_blocks(
         if stack.context:
             corners = zip(tiling[tiles[0]].read, tiling[tiles[-1]].read, strict=True)
             sheet = tuple(slice(first.start, last.stop) for first, last in corners)
-            stack.dwell_on(stack.samples_along("T", samples[0]), _with_filling_margins(model, stack, sheet))
+            stack.keep_frames(stack.samples_along("T", samples[0]), _with_filling_margins(model, stack, sheet))
         for sample in samples:
             for index in tiles:
                 _stop_if_cancelled(stack, cancel)
@@ -119,7 +117,7 @@ def _needed_blocks(
                 constant.watch(pixels)
                 if writer.needs(block.number, _sources(stack, block, pixels)):
                     yield block, block.tile.pad(pixels)
-    stack.let_go()
+    stack.release_frames()
 
 
 def _sources(stack: Stack, block: _Block, pixels: np.ndarray) -> Iterator[np.ndarray]:

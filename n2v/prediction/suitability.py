@@ -14,10 +14,9 @@ from n2v.imaging.movies.context import TimeContext
 from n2v.imaging.stack import Stack
 from n2v.model.graph import Graph
 from n2v.model.model import Model
-from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.corrected_stack import CorrectedStack
 from n2v.observing.noise.defects import repeating
-from n2v.observing.noise.mismatch import EXTRA_CORRELATION, mismatch
-from n2v.observing.noise.record import Noise
+from n2v.observing.noise.record import EXTRA_CORRELATION, Noise, mismatch
 from n2v.observing.noise.repeats import frame_runs, show_one_scene
 from n2v.observing.observation import Observation
 

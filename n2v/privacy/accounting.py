@@ -13,7 +13,7 @@ from n2v.errors import InputError, require, warn
 from n2v.footprint import footprint_name
 from n2v.imaging.stack import Stack
 from n2v.model.model import Guarantee, Spending, Unit
-from n2v.observing.noise.excerpts import excerpts
+from n2v.observing.noise.blocks import excerpts
 from n2v.observing.noise.footprints import covering
 from n2v.observing.noise.inspection import survey
 from n2v.privacy.settings import Privacy, as_unit

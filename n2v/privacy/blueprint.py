@@ -14,7 +14,7 @@ from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.model.graph import Graph, Weights
 from n2v.model.model import Model
 from n2v.model.normalisation import Normalisation
-from n2v.observing.flaws.flaws import Corrections
+from n2v.observing.flaws import Corrections
 from n2v.recipe.auto import Auto
 from n2v.recipe.method import fitted_patch
 from n2v.recipe.task import Task

@@ -12,7 +12,7 @@ from n2v.imaging.stack import Stack, check_pixels
 from n2v.io.sources import announce
 from n2v.model.file.archive import write_model
 from n2v.model.model import Model, Spending
-from n2v.observing.flaws.flaws import Corrections
+from n2v.observing.flaws import Corrections
 from n2v.privacy import mechanism
 from n2v.privacy.accounting import guarantee_of, spending_for, units_needed, warn_if_correlated, warn_if_too_few
 from n2v.privacy.blueprint import Blueprint, as_vector, as_weights

@@ -174,7 +174,7 @@ def draw_patch(samples: Samples, shape: Sequence[int], rng: np.random.Generator)
     for _ in range(TRIES):
         stack, sample = samples[rng.integers(len(samples))]
         pixels = stack.read(sample, tuple(_anywhere(*sides, rng) for sides in zip(shape, stack.shape, strict=True)))
-        stack.let_go()
+        stack.release_frames()
         if not np.isnan(pixels).all():
             break
     own = np.ma.masked_invalid(pixels[..., : stack.channels].reshape(-1, stack.channels))

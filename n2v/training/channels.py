@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from n2v.observing.flaws.filling import filled
+from n2v.observing.corrected_stack import filled
 
 MOST_NETWORKS = 6  # with more channels, a network each would leave each too little of the budget
 

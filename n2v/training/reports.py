@@ -12,7 +12,7 @@ from n2v.errors import warn
 from n2v.imaging.image import Image
 from n2v.model.objective import Errors
 from n2v.network.backend import Summaries
-from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.corrected_stack import CorrectedStack
 from n2v.observing.observation import Observation
 from n2v.prediction.predictor import Predictor
 from n2v.prediction.streaming import predict_array

@@ -11,8 +11,8 @@ from n2v.errors import InputError
 from n2v.imaging.image import Image, channel_count, chosen_channels
 from n2v.imaging.stack import Stack, spatial_rank
 from n2v.io.sources import as_mask
-from n2v.observing.flaws.corrected_stack import CorrectedStack
-from n2v.observing.flaws.flaws import Corrections
+from n2v.observing.corrected_stack import CorrectedStack
+from n2v.observing.flaws import Corrections
 from n2v.observing.observation import Observation
 from n2v.prediction.suitability import fitting_stack
 from n2v.recipe.request import Request

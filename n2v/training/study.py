@@ -17,17 +17,15 @@ from n2v.imaging.stack import Stack, check_pixels
 from n2v.io.sources import announce
 from n2v.model.model import Model
 from n2v.model.normalisation import Normalisation
-from n2v.observing.flaws.corrected_stack import CorrectedStack
-from n2v.observing.flaws.flaws import Corrections
-from n2v.observing.flaws.tally import Tally
-from n2v.observing.noise.blocks import channel_of
+from n2v.observing.corrected_stack import CorrectedStack
+from n2v.observing.flaws import Corrections, Tally
+from n2v.observing.noise.blocks import channel_of, excerpts
 from n2v.observing.noise.defects import AMBIGUOUS_GRAIN, REPEATING
-from n2v.observing.noise.excerpts import excerpts
 from n2v.observing.noise.footprints import covering
 from n2v.observing.noise.inspection import survey
-from n2v.observing.noise.pairs import plane_pairs
 from n2v.observing.noise.profile import NoiseProfile, noise_profile
 from n2v.observing.noise.record import Noise
+from n2v.observing.noise.repeats import plane_pairs
 from n2v.prediction.suitability import warn_if_unlike
 from n2v.recipe import method_named
 from n2v.recipe.method import Method

@@ -70,7 +70,7 @@ def _risk(network: Network, inputs: np.ndarray, noise: np.ndarray) -> np.ndarray
 
 def _network(rank: int, context: TimeContext, *, correlated: bool) -> Network:
     """From planes of any size and with gaps, to the frame's result. It takes only the planes that it knows."""
-    from n2v.prediction.onnx_runtime import OnnxRuntime
+    from n2v.prediction.predictor import OnnxRuntime
 
     graph = starting_graph(rank, context)
     unused = graph.initial_weights(np.random.default_rng(0))

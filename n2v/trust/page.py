@@ -1,40 +1,26 @@
-"""Self-contained HTML pages, and their parts for Jupyter. The templates escape every value that they are given."""
+"""Self-contained HTML pages, and their parts for Jupyter."""
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import jinja2
 import numpy as np
 
 from n2v.files import without_folders
 from n2v.observing.noise.record import Noise
-from n2v.trust import evidence_pictures, pictures
-from n2v.trust.comparison import Pair
-from n2v.trust.paragraph import methods_paragraph
-from n2v.trust.summary import ModelSummary
-from n2v.trust.verdict import Judgement, place_in_words
-
-if TYPE_CHECKING:
-    from n2v.results import FileResult
-    from n2v.trust.response import Response
-
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("n2v.trust"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters["base64"] = lambda content: base64.b64encode(content).decode()
+from n2v.results import FileResult
+from n2v.trust import pictures
+from n2v.trust.pictures import render
+from n2v.trust.response import Response
+from n2v.trust.summary import ModelSummary, methods_paragraph
+from n2v.trust.verdict import Judgement, Pair, place_in_words
 
 
 def model_html(model: ModelSummary) -> str:
     """A model, for Jupyter."""
-    return _TEMPLATES.get_template("model.html").render(
+    return render(
+        "model.html",
         loss_picture=_loss_picture(model),
         noise_picture=_noise_picture(model.noise, model.footprints),
         methods=methods_paragraph(model),
@@ -43,34 +29,23 @@ def model_html(model: ModelSummary) -> str:
 
 def inspection_html(text: str, noises: Sequence[Noise]) -> str:
     """An inspection, for Jupyter."""
-    return _TEMPLATES.get_template("inspection.html").render(text=text, noise_picture=_noise_picture(noises))
+    return render("inspection.html", text=text, noise_picture=_noise_picture(noises))
 
 
 def inspection_page(text: str, noises: Sequence[Noise]) -> str:
     """An inspection, as a whole page."""
-    return _TEMPLATES.get_template("inspection_page.html").render(text=text, noise_picture=_noise_picture(noises))
+    return render("inspection_page.html", text=text, noise_picture=_noise_picture(noises))
 
 
 def check_html(judgement: Judgement, pair: Pair) -> str:
     """A verdict, for Jupyter."""
     shown = pictures.view(pair)
-    return _TEMPLATES.get_template("check.html").render(
+    return render(
+        "check.html",
         judgement=judgement,
         comparison_picture=pictures.comparison(shown),
         caption=shown.caption,
     )
-
-
-def response_html(response: Response) -> str:
-    """A response, for Jupyter."""
-    return _TEMPLATES.get_template("response.html").render(_response_parts(response))
-
-
-def _response_parts(response: Response | None) -> dict[str, object]:
-    return {
-        "response_lines": str(response).splitlines(),
-        "response_picture": response and evidence_pictures.response_curves(response),
-    }
 
 
 def report_page(
@@ -89,13 +64,14 @@ def report_page(
     observation = pair.observation
     place = judgement.worst_place
     shown = pictures.view(pair)
-    return _TEMPLATES.get_template("report_page.html").render(
-        _response_parts(response),
+    return render(
+        "report_page.html",
+        response=response and response._repr_html_(),
         results=results,
         short=lambda text: without_folders(str(text), hidden),
         place=place and place_in_words(place),
-        place_picture=place and evidence_pictures.worst_place(pair, place),
-        traces_picture=evidence_pictures.traces(pair),
+        place_picture=place and pictures.worst_place(pair, place),
+        traces_picture=pictures.traces(pair),
         noisy_name=observation.image.name,
         denoised_name=pair.result.image.name,
         judgement=judgement,

@@ -1,13 +1,19 @@
-"""What a model does to known signals in the user's own image."""
+"""What a model does to known signals that are added to the user's own image: an artificial-star test."""
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from n2v.trust import page
+from n2v.errors import InputError
+from n2v.imaging.stack import Region, Stack
+from n2v.trust.damage import photon_gain
+from n2v.trust.pictures import render, response_curves
 
 RELIABLE_SPOTS = 0.9  # the share that is kept
 RELIABLE_TRANSIENTS = 0.85
@@ -78,7 +84,7 @@ class Response:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return page.response_html(self)
+        return render("response.html", lines=str(self).splitlines(), picture=response_curves(self.channels))
 
 
 def reliable_above(curve: list[dict[str, float]], share: float) -> float | None:
@@ -121,3 +127,261 @@ def _transients_in_words(transients: list[dict[str, float]]) -> str:
         f"Transients of more than {_counts(height)} counts keep {RELIABLE_TRANSIENTS:.0%} of their height "
         f"in their first frame, and {onset}."
     )
+
+
+# In standard deviations of the noise. Other frames make fainter signals measurable.
+HEIGHTS = 1.5 ** np.arange(-2, 9)
+HEIGHTS_IN_A_MOVIE = 1.8 ** np.arange(-3, 6)
+ENOUGH_SIGNALS = 100  # of each height, which give the share that is kept to 0.04
+BRIGHT_PERCENTILE = 90  # so that there is room for enough signals
+MUCH_NOISIER = 1.5
+MOST_MULTIPLICATIONS = 2e10  # a second or two on a laptop
+PART = {2: (192, 192), 3: (12, 96, 96)}  # by rank
+PART_OF_A_MOVIE = {2: (96, 96), 3: (8, 48, 48)}
+PARTS = 3
+CLIP_FRAMES = 96  # most of what the longest means can give
+MOST_CLIP_VALUES = 2**24  # that the contexts of all passes together are made from
+
+TRANSIENT_SIGMA = 2.5  # pixels: a small cell
+DECAY_FRAMES = 10  # it rises at once
+FRAMES_BEFORE = 3  # its onset, that are looked at
+EARLY_SHARE = 0.1
+DECIMALS = 3
+
+Curve = list[dict[str, float]]
+
+
+class _Clip(NamedTuple):
+    """A part of the image as (T, Z, Y, X, C), with the frames that are looked at and their results."""
+
+    pixels: np.ndarray
+    frames: range
+    results: np.ndarray
+
+
+def measure_response(stack: Stack, denoise: Denoise, multiplications: float, sigma: float) -> Response:
+    """``multiplications`` are the network's, for one pixel."""
+    clips = _clips(stack, denoise)
+    is_movie = len(clips[0].pixels) > 1
+    residual = np.concatenate([(clip.pixels[clip.frames] - clip.results).reshape(-1, stack.channels) for clip in clips])
+    results = np.concatenate([clip.results.reshape(-1, stack.channels) for clip in clips])
+    channels = [
+        index
+        for index, channel in enumerate(stack.picked)
+        if channel in stack.changed and np.nan_to_num(residual[:, index]).any()
+    ]
+
+    def probes(width: float, frames: int) -> list[Probe]:
+        shape = Shape.of(width, slices=clips[0].pixels.shape[1])
+        heights = HEIGHTS_IN_A_MOVIE if is_movie else HEIGHTS
+        return [
+            Probe(shape, index, noise * heights, photon_gain(residual[:, index], results[:, index]), frames, between)
+            for index in channels
+            for between, noise in _backgrounds(residual[:, index], results[:, index])
+        ]
+
+    affordable = MOST_MULTIPLICATIONS / multiplications / (1 + is_movie)
+    spots = probes(sigma, 1)
+    _send(spots, clips, denoise, np.ones(len(clips[0].pixels)), affordable)
+    if not spots or {probe.channel for probe in spots if probe.counts.any()} != set(channels):
+        raise InputError(f"{stack.image.name}: it is too small, or has too little noise, for test signals")
+    transients = probes(TRANSIENT_SIGMA, len(clips[0].frames))
+    if is_movie:
+        since = np.arange(len(clips[0].pixels)) - clips[0].frames[-1]
+        _send(transients, clips, denoise, np.where(since < 0, 0, np.exp(-abs(since) / DECAY_FRAMES)), affordable)
+    return Response(
+        channels=[
+            {
+                "channel": stack.picked[index],
+                "spots": _worst((_spot_curve(own) for own in spots if own.channel == index), RELIABLE_SPOTS),
+                "transients": _worst(
+                    (_transient_curve(own) for own in transients if own.channel == index), RELIABLE_TRANSIENTS
+                ),
+            }
+            for index in channels
+        ]
+    )
+
+
+def _backgrounds(noise: np.ndarray, result: np.ndarray) -> list[tuple[tuple[float, float], float]]:
+    """Ranges of intensity, each with its noise. Bright areas are tested by themselves if they are much noisier."""
+    middle = float(np.mean(np.nanpercentile(result, [100 - BRIGHT_PERCENTILE, BRIGHT_PERCENTILE])))
+    in_dark, in_bright = (float(np.nanstd(noise[where])) for where in (result <= middle, result >= middle))
+    if in_bright > MUCH_NOISIER * in_dark:
+        return [((-np.inf, middle), in_dark or in_bright), ((middle, np.inf), in_bright)]
+    return [((-np.inf, np.inf), float(np.nanstd(noise)))]
+
+
+def _worst(curves: Iterable[Curve], share: float) -> Curve:
+    """The one that keeps this share last. Empty if all are."""
+    return max(filter(None, curves), key=lambda curve: reliable_above(curve, share) or np.inf, default=[])
+
+
+def _clips(stack: Stack, denoise: Denoise) -> list[_Clip]:
+    is_movie = bool(stack.context) and stack.sizes.get("T", 1) > 1
+    frames = stack.without_context()
+    size = np.minimum((PART_OF_A_MOVIE if is_movie else PART)[stack.rank], stack.shape).tolist()
+    clips = []
+    for sample, region in frames.spread(size, 1 if is_movie and stack.rank == 3 else PARTS):
+        movie = stack.samples_along("T", sample) if is_movie else range(sample, sample + 1)
+        first = max(0, (len(movie) - CLIP_FRAMES) // 2)  # the same frames for all, whose flaws are then found once
+        pixels = np.stack([frames.read(other, _middle(region, size)) for other in movie[first : first + CLIP_FRAMES]])
+        pixels = pixels.reshape(len(pixels), -1, *pixels.shape[-3:])
+        onset = len(pixels) // 2
+        looked_at = range(max(0, onset - FRAMES_BEFORE), onset + 1)
+        clips.append(_Clip(pixels, looked_at, denoise(pixels, looked_at)))
+    return clips
+
+
+def _middle(region: Region, size: Sequence[int]) -> Region:
+    """All parts have one size, for which a network is built once."""
+    starts = [(part.start + part.stop - side) // 2 for part, side in zip(region, size, strict=True)]
+    return tuple(slice(start, start + side) for start, side in zip(starts, size, strict=True))
+
+
+def _send(probes: Sequence[Probe], clips: Sequence[_Clip], denoise: Denoise, course: np.ndarray, pixels: float) -> None:
+    """Pass after pass, each time at other places, until there are enough signals or ``pixels`` are spent."""
+    if not probes:
+        return
+    rng = np.random.default_rng(0)
+    count = probes[0].frames
+    passes = pixels / (count * math.prod(clips[0].pixels.shape[1:-1]))
+    for turn in range(math.ceil(min(passes, MOST_CLIP_VALUES / clips[0].pixels.size))):
+        if min(probe.counts.min() for probe in probes) >= ENOUGH_SIGNALS:
+            break
+        clip = clips[turn % len(clips)]
+        frames = clip.frames[-count:]
+        with_signals = clip.pixels.copy()
+        placed = [probe.add_to(with_signals, course, rng) for probe in probes]
+        found = denoise(with_signals, frames) - clip.results[-count:]
+        for probe, own in zip(probes, placed, strict=True):
+            probe.note(own, with_signals[frames] - clip.pixels[frames], found)
+
+
+def _spot_curve(probe: Probe) -> list[dict[str, float]]:
+    added, found = (probe.intensities(sums)[:, 0] for sums in (probe.added, probe.found))
+    return [
+        {
+            "height": float(probe.heights[level]),
+            "kept": round(float(found[level] / added[level]), DECIMALS),
+            "widening": round(probe.shape.widening(probe.found[level, 0]), DECIMALS),
+        }
+        for level in np.flatnonzero(added)
+    ]
+
+
+def _transient_curve(probe: Probe) -> list[dict[str, float]]:
+    added, found = probe.intensities(probe.added)[:, -1], probe.intensities(probe.found)
+    curve = []
+    for level in np.flatnonzero(added):
+        *before, kept = (found[level] / added[level]).round(DECIMALS).tolist()
+        frames_early = int(np.cumprod(np.greater(before[::-1], EARLY_SHARE)).sum())
+        curve.append(
+            {"height": float(probe.heights[level]), "kept": kept, "early": before[-1], "frames_early": frames_early}
+        )
+    return curve
+
+
+Denoise = Callable[[np.ndarray, Sequence[int]], np.ndarray]
+"""Given a (T, Z, Y, X, C) clip and some of its frames, returns those frames denoised."""
+
+RADIUS_IN_SIGMAS = 3.5 / 1.2  # within which a spot's intensity is counted
+SPACING_IN_RADII = (2.5, 5, 5)  # along Z, Y and X: so far apart that a network takes each for a lone spot
+MOST_UNMEASURED = 0.05  # of a signal's pixels
+MOST_PHOTONS = 1e9  # beyond so many their noise is nothing, and NumPy cannot draw it
+WIDENINGS = np.linspace(0.5, 3, 126)
+
+
+class Shape(NamedTuple):
+    """A Gaussian on a small grid, which is flat along the axes that the network does not see."""
+
+    squared_distances: np.ndarray
+    """In sigmas."""
+
+    @classmethod
+    def of(cls, sigma: float, slices: int) -> Shape:
+        """One that fits in so many slices."""
+        reach = int(np.ceil(RADIUS_IN_SIGMAS * sigma))
+        reaches = np.array([min(reach, (slices - 1) // 2), reach, reach])
+        offsets = np.indices(2 * reaches + 1) - reaches[:, None, None, None]
+        return cls(np.sum(np.square(offsets / sigma), axis=0))
+
+    def pixels(self, widening: float = 1) -> np.ndarray:
+        """With a peak of 1."""
+        return np.asarray(np.exp(-self.squared_distances / (2 * widening**2)))
+
+    @property
+    def is_counted(self) -> np.ndarray:
+        """The pixels within the radius."""
+        return self.squared_distances <= RADIUS_IN_SIGMAS**2
+
+    def widening(self, found: np.ndarray) -> float:
+        """The width of the Gaussian that fits best, over this one's."""
+        fits = [np.sum(found * self.pixels(factor)) / np.linalg.norm(self.pixels(factor)) for factor in WIDENINGS]
+        return float(WIDENINGS[np.argmax(fits)])
+
+
+@dataclass
+class Probe:
+    """One kind of test signal in one channel, at each of some heights. It sums up what comes out."""
+
+    shape: Shape
+    channel: int
+    heights: np.ndarray
+    gain: float
+    """The height of a photon."""
+    frames: int = 1
+    """How many are looked at."""
+    backgrounds: tuple[float, float] = (-np.inf, np.inf)
+    """Signals go only where the image lies between these."""
+
+    def __post_init__(self) -> None:
+        self.found = np.zeros((len(self.heights), self.frames, *self.shape.squared_distances.shape))
+        self.added = np.zeros_like(self.found)
+        self.counts = np.zeros(len(self.heights), int)
+        self._turns = itertools.cycle(range(len(self.heights)))
+
+    def add_to(
+        self, clip: np.ndarray, course: np.ndarray, rng: np.random.Generator
+    ) -> list[tuple[int, tuple[slice, ...]]]:
+        """Add signals that follow ``course`` over the frames, with their noise. Returns their levels and places."""
+        placed = []
+        for box in self._boxes(clip.shape[1:-1], rng):
+            pixels = self._inside(clip, box)
+            is_measured = np.isnan(pixels[:, self.shape.is_counted]).mean() < MOST_UNMEASURED
+            if is_measured and self.backgrounds[0] <= np.nanmedian(pixels) < self.backgrounds[1]:
+                level = next(self._turns)
+                signal = self.heights[level] * np.multiply.outer(course, self.shape.pixels())
+                pixels += self._with_noise(signal, rng)
+                placed.append((level, box))
+        return placed
+
+    def _inside(self, clip: np.ndarray, box: tuple[slice, ...]) -> np.ndarray:
+        return np.asarray(clip[..., self.channel][(slice(None), *box)])
+
+    def _with_noise(self, signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.gain * MOST_PHOTONS <= signal.max():
+            return signal
+        return np.asarray(self.gain * rng.poisson(signal / self.gain))
+
+    def _boxes(self, size: Sequence[int], rng: np.random.Generator) -> list[tuple[slice, ...]]:
+        """On a grid with a random origin, in a random order."""
+        along_axes = []
+        for length, side, radii in zip(size, self.shape.squared_distances.shape, SPACING_IN_RADII, strict=True):
+            spacing = max(side, round(radii * (side // 2)))
+            room = length - side + 1
+            starts = range(rng.integers(min(spacing, room)), room, spacing) if room > 0 else range(0)
+            along_axes.append([slice(start, start + side) for start in starts])
+        boxes = list(itertools.product(*along_axes))
+        return [boxes[index] for index in rng.permutation(len(boxes))]
+
+    def note(self, placed: Sequence[tuple[int, tuple[slice, ...]]], added: np.ndarray, found: np.ndarray) -> None:
+        """Take what the signals have added to the frames that are looked at, before and after denoising."""
+        for level, box in placed:
+            self.counts[level] += 1
+            self.added[level] += np.nan_to_num(self._inside(added, box))
+            self.found[level] += np.nan_to_num(self._inside(found, box))
+
+    def intensities(self, sums: np.ndarray) -> np.ndarray:
+        """For each height and frame, the total within the radius."""
+        return np.asarray(sums[..., self.shape.is_counted].sum(axis=-1))

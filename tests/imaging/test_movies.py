@@ -11,7 +11,7 @@ from support import assert_same, correcting, filmed, gain, ignoring, need, noisy
 
 import n2v
 from n2v.imaging.movies.context import TimeContext
-from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.corrected_stack import CorrectedStack
 
 
 def predict(model, movie, axes="TYX", **options):

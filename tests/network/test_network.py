@@ -14,8 +14,8 @@ from n2v.network.device import Device, cpu
 from n2v.network.forward import Network
 from n2v.network.learner import Learner
 from n2v.observing.observation import observe
-from n2v.prediction.layout import plan_layout
 from n2v.prediction.suitability import fitting_stack
+from n2v.prediction.tiles import plan_layout
 
 METAL = Device("metal", "a pretend Apple GPU")
 KERNELS = {

@@ -12,9 +12,8 @@ import n2v
 from n2v.imaging.stack import Stack
 from n2v.observing.noise.footprints import covering
 from n2v.observing.noise.measure import measure
-from n2v.observing.noise.mismatch import mismatch
-from n2v.observing.noise.pairs import plane_pairs
-from n2v.observing.noise.record import Noise
+from n2v.observing.noise.record import Noise, mismatch
+from n2v.observing.noise.repeats import plane_pairs
 
 TRUTH = np.asarray(n2v.sample("2d", noisy=False))
 WHITE = np.random.default_rng(0).standard_normal(TRUTH.shape)

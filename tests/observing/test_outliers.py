@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image
 from scipy import ndimage
 
-from n2v.observing.flaws.outliers import find_outliers
+from n2v.observing.hot_pixels import find_hot_pixels
 
 SHAPE = (200, 210)
 Y, X = np.indices(SHAPE)
@@ -45,18 +45,18 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_bright_faults_are_found_exactly(rng, fault):
     plane = exposure(rng) + FAULTS[fault] * np.float32(rng.uniform(1500, 4000, SHAPE))
-    assert np.array_equal(find_outliers(plane), FAULTS[fault])
+    assert np.array_equal(find_hot_pixels(plane), FAULTS[fault])
 
 
 @pytest.mark.parametrize("fault", ["pixels", "pairs", "corners", "edges"])
 def test_dead_pixels_are_found(rng, fault):
-    found = find_outliers(exposure(rng) * ~FAULTS[fault])
+    found = find_hot_pixels(exposure(rng) * ~FAULTS[fault])
     assert found[FAULTS[fault]].mean() > 0.9
     assert not found[~FAULTS[fault]].any()
 
 
 def test_most_weak_hot_pixels_are_found(rng):
-    found = find_outliers(exposure(rng) + np.float32(80) * GRID)
+    found = find_hot_pixels(exposure(rng) + np.float32(80) * GRID)
     assert found[GRID].mean() > 0.7
     assert not found[~GRID].any()
 
@@ -64,13 +64,13 @@ def test_most_weak_hot_pixels_are_found(rng):
 @pytest.mark.parametrize("fault", ["level track", "slanted track"])
 def test_an_uneven_track_is_found_whole(rng, fault):
     plane = exposure(rng) + FAULTS[fault] * np.float32(200 * 20 ** rng.random(SHAPE))
-    assert np.array_equal(find_outliers(plane), FAULTS[fault])
+    assert np.array_equal(find_hot_pixels(plane), FAULTS[fault])
 
 
 def test_a_hot_pixel_does_not_hide_a_fainter_neighbour(rng):
     plane = exposure(rng)
     plane[70, 70:72] += [60000, 400]
-    assert np.argwhere(find_outliers(plane)).tolist() == [[70, 70], [70, 71]]
+    assert np.argwhere(find_hot_pixels(plane)).tolist() == [[70, 70], [70, 71]]
 
 
 @pytest.mark.parametrize("unmeasured", [np.nan, np.inf, -np.inf])
@@ -78,18 +78,18 @@ def test_hot_pixels_next_to_unmeasured_ones(rng, unmeasured):
     plane = exposure(rng) + np.float32(500) * GRID
     plane[X < 60] = unmeasured
     plane[101] = unmeasured
-    assert np.array_equal(find_outliers(plane), GRID & (X >= 60))
+    assert np.array_equal(find_hot_pixels(plane), GRID & (X >= 60))
 
 
 def test_a_hot_pixel_among_single_photons(rng):
     plane = np.float32(rng.poisson(0.05, SHAPE) + 500 * GRID)
-    assert np.array_equal(find_outliers(plane), GRID)
+    assert np.array_equal(find_hot_pixels(plane), GRID)
 
 
 @pytest.mark.parametrize("level", [0.01, 0.3, 3, 1000])
 def test_plain_noise_has_none(rng, level):
     for noise in (rng.normal(0, level, SHAPE), rng.poisson(level, SHAPE), rng.poisson(level * (1 + 99 * blobs(rng)))):
-        assert find_outliers(np.float32(noise)) is None
+        assert find_hot_pixels(np.float32(noise)) is None
 
 
 DETECTORS = {
@@ -106,7 +106,7 @@ DETECTORS = {
 def test_single_photons_survive(rng, detector, background):
     for specimen in (0, 0.1, 10):
         photons = rng.poisson(background + specimen * blobs(rng))
-        assert find_outliers(np.float32(DETECTORS[detector](rng, photons))) is None
+        assert find_hot_pixels(np.float32(DETECTORS[detector](rng, photons))) is None
 
 
 @pytest.mark.parametrize("peak", [20, 200, 1e5])
@@ -114,12 +114,12 @@ def test_single_photons_survive(rng, detector, background):
 def test_spots_survive(rng, sigma, peak):
     centres = [(0, 0), (100, 209), (-1, 70), (199.6, 209.6), (50, 50), (50.5, 90.5), *rng.uniform(0, 200, (30, 2))]
     spots = sum(np.exp(-((Y - y) ** 2 + (X - x) ** 2) / (2 * sigma**2)) for y, x in centres)
-    assert find_outliers(exposure(rng, peak * spots + 2)) is None
+    assert find_hot_pixels(exposure(rng, peak * spots + 2)) is None
 
 
 def test_a_flash_that_outshines_everything_survives(rng):
     flash = 5000 * np.exp(-((Y - 90) ** 2 + (X - 60) ** 2) / 2)
-    assert find_outliers(exposure(rng, 15 * blobs(rng) + flash + 2)) is None
+    assert find_hot_pixels(exposure(rng, 15 * blobs(rng) + flash + 2)) is None
 
 
 @pytest.mark.parametrize("peak", [30, 1e4])
@@ -128,49 +128,49 @@ def test_thin_straight_fibres_survive(rng, angle, peak):
     across = (Y - 100) * np.cos(angle) + (X - 100) * np.sin(angle)
     short = ndimage.gaussian_filter(1.0 * (np.hypot(Y - 100, X - 100) < 15), 1)
     for extent in (1, short):
-        assert find_outliers(exposure(rng, peak * extent * np.exp(-(across**2) / (2 * 0.7**2)) + 2)) is None
+        assert find_hot_pixels(exposure(rng, peak * extent * np.exp(-(across**2) / (2 * 0.7**2)) + 2)) is None
 
 
 def test_a_long_line_survives_however_sharp(rng):
     plane = exposure(rng, 1000 * (X == 20) + 2)
-    assert find_outliers(plane) is None
-    assert find_outliers(plane[:40, :40]) is None
+    assert find_hot_pixels(plane) is None
+    assert find_hot_pixels(plane[:40, :40]) is None
 
 
 def test_clipping_makes_no_outliers(rng):
     plane = exposure(rng, 300 * blobs(rng) + 2)
-    assert find_outliers(plane.clip(max=770)) is None
-    assert find_outliers(plane.clip(min=212)) is None
+    assert find_hot_pixels(plane.clip(max=770)) is None
+    assert find_hot_pixels(plane.clip(min=212)) is None
 
 
 @pytest.mark.parametrize(("gain", "offset"), [(0.013, -4), (37.7, 1000), (1e-12, 0)])
 def test_gain_and_offset_change_nothing(rng, gain, offset):
     plane = exposure(rng) + np.float32(GRID * rng.uniform(-150, 150, SHAPE)).round()
     plane.flags.writeable = False
-    found = find_outliers(plane)
+    found = find_hot_pixels(plane)
     assert 0 < found.sum() < GRID.sum()
-    assert np.array_equal(find_outliers(gain * plane + offset), found)
+    assert np.array_equal(find_hot_pixels(gain * plane + offset), found)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 90), (90, 1), (2, 30), (7, 7), (65, 17)])
 def test_small_and_blank_planes_have_none(rng, shape):
     for plane in (rng.normal(size=shape), np.zeros(shape), np.full(shape, np.nan)):
-        assert find_outliers(np.float32(plane)) is None
+        assert find_hot_pixels(np.float32(plane)) is None
 
 
 @pytest.mark.parametrize("row", range(4))
 def test_the_only_photon_of_a_plane_survives(row):
-    assert find_outliers(np.float32((row == Y) & (X == 9))) is None
+    assert find_hot_pixels(np.float32((row == Y) & (X == 9))) is None
 
 
 def test_the_real_hot_pixel(shared):
     for channel in tifffile.imread(shared / "real" / "xyc_16bit__membranes_nuclei_hot_pixel.tif"):
-        assert np.argwhere(find_outliers(np.float32(channel))).tolist() == [[80, 282]]
+        assert np.argwhere(find_hot_pixels(np.float32(channel))).tolist() == [[80, 282]]
 
 
 @pytest.mark.parametrize("name", ["real/sem.tif", "quality/line_noise/noisy.tif"])
 def test_real_electrons_and_photons_survive(shared, name):
-    assert find_outliers(np.float32(tifffile.imread(shared / name))) is None
+    assert find_hot_pixels(np.float32(tifffile.imread(shared / name))) is None
 
 
 @pytest.mark.parametrize("sigma", [0, 25])
@@ -178,5 +178,5 @@ def test_photographs_keep_their_detail(shared, rng, sigma):
     """A glint of one pixel cannot be told from a hot pixel, so a few are lost."""
     paths = sorted((shared / "natural" / "bsd68").glob("*.png"))
     planes = [np.float32(rng.normal(np.asarray(Image.open(path)), sigma)) for path in paths]
-    lost = sum(found.sum() for found in map(find_outliers, planes) if found is not None)
+    lost = sum(found.sum() for found in map(find_hot_pixels, planes) if found is not None)
     assert lost < 1e-6 * sum(plane.size for plane in planes)

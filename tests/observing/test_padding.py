@@ -5,7 +5,7 @@ import pytest
 import tifffile
 from scipy import ndimage
 
-from n2v.observing.flaws.padding import find_padding
+from n2v.observing.padding import find_padding
 
 SIDE = 160
 Y, X = np.indices((SIDE, SIDE))

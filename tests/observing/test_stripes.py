@@ -6,7 +6,7 @@ import tifffile
 from scipy import ndimage
 
 import n2v
-from n2v.observing.flaws.stripes import find_stripes
+from n2v.observing.stripes import find_stripes
 
 SIDE = 256
 Y, X = np.indices((SIDE, SIDE))

@@ -15,9 +15,9 @@ def test_a_cluster_equals_one_process_also_when_a_worker_is_killed(model):
     distributed = need("distributed")
 
     def predictors():
-        from n2v.prediction import workers
+        from n2v.prediction import predictor
 
-        return [id(predictor) for predictor in workers._loaded.values()]
+        return [id(loaded) for loaded in predictor._loaded.values()]
 
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:

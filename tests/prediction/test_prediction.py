@@ -11,10 +11,9 @@ from support import assert_same, ignoring, need, noisy, untrained
 import n2v
 from n2v.imaging.precision import convert
 from n2v.observing.observation import observe
-from n2v.prediction.layout import plan_layout
 from n2v.prediction.predictor import Predictor
 from n2v.prediction.suitability import fitting_stack
-from n2v.prediction.tiles import Axis, padding
+from n2v.prediction.tiles import Axis, padding, plan_layout
 
 
 @given(st.integers(1, 400), st.sampled_from([1, 2, 4, 16]), st.integers(0, 60), st.integers(1, 12))

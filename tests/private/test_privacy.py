@@ -14,7 +14,7 @@ from support import ignoring, need, noisy
 import n2v
 from n2v.model.file.archive import to_bytes
 from n2v.model.model import Spending
-from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.corrected_stack import CorrectedStack
 from n2v.privacy import mechanism
 from n2v.privacy.accounting import epsilon_of, spending_for
 from n2v.privacy.blueprint import Blueprint, as_vector

@@ -12,7 +12,7 @@ from support import ignoring, need, noisy, unavailable
 
 import n2v
 from n2v.io.sources import as_images
-from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.corrected_stack import CorrectedStack
 from n2v.privacy.units import units_of
 
 need("dp_accounting")

@@ -137,7 +137,7 @@ print(main(["predict", sys.argv[2], "a.tif", "-o", "c.tif"]), "tensorflow" in sy
 
 def test_many_small_jobs_move_to_tensorflow_and_give_the_same(model_file, monkeypatch):
     model = n2v.load(model_file)
-    monkeypatch.setattr("n2v.prediction.runtime.SMALL_JOB", 1.5 * IMAGE.size * model._model.graph.multiplications)
+    monkeypatch.setattr("n2v.prediction.predictor.SMALL_JOB", 1.5 * IMAGE.size * model._model.graph.multiplications)
     first, second = (model.predict(IMAGE) for _ in range(2))
     runtimes = [type(predictor.runtime).__name__ for predictor in model._predictors._opened.values()]
     assert runtimes == ["OnnxRuntime", "TensorFlowRuntime"]

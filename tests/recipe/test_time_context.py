@@ -9,7 +9,7 @@ from support import filmed, noisy
 import n2v
 from n2v.imaging.movies.context import FARTHEST, TimeContext
 from n2v.imaging.movies.track import SEGMENT, SUBPIXELS, Track
-from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.corrected_stack import CorrectedStack
 from n2v.observing.noise.blocks import channel_of
 from n2v.observing.noise.repeats import frame_runs, repeated_share, show_one_scene
 from n2v.training.blindspot import movies as clips_module

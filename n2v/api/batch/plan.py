@@ -19,7 +19,7 @@ from n2v.io.folders import images_under, is_folder, real_path
 from n2v.io.formats import saver_for
 from n2v.io.sources import SeriesChoice
 from n2v.io.writing import check_writable, output_dtype
-from n2v.prediction.record import record_in
+from n2v.prediction.destination import record_in
 from n2v.results import FileResult, failed
 
 

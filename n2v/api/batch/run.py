@@ -14,10 +14,10 @@ from n2v.files import reserved
 from n2v.imaging.image import ChannelChoice, Image
 from n2v.io.writing import output_dtype
 from n2v.model.model import Model
-from n2v.observing.flaws.corrected_stack import CorrectedStack
+from n2v.observing.corrected_stack import CorrectedStack
 from n2v.observing.observation import observe
 from n2v.prediction.cluster import connected
-from n2v.prediction.record import is_of_this_release, is_result_of, record_in
+from n2v.prediction.destination import is_of_this_release, is_result_of, record_in
 from n2v.prediction.suitability import fitting_stack
 from n2v.progress import Cancel, Progress, Reporting, listening
 from n2v.results import FileResult

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from n2v.files import common_folder
 from n2v.io.folders import find_files, is_folder, real_path
-from n2v.prediction.record import record_in
+from n2v.prediction.destination import record_in
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Sums of frames that have moved, and in which some pixels were not measured."""
+"""Sums of frames that have moved or faded, and in which some pixels were not measured."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from n2v.imaging.movies.matching import FARTHEST_SHIFT
-from n2v.imaging.movies.track import SUBPIXELS
+from n2v.imaging.movies.track import FARTHEST_SHIFT, SUBPIXELS
 
-Box = tuple[slice, ...]
+Region = tuple[slice, ...]
 """A region of a frame."""
 Offset = tuple[int, int]
 """Along Y and X, in ``SUBPIXELS``."""
@@ -23,12 +22,12 @@ class Sum(NamedTuple):
     counts: np.ndarray | None
     """How many frames have measured each pixel. None if all have."""
     frames: int
-    box: Box
+    box: Region
     offset: Offset = (0, 0)
     """Where the field is in the sum, from where it is in the frame that the sum was aligned to."""
 
     @classmethod
-    def of(cls, pixels: np.ndarray, box: Box) -> Sum:
+    def of(cls, pixels: np.ndarray, box: Region) -> Sum:
         """One channels-last frame."""
         total = np.ascontiguousarray(np.moveaxis(pixels, -1, 0))
         is_missing = np.isnan(total)
@@ -41,7 +40,7 @@ class Sum(NamedTuple):
         """Whether there may be pixels that no frame has measured."""
         return self.counts is not None or not self.frames
 
-    def mean(self, box: Box) -> np.ndarray:
+    def mean(self, box: Region) -> np.ndarray:
         """In a part of the box. NaN where nothing was measured."""
         inside = (slice(None), *within(box, self.box))
         if self.counts is None and self.frames == 1:
@@ -55,12 +54,12 @@ class Sum(NamedTuple):
         return np.where(np.isnan(mean), otherwise, mean) if self.has_gaps and otherwise is not None else mean
 
 
-def within(box: Box, outer: Box) -> Box:
+def within(box: Region, outer: Region) -> Region:
     """The same region, counted from the corner of another."""
     return tuple(slice(part.start - own.start, part.stop - own.start) for part, own in zip(box, outer, strict=True))
 
 
-def widened(box: Box, margins: Sequence[int], outer: Box) -> Box:
+def widened(box: Region, margins: Sequence[int], outer: Region) -> Region:
     """A region with its surroundings, as far as they lie in another."""
     return tuple(
         slice(max(part.start - margin, limit.start), min(part.stop + margin, limit.stop))
@@ -68,12 +67,12 @@ def widened(box: Box, margins: Sequence[int], outer: Box) -> Box:
     )
 
 
-def holds(outer: Box, box: Box) -> bool:
+def holds(outer: Region, box: Region) -> bool:
     """Whether a region lies wholly in another."""
     return all(own.start <= part.start and part.stop <= own.stop for part, own in zip(box, outer, strict=True))
 
 
-def added(parts: Sequence[tuple[Sum, Offset]], box: Box, channels: int) -> Sum:
+def added(parts: Sequence[tuple[Sum, Offset]], box: Region, channels: int) -> Sum:
     """The sum of sums, each moved by whole pixels. Each comes with where the field is in the frame it was aligned to.
 
     One that has moved far is left out, which bounds how far around the box a frame is needed.
@@ -102,7 +101,7 @@ def added(parts: Sequence[tuple[Sum, Offset]], box: Box, channels: int) -> Sum:
     return Sum(total, count, frames, box, (round(left_y / max(frames, 1)), round(left_x / max(frames, 1))))
 
 
-def _overlap(source: Box, target: Box, shifts: Sequence[int]) -> tuple[Box, Box]:
+def _overlap(source: Region, target: Region, shifts: Sequence[int]) -> tuple[Region, Region]:
     """The keys into two arrays of where they meet, when a pixel of the target takes that ``shifts`` further on."""
     in_source = [slice(None)]
     in_target = [slice(None)]
@@ -122,3 +121,86 @@ def _interpolated(planes: np.ndarray, offset: Offset) -> np.ndarray:
             lines = np.moveaxis(planes, axis, 0)[:: 1 if steps > 0 else -1]
             lines[:-1] += np.float32(abs(steps) / SUBPIXELS) * (lines[1:] - lines[:-1])
     return planes
+
+
+# Saved models rely on these numbers.
+FEWEST_FRAMES = 6  # twice the numbers that are fitted
+_RATES = np.geomspace(0.1, 10, 10)  # e-folds in a scene: from a straight line to a change in a tenth of it
+RATES = np.r_[-_RATES[::-1], _RATES]
+SEARCHES = 3  # each between the neighbours of the best rate so far, which gives it to a per cent
+NOISE_SHARE = 0.04  # of the variance of a pixel's mean over the scene. A change below it shows in no pixel
+CLEAR = (3, 8)  # a course with so many times the variance of the rest is not followed, and wholly. A step has 3
+LEAST_SPREAD = 1  # of the course's variance. A pixel whose frames span less, as at a moving edge, gives no slope
+_TINY = 1e-100
+
+
+class Course(NamedTuple):
+    """The exponential that the whole field's mean follows."""
+
+    levels: np.ndarray
+    """For each frame and channel, about their mean. NaN for a frame that measured nothing."""
+    trust: np.ndarray
+    """For each channel, how clear it is, from 0 to 1."""
+
+
+def fitted_course(levels: np.ndarray, sigmas: np.ndarray) -> Course:
+    """From the field's mean and a pixel's noise, each as (frames, channels). NaN marks a frame that says nothing."""
+    fits, trusts = zip(*map(_fit, levels.T, sigmas.T), strict=True)
+    return Course(np.stack(fits, axis=1), np.array(trusts, np.float32))
+
+
+def _fit(levels: np.ndarray, sigmas: np.ndarray) -> tuple[np.ndarray, float]:
+    known = np.isfinite(levels + sigmas)
+    count = np.count_nonzero(known)
+    if count < FEWEST_FRAMES:
+        return np.zeros(len(levels)), 0
+    changes = levels[known] - levels[known].mean()
+    chance = NOISE_SHARE * np.mean(sigmas[known] ** 2) / count
+    if np.mean(changes**2) <= CLEAR[0] * chance:
+        return np.zeros(len(levels)), 0
+    times = np.flatnonzero(known)
+    times = (times - times[0]) / np.ptp(times)
+    rates = RATES
+    for _ in range(SEARCHES):
+        shapes = np.exp(np.outer(rates, times))
+        shapes -= shapes.mean(axis=1, keepdims=True)
+        shapes /= shapes.std(axis=1, keepdims=True) + _TINY
+        heights = shapes @ changes / count
+        best = np.abs(heights).argmax()
+        lower, higher = rates.take([best - 1, best + 1], mode="clip")
+        rates = np.linspace(lower, higher, len(rates))
+    fit = np.full(len(levels), np.nan)
+    fit[known] = heights[best] * shapes[best]
+    clearness = heights[best] ** 2 / (np.mean((changes - fit[known]) ** 2) + chance + _TINY)
+    return fit, float(np.interp(clearness, CLEAR, (0, 1)))
+
+
+def at_own_level(sums: Sequence[Sum], bands: Sequence[range], course: Course, own: int) -> list[Sum]:
+    """The sums of bands of a scene's frames, as they would be at the brightness of frame ``own``.
+
+    A pixel's change with the field's mean is the slope of a line through its bands, so no offset need be known.
+    """
+
+    def level_of(frames: range) -> np.ndarray:
+        held = course.levels[list(frames)]
+        return per_channel(np.nansum(held, axis=0) / np.maximum(np.isfinite(held).sum(axis=0), 1))
+
+    def per_channel(values: np.ndarray) -> np.ndarray:
+        return values.astype(np.float32).reshape(-1, *[1] * len(sums[0].box))
+
+    levels = [level_of(band) - level_of(range(own, own + 1)) for band in bands]
+    counts = [np.float32(part.frames) if part.counts is None else part.counts for part in sums]
+    frames = np.maximum(sum(counts, np.float32(0)), 1)
+    mean = sum(part.total for part in sums) / frames
+    mean_level = sum(map(np.multiply, counts, levels)) / frames
+    deviations = [level - mean_level for level in levels]
+    spread = sum(count * deviation**2 for count, deviation in zip(counts, deviations, strict=True))
+    shared = sum(
+        deviation * (part.total - count * mean) for part, count, deviation in zip(sums, counts, deviations, strict=True)
+    )
+    is_known = spread > LEAST_SPREAD * per_channel(np.nanvar(course.levels, axis=0))
+    slope = per_channel(course.trust) * np.divide(shared, spread, out=np.zeros_like(mean), where=is_known)
+    return [
+        part._replace(total=part.total - count * level * slope)
+        for part, count, level in zip(sums, counts, levels, strict=True)
+    ]

@@ -8,10 +8,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from n2v.imaging.movies.context import BLOCK, EXACT_BANDS, FARTHEST, NEAR_BANDS, ROUNDED_BANDS, TimeContext
-from n2v.imaging.movies.fading import at_own_level, fitted_course
-from n2v.imaging.movies.matching import FARTHEST_SHIFT
-from n2v.imaging.movies.sums import Box, Offset, Sum, added, holds, widened, within
-from n2v.imaging.movies.track import Track
+from n2v.imaging.movies.sums import Offset, Region, Sum, added, at_own_level, fitted_course, holds, widened, within
+from n2v.imaging.movies.track import FARTHEST_SHIFT, Track
 
 ALIGNING_MARGIN = 3 * FARTHEST_SHIFT + 1  # a frame moves into its block, that into a run, and that into a band
 
@@ -36,8 +34,8 @@ class Window:
 
     def __init__(
         self,
-        read: Callable[[int, Box], np.ndarray],
-        box: Box,
+        read: Callable[[int, Region], np.ndarray],
+        box: Region,
         frames: range,
         context: TimeContext,
         track: Track,
@@ -58,13 +56,13 @@ class Window:
         for cache in (self._frame, self._block, self._run):
             cache.cache_clear()
 
-    def frame(self, frame: int, box: Box) -> np.ndarray:
+    def frame(self, frame: int, box: Region) -> np.ndarray:
         """A region of one frame alone."""
         if not holds(self.box, box):
             return self._read(frame, box)
         return np.moveaxis(self._frame(frame).mean(box), 0, -1)
 
-    def with_context(self, frame: int, box: Box) -> np.ndarray:
+    def with_context(self, frame: int, box: Region) -> np.ndarray:
         """A region of a frame and of the planes of its context. NaN marks where no frame has measured anything."""
         own = self._frame(frame).mean(box)
         if self.context.means:
@@ -79,7 +77,7 @@ class Window:
     def _load(self, frame: int) -> Sum:
         return Sum.of(self._read(frame, self.box), self.box)
 
-    def _means(self, frame: int, box: Box, channels: int) -> list[np.ndarray]:
+    def _means(self, frame: int, box: Region, channels: int) -> list[np.ndarray]:
         bands = self.context.bands(frame)
         reached = range(min(band.start for band in bands), max(frame + 1, *(band.stop for band in bands)))
         scene = self._scene(frame, _common(reached, self.frames))

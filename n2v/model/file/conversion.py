@@ -18,7 +18,7 @@ from n2v.model.file.graph_checks import check_graph
 from n2v.model.graph import Graph, Op, Role, Step, Weights
 from n2v.model.model import Choice, Guarantee, HistoryEntry, Model, Spending
 from n2v.model.normalisation import Normalisation
-from n2v.observing.flaws.flaws import Corrections
+from n2v.observing.flaws import Corrections
 from n2v.observing.noise.record import Noise
 
 

@@ -1,14 +1,69 @@
-"""The small square blocks on which all noise statistics are taken.
+"""The pieces on which noise is measured: excerpts of the images, blocks of those, and the blocks' spectra.
 
 An excerpt is (Z, Y, X, C), and a volume is one channel of it. Blocks are (blocks, SIDE, SIDE), in float64.
 A pixel that was not measured is NaN, and its block is left out.
+
+In a cosine spectrum, index ``k`` stands for ``k / 32`` cycles per pixel. Optics pass almost nothing above 0.3, so the
+top shows the noise even in a crowded field.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import fft
+
+from n2v.imaging.stack import Region, Stack
+from n2v.observing.corrected_stack import with_stand_ins
+
+EXCERPT_PIXELS = 2**21  # enough for correlations to 0.01, in about a second
+EXCERPT_SIDE = 128  # eight blocks; an excerpt of a volume is half as wide
+EXCERPT_DEPTH = 8  # twice the longest distance at which the correlation along Z is measured
+
+Place = tuple[int, Region]
+"""A sample, and a region of it."""
+
+
+def excerpts(stacks: Sequence[Stack], pixels: int = EXCERPT_PIXELS, side: int = EXCERPT_SIDE) -> list[np.ndarray]:
+    """About ``pixels`` pixels from all over the images, as (Z, Y, X, C) arrays. Always the same ones.
+
+    NaN marks the areas that were not measured. Small holes hold a stand-in.
+    """
+    parts = [part for stack, places in excerpt_places(stacks, pixels, side) for part in read_excerpts(stack, places)]
+    return [with_stand_ins([part])[0] for part in parts]
+
+
+def excerpt_places(
+    stacks: Sequence[Stack], pixels: int = EXCERPT_PIXELS, side: int = EXCERPT_SIDE
+) -> list[tuple[Stack, list[Place]]]:
+    """Where the excerpts lie, for each of the images that gives any."""
+    shape = excerpt_shape(stacks[0].rank, side)
+    mean_size = np.mean([_region_size(stack, shape) for stack in stacks])
+    count = max(1, round(pixels / mean_size))
+    chosen = [stacks[index] for index in evenly_spaced(len(stacks), count)]
+    per_stack = max(1, count // len(chosen))
+    return [(stack, stack.spread(shape, per_stack)) for stack in chosen]
+
+
+def excerpt_shape(rank: int, side: int) -> tuple[int, ...]:
+    """About how large one is."""
+    return (EXCERPT_DEPTH, side // 2, side // 2) if rank == 3 else (side, side)
+
+
+def read_excerpts(stack: Stack, places: Sequence[Place]) -> list[np.ndarray]:
+    """The pixels at these places, as (Z, Y, X, C) arrays."""
+    frames = stack.without_context()
+    parts = [frames.read(sample, region) for sample, region in places]
+    return parts if stack.rank == 3 else [part[np.newaxis] for part in parts]
+
+
+def _region_size(stack: Stack, shape: Sequence[int]) -> int:
+    """The pixels in one region, when the stack is cut evenly into regions of about ``shape``."""
+    counts = [max(1, length // wanted) for length, wanted in zip(stack.shape, shape, strict=True)]
+    return math.prod(length // count for length, count in zip(stack.shape, counts, strict=True))
+
 
 SIDE = 16
 """A block's side: small enough to fit between structures, and large enough for a variance."""
@@ -113,3 +168,63 @@ def flattest(blocks: np.ndarray) -> np.ndarray:
     for group in intensity_groups(blocks):
         score[group] *= coarse[group] / (np.median(coarse[group]) + TINY)
     return lowest(score, FLAT_SHARE, FEWEST_FLAT_BLOCKS)
+
+
+_INDICES = np.indices((SIDE, SIDE))
+_FREQUENCY = np.hypot(*_INDICES) / (2 * SIDE)
+
+_BASIS = fft.dct(np.eye(SIDE), axis=0, norm="ortho")  # on blocks this small, a product is quicker than the transform
+
+TOP = slice(12, SIDE)
+"""The highest quarter of the frequencies along one axis."""
+UPPER = slice(8, 12)
+"""The quarter below it."""
+
+GRAIN = (_FREQUENCY > 0.06) & (_FREQUENCY < 0.3)
+"""Detail that is a few pixels wide, which may be the specimen's or the noise's."""
+CORNER = _INDICES.min(axis=0) >= UPPER.start
+"""Detail that is fine along both axes."""
+RIM = _INDICES.max(axis=0) >= UPPER.start
+"""Detail that is fine along either."""
+
+
+def cosines(blocks: np.ndarray) -> np.ndarray:
+    """The cosine coefficients of blocks. Those of white noise all have its variance."""
+    return np.asarray(_BASIS @ blocks @ _BASIS.T)
+
+
+def top_rows(blocks: np.ndarray) -> np.ndarray:
+    """The coefficients of the highest frequencies along Y, at each X."""
+    return np.asarray(_BASIS[TOP] @ blocks)
+
+
+def band(blocks: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """What each block holds at these frequencies, scaled to a mean square of 1."""
+    kept = cosines(blocks) * frequencies
+    kept /= np.sqrt(np.mean(kept**2, axis=(-2, -1), keepdims=True) + TINY)
+    return np.asarray(_BASIS.T @ kept @ _BASIS)
+
+
+def power_in(blocks: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """The mean square of each block's coefficients at these frequencies."""
+    return np.asarray(np.mean(cosines(blocks)[..., frequencies] ** 2, axis=-1))
+
+
+def mean_power(blocks: np.ndarray, reference: np.ndarray = CORNER) -> np.ndarray:
+    """The mean square at each frequency, relative to that at the ``reference`` ones. Every block counts equally."""
+    power = cosines(blocks) ** 2
+    unit = power[:, reference].mean(axis=1)
+    return np.asarray(np.mean(power / (unit[:, None, None] + TINY), axis=0) + TINY)
+
+
+def final_slope(power: np.ndarray) -> float:
+    """By how much the log of the power still changes at the very end, along both axes. White noise is level."""
+    along_axes = np.log([power[UPPER, TOP].mean(), power[TOP, UPPER].mean()] / power[TOP, TOP].mean())
+    return float(np.abs(along_axes).min())
+
+
+def bulge(power: np.ndarray) -> float:
+    """By how much the log of the power exceeds that of one noise, smeared along each axis, with nothing on top."""
+    lower = slice(4, UPPER.start)
+    expected = power[lower, TOP].mean() * power[TOP, lower].mean() / power[TOP, TOP].mean()
+    return float(np.log(power[lower, lower].mean() / expected))

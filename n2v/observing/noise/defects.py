@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from n2v.notices import Notice
-from n2v.observing.flaws.tally import Tally
+from n2v.observing.flaws import Tally
 from n2v.observing.noise.blocks import SIDE, TINY, cut_blocks, evenly_spaced
 from n2v.observing.noise.record import Noise
 
@@ -79,8 +79,10 @@ def flaws(tally: Tally) -> Iterator[Notice]:
     """The defects that new models correct."""
     if 0 < tally.padding < tally.pixels:  # a constant channel is no defect
         yield Notice("padding", f"{tally.padding_in_words}. New models leave them out, and return them as they are")
-    if tally.outliers:
-        yield Notice("hot_pixels", f"there are hot or dead pixels ({tally.outliers:,} seen), which new models fill in")
+    if tally.hot_pixels:
+        yield Notice(
+            "hot_pixels", f"there are hot or dead pixels ({tally.hot_pixels:,} seen), which new models fill in"
+        )
     if tally.striped_pixels:
         yield Notice("banding", f"there is banding ({tally.stripes_in_words}), which new models remove")
 

@@ -12,16 +12,15 @@ import numpy as np
 
 from n2v.footprint import CROSS
 from n2v.observing.noise import texture
-from n2v.observing.noise.blocks import detrend, holds_noise
-from n2v.observing.noise.correlation import (
+from n2v.observing.noise.blocks import RIM, bulge, detrend, holds_noise, mean_power, power_in
+from n2v.observing.noise.record import Noise
+from n2v.observing.noise.texture import (
     Correlation,
     high_passed_correlation,
     plain_correlation,
     shared,
     top_correlation,
 )
-from n2v.observing.noise.record import Noise
-from n2v.observing.noise.spectrum import RIM, bulge, mean_power, power_in
 
 CHANCE_IN_ONE_BLOCK = 0.3  # a correlation that may be chance: about five times the standard error, 1 / 16
 
@@ -50,7 +49,7 @@ FIXED_PATTERN_SHARE = 0.7  # noise that keeps this share of its correlation from
 
 
 @dataclass(frozen=True)
-class Choice:
+class FoundFootprint:
     """A footprint, and the evidence for it."""
 
     sizes: list[int]
@@ -74,7 +73,7 @@ class Choice:
         return bool(_is_3x3(self.sizes) and abs(diagonal) < VISIBLE_CORNERS)
 
 
-def choose_in_plane(blocks: np.ndarray, flat: np.ndarray, pairs: np.ndarray) -> Choice:
+def choose_in_plane(blocks: np.ndarray, flat: np.ndarray, pairs: np.ndarray) -> FoundFootprint:
     """The footprint in Y and X, from all blocks, the flattest of them detrended, and pairs from neighbouring planes."""
     high_passed = high_passed_correlation(flat)
     is_shared = _shared_size(high_passed) > CORRELATED + _chance(flat)
@@ -83,7 +82,7 @@ def choose_in_plane(blocks: np.ndarray, flat: np.ndarray, pairs: np.ndarray) -> 
     return _over_white_floor(blocks, flat, pairs)
 
 
-def _over_white_floor(blocks: np.ndarray, flat: np.ndarray, pairs: np.ndarray) -> Choice:
+def _over_white_floor(blocks: np.ndarray, flat: np.ndarray, pairs: np.ndarray) -> FoundFootprint:
     """The floor is the noise, so any grain above it is the specimen's, unless all the evidence is against that."""
     visible = _leaving_grain(flat)
     plain = plain_correlation(flat)
@@ -96,18 +95,18 @@ def _over_white_floor(blocks: np.ndarray, flat: np.ndarray, pairs: np.ndarray) -
     if not (texture.is_everywhere(blocks) and texture.has_dark_and_bright(blocks, flat)):
         return replace(visible, ambiguous=True)
     # The white noise dilutes the correlation, so the smooth noise reaches further than it seems to.
-    return Choice([_size(_reach(plain[axis]) + 1) for axis in "YX"], plain, smooth=True)
+    return FoundFootprint([_size(_reach(plain[axis]) + 1) for axis in "YX"], plain, smooth=True)
 
 
-def _without_floor(blocks: np.ndarray, flat: np.ndarray, pairs: np.ndarray, high_passed: Correlation) -> Choice:
+def _without_floor(blocks: np.ndarray, flat: np.ndarray, pairs: np.ndarray, high_passed: Correlation) -> FoundFootprint:
     """There is no white noise, so the noise is smeared, or else there is none. A specimen's grain may lie on top."""
     if texture.is_specimen_throughout(blocks, high_passed):
-        return Choice([1, 1], high_passed, textured=True)
+        return FoundFootprint([1, 1], high_passed, textured=True)
     repeats = texture.repeats(pairs)
     if repeats and (changes := _noise_between(pairs)) is not None:
         noise_share = np.median(power_in(changes, RIM)) / np.median(power_in(pairs, RIM))
         return replace(_hiding_grain(changes), changes=changes, noise_share=float(noise_share))
-    ambiguous = Choice([1, 1], high_passed, ambiguous=True)
+    ambiguous = FoundFootprint([1, 1], high_passed, ambiguous=True)
     if texture.is_patchy(blocks):
         return ambiguous
 
@@ -117,7 +116,7 @@ def _without_floor(blocks: np.ndarray, flat: np.ndarray, pairs: np.ndarray, high
     if repeats or texture.is_skewed(flat) or not is_short:
         # Some of the grain is the specimen's. Only the top of the spectrum can be shown to be noise.
         if not nears_floor and CLEAR_CORRELATION < _shared_size(top) < OPTICAL_CORRELATION:
-            return Choice(_area_sizes(top), top)
+            return FoundFootprint(_area_sizes(top), top)
     elif not nears_floor or texture.floor_is_rounding(blocks, flat) or texture.has_dark_and_bright(blocks, flat):
         return _hiding_grain(flat)
     return ambiguous
@@ -133,13 +132,13 @@ def _noise_between(pairs: np.ndarray) -> np.ndarray | None:
     return changes if left_over < LEFT_OVER else None
 
 
-def _hiding_grain(noise: np.ndarray) -> Choice:
+def _hiding_grain(noise: np.ndarray) -> FoundFootprint:
     """The choice for detrended blocks that hold little but noise."""
     correlation = high_passed_correlation(noise)
-    return Choice(_area_sizes(correlation), correlation, smooth=bulge(mean_power(noise)) > BULGE)
+    return FoundFootprint(_area_sizes(correlation), correlation, smooth=bulge(mean_power(noise)) > BULGE)
 
 
-def _leaving_grain(flat: np.ndarray) -> Choice:
+def _leaving_grain(flat: np.ndarray) -> FoundFootprint:
     """What both axes share may be the specimen's. What one axis has in excess is the scanner's."""
     correlation = top_correlation(flat)
     least = CORRELATED_ALONG_A_LINE + _chance(flat) + _shared_size(correlation)
@@ -148,10 +147,10 @@ def _leaving_grain(flat: np.ndarray) -> Choice:
         values = _without_banding(correlation[axis])
         is_noise = abs(values[0]) > least and not texture.is_fibres(flat, correlation, axis)
         sizes.append(_size(_reach(values, CORRELATED_ALONG_A_LINE)) if is_noise else 1)
-    return Choice(sizes, correlation)
+    return FoundFootprint(sizes, correlation)
 
 
-def extend_along_z(plane: Choice, along_z: np.ndarray, flat: np.ndarray) -> Choice:
+def extend_along_z(plane: FoundFootprint, along_z: np.ndarray, flat: np.ndarray) -> FoundFootprint:
     """The footprint in Z, Y and X, from the one in the plane and the correlation between slices."""
     is_fixed_pattern = along_z[2] > FIXED_PATTERN_SHARE * along_z[0]  # no footprint can cover what all slices share
     if plane.textured or plane.ambiguous or is_fixed_pattern:

@@ -1,8 +1,10 @@
-"""What is known about the noise of one channel."""
+"""What is known about the noise of one channel, and whether two images are alike in it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,3 +48,59 @@ class Noise:
         return replace(
             self, mean=self.mean + offset, low=self.low + offset, high=self.high + offset, intensities=intensities
         )
+
+
+# A span is the training data's range of intensities, from ``low`` to ``high``.
+MEAN_MARGIN = 0.1  # spans by which the image's mean may lie outside that range
+BRIGHT_MARGIN = 2  # spans by which its brightest pixels may lie above it
+RANGE_FACTOR = 6  # its own range may be narrower than a span by this factor
+
+NOISE_FACTOR = 1.8  # by which the noise may be stronger or weaker, at equal intensity
+EXTRA_CORRELATION = 0.25  # by which the correlation between neighbours may be higher
+
+
+def mismatch(trained: Noise, found: Noise, *, any_intensity: bool = False) -> str | None:
+    """Why an image is too unlike the training data, if it is. Some networks take ``any_intensity`` and noise level."""
+    if trained.std == 0:  # a constant channel passes through the model
+        return None
+    if any_intensity:
+        return _more_correlated(trained, found)
+    return _other_intensities(trained, found) or _other_level(trained, found) or _more_correlated(trained, found)
+
+
+def _other_intensities(trained: Noise, found: Noise) -> str | None:
+    span = trained.high - trained.low
+    mean_fits = trained.low - MEAN_MARGIN * span < found.mean < trained.high + MEAN_MARGIN * span
+    too_bright = found.high > trained.high + BRIGHT_MARGIN * span
+    can_compare_noise = trained.sigma and found.sigma  # which tells a dim field from an image in other units
+    too_flat = found.high - found.low < span / RANGE_FACTOR and not can_compare_noise
+    if mean_fits and not too_bright and not too_flat:
+        return None
+    return f"its intensities ({_intensities(found)}) are far from the training data's ({_intensities(trained)})"
+
+
+def _intensities(noise: Noise) -> str:
+    return f"{noise.low:.5g} to {noise.high:.5g}, mean {noise.mean:.5g}"
+
+
+def _other_level(trained: Noise, found: Noise) -> str | None:
+    if not trained.sigma or not found.sigma:
+        return None
+    expected = np.interp(found.intensities, trained.intensities, trained.sigmas)
+    ratio = float(np.median(np.divide(found.sigmas, expected)))
+    if 1 / NOISE_FACTOR < ratio < NOISE_FACTOR:
+        return None
+    return f"its noise (sigma {found.sigma:.3g}) is far from the training data's ({found.sigma / ratio:.3g})"
+
+
+def _more_correlated(trained: Noise, found: Noise) -> str | None:
+    if found.textured:  # then the correlation is the specimen's
+        return None
+    for axis, values in found.correlation.items():
+        if axis not in trained.correlation:
+            continue
+        now = values[0]
+        before = trained.correlation[axis][0]
+        if now - before > EXTRA_CORRELATION:
+            return f"its noise is more correlated along {axis} ({now:.2f}) than the training data's ({before:.2f})"
+    return None

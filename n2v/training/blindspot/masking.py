@@ -11,7 +11,7 @@ import numpy as np
 
 from n2v.config import Replacement
 from n2v.model.objective import Batch
-from n2v.observing.flaws.filling import filled
+from n2v.observing.corrected_stack import filled
 
 
 class Patch(NamedTuple):

@@ -1,4 +1,4 @@
-"""An image as the network is to see it: NaN where nothing was measured, and free of the detector's flaws."""
+"""An image as the network is to see it: free of flaws, and with NaN or a filling where nothing was measured."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from contextlib import suppress
 import numpy as np
 from cachetools import LRUCache
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from n2v.errors import InputError
 from n2v.imaging.image import Image
@@ -18,9 +19,7 @@ from n2v.imaging.mask import Mask, own_mask
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.imaging.precision import taken_off
 from n2v.imaging.stack import Region, Stack, part_counts
-from n2v.observing.flaws.flaws import NO_CORRECTIONS, Corrections, Flaws, Window, find_flaws
-from n2v.observing.flaws.panels import Overlap, overlaps, panel_count
-from n2v.observing.flaws.tally import Tally
+from n2v.observing.flaws import NO_CORRECTIONS, Corrections, Flaws, Overlap, Tally, find_flaws, overlaps, panel_count
 
 KEPT_BYTES = 2**26  # of flaws, for all images together: those of several gigabytes of pixels
 BYTES_OF_AN_ENTRY = 2**10  # what Python needs around the flaws of one channel of a panel
@@ -70,15 +69,15 @@ class CorrectedStack(Stack):
 
     def _frame(self, sample: int, region: Region) -> np.ndarray:
         block = self.uncorrected(sample, region)
-        for flaws, pixels, window in self._flaws_in(block, sample, region):
-            flaws.correct(pixels, window, stripes=self._removes_stripes)
+        for flaws, pixels, part in self._flaws_in(block, sample, region):
+            flaws.correct(pixels, part, stripes=self._removes_stripes)
         return block
 
     def unmeasured(self, sample: int, region: Region) -> np.ndarray:
         """A flag for each pixel that comes back as it was. Hot pixels are not among them."""
         block = self.uncorrected(sample, region)
-        for flaws, pixels, window in self._flaws_in(block, sample, region):
-            flaws.without_padding(pixels, window)
+        for flaws, pixels, part in self._flaws_in(block, sample, region):
+            flaws.without_padding(pixels, part)
         return np.isnan(block)
 
     def is_empty(self, sample: int, region: Region) -> bool:
@@ -126,7 +125,7 @@ class CorrectedStack(Stack):
             block[is_infinite] = np.nan
         return block
 
-    def _flaws_in(self, block: np.ndarray, sample: int, region: Region) -> Iterator[tuple[Flaws, np.ndarray, Window]]:
+    def _flaws_in(self, block: np.ndarray, sample: int, region: Region) -> Iterator[tuple[Flaws, np.ndarray, Region]]:
         """For each plane, panel and channel of a block: its flaws, a view of its pixels, and where in it they lie."""
         if not self.corrections:
             return
@@ -155,3 +154,98 @@ class CorrectedStack(Stack):
             for channel, flaws in enumerate(found):
                 self.tallies[channel] = Tally.total([self.tallies[channel], Tally.of(flaws, planes[0].size)])
         return found
+
+
+# Saved models rely on these numbers.
+HOLE_SIGMA = 1  # a hole gets the mean that a blind spot gets in training
+HOLE_RADIUS = 2
+SURROUNDED = 0.5  # of that mean's weight. A straight edge gives 0.3, and a missing row or slice 0.6
+MIRROR_REACH = 8  # pixels; what lies further out hardly affects the measured ones
+
+STAND_IN_REACH = 2  # so near that the specimen is much the same, and 24 places share the correlation that is added
+STAND_IN_TRIES = 8  # at least half of the places are measured, so that 1 hole in 256 stays
+
+
+def margins(reach: Sequence[int]) -> list[int]:
+    """How far along each axis a value of ``filled`` depends on other pixels."""
+    return [max(distance, 2 * MIRROR_REACH) for distance in reach]
+
+
+def filled(pixels: np.ndarray, reach: Sequence[int], fallbacks: Sequence[float]) -> np.ndarray:
+    """A channels-last block without NaN. There is a fallback for each channel of the frame itself.
+
+    A pixel that has no measured one within ``reach`` gets the fallback. Time context takes the frame's own values.
+    """
+    missing = np.isnan(pixels)
+    if not missing.any():
+        return pixels
+    own = np.stack([_filled(pixels[..., channel], reach, value) for channel, value in enumerate(fallbacks)], axis=-1)
+    return np.where(missing, np.tile(own, pixels.shape[-1] // len(fallbacks)), pixels)
+
+
+def _filled(pixels: np.ndarray, reach: Sequence[int], fallback: float) -> np.ndarray:
+    """Holes get their neighbours' mean. An area mirrors the image at its edge, and further out has a wide mean."""
+    measured = ~np.isnan(pixels)
+    if measured.all():
+        return pixels
+    if not measured.any():
+        return np.full_like(pixels, fallback)
+    result = pixels.copy()
+    _fill_holes(result, measured)
+    if np.isnan(result).any():
+        _mirror(result, pixels)
+    if (missing := np.isnan(result)).any():
+        result[missing] = _wide_mean(pixels, measured, reach, fallback)[missing]
+    return result
+
+
+def _fill_holes(result: np.ndarray, measured: np.ndarray) -> None:
+    def blurred(x: np.ndarray) -> np.ndarray:
+        return ndimage.gaussian_filter(x, HOLE_SIGMA, mode="reflect", radius=HOLE_RADIUS)
+
+    weight = blurred(measured.astype(np.float32))
+    holes = ~measured & (weight > SURROUNDED)
+    if holes.any():
+        result[holes] = blurred(np.where(measured, result, np.float32(0)))[holes] / weight[holes]
+
+
+def _mirror(result: np.ndarray, pixels: np.ndarray) -> None:
+    """Reflect at the nearest measured pixel, as is done at the edge of an image."""
+    nearest = ndimage.distance_transform_edt(np.isnan(pixels), return_distances=False, return_indices=True)
+    places = np.array(np.nonzero(np.isnan(result)))
+    steps = nearest[:, *places] - places
+    is_near = np.square(steps).sum(axis=0) <= MIRROR_REACH**2
+    places = places[:, is_near]
+    edge = places + steps[:, is_near]
+    opposite = np.clip(2 * edge - places, 0, np.array(pixels.shape)[:, None] - 1)
+    result[*places] = np.where(np.isnan(pixels[*opposite]), pixels[*edge], pixels[*opposite])
+
+
+def _wide_mean(pixels: np.ndarray, measured: np.ndarray, reach: Sequence[int], fallback: float) -> np.ndarray:
+    sides = [2 * distance + 1 for distance in reach]
+    share = ndimage.uniform_filter(measured.astype(np.float64), sides, mode="constant")
+    total = ndimage.uniform_filter(np.where(measured, pixels, np.float64(0)), sides, mode="constant")
+    has_any = share * np.prod(sides) > 0.5  # a count, but for rounding
+    return np.divide(total, share, out=np.full_like(total, fallback), where=has_any)
+
+
+def with_stand_ins(excerpts: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Matching (Z, Y, X, C) excerpts, with a random pixel from nearby in each small hole of the first.
+
+    That keeps the noise, which a mean would not. Scattered holes would otherwise leave no whole block to measure.
+    """
+    missing = np.isnan(excerpts[0])
+    if not missing.any():
+        return list(excerpts)
+    share_missing = ndimage.uniform_filter(missing.astype(np.float32), 2 * STAND_IN_REACH + 1, axes=(1, 2))
+    holes = np.array(np.nonzero(missing & (share_missing < 1 - SURROUNDED)))
+    sources = holes.copy()
+    rng = np.random.default_rng(0)
+    last = np.array(missing.shape)[1:3, None] - 1
+    for _ in range(STAND_IN_TRIES):
+        steps = rng.integers(-STAND_IN_REACH, STAND_IN_REACH + 1, holes[1:3].shape)
+        sources[1:3] = np.where(missing[*sources], np.clip(holes[1:3] + steps, 0, last), sources[1:3])
+    mended = [excerpt.copy() for excerpt in excerpts]
+    for excerpt in mended:
+        excerpt[*holes] = excerpt[*sources]
+    return mended

@@ -1,1 +1,0 @@
-"""Pixels that were not measured, and the detector's flaws: finding them, and keeping them from the network."""

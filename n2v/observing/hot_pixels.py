@@ -1,0 +1,205 @@
+"""Hot pixels, which here include dead pixels and cosmic rays.
+
+They are groups of pixels that are too high for noise and too sharp for a lens. But photographs, undersampled scans and
+clipped images have real details of that kind, so a group must also stand alone or lie beyond the specimen's range.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from n2v.observing.planes import EIGHT_WAYS, places_of, widened, windows_at
+from n2v.observing.suspects import Overview, Peaks, measure_peaks, overview_of, photon_size, roughness
+
+FEWEST_PIXELS = 36  # a smaller plane does not show its noise
+ROUNDS = 4  # a bright pixel hides its fainter neighbours until it is taken out
+
+
+def find_hot_pixels(plane: np.ndarray) -> np.ndarray | None:
+    """The hot pixels, dead pixels and cosmic rays of a plane, or None. NaN is never among them."""
+    if plane.size < FEWEST_PIXELS:
+        return None
+    overview = overview_of(plane)
+    if not (len(overview.suspects) and len(overview.levels) and overview.step):
+        return None
+    photon = photon_size(plane, overview)
+    # In a cluster or a track, a pixel exceeds its neighbours' mean by only half its height.
+    suspects = overview.suspects[np.abs(overview.contrasts) > PHOTONS * photon / 2]
+    groups = _credible(groups_among(suspects, plane, overview, photon), plane, overview.background)
+    if not groups:
+        return None
+    hot = _mask_of(groups, plane.shape)
+    for _ in range(ROUNDS):
+        beside = places_of(widened(hot, 1) & ~hot)
+        groups = groups_among(beside, np.where(hot, np.nan, plane), overview, photon)
+        if not groups:
+            break
+        hot |= _mask_of(groups, plane.shape)
+    return hot
+
+
+RANGE_FACTOR = 1.5  # times the furthest that any other pixel lies from the background, on the same side
+SURE_PROMINENCE = 40.1  # a bright group below this may be a glint, or a bouton in a coarse scan
+HALO = 2  # pixels around a group that may be part of it
+
+
+def _credible(groups: list[Group], plane: np.ndarray, background: float) -> list[Group]:
+    """The groups beyond the specimen's range, and those that stand alone, unless most groups are the specimen's own."""
+    if not groups:
+        return []
+    specimen = ~widened(_mask_of(groups, plane.shape), HALO) & np.isfinite(plane)
+    darkest = float(plane.min(where=specimen, initial=background))
+    brightest = float(plane.max(where=specimen, initial=background))
+    floor = background - RANGE_FACTOR * (background - darkest)
+    ceiling = background + RANGE_FACTOR * (brightest - background)
+    beyond = []
+    lone = []
+    for group in groups:
+        faint = 0 < group.prominence < SURE_PROMINENCE
+        if not faint and not floor <= group.peak <= ceiling:
+            beyond.append(group)
+        elif group.alone and (len(group.places) == 1 or not faint):
+            lone.append(group)
+    details = len(groups) - len(beyond) - len(lone)
+    return beyond + lone if len(lone) >= details else beyond
+
+
+def _mask_of(groups: list[Group], shape: tuple[int, ...]) -> np.ndarray:
+    mask = np.zeros(shape, bool)
+    mask[tuple(np.concatenate([group.places for group in groups]).T)] = True
+    return mask
+
+
+BATCH = 4096  # suspects that are measured at once, which bounds the memory
+
+
+class Group(NamedTuple):
+    """Connected pixels that are too high for noise or a few photons, too sharp for any lens, and small or thin."""
+
+    places: np.ndarray
+    peak: float
+    """The value of its sharp peak, or of its pit."""
+    prominence: float
+    """Its height over the noise, which is negative if it is dark."""
+    alone: bool
+    """Whether there is plain noise around it: no halo, no other detail, and nothing clipped."""
+
+
+def groups_among(suspects: np.ndarray, plane: np.ndarray, overview: Overview, photon: float) -> list[Group]:
+    """The groups that have their peak at one of these places."""
+    groups = []
+    taken = np.zeros(plane.shape, bool)
+    for start in range(0, len(suspects), BATCH):
+        peaks, sigmas = _peaks_among(suspects[start : start + BATCH], plane, overview, photon)
+        for index in np.argsort(-peaks.heights, kind="stable"):
+            if not taken[tuple(peaks.places[index])] and (group := _group_around(peaks, index, sigmas[index], plane)):
+                taken[tuple(group.places.T)] = True
+                groups.append(group)
+    return groups
+
+
+def _peaks_among(places: np.ndarray, plane: np.ndarray, overview: Overview, photon: float) -> tuple[Peaks, np.ndarray]:
+    """The high and sharp pixels, and their noise. That is slow to measure, so the least possible is tried first."""
+    peaks = measure_peaks(plane, places)
+    sigmas = np.full(len(places), overview.step)
+    hopeful = _is_high(peaks, sigmas, photon, overview.background) & _is_sharp(peaks, sigmas, photon)
+    sigmas[hopeful] = np.maximum(roughness(plane, places[hopeful]), overview.step)
+    is_peak = _is_high(peaks, sigmas, photon, overview.background) & _is_sharp(peaks, sigmas, photon)
+    return measure_peaks(plane, places[is_peak]), sigmas[is_peak]
+
+
+# Together these aim at one false pixel in 100 million. Thresholds are not round, so that whole counts do not tie.
+SIGMAS = 7.1  # for Gaussian noise whose size is known to a tenth
+PHOTONS = 8  # for the exponential tail of an EMCCD
+DEAD_RESPONSE = 0.1  # a dead pixel shows at most about this share of its light
+
+
+def _is_high(peaks: Peaks, sigmas: np.ndarray, photon: float, background: float) -> np.ndarray:
+    high = peaks.heights > SIGMAS * sigmas + PHOTONS * photon
+    unlit = peaks.bases - (1 + DEAD_RESPONSE) * peaks.heights < background
+    return high & ((peaks.signs > 0) | unlit)
+
+
+# Under a blur of sigma 0.7, the geometric mean of two opposite neighbours is at least 0.36 of the pixel between them.
+LONE_SPILL = 0.33  # the mean of all four must fall short of this share,
+LONE_ERRORS = 5  # by so many standard errors;
+EDGE_SPILL = 0.3  # or, in a cluster or a track, the geometric mean along one axis must fall short of this one,
+EDGE_SIGMAS = 3.5  # with so much noise added to both neighbours
+CORNER_SPILL = 0.1  # in a corner, which has no opposite neighbours, all must fall short of this share
+PEAK_SHARE = 0.7  # of the highest neighbour. Lower on a flank, a small error in the base would pass for an edge
+
+
+def _is_sharp(peaks: Peaks, sigmas: np.ndarray, photon: float) -> np.ndarray:
+    heights = peaks.heights
+    spilt_light = LONE_SPILL * heights / 2 * (peaks.signs > 0)  # halfway between a spot's and a hot pixel's
+    noise = np.sqrt(sigmas**2 + photon * spilt_light)
+
+    # A flank falls as steeply as it likes, so a neighbour says little if the one opposite is missing.
+    axis_means = peaks.sides.mean(axis=2)
+    axes = np.isfinite(axis_means).sum(axis=1)
+    pairs = np.maximum(axes, 1)
+    shortfall = LONE_SPILL * heights - np.nansum(axis_means, axis=1) / pairs
+    lone = shortfall > LONE_ERRORS * noise * np.sqrt(LONE_SPILL**2 + 1 / (2 * pairs))
+    highest_neighbour = np.fmax.reduce(peaks.sides, axis=(1, 2))
+    lone &= (axes > 0) | (highest_neighbour < CORNER_SPILL * heights)
+
+    raised = peaks.sides.clip(0) + EDGE_SIGMAS * noise[:, None, None]
+    edge = np.fmin.reduce(raised.prod(axis=2), axis=1) < (EDGE_SPILL * heights) ** 2
+    return (lone | edge) & (heights > PEAK_SHARE * highest_neighbour)
+
+
+LONGEST_TRACK = 64  # pixels, or half of a small plane. A longer line is a fibre, or a column of the camera
+RADII = (4, 16, LONGEST_TRACK)  # of the windows that are tried in turn
+MEMBER_SIGMAS = 4.1  # a group is made of connected pixels that stand so far out of the noise
+HIGHEST_MEMBER = 2  # times the peak; what leans on something higher is part of that
+
+
+class _Form(NamedTuple):
+    least_share: float
+    """Of the peak's height, which every member has."""
+    width: float
+    """The most pixels for each one of its length."""
+
+
+FORMS = (
+    _Form(least_share=0.03, width=1.6),  # a track, which is very uneven but thin
+    _Form(least_share=0.3, width=3),  # a cluster, up to 3 x 3, or a broad track
+)
+QUIET_SIGMAS = 1.7  # the root mean square of eight pixels of noise stays below this 997 times in 1,000
+CLIPPED_SHARE = 0.25  # of a window, if they all have its lowest value
+
+
+def _group_around(peaks: Peaks, index: int, sigma: float, plane: np.ndarray) -> Group | None:
+    place = peaks.places[index]
+    sign = peaks.signs[index]
+    height = peaks.heights[index]
+    longest = np.clip(min(plane.shape) // 2, RADII[0], LONGEST_TRACK)
+    for form in FORMS:
+        for radius in RADII:
+            window = windows_at(plane, place[None], radius)[0]
+            heights = sign * (window - peaks.bases[index])
+            labels, _ = ndimage.label(heights > max(form.least_share * height, MEMBER_SIGMAS * sigma), EIGHT_WAYS)
+            members = labels == labels[radius, radius]
+            offsets = places_of(members) - radius
+            length = np.ptp(offsets, axis=0).max() + 1
+            if (
+                length > longest
+                or len(offsets) > form.width * length
+                or heights[members].max() > HIGHEST_MEMBER * height
+            ):
+                break
+            if np.abs(offsets).max() < radius:
+                alone = _alone(members, heights / sigma)
+                return Group(place + offsets, window[radius, radius], sign * height / sigma, alone)
+    return None
+
+
+def _alone(members: np.ndarray, in_sigmas: np.ndarray) -> bool:
+    measured = np.isfinite(in_sigmas)
+    around = in_sigmas[widened(members, 1) & ~members & measured]
+    quiet = np.sum(around**2) <= len(around) * QUIET_SIGMAS**2
+    clipped = np.mean(in_sigmas[measured] == in_sigmas[measured].min()) > CLIPPED_SHARE
+    return bool(quiet and not clipped)
