@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 import re
+from contextlib import suppress
 from numbers import Real
 from typing import NamedTuple
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from n2v.errors import InputError
 
@@ -15,14 +18,6 @@ _SECONDS = {
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
 }
 _NEXT_SMALLER = 60  # minutes in an hour, and seconds in a minute
-_POWERS = {"k": 1, "m": 2, "g": 3, "t": 4}
-_BYTES = {
-    "": 1,
-    "b": 1,
-    **{prefix: 1000**power for prefix, power in _POWERS.items()},
-    **{f"{prefix}b": 1000**power for prefix, power in _POWERS.items()},
-    **{f"{prefix}ib": 1024**power for prefix, power in _POWERS.items()},
-}
 _AMOUNT = re.compile(r"\s*(?P<number>(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(?P<unit>[a-z]*)\s*")
 
 
@@ -40,9 +35,12 @@ def seconds(time: float | str) -> float:
 
 def byte_count(memory: int | str) -> int:
     """Read an amount of memory such as "500MB"."""
-    amounts = _amounts(memory)
-    count = amounts[0].number * _BYTES.get(amounts[0].unit, math.nan) if len(amounts) == 1 else math.nan
-    return math.ceil(_positive("memory", memory, count, examples="'500MB' or '2GB'"))
+    amounts = _amounts(memory)  # by itself, ByteSize would ignore all after the 1 in "1,5GB"
+    count = 0
+    if len(amounts) == 1:
+        with suppress(ValidationError):
+            count = TypeAdapter(ByteSize).validate_python(f"{amounts[0].number:.12f}{amounts[0].unit}")
+    return int(_positive("memory", memory, count, examples="'500MB' or '2GB'"))
 
 
 def _amounts(value: object) -> list[_Amount]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import unicodedata
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ import numpy as np
 
 from n2v.errors import warn
 from n2v.imaging.image import Image
-from n2v.imaging.lazy import Key, PixelArray, piece_shape
+from n2v.imaging.lazy import Key, LazyArray, PixelArray, piece_shape
 from n2v.imaging.metadata import Calibration, Channel, Metadata, description_of
 from n2v.notices import Notice
 
@@ -157,7 +158,8 @@ def as_measured(data: PixelArray, metadata: Metadata) -> tuple[PixelArray, Metad
     if line is None:  # another program has changed the type since
         del metadata["calibration"]
         return data, metadata
-    return _LineArray(data, line.inverse()), _with_ranges_moved(metadata, line.inverse())
+    pixels = LazyArray(data.shape, data.dtype, partial(_through, line.inverse(), data), piece_shape(data))
+    return pixels, _with_ranges_moved(metadata, line.inverse())
 
 
 def _with_ranges_moved(metadata: Metadata, line: Line) -> Metadata:
@@ -171,17 +173,5 @@ def _with_ranges_moved(metadata: Metadata, line: Line) -> Metadata:
     return moved
 
 
-class _LineArray:
-    """An array whose pixels go through a line when they are read."""
-
-    def __init__(self, source: PixelArray, line: Line) -> None:
-        self.shape = source.shape
-        self.dtype = source.dtype
-        self._source = source
-        self._line = line
-
-    def __getitem__(self, key: Key) -> np.ndarray:
-        return np.asarray(self._line(np.asarray(self._source[key])), self.dtype)
-
-    def piece_shape(self) -> tuple[int, ...] | None:
-        return piece_shape(self._source)
+def _through(line: Line, source: PixelArray, key: Key) -> np.ndarray:
+    return line(np.asarray(source[key]))

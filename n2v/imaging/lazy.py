@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,11 +14,7 @@ import numpy.typing as npt
 from n2v.errors import InputError
 from n2v.imaging.axes import axis_order
 
-# Decoded planes that each image keeps. Chosen, not tuned: it holds four 16-bit planes of 2048 x 2048.
-CACHE_BYTES = 32 * 2**20
-
 Key = Any  # whatever may stand between an array's square brackets
-PlaneIndex = tuple[int, ...]
 
 
 class PixelArray(Protocol):
@@ -60,6 +56,20 @@ def per_axis(key: Key, ndim: int) -> tuple[Key, ...]:
     return before + whole_axes + after
 
 
+@dataclass(frozen=True, eq=False)
+class LazyArray:
+    """An array whose parts a function reads. It lives only as long as its file is open, and is never pickled."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[Key], npt.ArrayLike]
+    chunks: tuple[int, ...] | None = None
+    """The size of the pieces that it decodes whole, if there are any."""
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        return np.asarray(self.read(key), self.dtype)
+
+
 class MappedArray:
     """Uncompressed pixels in a file. The mapping lasts for one read, so its pages do not pile up in memory."""
 
@@ -78,75 +88,18 @@ class MappedArray:
         return np.array(mapping[key], self.dtype)
 
 
-class PlaneArray:
-    """An array whose last ``plane_ndim`` axes are decoded together. ``read_plane`` gets the index of the others."""
-
-    def __init__(
-        self,
-        shape: tuple[int, ...],
-        dtype: npt.DTypeLike,
-        plane_ndim: int,
-        read_plane: Callable[[PlaneIndex], np.ndarray],
-    ) -> None:
-        self.shape = tuple(shape)
-        self.dtype = np.dtype(dtype).newbyteorder("=")
-        self._outer_ndim = len(shape) - plane_ndim
-        self._plane_shape = self.shape[self._outer_ndim :]
-        self._read_plane = read_plane
-        self._cache: OrderedDict[PlaneIndex, np.ndarray] = OrderedDict()
-
-    def __getitem__(self, key: Key) -> np.ndarray:
-        key = per_axis(key, len(self.shape))
-        plane_key = key[self._outer_ndim :]
-        part_shape = indexed_shape(self._plane_shape, plane_key)
-        # For each outer axis, the indices that are asked for: an array, or one number if the key has one.
-        chosen = [np.arange(self.shape[axis])[key[axis]] for axis in range(self._outer_ndim)]
-        counts = [indices.size for indices in chosen]
-        result = np.empty((*counts, *part_shape), self.dtype)
-        for place in np.ndindex(*counts):
-            index = tuple(int(indices.flat[i]) for indices, i in zip(chosen, place, strict=True))
-            result[place] = self._plane(index)[plane_key]
-        kept_counts = [indices.size for indices in chosen if indices.ndim > 0]
-        return result.reshape((*kept_counts, *part_shape))
-
-    def piece_shape(self) -> tuple[int, ...]:
-        """One plane."""
-        return (1,) * self._outer_ndim + self._plane_shape
-
-    def _plane(self, index: PlaneIndex) -> np.ndarray:
-        if index not in self._cache:
-            plane = np.asarray(self._read_plane(index)).reshape(self._plane_shape)
-            self._cache[index] = plane
-            capacity = max(1, CACHE_BYTES // plane.nbytes)
-            while len(self._cache) > capacity:
-                self._cache.popitem(last=False)
-        return self._cache[index]
-
-
-def plane_number(index: PlaneIndex, outer_shape: tuple[int, ...]) -> int:
-    """Where a plane comes in a file that stores its planes one after another."""
-    return int(np.ravel_multi_index(index, outer_shape)) if outer_shape else 0
-
-
-class SectionArray:
+def section(whole: PixelArray, axis: int, index: int) -> LazyArray:
     """The part of an array at one index along one axis."""
 
-    def __init__(self, whole: PixelArray, axis: int, index: int) -> None:
-        self.shape = (*whole.shape[:axis], *whole.shape[axis + 1 :])
-        self.dtype = whole.dtype
-        self._whole = whole
-        self._axis = axis
-        self._index = index
+    def without_axis(sizes: tuple[int, ...]) -> tuple[int, ...]:
+        return (*sizes[:axis], *sizes[axis + 1 :])
 
-    def __getitem__(self, key: Key) -> np.ndarray:
-        entries = list(per_axis(key, len(self.shape)))
-        entries.insert(self._axis, self._index)
-        return np.asarray(self._whole[tuple(entries)])
+    def read(key: Key) -> npt.ArrayLike:
+        entries = per_axis(key, len(whole.shape) - 1)
+        return whole[(*entries[:axis], index, *entries[axis:])]
 
-    def piece_shape(self) -> tuple[int, ...] | None:
-        """That of the whole array, without the axis."""
-        whole = piece_shape(self._whole)
-        return whole and (*whole[: self._axis], *whole[self._axis + 1 :])
+    piece = piece_shape(whole)
+    return LazyArray(without_axis(whole.shape), whole.dtype, read, piece and without_axis(piece))
 
 
 class ArrangedArray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -12,10 +13,9 @@ import numpy as np
 from n2v.errors import InputError
 from n2v.imaging.image import Image
 from n2v.imaging.pieces import PieceReader
-from n2v.imaging.stack import Stack, grid
 
 _DIGEST_DIGITS = 16  # 64 bits, which no two masks share by chance
-_DIGEST_BLOCK = (2048, 2048)  # pixels that are read at a time: a camera's frame
+_DIGEST_SIDE = 4096  # of the blocks that are read at a time: more than a camera's frame
 
 
 class Mask:
@@ -52,10 +52,13 @@ class Mask:
     def state(self) -> str:
         """A digest of its flags, and of how they lie over the image. One file can give many masks."""
         digest = hashlib.sha256(repr((self.axes, self.source.shape)).encode())
-        planes = Stack(self.source, 2)
-        for sample in range(planes.samples):
-            for region in grid(planes.shape, _DIGEST_BLOCK):
-                digest.update(np.packbits(_flags(planes.stored(sample, region))).data)
+        steps = [_DIGEST_SIDE if axis in "YXC" else 1 for axis in self.source.axes]
+        parts = [
+            [slice(start, min(start + step, length)) for start in range(0, length, step)]
+            for step, length in zip(steps, self.source.shape, strict=True)
+        ]
+        for region in itertools.product(*parts):
+            digest.update(np.packbits(_flags(self._reader[region])).data)
         return digest.hexdigest()[:_DIGEST_DIGITS]
 
 

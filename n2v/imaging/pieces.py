@@ -14,13 +14,15 @@ import tempfile
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import IO, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
+from cachetools import LRUCache
 
-from n2v.imaging.lazy import Key, PixelArray, piece_shape
+from n2v.imaging.lazy import Key, PixelArray, indexed_shape, per_axis, piece_shape
 
 MEMORY_BYTES = 96 * 2**20  # a tenth of what TensorFlow takes, and a dozen 16-bit planes of 2048 x 2048
 FILE_BYTES = 8 * 2**30  # twice the 60 planes under a row of 3D tiles, at 4096 x 4096 in float32
@@ -30,59 +32,31 @@ MIN_PIECE_BYTES = 2**18  # smaller pieces are read several at a time: a read cos
 MAX_PIECE_BYTES = 2**31  # the most that a file may ask to be decoded at once. Larger chunks are left to their library
 
 
+PlaneIndex = tuple[int, ...]
+
+
 class _Spilled(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype
 
 
-class PieceCache:
-    """One for the process. It ends, and its file with it, when nothing that reads through it is left."""
-
-    _current: weakref.ref[PieceCache] | None = None
+class _Ring:
+    """A temporary file of pieces. Once it is full, new ones overwrite the oldest."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._in_memory: OrderedDict[Hashable, np.ndarray] = OrderedDict()  # the one that was used last comes last
-        self._memory_used = 0
-        self._in_file: OrderedDict[Hashable, _Spilled] = OrderedDict()  # the one that was written last comes last
+        self.pieces: OrderedDict[Hashable, _Spilled] = OrderedDict()  # the one that was written last comes last
         self._file: IO[bytes] | None = None
         self._capacity = 0
         self._end = 0
 
-    @classmethod
-    def shared(cls) -> PieceCache:
-        """The cache that is in use, or a new one."""
-        cache = (cls._current and cls._current()) or cls()
-        cls._current = weakref.ref(cache)
-        return cache
+    def read(self, name: Hashable, key: Key) -> np.ndarray | None:
+        if name not in self.pieces or self._file is None:
+            return None
+        offset, shape, dtype = self.pieces[name]
+        return np.array(np.memmap(self._file, dtype, "r", offset, shape)[key])
 
-    def get(self, name: Hashable, key: Key) -> np.ndarray | None:
-        """A part of a piece, or None if the piece is not here."""
-        with self._lock:
-            if name in self._in_memory:
-                self._in_memory.move_to_end(name)
-                return self._in_memory[name][key]
-            if name in self._in_file and self._file is not None:
-                offset, shape, dtype = self._in_file[name]
-                return np.array(np.memmap(self._file, dtype, "r", offset, shape)[key])
-        return None
-
-    def put(self, name: Hashable, piece: np.ndarray) -> None:
-        """Keep a piece, and make room for it."""
-        with self._lock:
-            if name in self._in_memory or name in self._in_file:  # another thread decoded it too
-                return
-            self._in_memory[name] = piece
-            self._memory_used += piece.nbytes
-            while self._memory_used > MEMORY_BYTES and len(self._in_memory) > 1:
-                oldest, evicted = self._in_memory.popitem(last=False)
-                self._memory_used -= evicted.nbytes
-                with suppress(OSError):  # without room for it, the piece is decoded again when it is needed
-                    self._spill(oldest, evicted)
-
-    def _spill(self, name: Hashable, piece: np.ndarray) -> None:
-        """The file is a ring: once it is full, new pieces overwrite the oldest."""
+    def write(self, name: Hashable, piece: np.ndarray) -> None:
         if self._file is None:
             self._capacity = min(FILE_BYTES, int(SHARE_OF_FREE_DISK * shutil.disk_usage(tempfile.gettempdir()).free))
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -95,13 +69,60 @@ class PieceCache:
         self._forget_up_to(self._end + piece.nbytes)
         self._file.seek(self._end)
         if self._file.write(np.ascontiguousarray(piece).data) == piece.nbytes:
-            self._in_file[name] = _Spilled(self._end, piece.shape, piece.dtype)
+            self.pieces[name] = _Spilled(self._end, piece.shape, piece.dtype)
             self._end += piece.nbytes
 
     def _forget_up_to(self, limit: int) -> None:
         """Drop the pieces that start between the end of the last one written and ``limit``."""
-        while self._in_file and self._end <= next(iter(self._in_file.values())).offset < limit:
-            self._in_file.popitem(last=False)
+        while self.pieces and self._end <= next(iter(self.pieces.values())).offset < limit:
+            self.pieces.popitem(last=False)
+
+
+class _Kept(NamedTuple):
+    piece: np.ndarray
+    spills: bool
+    """Whether it goes to the file when the memory is needed."""
+
+
+class PieceCache(LRUCache[Hashable, _Kept]):
+    """The one cache of all lazy arrays. It ends, and its file with it, when nothing that reads through it is left."""
+
+    _current: weakref.ref[PieceCache] | None = None
+
+    def __init__(self) -> None:
+        room = MEMORY_BYTES
+        super().__init__(room, lambda kept: min(kept.piece.nbytes, room))  # a larger piece has the memory to itself
+        self._lock = threading.Lock()
+        self._ring = _Ring()
+
+    @classmethod
+    def shared(cls) -> PieceCache:
+        """The cache that is in use, or a new one."""
+        cache = None if cls._current is None else cls._current()
+        if cache is None:
+            cache = cls()
+            cls._current = weakref.ref(cache)
+        return cache
+
+    def part(self, name: Hashable, key: Key, decode: Callable[[], np.ndarray], *, spills: bool = True) -> np.ndarray:
+        """A part of a piece, which is decoded and kept if it is not here."""
+        with self._lock:
+            found = self[name].piece[key] if name in self else self._ring.read(name, key)
+        if found is not None:
+            return found
+        piece = decode()
+        with self._lock:
+            if name not in self and name not in self._ring.pieces:  # or another thread decoded it too
+                self[name] = _Kept(piece, spills)
+        return piece[key]
+
+    def popitem(self) -> tuple[Hashable, _Kept]:
+        """Move the piece that was used longest ago to the file. cachetools calls this to make room."""
+        name, kept = super().popitem()
+        if kept.spills:
+            with suppress(OSError):  # without room for it, the piece is decoded again when it is needed
+                self._ring.write(name, kept.piece)
+        return name, kept
 
 
 class _Overlap(NamedTuple):
@@ -135,12 +156,7 @@ class PieceReader:
 
     def _part(self, piece: tuple[slice, ...], key: tuple[slice, ...]) -> np.ndarray:
         name = (self._token, *(part.start for part in piece))
-        found = self._cache.get(name, key)
-        if found is not None:
-            return found
-        decoded = np.asarray(self._data[piece])
-        self._cache.put(name, decoded)
-        return decoded[key]
+        return self._cache.part(name, key, lambda: np.asarray(self._data[piece]))
 
 
 def _overlaps(part: slice, side: int, length: int) -> Iterator[_Overlap]:
@@ -165,3 +181,53 @@ def _worthwhile(piece: Sequence[int] | None, shape: Sequence[int], itemsize: int
         count = math.ceil(MIN_PIECE_BYTES / (math.prod(sides) * itemsize))
         sides[axis] = min(sides[axis] * count, shape[axis])
     return sides
+
+
+class PlaneArray:
+    """An array whose last ``plane_ndim`` axes are decoded together. ``read_plane`` gets the index of the others."""
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: npt.DTypeLike,
+        plane_ndim: int,
+        read_plane: Callable[[PlaneIndex], np.ndarray],
+    ) -> None:
+        self.shape = tuple(shape)
+        self.dtype = np.dtype(dtype).newbyteorder("=")
+        self._outer_ndim = len(shape) - plane_ndim
+        self._plane_shape = self.shape[self._outer_ndim :]
+        self._read_plane = read_plane
+        self._cache = PieceCache.shared()
+        self._token = object()
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        key = per_axis(key, len(self.shape))
+        plane_key = key[self._outer_ndim :]
+        part_shape = indexed_shape(self._plane_shape, plane_key)
+        # For each outer axis, the indices that are asked for: an array, or one number if the key has one.
+        chosen = [np.arange(self.shape[axis])[key[axis]] for axis in range(self._outer_ndim)]
+        counts = [indices.size for indices in chosen]
+        result = np.empty((*counts, *part_shape), self.dtype)
+        for place in np.ndindex(*counts):
+            index = tuple(int(indices.flat[i]) for indices, i in zip(chosen, place, strict=True))
+            result[place] = self._part(index, plane_key, is_whole=part_shape == self._plane_shape)
+        kept_counts = [indices.size for indices in chosen if indices.ndim > 0]
+        return result.reshape((*kept_counts, *part_shape))
+
+    def piece_shape(self) -> tuple[int, ...]:
+        """One plane."""
+        return (1,) * self._outer_ndim + self._plane_shape
+
+    def _part(self, index: PlaneIndex, key: Key, *, is_whole: bool) -> np.ndarray:
+        def decode() -> np.ndarray:
+            return np.asarray(self._read_plane(index)).reshape(self._plane_shape)
+
+        if is_whole:  # the caller has it then, and a ``PieceReader`` would keep it a second time
+            return decode()[key]
+        return self._cache.part((self._token, index), key, decode, spills=False)  # a caller's own loop fills no disk
+
+
+def plane_number(index: PlaneIndex, outer_shape: tuple[int, ...]) -> int:
+    """Where a plane comes in a file that stores its planes one after another."""
+    return int(np.ravel_multi_index(index, outer_shape)) if outer_shape else 0

@@ -1,1 +1,1 @@
-"""Lazy images with named axes, and the files that hold them. No TensorFlow."""
+"""Reading files as lazy images, and writing results without harm to any input. No TensorFlow."""

@@ -8,8 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from n2v.errors import FileError, InputError, N2VError, warn
-from n2v.io import formats
-from n2v.io.formats import FILE_SET_SUFFIXES, SUFFIXES
+from n2v.io.formats import FILE_SET_SUFFIXES, SUFFIXES, is_folder
 from n2v.io.open_files import opened
 from n2v.io.plane_folder import are_named_alike
 from n2v.notices import Notice
@@ -18,17 +17,9 @@ _UNFINISHED = (".partial", ".replaced")  # the endings that `atomic` works under
 _PLANE_NDIM = 2
 
 
-def real_path(path: Path) -> Path:
+def real_path(path: str | os.PathLike[str]) -> Path:
     """``path`` without links. Unlike ``Path.resolve``, this takes a loop of links on every version of Python."""
     return Path(os.path.realpath(path))
-
-
-def is_folder(path: Path) -> bool:
-    """Whether ``path`` is an ordinary folder. One that cannot be looked into is, and fails when it is listed."""
-    try:
-        return formats.is_folder(path)
-    except OSError:
-        return os.path.isdir(path)
 
 
 def find_files(

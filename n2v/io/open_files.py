@@ -1,4 +1,4 @@
-"""The few files that are open at a time. Images hold none themselves, so a folder may have any number.
+"""The few files that are open at a time. An image's ``FileArray`` holds none itself, so a folder may have any number.
 
 A file is closed after each use, since Windows cannot move or replace one that is open. Opening takes time, though,
 so it stays open during a job, and during a caller's own loop over a lazy image.
@@ -9,7 +9,6 @@ from __future__ import annotations
 import atexit
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -18,10 +17,11 @@ from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
+from cachetools import LRUCache
 
 from n2v.errors import FileError, InputError, MissingFileError, N2VError
 from n2v.imaging.axes import POSITION
-from n2v.imaging.lazy import Key, MappedArray, SectionArray, indexed_shape, piece_shape
+from n2v.imaging.lazy import Key, MappedArray, indexed_shape, piece_shape, section
 from n2v.io.formats import format_of
 from n2v.io.formats.base import Series
 
@@ -84,7 +84,15 @@ class _Users:
             self._timer.start()
 
 
-_open_files: OrderedDict[Path, _OpenFile] = OrderedDict()  # the one that was used last comes last
+class _OpenFiles(LRUCache[Path, _OpenFile]):
+    def popitem(self) -> tuple[Path, _OpenFile]:
+        """Close the file that was used longest ago. cachetools calls this to make room."""
+        path, file = super().popitem()
+        file.closing.close()
+        return path, file
+
+
+_open_files = _OpenFiles(MAX_OPEN_FILES)
 _users = _Users()
 _lock = threading.RLock()  # the formats' libraries are not thread-safe
 
@@ -124,12 +132,7 @@ def close_files() -> None:
     """Close every file. Each is opened again when it is next used."""
     with _lock:
         while _open_files:
-            _close_oldest()
-
-
-def _close_oldest() -> None:
-    _, file = _open_files.popitem(last=False)
-    file.closing.close()
+            _open_files.popitem()
 
 
 @contextmanager
@@ -156,9 +159,6 @@ def _current(path: Path) -> _OpenFile:
         _open_files.pop(key).closing.close()
     if key not in _open_files:
         _open_files[key] = _open(path, stamp)
-    _open_files.move_to_end(key)
-    while len(_open_files) > MAX_OPEN_FILES:
-        _close_oldest()
     return _open_files[key]
 
 
@@ -182,13 +182,13 @@ def _split_positions(series: Series) -> Iterator[Series]:
         return
     axis = series.axes.index(POSITION)
     for index in range(series.data.shape[axis]):
-        section = replace(
+        position = replace(
             series,
-            data=SectionArray(series.data, axis, index),
+            data=section(series.data, axis, index),
             axes=series.axes.replace(POSITION, "", 1),
             name=f"{series.name} position {index}".strip(),
         )
-        yield from _split_positions(section)
+        yield from _split_positions(position)
 
 
 class FileArray:

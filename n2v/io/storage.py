@@ -6,10 +6,10 @@ An output never is, contains or lies inside an input, by whatever name either is
 from __future__ import annotations
 
 import functools
-import gc
 import hashlib
 import mmap
 import os
+import pickle
 import sys
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,13 +23,15 @@ from numpy.lib.array_utils import byte_bounds
 from n2v.errors import InputError
 from n2v.files import is_zarr, working_names
 from n2v.imaging.image import Image
+from n2v.io.folders import real_path
 from n2v.io.formats import is_folder
 from n2v.io.open_files import FileArray, opened, reporting_errors
 from n2v.io.plane_folder import FolderArray
 
 # An array of these libraries is a recipe that refers to other arrays, or to files by their names.
 _WRAPPERS = ("dask", "xarray", "n2v")
-_CONTAINERS = (dict, list, tuple, set, frozenset, functools.partial, MethodType)
+_CONTAINERS = (list, tuple, set, frozenset)
+_CALLS = (functools.partial, MethodType)
 _DIGEST_DIGITS = 16  # 64 bits
 
 
@@ -37,7 +39,7 @@ class Place(NamedTuple):
     """Some storage that holds pixels."""
 
     home: Path | int
-    """A file, a Zarr folder, or the ``id`` of a store in memory. 0 is the address space of this process."""
+    """A file, a Zarr folder, or a number for a store that is not on a disk. 0 is the memory of this process."""
     part: range | str | None = None
     """The bytes, or the name within ``home``. None for all of it."""
 
@@ -86,7 +88,7 @@ def pixel_files_of(image: Image) -> list[Path]:
 
 
 def _sources(array: object) -> Iterator[object]:
-    """The arrays and names that ``array`` is made of. Libraries keep those private, so references are followed."""
+    """The arrays and names that ``array`` is made of."""
     seen: dict[int, object] = {}
     waiting = [array]
     while waiting:
@@ -98,10 +100,21 @@ def _sources(array: object) -> Iterator[object]:
             yield from item.source_files()  # type: ignore[attr-defined]
         elif isinstance(item, dict):
             waiting += item.values()
-        elif isinstance(item, _CONTAINERS) or type(item).__module__.partition(".")[0] in _WRAPPERS:
-            waiting += gc.get_referents(item)
+        elif isinstance(item, _CONTAINERS):
+            waiting += item
+        elif isinstance(item, _CALLS) or type(item).__module__.partition(".")[0] in _WRAPPERS:
+            waiting.append(_parts(item))
         else:
             yield item
+
+
+def _parts(wrapper: object) -> object:
+    """The arguments and the state from which ``pickle`` would rebuild an object.
+
+    Neither Dask nor xarray has a call that names the files under an array. But both send arrays to other processes,
+    so all that one needs is stated here, in any of their releases.
+    """
+    return wrapper.__reduce_ex__(pickle.DEFAULT_PROTOCOL)[1:3]
 
 
 def _places_of(source: Any) -> list[Place]:
@@ -112,7 +125,7 @@ def _places_of(source: Any) -> list[Place]:
     if _is_instance(source, "h5py", "Dataset") and source:  # a closed one is false
         return _named(source.file.filename, source.name)
     if _is_instance(source, "zarr", "Array"):
-        return _zarr_places(source)
+        return _zarr_places(source.store, source.path)
     if any(_is_instance(source, "tifffile", name) for name in ("TiffFile", "TiffPageSeries", "TiffPage", "TiffFrame")):
         return _tiff_places(source)
     return []
@@ -124,7 +137,7 @@ def _is_instance(source: object, library: str, name: str) -> bool:
 
 def _named(name: str | os.PathLike[str], part: range | str | None = None) -> list[Place]:
     if os.path.isfile(name) or (name and os.path.isdir(name) and is_zarr(Path(name))):
-        return [Place(Path(os.path.realpath(name)), part)]
+        return [Place(real_path(name), part)]
     return []
 
 
@@ -140,17 +153,16 @@ def _mapped(array: np.ndarray) -> list[Place]:
     return _named(whole.filename, range(start + shift, stop + shift))
 
 
-def _zarr_places(array: Any) -> list[Place]:
-    store = array.store
-    while _is_instance(getattr(store, "_store", None), "zarr.abc.store", "Store"):  # one that logs or caches
-        store = store._store
-    if hasattr(store, "_store_dict"):
-        return [Place(id(store._store_dict), array.path)]
+def _zarr_places(store: Any, name: str) -> list[Place]:
+    """Of the array with this name in a store."""
+    if _is_instance(store, "zarr.storage", "WrapperStore"):  # one that logs or caches
+        inner = [part for part in _sources(_parts(store)) if _is_instance(part, "zarr.abc.store", "Store")]
+        return [place for part in inner for place in _zarr_places(part, name)]
     if type(store).__module__.startswith("tifffile"):  # its view of a TIFF's series, or of a sequence of files
-        return list(places([getattr(store, "_data", None), getattr(store, "_lookup", None)]))
+        return list(places(_parts(store)))
     root = getattr(store, "root", None) or getattr(store, "path", "")
-    in_a_zip = _named(root, array.path) if os.path.isfile(root) else []
-    return in_a_zip or _named(Path(root, array.path)) or [Place(hash(repr(store)), array.path)]
+    on_disk = _named(root, name) if os.path.isfile(root) else root and _named(Path(root, name))  # a file is a zip
+    return on_disk or [Place(hash(str(store)), name)]  # its address, which for one in memory tells whose it is
 
 
 def _tiff_places(source: Any) -> list[Place]:
@@ -238,7 +250,7 @@ class Protected:
             is_safe = replaced == output and is_folder(output)
             if not is_safe and (held := self._inputs.get(identity) or self._holders.get(identity)):
                 return f"would replace the input {held}"
-        for name in (Path(os.path.realpath(output)), Path(os.path.realpath(output.parent), output.name)):
+        for name in (real_path(output), real_path(output.parent) / output.name):
             for parent in name.parents:
                 if around := self._inputs.get(_identity(parent)):
                     return f"lies inside the input {around}"
@@ -247,9 +259,9 @@ class Protected:
 
 def _real_names(path: Path) -> list[Path]:
     """Where an input is named and where it really is; for an image folder, also where the links in it lead."""
-    names = [Path(os.path.realpath(path)), Path(os.path.realpath(path.parent), path.name)]
+    names = [real_path(path), real_path(path.parent) / path.name]
     if path.is_dir() and not is_folder(path):
-        names += [Path(os.path.realpath(member)) for member in path.iterdir() if member.is_symlink()]
+        names += [real_path(member) for member in path.iterdir() if member.is_symlink()]
     return names
 
 

@@ -107,6 +107,28 @@ def test_a_piece_that_two_threads_decoded_does_not_confuse_the_file(monkeypatch)
     monkeypatch.setattr(pieces, "MEMORY_BYTES", 100)
     monkeypatch.setattr(pieces, "FILE_BYTES", 400)
     cache = pieces.PieceCache()
-    for name in (0, 1, 0, 2, 3, 4, 5):
-        cache.put(name, np.full(100, name, "u1"))
-    assert [cache.get(name, 0) for name in range(6)] == [None, 1, 2, 3, 4, 5]
+
+    def value(name, decode=None):
+        return cache.part(name, 0, decode or (lambda: np.full(100, name, "u1")))
+
+    def decode_beside_another_thread():
+        value(0), value(1)
+        return np.zeros(100, "u1")
+
+    value(0, decode_beside_another_thread)
+    for name in (2, 3, 4, 5):
+        value(name)
+    assert [value(name, lambda: np.array([-1])) for name in (1, 2, 3, 4, 5, 0)] == [1, 2, 3, 4, 5, -1]
+
+
+def test_parts_of_planes_are_decoded_once_and_never_go_to_the_disk(monkeypatch):
+    monkeypatch.setattr(pieces.PieceCache, "_current", None)
+    monkeypatch.setattr(pieces, "MEMORY_BYTES", 200)
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: pytest.fail("a temporary file was made"))
+    decoded = []
+    planes = pieces.PlaneArray(
+        (4, 10, 10), "u1", 2, lambda index: decoded.append(index) or np.full(100, index[0]).astype("u1")
+    )
+    assert [planes[:2, row, 0].tolist() for row in range(10)] == [[0, 1]] * 10
+    assert len(decoded) == 2
+    assert planes[:, 0, 0].tolist() == [0, 1, 2, 3]

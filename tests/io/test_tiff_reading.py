@@ -38,7 +38,7 @@ def logging_disabled():
 def test_a_half_zeroed_strip_is_refused_whatever_the_logging(in_parts, logging_disabled, tmp_path, monkeypatch):
     if in_parts:
         need("zarr")
-        monkeypatch.setattr("n2v.io.formats.tiff.pixels._HUGE_PAGE_BYTES", 0)
+        monkeypatch.setattr("n2v.io.formats.tiff.pixels.HUGE_PAGE_BYTES", 0)
     path = tmp_path / "a.tif"
     tifffile.imwrite(path, pixels(256, 256), compression="lzw", rowsperstrip=64)
     assert np.array_equal(n2v.read(path), pixels(256, 256))

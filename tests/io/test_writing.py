@@ -57,11 +57,30 @@ def test_ome_zarr_reads_our_ome_zarr(tmp_path):
     assert tuple(node.metadata["channel_names"]) == NAMES
 
 
-def test_a_large_result_becomes_bigtiff(tmp_path, monkeypatch):
-    monkeypatch.setattr("n2v.io.formats.tiff.dialect.CLASSIC_TIFF_BYTES", 100)
-    n2v.write(tmp_path / "a.tif", calibrated())
-    assert (tmp_path / "a.tif").read_bytes()[2] == 43  # BigTIFF's version number
-    assert n2v.read(tmp_path / "a.tif").scale == pytest.approx(SCALE)
+@pytest.mark.parametrize(
+    ("name", "dtype", "limit"), [("a.ome.tif", "u2", 2000), ("a.tif", "f8", 4000), ("a.tif", "u2", 100)]
+)
+def test_a_large_result_that_is_not_for_imagej_becomes_bigtiff(name, dtype, limit, tmp_path, monkeypatch):
+    monkeypatch.setattr("n2v.io.formats.tiff.dialect.CLASSIC_TIFF_BYTES", limit)  # a plane has 480 pixels
+    n2v.write(tmp_path / name, calibrated(dtype=dtype))
+    with tifffile.TiffFile(tmp_path / name) as file:
+        assert file.is_bigtiff and file.is_ome
+    assert n2v.read(tmp_path / name).scale == pytest.approx(SCALE)
+
+
+def test_a_large_stack_is_stored_as_imagej_stores_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("n2v.io.formats.tiff.dialect.CLASSIC_TIFF_BYTES", 2000)
+    n2v.write(path := tmp_path / "a.tif", calibrated())
+    with tifffile.TiffFile(path) as file:
+        assert (file.is_imagej, file.is_bigtiff, len(file.pages)) == (True, False, 1)
+        assert np.array_equal(file.asarray(), calibrated())
+    image = n2v.read(path)
+    assert (image.axes, image.channel_names, image.scale) == ("TZCYX", NAMES, pytest.approx(SCALE))
+    assert np.array_equal(image, calibrated())
+    assert not image.metadata.get("notices")
+    path.write_bytes(path.read_bytes()[:-1000])
+    with pytest.raises(n2v.InputError, match="truncated"):
+        n2v.read(path)
 
 
 @pytest.mark.parametrize(

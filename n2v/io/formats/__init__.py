@@ -1,10 +1,11 @@
-"""The file formats, one module each. To add one, write a module with a ``FORMAT`` and list it in ``FORMATS``.
+"""The file formats, and the choice among them. To add one, write a module with a ``Format``, and list it here.
 
 A module imports an optional library only inside its functions, through ``n2v.errors.require``.
 """
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from n2v.errors import InputError
@@ -47,7 +48,10 @@ def _folder_format(path: Path) -> Format | None:
 
 def is_folder(path: Path) -> bool:
     """Whether ``path`` is an ordinary folder, and not an image that is stored as one."""
-    return path.is_dir() and _folder_format(path) is None
+    try:
+        return path.is_dir() and _folder_format(path) is None
+    except OSError:  # one that cannot be looked into fails when it is listed
+        return os.path.isdir(path)
 
 
 def format_of(path: Path) -> Format:

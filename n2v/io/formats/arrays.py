@@ -8,16 +8,18 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
+import numpy.typing as npt
 
 from n2v.errors import InputError, N2VError, require
 from n2v.imaging.axes import MAX_COLOURS, UNKNOWN, bare_axes, from_names, letter_of
 from n2v.imaging.calibration import convert_step
 from n2v.imaging.image import REAL_KINDS
-from n2v.imaging.lazy import Key, MappedArray, PixelArray, per_axis, piece_shape
+from n2v.imaging.lazy import Key, LazyArray, MappedArray, PixelArray, per_axis, piece_shape
 from n2v.imaging.metadata import Metadata
 from n2v.io.formats.base import (
     ANY_CODEC_RATIO,
@@ -34,19 +36,8 @@ _KERAS_ATTRIBUTES = {"keras_version", "layer_names", "model_config"}
 _BIG_DATA_VIEWER_PIXELS = re.compile(r"t\d+/s\d+/\d+/cells")
 
 
-class _ColumnMajorArray:
-    """Like ``MappedArray``, for the order in which NumPy saves a transposed array."""
-
-    def __init__(self, path: Path, shape: tuple[int, ...], stored_dtype: np.dtype) -> None:
-        self.shape = shape
-        self.dtype = stored_dtype.newbyteorder("=")
-        self._path = path
-
-    def __getitem__(self, key: Key) -> np.ndarray:
-        return np.array(np.lib.format.open_memmap(self._path, mode="r")[key], self.dtype)
-
-
 def _open_npy(path: Path, closing: ExitStack) -> list[Series]:
+    """The file is only ever mapped, so a pickle in it is never run."""
     try:
         mapping = np.lib.format.open_memmap(path, mode="r")
     except ValueError as error:
@@ -54,37 +45,10 @@ def _open_npy(path: Path, closing: ExitStack) -> list[Series]:
     data: PixelArray
     if mapping.flags.c_contiguous:
         data = MappedArray(path, mapping.offset, mapping.shape, mapping.dtype)
-    else:
-        data = _ColumnMajorArray(path, mapping.shape, mapping.dtype)
+    else:  # as NumPy saves a transposed array. Like ``MappedArray``, this maps the file for one read
+        native = mapping.dtype.newbyteorder("=")
+        data = LazyArray(mapping.shape, native, lambda key: np.array(np.lib.format.open_memmap(path, mode="r")[key]))
     return [Series(data, bare_axes(data.shape), metadata={"bottom_up": None})]
-
-
-NPY = Format(suffixes=(".npy",), open=_open_npy, only_when_named=True)
-
-
-class _Unreadable:
-    """A dataset that is listed, and refused only when it is read, so that the file's others stay usable."""
-
-    def __init__(self, dataset: Any, reason: N2VError) -> None:
-        self.shape = dataset.shape
-        self.dtype = dataset.dtype
-        self._reason = reason
-
-    def __getitem__(self, key: Key) -> np.ndarray:
-        raise self._reason
-
-
-class _Unsigned:
-    """BigDataViewer stores unsigned 16-bit pixels under the signed type."""
-
-    def __init__(self, dataset: Any) -> None:
-        self.shape = dataset.shape
-        self.dtype = np.dtype(np.uint16)
-        self.chunks = dataset.chunks
-        self._dataset = dataset
-
-    def __getitem__(self, key: Key) -> np.ndarray:
-        return np.asarray(self._dataset[key]).astype(self.dtype)
 
 
 def open_file(path: Path, closing: ExitStack) -> Any:
@@ -147,7 +111,8 @@ def _series(path: Path, name: str, dataset: Any) -> Series:
     names = _axis_names(dataset)
     axes = from_names(names, dataset.shape) if names else None
     if _BIG_DATA_VIEWER_PIXELS.fullmatch(name) and dataset.dtype == np.int16 and dataset.ndim == len("ZYX"):
-        data = _Unsigned(dataset)
+        # BigDataViewer stores unsigned 16-bit pixels under the signed type.
+        data = LazyArray(dataset.shape, np.dtype(np.uint16), dataset.__getitem__, dataset.chunks)
         axes = "ZYX"
     steps = _element_size(dataset) or _resolutions(dataset)
     if axes is None:
@@ -163,10 +128,15 @@ def _series(path: Path, name: str, dataset: Any) -> Series:
     try:
         check_dataset(path, dataset)
     except N2VError as reason:
-        data = _Unreadable(dataset, reason)
+        # It is listed, and refused only when it is read, so that the file's others stay usable.
+        data = LazyArray(dataset.shape, dataset.dtype, partial(_refuse, reason))
     else:
         data = _written_part(dataset, data, axes, metadata)
     return Series(data, axes, name=name, scale=steps, metadata=metadata)
+
+
+def _refuse(reason: N2VError, key: Key) -> NoReturn:
+    raise reason
 
 
 def _axis_names(dataset: Any) -> list[str]:
@@ -217,28 +187,22 @@ def _element_size(dataset: Any) -> Steps:
 HDF5 = Format(suffixes=(".h5", ".hdf5"), open=_open_hdf5, only_when_named=True)
 
 
-class _Leading:
+def _leading(whole: PixelArray, count: int) -> LazyArray:
     """The first entries along an array's first axis."""
 
-    def __init__(self, whole: PixelArray, count: int) -> None:
-        self.shape = (count, *whole.shape[1:])
-        self.dtype = whole.dtype
-        self._whole = whole
+    def read(key: Key) -> npt.ArrayLike:
+        first, *others = per_axis(key, len(whole.shape))
+        within = slice(*first.indices(count)) if isinstance(first, slice) else np.arange(count)[first]
+        return whole[(within, *others)]
 
-    def __getitem__(self, key: Key) -> np.ndarray:
-        first, *others = per_axis(key, len(self.shape))
-        if isinstance(first, slice):
-            within = slice(*first.indices(self.shape[0]))
-            return np.asarray(self._whole[(within, *others)])
-        first = np.arange(self.shape[0])[first]
-        return np.asarray(self._whole[(first, *others)])
-
-    def piece_shape(self) -> tuple[int, ...] | None:
-        return piece_shape(self._whole)
+    return LazyArray((count, *whole.shape[1:]), whole.dtype, read, piece_shape(whole))
 
 
 def _written_part(dataset: Any, data: PixelArray, axes: str, metadata: Metadata) -> PixelArray:
-    """``data``, the dataset's pixels, without the frames at its end that were never written. Adds any notice."""
+    """``data``, the dataset's pixels, without the frames at its end that were never written. Adds any notice.
+
+    The library gives a fill value for what was never written, without a word.
+    """
     if _is_whole(dataset):
         return data
     count = _leading_frames(dataset) if dataset.chunks and axes[0] not in "YXC" else 0
@@ -250,7 +214,7 @@ def _written_part(dataset: Any, data: PixelArray, axes: str, metadata: Metadata)
     message = f"only the first {count} of {len(dataset)} frames of {dataset.name} were written. The others are left out"
     add_notice(metadata, "stopped", message)
     metadata["leaves_out"] = True
-    return _Leading(data, count)
+    return _leading(data, count)
 
 
 def _chunk_counts(dataset: Any) -> list[int]:
@@ -286,3 +250,6 @@ def _leading_frames(dataset: Any) -> int:
 def _is_blank(dataset: Any, index: int) -> bool:
     frame = dataset[index]
     return np.array_equal(frame, np.full_like(frame, dataset.fillvalue), equal_nan=True)
+
+
+NPY = Format(suffixes=(".npy",), open=_open_npy, only_when_named=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
@@ -115,17 +115,17 @@ class Format:
     """For a format that stores an image as a folder: whether this folder is one."""
 
 
-def describe(*parts: Callable[[], Entries]) -> Metadata:
-    """The usable entries that these functions find.
+def skipping_odd_entry() -> suppress:
+    """Guard one part of a description. Programs differ in what they store, and an odd entry must cost only itself."""
+    return suppress(ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
-    Programs fill such fields in many ways, and the pixels do not depend on them. So a part that fails is left out.
-    """
+
+def describe(*parts: Callable[[], Entries]) -> Metadata:
+    """The usable entries that these functions find. The pixels do not depend on them, so one that fails is left out."""
     entries: dict[str, object] = {}
     for part in parts:
-        try:
+        with skipping_odd_entry():
             entries.update(part())
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-            continue
     return Metadata(**description_of(entries))
 
 

@@ -8,11 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from n2v.errors import InputError, require
 from n2v.imaging.axes import from_foreign
-from n2v.imaging.lazy import Key
+from n2v.imaging.lazy import LazyArray
 from n2v.io.formats.base import Format, Series, Steps, check_decodable
 
 _PLUGINS = {
@@ -20,19 +18,6 @@ _PLUGINS = {
     "bioio-sldy": (".sldy", ".dir"),
     "bioio-bioformats": (".oib", ".oif", ".oir", ".vsi", ".zvi", ".lei", ".ics", ".ids", ".nd", ".svs", ".ndpi"),
 }
-
-
-class _ComputedArray:
-    """A Dask array whose parts are computed at once and in this thread, whichever scheduler the user has set up."""
-
-    def __init__(self, array: Any) -> None:
-        self.shape = array.shape
-        self.dtype = array.dtype
-        self.chunks = array.chunksize
-        self._array = array
-
-    def __getitem__(self, key: Key) -> np.ndarray:
-        return np.asarray(self._array[key].compute(scheduler="synchronous"))
 
 
 def has_plugin_for(path: Path) -> bool:
@@ -66,8 +51,10 @@ def _series(path: Path, image: Any, scene: int) -> Series:
     stored = image.xarray_dask_data
     # bioio gives every image T, C and Z.
     pixels = stored.squeeze([dim for dim, length in stored.sizes.items() if length == 1 and dim not in "YX"])
-    data = _ComputedArray(pixels.data)
-    check_decodable(path, math.prod(data.chunks) * data.dtype.itemsize)
+    array = pixels.data
+    check_decodable(path, math.prod(array.chunksize) * array.dtype.itemsize)
+    # Parts are computed at once and in this thread, whichever scheduler the user has set up.
+    data = LazyArray(array.shape, array.dtype, lambda key: array[key].compute(scheduler="synchronous"), array.chunksize)
     steps: Steps = dict(image.physical_pixel_sizes._asdict())  # micrometres
     with suppress(AttributeError, NotImplementedError):  # most plugins give none
         steps["T"] = image.time_interval.total_seconds()

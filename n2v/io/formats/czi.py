@@ -17,8 +17,8 @@ import numpy as np
 from n2v.errors import InputError, require
 from n2v.imaging.axes import from_foreign
 from n2v.imaging.calibration import convert_step
-from n2v.imaging.lazy import PlaneArray, PlaneIndex
 from n2v.imaging.metadata import Metadata
+from n2v.imaging.pieces import PlaneArray, PlaneIndex
 from n2v.io.formats.base import Entries, Format, Series, Steps, add_notice, check_decodable, describe, or_refused
 
 _SIGNATURE = b"ZISRAWFILE"

@@ -12,7 +12,8 @@ import numpy as np
 
 from n2v.errors import InputError, require
 from n2v.imaging.axes import POSITION, axis_order
-from n2v.imaging.lazy import MappedArray, PixelArray, PlaneArray
+from n2v.imaging.lazy import MappedArray, PixelArray
+from n2v.imaging.pieces import PlaneArray
 from n2v.io.formats.base import Entries, Format, Series, describe
 
 _HEADER_BYTES = 1024

@@ -12,8 +12,9 @@ import numpy as np
 from n2v.errors import InputError, require
 from n2v.imaging.axes import UNKNOWN, from_foreign
 from n2v.imaging.calibration import convert_position, convert_step
-from n2v.imaging.lazy import PlaneArray, PlaneIndex, SectionArray
+from n2v.imaging.lazy import section
 from n2v.imaging.metadata import Metadata
+from n2v.imaging.pieces import PlaneArray, PlaneIndex
 from n2v.io.formats.base import Entries, Format, Series, Steps, describe, or_refused
 
 _UNITS = {"T": "s", "Z": "m", "Y": "m", "X": "m"}  # of liffile's coordinates
@@ -72,7 +73,7 @@ def _series(path: Path, image: Any) -> list[Series]:
     data = PlaneArray(image.shape, image.dtype, plane_ndim, read_plane)
     return [
         Series(
-            SectionArray(data, dims.index(_TILES), tile) if _TILES in dims else data,
+            section(data, dims.index(_TILES), tile) if _TILES in dims else data,
             from_foreign(letters.replace(_TILES, "")),
             name=f"{image.name} position {tile}" if _TILES in dims else image.name,
             scale=steps,

@@ -14,8 +14,9 @@ import numpy as np
 from n2v.errors import require
 from n2v.imaging.axes import from_foreign
 from n2v.imaging.calibration import MILLISECONDS_PER_SECOND, convert_step
-from n2v.imaging.lazy import PlaneArray, PlaneIndex, SectionArray, plane_number
+from n2v.imaging.lazy import section
 from n2v.imaging.metadata import Metadata
+from n2v.imaging.pieces import PlaneArray, PlaneIndex, plane_number
 from n2v.io.formats.base import (
     DEFLATE_RATIO,
     Entries,
@@ -72,7 +73,7 @@ def _open(path: Path, closing: ExitStack) -> list[Series]:
         sizes = outer_sizes | _acquired_sizes(own, [axis for axis in outer_sizes if axis != "P"], notices)
         data = PlaneArray((*sizes.values(), *file.shape[-frame_ndim:]), file.dtype, frame_ndim, read_frame)
         series = Series(
-            SectionArray(data, letters.index("P"), position) if "P" in letters else data,
+            section(data, letters.index("P"), position) if "P" in letters else data,
             axes,
             name=f"position {position}" if "P" in letters else "",
             scale=steps,

@@ -11,9 +11,9 @@ import re
 import textwrap
 from collections.abc import Collection, Mapping
 from itertools import zip_longest
-from typing import Literal, NotRequired, cast
+from typing import Annotated, NotRequired, cast
 
-from pydantic import OnErrorOmit, TypeAdapter
+from pydantic import Field, OnErrorOmit, TypeAdapter
 from typing_extensions import TypedDict
 
 from n2v.errors import InputError
@@ -34,47 +34,29 @@ from n2v.imaging.metadata import (
 from n2v.io.formats.base import Output, Series
 
 
-class Described(TypedDict):
+class _Described(TypedDict):
     """A description, and the image that it is true for."""
 
     axes: str
     shape: list[int]
-    entries: Description
+    entries: Mapping[str, object]
 
 
 class Note(TypedDict):
-    """It is stored as JSON, and files of every release hold the required keys."""
+    """It is stored as JSON. Only the key ``n2v`` must be right, since that tells it from other programs' JSON."""
 
-    n2v: ResultRecord
-    channel_names: tuple[str, ...]
-    samples_axis: NotRequired[str]
-    described: NotRequired[Described]
-    sizes: NotRequired[dict[str, int]]
+    n2v: Mapping[str, object]
+    channel_names: NotRequired[OnErrorOmit[tuple[str, ...]]]
+    samples_axis: NotRequired[OnErrorOmit[Annotated[str, Field(pattern="^[TZ]$")]]]
+    described: NotRequired[OnErrorOmit[_Described]]
+    sizes: NotRequired[OnErrorOmit[dict[Annotated[str, Field(pattern="^[STCZYX]$")], int]]]
     """The image's axes in their own order, which the format's may not be."""
-    alpha: NotRequired[bool]
-    bottom_up: NotRequired[bool]
+    alpha: NotRequired[OnErrorOmit[bool]]
+    bottom_up: NotRequired[OnErrorOmit[bool]]
     """The order of the image's rows. Where the format has the other, they were turned over."""
 
 
-class _FoundDescription(TypedDict):
-    axes: str
-    shape: list[int]
-    entries: dict[str, object]
-
-
-class _FoundNote(TypedDict):
-    """A note as it is read. Only the key ``n2v`` must be right, since that tells it from other programs' JSON."""
-
-    n2v: dict[str, object]
-    channel_names: NotRequired[OnErrorOmit[tuple[str, ...]]]
-    samples_axis: NotRequired[OnErrorOmit[Literal["T", "Z"]]]
-    described: NotRequired[OnErrorOmit[_FoundDescription]]
-    sizes: NotRequired[OnErrorOmit[dict[Literal["S", "T", "C", "Z", "Y", "X"], int]]]
-    alpha: NotRequired[OnErrorOmit[bool]]
-    bottom_up: NotRequired[OnErrorOmit[bool]]
-
-
-_NOTE_CHECKER = TypeAdapter(_FoundNote)
+_NOTE_CHECKER = TypeAdapter(Note)
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 _BOTTOM_UP_SUFFIXES = (".mrc", ".mrcs", ".map", ".rec", ".st", ".ali", ".dv", ".r3d")
@@ -102,7 +84,7 @@ def make_note(image: Image, *, omit: Collection[str] = ()) -> Note:
     channels = [_without(channel, omit) for channel in entries.get("channels", ())]
     left = description_of(_without({**entries, "channels": channels}, omit))
     if left:
-        note["described"] = Described(axes=image.axes, shape=list(image.shape), entries=left)
+        note["described"] = _Described(axes=image.axes, shape=list(image.shape), entries=left)
     return note
 
 
@@ -150,7 +132,7 @@ def ome_axes_and_note(output: Output, *, omit: Collection[str] = ()) -> tuple[st
     return axes.replace("S", free[0]), note
 
 
-def _parse(stored: object) -> _FoundNote | None:
+def _parse(stored: object) -> Note | None:
     try:
         return _NOTE_CHECKER.validate_python(json.loads(stored) if isinstance(stored, str) else stored)
     except (ValueError, RecursionError):
@@ -190,7 +172,7 @@ def apply_note(series: Series, stored: object) -> None:
     _restore_axes(series, note)
 
 
-def _restore_rows(series: Series, note: _FoundNote) -> None:
+def _restore_rows(series: Series, note: Note) -> None:
     """Give the rows in the order in which the image had them when it was written."""
     if "bottom_up" in note:
         if note["bottom_up"] != series.metadata.get("bottom_up", False):
@@ -202,10 +184,10 @@ def _restore_rows(series: Series, note: _FoundNote) -> None:
             series.metadata["bottom_up"] = name.lower().endswith(_BOTTOM_UP_SUFFIXES)
 
 
-def _restore_axes(series: Series, note: _FoundNote) -> None:
+def _restore_axes(series: Series, note: Note) -> None:
     """Give the axes as the image had them, unless another program has changed its size since."""
     stored = _sizes(series)
-    noted = {str(axis): length for axis, length in note.get("sizes", {}).items()}
+    noted = note.get("sizes", {})
     if not {"Y", "X"} <= noted.keys() or len(stored) < len(series.axes) or _long(noted) != _long(stored):
         return
     series.alpha = note.get("alpha", series.alpha)
@@ -230,7 +212,7 @@ def _sizes(series: Series) -> dict[str, int]:
     return dict(zip(axes, series.data.shape, strict=True))
 
 
-def _still_true(described: _FoundDescription, sizes: dict[str, int]) -> Description:
+def _still_true(described: _Described, sizes: dict[str, int]) -> Description:
     """The entries for an image of these sizes, without those along an axis that was cropped or resampled since."""
     noted_sizes = dict(zip(described["axes"], described["shape"], strict=False))
     entries = _fitting(described["entries"], noted_sizes)

@@ -10,7 +10,6 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ import numpy as np
 
 from n2v.errors import InputError
 from n2v.imaging.axes import MAX_COLOURS, axis_order
-from n2v.imaging.lazy import PlaneArray
+from n2v.imaging.pieces import PlaneArray
 from n2v.io.block_writer import Writer
 from n2v.io.formats.base import DEFLATE_RATIO, Format, Output, Saver, Series, check_claim, check_decodable
 from n2v.io.formats.note import apply_note, make_note
@@ -32,6 +31,10 @@ _SIZE_FIELDS = struct.Struct(">IIBB")  # width, height, bit depth and colour typ
 _FIRST_CHUNK_END = 33
 _NOTE_KEYWORD = b"n2v\0"
 
+# PNG's codes for its colour types.
+_GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGB_ALPHA = 0, 2, 3, 4, 6
+_CHANNELS = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGB_ALPHA: 4}
+
 
 def _open_jpeg(path: Path, closing: ExitStack) -> list[Series]:
     from PIL.JpegImagePlugin import JpegImageFile
@@ -44,28 +47,6 @@ def _open_jpeg(path: Path, closing: ExitStack) -> list[Series]:
         sizes["C"] = channels
     data = PlaneArray(tuple(sizes.values()), np.uint8, len(sizes), lambda _: np.asarray(picture))
     return [Series(data, "".join(sizes), metadata={"jpeg": True})]
-
-
-JPEG = Format(suffixes=(".jpg", ".jpeg"), open=_open_jpeg)
-
-
-class _ColourType(IntEnum):
-    """The codes of the PNG specification."""
-
-    GREY = 0
-    RGB = 2
-    PALETTE = 3
-    GREY_ALPHA = 4
-    RGB_ALPHA = 6
-
-
-_CHANNELS: dict[int, int] = {
-    _ColourType.GREY: 1,
-    _ColourType.RGB: 3,
-    _ColourType.PALETTE: 1,
-    _ColourType.GREY_ALPHA: 2,
-    _ColourType.RGB_ALPHA: 4,
-}
 
 
 class _Header(NamedTuple):
@@ -91,8 +72,8 @@ def _open_png(path: Path, closing: ExitStack) -> list[Series]:
     series = Series(
         PlaneArray(tuple(sizes.values()), dtype, len(sizes), lambda _: _decode(path, header)),
         "".join(sizes),
-        alpha=header.colour_type in (_ColourType.GREY_ALPHA, _ColourType.RGB_ALPHA),
-        metadata={"palette": header.colour_type == _ColourType.PALETTE},
+        alpha=header.colour_type in (_GREY_ALPHA, _RGB_ALPHA),
+        metadata={"palette": header.colour_type == _PALETTE},
     )
     apply_note(series, note)
     return [series]
@@ -132,7 +113,7 @@ def _decode(path: Path, header: _Header) -> np.ndarray:
 
     with PngImageFile(path) as picture:
         picture.verify()
-    if header.colour_type == _ColourType.PALETTE:
+    if header.colour_type == _PALETTE:
         with PngImageFile(path) as picture:
             return np.asarray(picture)
     decoded = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
@@ -143,7 +124,7 @@ def _decode(path: Path, header: _Header) -> np.ndarray:
     return pixels
 
 
-def _check(output: Output) -> None:
+def _check_png(output: Output) -> None:
     image = output.image
     one_plane = all(length == 1 for axis, length in image.sizes.items() if axis not in "YXC")
     few_channels = image.sizes.get("C", 1) <= MAX_COLOURS
@@ -154,7 +135,7 @@ def _check(output: Output) -> None:
 
 
 @contextmanager
-def _create(path: Path, output: Output) -> Iterator[Writer]:
+def _create_png(path: Path, output: Output) -> Iterator[Writer]:
     """A PNG is encoded at once, so the blocks are gathered in memory."""
     import imagecodecs
 
@@ -179,5 +160,6 @@ def _text_chunk(note: str) -> bytes:
 PNG = Format(
     suffixes=(".png",),
     open=_open_png,
-    savers=(Saver(endings=(".png",), create=_create, check=_check, holds_floats=False, compresses=True),),
+    savers=(Saver(endings=(".png",), create=_create_png, check=_check_png, holds_floats=False, compresses=True),),
 )
+JPEG = Format(suffixes=(".jpg", ".jpeg"), open=_open_jpeg)

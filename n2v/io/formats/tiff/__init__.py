@@ -1,9 +1,12 @@
-"""TIFF, through tifffile: finding a file's images, and choosing the dialect to describe each or to write one in."""
+"""TIFF, through tifffile: finding a file's images, and choosing the dialect to describe each or to write one in.
+
+To read another program's metadata, write a ``Dialect`` and list it here or in ``vendors.DIALECTS``.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +19,7 @@ from n2v.imaging.axes import POSITION, from_foreign
 from n2v.imaging.calibration import shows_curve
 from n2v.imaging.metadata import without_faults
 from n2v.io.block_writer import Writer, write_block
-from n2v.io.formats.base import Format, Output, Saver, Series
+from n2v.io.formats.base import Format, Output, Saver, Series, skipping_odd_entry
 from n2v.io.formats.tiff import imagej, ome, scanimage, vendors
 from n2v.io.formats.tiff.dialect import (
     SHAPED,
@@ -24,9 +27,8 @@ from n2v.io.formats.tiff.dialect import (
     Layout,
     Source,
     describe_tags,
-    needs_bigtiff,
+    fits_classic_tiff,
     shaped_layout,
-    skipping_odd_entry,
 )
 from n2v.io.formats.tiff.ome import COMPANION_SUFFIX, Root, open_root
 from n2v.io.formats.tiff.pages import (
@@ -42,15 +44,9 @@ from n2v.io.formats.tiff.pages import (
 from n2v.io.formats.tiff.pixels import lazy_pixels, refusing_damage
 
 # A file may match several dialects, and the first of them describes it. That goes before the vendors' tags.
-DIALECTS = (
-    ome.DIALECT,
-    vendors.LSM,
-    imagej.DIALECT,
-    SHAPED,
-    scanimage.DIALECT,
-)
+_DIALECTS = (ome.DIALECT, vendors.LSM, imagej.DIALECT, SHAPED, scanimage.DIALECT)
 # Programs that store their own metadata beside a dialect above. Each that matches is applied afterwards.
-SUPPLEMENTS = (vendors.MICROMANAGER,)
+_SUPPLEMENTS = (vendors.MICROMANAGER,)
 
 _POSITION_AXES = "RM"  # tifffile's letters for regions and for the tiles of a mosaic
 
@@ -116,8 +112,8 @@ def _read_series(path: Path, root: Root, source: Source) -> Series:
 def _dialects_of(source: Source) -> list[Dialect]:
     """Those that describe the image, in the order in which they are applied."""
     first = [dialect for dialect in vendors.DIALECTS if dialect.matches(source)]
-    main = [dialect for dialect in DIALECTS if dialect.matches(source)]
-    last = [dialect for dialect in SUPPLEMENTS if dialect.matches(source)]
+    main = [dialect for dialect in _DIALECTS if dialect.matches(source)]
+    last = [dialect for dialect in _SUPPLEMENTS if dialect.matches(source)]
     return first + main[:1] + last
 
 
@@ -131,37 +127,31 @@ def _files(root: Root, found: PageSet) -> list[str]:
     return sorted(map(str, names))
 
 
-def _create_tiff(path: Path, output: Output) -> AbstractContextManager[Writer]:
-    """A TIFF in the most widely read dialect that can hold the output."""
-    return _create(path, output, _best_layout(output))
-
-
-def _create_ome_tiff(path: Path, output: Output) -> AbstractContextManager[Writer]:
-    """An OME-TIFF."""
-    return _create(path, output, ome.layout(output))
-
-
-def shows_calibration(output: Output) -> bool:
-    """Whether ``_create_tiff`` writes a file in which ImageJ applies a curve to the pixels."""
+def _shows_calibration(output: Output) -> bool:
+    """Whether a plain ``.tif`` of the output is one in which ImageJ applies a curve to the pixels."""
     return imagej.can_hold(output) and shows_curve(output.dtype)
 
 
 def _best_layout(output: Output) -> Layout:
+    """That of the most widely read dialect that can hold the output."""
     if imagej.can_hold(output):
         return imagej.layout(output)
     return ome.layout(output) if ome.can_hold(output) else shaped_layout(output)
 
 
 def needs_ome(output: Output) -> bool:
-    """Whether ``_create_tiff`` would write OME-TIFF, which Fiji knows for that only by its name."""
+    """Whether a plain ``.tif`` of the output would be OME-TIFF, which Fiji knows for that only by its name."""
     return not imagej.can_hold(output) and ome.can_hold(output)
 
 
 @contextmanager
-def _create(path: Path, output: Output, layout: Layout) -> Iterator[Writer]:
+def _create(layout_of: Callable[[Output], Layout], path: Path, output: Output) -> Iterator[Writer]:
+    """An uncompressed TIFF: tifffile lays out the file, and the blocks are then put in their places."""
+    layout = layout_of(output)
+    bigtiff = not layout.imagej and not fits_classic_tiff(output.nbytes)
     shape = [output.image.shape[axis] for axis in layout.order]
     metadata = {key: value for key, value in layout.metadata.items() if value is not None}
-    with tifffile.TiffWriter(path, bigtiff=needs_bigtiff(output), imagej=layout.imagej, ome=layout.ome) as tiff:
+    with tifffile.TiffWriter(path, bigtiff=bigtiff, imagej=layout.imagej, ome=layout.ome) as tiff:
         offset, _ = tiff.write(
             shape=layout.shape or shape, dtype=output.dtype, metadata=metadata, returnoffset=True, **layout.tags
         )
@@ -173,8 +163,8 @@ FORMAT = Format(
     suffixes=(".tif", ".tiff", ".btf", ".tf8", ".tf2", ".lsm", ".stk"),
     open=_open,
     savers=(
-        Saver(endings=(".tif", ".tiff"), create=_create_tiff, shows_calibration=shows_calibration),
-        Saver(endings=(".ome.tif", ".ome.tiff", ".ome.btf"), create=_create_ome_tiff, check=ome.check),
+        Saver(endings=(".tif", ".tiff"), create=partial(_create, _best_layout), shows_calibration=_shows_calibration),
+        Saver(endings=(".ome.tif", ".ome.tiff", ".ome.btf"), create=partial(_create, ome.layout), check=ome.check),
     ),
     file_set_suffixes=(".tif", ".tiff"),
 )

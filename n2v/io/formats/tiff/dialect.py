@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -17,7 +16,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
 from n2v.imaging.calibration import MICROMETRES_PER_CENTIMETRE, convert_position, convert_step
 from n2v.imaging.image import Image
-from n2v.io.formats.base import Output, Series, Steps
+from n2v.io.formats.base import Output, Series, Steps, skipping_odd_entry
 from n2v.io.formats.note import apply_note, is_note, make_note
 from n2v.io.formats.tiff.pages import PageSet
 
@@ -70,9 +69,9 @@ class Layout:
     ome: bool = False
 
 
-def skipping_odd_entry() -> suppress:
-    """Guard one part of a description. Programs differ in what they store, and an odd entry must cost only itself."""
-    return suppress(ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+def fits_classic_tiff(size: int) -> bool:
+    """Whether a classic TIFF can point to so many bytes of pixels."""
+    return size <= CLASSIC_TIFF_BYTES
 
 
 def set_step(series: Series, axis: str, step: float | str | None, unit: str | None) -> None:
@@ -89,11 +88,6 @@ def set_origin(series: Series, axis: str, position: float | str | None, unit: st
         converted = convert_position(axis, position, unit)
         if converted is not None:
             series.metadata.setdefault("origin", {})[axis] = converted
-
-
-def needs_bigtiff(output: Output) -> bool:
-    """Whether the output is too large for a classic TIFF."""
-    return output.nbytes > CLASSIC_TIFF_BYTES
 
 
 def unitless_steps(page: Any) -> dict[str, float]:
@@ -156,7 +150,7 @@ def is_rgb(image: Image) -> bool:
     return is_interleaved(image) and image.sizes["C"] == channels
 
 
-def photometric(image: Image) -> str:
+def _photometric(image: Image) -> str:
     """How the values are to be shown, in tifffile's words."""
     if is_rgb(image):
         return "rgb"
@@ -165,14 +159,14 @@ def photometric(image: Image) -> str:
 
 def standard_tags(image: Image) -> dict[str, object]:
     """The arguments of ``TiffWriter.write`` for colour and pixel size."""
-    tags: dict[str, object] = {"photometric": photometric(image)}
+    tags: dict[str, object] = {"photometric": _photometric(image)}
     if "X" in image.scale and "Y" in image.scale:
         tags["resolution"] = tuple(MICROMETRES_PER_CENTIMETRE / image.scale[axis] for axis in "XY")
         tags["resolutionunit"] = "centimeter"
     return tags
 
 
-def describe_shaped(source: Source, series: Series) -> None:
+def _describe_shaped(source: Source, series: Series) -> None:
     """The dialect has no calibration of its own, so only a file that n2v wrote has anything to add."""
     entries = json.loads(source.pages.keyframe.shaped_description)
     if is_note(entries):
@@ -182,7 +176,7 @@ def describe_shaped(source: Source, series: Series) -> None:
                 series.scale[axis] = float(step)
 
 
-SHAPED = Dialect(matches=lambda source: source.pages.kind == "shaped", describe=describe_shaped)
+SHAPED = Dialect(matches=lambda source: source.pages.kind == "shaped", describe=_describe_shaped)
 
 
 def shaped_layout(output: Output) -> Layout:

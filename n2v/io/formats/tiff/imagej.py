@@ -18,18 +18,17 @@ from n2v.imaging.calibration import shows_curve
 from n2v.imaging.image import Image
 from n2v.imaging.lazy import ArrangedArray
 from n2v.imaging.metadata import LUT_LEVELS, Calibration, Channel, reorder_labels
-from n2v.io.formats.base import Output, Series
+from n2v.io.formats.base import Output, Series, skipping_odd_entry
 from n2v.io.formats.note import apply_note, description, is_note, make_note, printable, shown_text
 from n2v.io.formats.tiff.dialect import (
     Dialect,
     Layout,
     Source,
+    fits_classic_tiff,
     is_interleaved,
     is_rgb,
-    needs_bigtiff,
     set_origin,
     set_step,
-    skipping_odd_entry,
     unitless_steps,
 )
 from n2v.io.formats.tiff.pages import PageSet, light_pages, missing_planes, stack_of, stopped_notice
@@ -198,8 +197,10 @@ class _Header:
 
 
 def can_hold(output: Output) -> bool:
-    """Whether ImageJ has room for the output's axes, and knows its type and a file of its size."""
-    return _samples_axis(output.image) is not None and output.dtype.name in _TYPES and not needs_bigtiff(output)
+    """Whether ImageJ has room for the output's axes, and knows its type. The size of a stack is no limit."""
+    sizes = output.image.sizes
+    plane_bytes = sizes["Y"] * sizes["X"] * (sizes["C"] if _is_packed(output) else 1) * output.dtype.itemsize
+    return _samples_axis(output.image) is not None and output.dtype.name in _TYPES and fits_classic_tiff(plane_bytes)
 
 
 def _samples_axis(image: Image) -> str | None:
@@ -237,6 +238,8 @@ def layout(output: Output) -> Layout:
     if samples_axis:
         note["samples_axis"] = samples_axis
     header.metadata["Properties"] = {_NOTE_PROPERTY: json.dumps(note)}
+    # ImageJ reads no BigTIFF. In a large stack only the first plane has tags, and the others follow it without a gap.
+    header.tags["truncate"] = not fits_classic_tiff(output.nbytes)
     shape = [sizes.get(axis, 1) for axis in _AXES]
     return Layout(order=order, shape=shape, metadata=header.metadata, tags=header.tags, imagej=True)
 

@@ -20,9 +20,9 @@ from n2v.imaging.axes import axis_order
 from n2v.imaging.calibration import convert_position, convert_step
 from n2v.imaging.image import Image
 from n2v.imaging.metadata import Channel, Description
-from n2v.io.formats.base import Output, Series
+from n2v.io.formats.base import Output, Series, skipping_odd_entry
 from n2v.io.formats.note import apply_note, description, is_note, ome_axes_and_note, printable, shown_text
-from n2v.io.formats.tiff.dialect import Dialect, Layout, Source, is_rgb, set_origin, skipping_odd_entry, standard_tags
+from n2v.io.formats.tiff.dialect import Dialect, Layout, Source, is_rgb, set_origin, standard_tags
 from n2v.io.formats.tiff.pages import PageSet
 from n2v.notices import Notice
 

@@ -13,11 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from n2v.errors import InputError
-from n2v.imaging.lazy import CACHE_BYTES, Key, MappedArray, PixelArray, PlaneArray, PlaneIndex, plane_number
+from n2v.imaging.lazy import LazyArray, MappedArray, PixelArray
+from n2v.imaging.pieces import PlaneArray, PlaneIndex, plane_number
 from n2v.io.formats.base import ANY_CODEC_RATIO, check_claim, check_decodable
 from n2v.io.formats.tiff.pages import PageSet, open_handle
 
-_HUGE_PAGE_BYTES = 2 * CACHE_BYTES  # a larger page is decoded in parts where possible; the factor is a choice
+HUGE_PAGE_BYTES = 64 * 2**20  # a larger page is decoded in parts where possible. A choice: 4096 x 4096 in float32
 
 # Every message that is not listed here counts as damage, so a new one can never let wrong pixels pass.
 _HARMLESS = (
@@ -48,26 +49,6 @@ _OBJECT_NAME = re.compile(r"<[^>]*> ?")  # such as <tifffile.TiffPages @8>, whic
 _listening = threading.RLock()
 
 
-class _PartsArray:
-    """Huge pages, of which zarr decodes only the strips or tiles that are asked for."""
-
-    def __init__(self, path: Path, found: PageSet) -> None:
-        import zarr
-
-        store = found.whole.aszarr() if found.whole is found.keyframe else found.whole.aszarr(level=0)
-        self._array = zarr.open_array(store, mode="r")
-        if self._array.shape != found.shape:
-            raise ValueError("the page has other axes than the image")
-        self.shape = found.shape
-        self.dtype = found.dtype
-        self.chunks = self._array.chunks
-        self._path = path
-
-    def __getitem__(self, key: Key) -> np.ndarray:
-        with refusing_damage(self._path):
-            return np.asarray(self._array[key])
-
-
 def lazy_pixels(path: Path, found: PageSet) -> PixelArray:
     """The pixels of an image of which no page is absent."""
     keyframe = found.keyframe
@@ -76,9 +57,9 @@ def lazy_pixels(path: Path, found: PageSet) -> PixelArray:
         stored_dtype = found.dtype.newbyteorder(file.byteorder)
         return MappedArray(Path(file.filehandle.path), found.offset, found.shape, stored_dtype)
     _check_pieces(path, found)
-    if found.whole is not None and keyframe.nbytes > _HUGE_PAGE_BYTES and len(keyframe.dataoffsets) > 1:
+    if found.whole is not None and keyframe.nbytes > HUGE_PAGE_BYTES and len(keyframe.dataoffsets) > 1:
         with suppress(ImportError, ValueError):  # without a zarr that fits tifffile, whole pages must do
-            return _PartsArray(path, found)
+            return _part_by_part(path, found)
     check_decodable(path, keyframe.nbytes)
     return _page_by_page(path, found)
 
@@ -102,6 +83,17 @@ def _check_pieces(path: Path, found: PageSet) -> None:
     piece_bytes = math.prod(keyframe.chunks) * found.dtype.itemsize
     largest_stored = max(max(page.databytecounts) for page in found.pages)
     check_claim(path, piece_bytes, stored=largest_stored, ratio=ANY_CODEC_RATIO)
+
+
+def _part_by_part(path: Path, found: PageSet) -> LazyArray:
+    """Huge pages, of which zarr decodes only the strips or tiles that are asked for."""
+    import zarr
+
+    store = found.whole.aszarr() if found.whole is found.keyframe else found.whole.aszarr(level=0)
+    array = zarr.open_array(store, mode="r")
+    if array.shape != found.shape:
+        raise ValueError("the page has other axes than the image")
+    return LazyArray(found.shape, found.dtype, refusing_damage(path)(array.__getitem__), array.chunks)
 
 
 def _page_by_page(path: Path, found: PageSet) -> PlaneArray:

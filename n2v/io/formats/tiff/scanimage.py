@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from n2v.errors import InputError
-from n2v.io.formats.base import Series
-from n2v.io.formats.tiff.dialect import Dialect, Source, skipping_odd_entry
+from n2v.io.formats.base import Series, skipping_odd_entry
+from n2v.io.formats.tiff.dialect import Dialect, Source
 from n2v.io.formats.tiff.pages import PageSet, light_pages, stack_of, stopped_notice
 from n2v.notices import Notice
 

@@ -12,8 +12,8 @@ import tifffile
 from n2v.imaging.axes import POSITION, UNKNOWN
 from n2v.imaging.calibration import MILLISECONDS_PER_SECOND, convert_step
 from n2v.imaging.metadata import Channel
-from n2v.io.formats.base import Series, Steps, keep_as_text
-from n2v.io.formats.tiff.dialect import Dialect, Source, set_origin, set_step, skipping_odd_entry
+from n2v.io.formats.base import Series, Steps, keep_as_text, skipping_odd_entry
+from n2v.io.formats.tiff.dialect import Dialect, Source, set_origin, set_step
 from n2v.io.formats.tiff.pages import stopped_notice
 
 # The tags in which DigitalMicrograph stores each axis' unit, origin and step.
