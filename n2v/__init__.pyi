@@ -1,5 +1,7 @@
 from .api.analysis import Check, Inspection, check, inspect
-from .api.denoiser import Denoiser, denoise, load, train
+from .api.denoiser import Denoiser, load
+from .api.job import Job
+from .api.training import denoise, train
 from .config import Config
 from .errors import (
     CancelledError,
@@ -36,6 +38,7 @@ __all__ = [
     "Image",
     "InputError",
     "Inspection",
+    "Job",
     "MissingPackageError",
     "ModelError",
     "N2VError",

@@ -12,7 +12,7 @@ import traceback
 import warnings
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import IO, assert_never
 
@@ -23,7 +23,6 @@ from napari_n2v import messages
 from napari_n2v.messages import Line, Status
 
 WARM_UP_SHAPE = (64, 64)  # of an image that is denoised at the start, so that all is imported for the first picture
-SIDE_FILES = ("", ".db", ".ini", ".txt", ".json", ".xml", ".csv", ".log", ".md", ".html", ".index", ".n2v")
 
 
 class Worker:
@@ -99,7 +98,7 @@ class Worker:
             case messages.Train():
                 self._train(job)
             case messages.Apply():
-                self._predict(job.model, job.image, job.prediction)
+                self._predict(self._denoising(job.image, job.prediction), n2v.load(job.model), job.model)
             case messages.ApplyToFolder():
                 self._apply_to_folder(job)
             case messages.Inspect():
@@ -130,34 +129,25 @@ class Worker:
             self._previewed = self._view
             return replace(job.shown, data=job.shown[self._previewed])
 
-        options = job.training
         folders = job.folders
-        has_layers = any(isinstance(source, n2v.Image) for source in (*job.images, *job.validation))
-        has_folders = any(isinstance(source, Path) for source in (*job.images, *job.validation))
-        axes_of_each = folders.axes if has_layers else None
-        if axes_of_each and (folders.series or folders.recursive) and has_folders:
-            raise n2v.InputError(
-                "Series and Subfolders do not work with Axes of files, in a training that has layers too"
-            )
+        denoising = None if job.shown is None else self._denoising(job.shown, job.prediction)
+
+        def sources(images: list[n2v.Image | Path]) -> list[n2v.Job | Path]:
+            """A job keeps its layer's axes, and the folders' files get those of the controls."""
+            own = {id(job.shown): denoising}
+            return [image if isinstance(image, Path) else own.get(id(image)) or n2v.Job(image) for image in images]
+
         start = n2v.load(job.model) if job.model else None
         self._send(Status("Measuring the noise, and setting up the training…"))
         model = n2v.train(
-            _with_folder_axes(job.images, axes_of_each),
-            validation=_with_folder_axes(job.validation, axes_of_each) or None,
-            axes=None if has_layers else folders.axes,
+            sources(job.images),
+            validation=sources(job.validation) or None,
+            axes=folders.axes,
             series=folders.series,
             recursive=folders.recursive,
             region=job.region,
             model=start,
-            time=options.time,
-            steps=options.steps,
-            seed=options.seed,
-            method=options.method,
-            footprint=options.footprint,
-            time_context=options.time_context,
-            causal=options.causal or None,
-            device=options.device,
-            config=n2v.Config(hot_pixels=options.corrects_flaws, stripes=options.corrects_flaws),
+            **job.training.keywords(),
             progress=self._send_progress,
             preview=preview,
             cancel=self._stop,
@@ -167,34 +157,31 @@ class Worker:
             raise n2v.CancelledError("stopped before the first step")
         path = self._keep(model)
         self._stop.clear()  # a stopped training still gives a result
-        if job.shown is not None:
-            self._predict(path, job.shown, job.prediction)
+        if denoising is not None:
+            self._predict(denoising, model, path)
 
-    def _predict(self, model_path: Path, image: n2v.Image, options: messages.PredictionOptions) -> None:
+    def _denoising(self, image: n2v.Image, options: messages.PredictionOptions) -> n2v.Job:
+        """The job for a layer. Its result goes to a file, since it may be larger than the memory."""
+        self._result = (self._new_file(".tif"), image.shape)
+        return n2v.Job(image, self._result[0], **asdict(options))
+
+    def _predict(self, job: n2v.Job, model: n2v.Denoiser, model_path: Path) -> None:
         self._send(Status("Denoising…"))
-        model = n2v.load(model_path)
-        path = self._new_file(".tif")
-        result = model.predict(
-            image, out=path, tta=options.tta, device=options.device, progress=self._send_progress, cancel=self._stop
-        )
+        job.predict(model, progress=self._send_progress, cancel=self._stop)
         self._send(Status("Checking the result…"))
-        found = n2v.check(image, result, model=model)
-        self._send(messages.ResultWritten(path, image.shape, model_path, found.verdict, found.reasons))
+        found = job.check(model)
+        self._send(messages.ResultWritten(*self._result, model_path, found.verdict, found.reasons))
         self._send(Status("Measuring what happens to test signals…"))
         with suppress(n2v.InputError):  # too small for them
-            self._send(Line("response", str(model.response(image, device=options.device))))
+            self._send(Line("response", str(job.response(model))))
 
     def _apply_to_folder(self, job: messages.ApplyToFolder) -> None:
         with warnings.catch_warnings(action="ignore"):  # each is in its file's row
             results = n2v.load(job.model).predict_files(
                 job.folder,
                 job.output,
-                axes=job.folders.axes,
-                series=job.folders.series,
-                recursive=job.folders.recursive,
-                dtype=job.folders.dtype,
-                tta=job.prediction.tta,
-                device=job.prediction.device,
+                **asdict(job.folders),
+                **asdict(job.prediction),
                 progress=lambda progress: None if progress.message else self._send_progress(progress),
                 on_result=lambda result: self._send(_row(result, job.folder)),
                 cancel=self._stop,
@@ -262,23 +249,6 @@ def _describe(model: n2v.Denoiser) -> str:
     movies = "" if settings.time_context == 0 else ", causal" if settings.causal else ", for movies"
     steps = f", {model.history[-1]['step']} steps" if model.history else ""
     return f"{len(model.axes)}D, {channels}{movies}, footprint {footprints}{steps}"
-
-
-def _with_folder_axes(sources: list[n2v.Image | Path], axes: str | None) -> list[n2v.Image | Path]:
-    """Give ``axes`` to the folders' files alone. ``n2v.train(axes=)`` would relabel the layers too."""
-    if axes is None:
-        return sources
-    opened: list[n2v.Image | Path] = []
-    for source in sources:
-        if isinstance(source, Path):
-            opened += [n2v.read(file, axes=axes) for file in sorted(source.iterdir()) if not _is_side_file(file)]
-        else:
-            opened.append(source)
-    return opened
-
-
-def _is_side_file(file: Path) -> bool:
-    return file.name.startswith(".") or file.suffix.lower() in SIDE_FILES
 
 
 def _take_over_pipes() -> tuple[IO[bytes], IO[bytes]]:

@@ -9,7 +9,7 @@ import pickle
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -52,10 +52,16 @@ class TrainingOptions:
     corrects_flaws: bool = True
     device: str = "auto"
 
+    def keywords(self) -> dict[str, Any]:
+        """As ``n2v.train`` takes them. An unticked Causal makes no choice."""
+        keywords = asdict(self) | {"causal": self.causal or None}
+        corrects = keywords.pop("corrects_flaws")
+        return keywords | {"config": n2v.Config(hot_pixels=corrects, stripes=corrects)}
+
 
 @dataclass(frozen=True, kw_only=True)
 class PredictionOptions:
-    """Those of ``Denoiser.predict``."""
+    """Those of ``n2v.Job``."""
 
     tta: bool = False
     device: str = "auto"

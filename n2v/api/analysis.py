@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import InitVar, asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,16 +21,29 @@ from n2v.io.formats import SUFFIXES
 from n2v.io.open_files import keeping_files_open
 from n2v.io.reading import SeriesSummary, list_series, needs_series
 from n2v.io.sources import as_image
+from n2v.model.model import Model
+from n2v.notices import Notice
 from n2v.observing.noise.inspection import ImageWarning, noise_in_words
 from n2v.observing.noise.record import Noise
 from n2v.observing.observation import Observation, observe
+from n2v.prediction.predictor import Predictors
 from n2v.results import FileResult, top_folders
 from n2v.trust import page
+from n2v.trust.response import Response
 from n2v.trust.summary import ModelSummary
 from n2v.trust.verdict import Judgement, Pair, Verdict, judge
 
-if TYPE_CHECKING:
-    from n2v.api.denoiser import Denoiser
+
+class Trained(Protocol):
+    """A ``Denoiser``, as the modules see it that its own methods are built on."""
+
+    _model: Model
+    _predictors: Predictors
+
+    def _summary(self) -> ModelSummary: ...
+
+    def response(self, image: Any) -> Response:
+        """What it does to test signals."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +146,8 @@ class Inspection:
     def __str__(self) -> str:
         lines = [self.name, f"  axes {self.axes}, shape {tuple(self.shape)}, {self.dtype}, {self._calibration()}"]
         if len(self.series) > 1:
-            lines.append(f"  the file holds {len(self.series)} images; choose one with --series:")
+            choice = Notice("series", f"the file holds {len(self.series)} images", "Choose one with {}", "series")
+            lines.append(f"  {choice}:")
             for entry in self.series:
                 lines.append(f"    {entry['index']}: {entry['name']} {entry['axes']} {tuple(entry['shape'])}")
         for channel, noise in enumerate(self.noise):
@@ -216,7 +230,14 @@ class Check:
         return asdict(self)
 
     @keeping_files_open()
-    def save_report(self, path: PathLike, *, model: Denoiser | None = None, results: Sequence[FileResult] = ()) -> None:
+    def save_report(
+        self,
+        path: PathLike,
+        *,
+        model: Trained | None = None,
+        results: Sequence[FileResult] = (),
+        response: Response | None = None,
+    ) -> None:
         """Write the verdict, pictures of the result, the noise and a methods paragraph as one self-contained HTML page.
 
         Parameters
@@ -228,6 +249,8 @@ class Check:
             default the last two are taken from the result's own file, if n2v wrote that.
         results : list of FileResult, optional
             The batch that the result belongs to, which the page then lists.
+        response : Response, optional
+            The model's response in the noisy image, if that has been measured already.
 
         Raises
         ------
@@ -240,9 +263,9 @@ class Check:
         >>> n2v.check(n2v.sample(), n2v.sample(noisy=False)).save_report("report.html")
         """
         noisy, denoised = self._observation.image, self._denoised
-        response = None
-        with suppress(InputError):  # an image that is too small, or that the model does not take
-            response = model.response(self._observation) if model else None
+        if model and response is None:
+            with suppress(InputError):  # an image that is too small, or that the model does not take
+                response = model.response(self._observation)
         text = page.report_page(
             self._judgement(),
             Pair(self._observation, denoised),
@@ -340,7 +363,7 @@ def check(
     axes: str | None = None,
     series: int | None = None,
     mask: Any = None,
-    model: Denoiser | None = None,
+    model: Trained | None = None,
 ) -> Check:
     """Judge a denoised image, from any tool, by what it took away from the noisy one.
 
@@ -399,7 +422,7 @@ def check(
     return Check(**vars(found), images=(observation, after))
 
 
-def _summary(model: Denoiser | None, noisy: Image, denoised: Image) -> ModelSummary | None:
+def _summary(model: Trained | None, noisy: Image, denoised: Image) -> ModelSummary | None:
     return model._summary() if model else ModelSummary.from_record(denoised.metadata.get("n2v"), spatial_rank(noisy))
 
 

@@ -1,6 +1,6 @@
-"""The ``n2v`` command. ``commands`` lists the subcommands, and each has a module.
+"""The ``n2v`` command. ``commands`` lists the subcommands.
 
-Those modules import NumPy and the rest of n2v only when a command runs, which keeps ``--help`` instant.
+Their modules import NumPy and the rest of n2v only when a command runs, which keeps ``--help`` instant.
 """
 
 from __future__ import annotations
@@ -8,9 +8,8 @@ from __future__ import annotations
 import errno
 from collections.abc import Sequence
 
-from n2v.cli.console import Status, escape_unprintable, say, warnings_said_once
+from n2v.cli.console import Status, escape_unprintable, say, sigterm, warnings_said_once
 from n2v.cli.options import as_flag
-from n2v.cli.termination import termination
 from n2v.errors import N2VError
 from n2v.notices import Notice
 
@@ -43,11 +42,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """
     escape_unprintable()
     try:
-        with termination.handled(), warnings_said_once(), Notice.spelt_by(as_flag):
+        with sigterm.handled(), warnings_said_once(), Notice.spelt_by(as_flag):
             status = _run(arguments)
     except KeyboardInterrupt:  # one that came before or after the command itself
         status = Status.INTERRUPTED
-    return Status.TERMINATED if termination.is_set() else status
+    return Status.TERMINATED if sigterm.is_set() else status
 
 
 def _run(arguments: Sequence[str] | None) -> int:

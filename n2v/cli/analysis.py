@@ -9,11 +9,10 @@ from typer import Argument, Exit, Option
 import n2v
 from n2v.cli import options
 from n2v.cli.console import say
-from n2v.cli.outputs import check_new_files, image_files, mask_files, model_files, say_result, sum_up, worst_of
-from n2v.cli.summary import summarising
+from n2v.cli.outputs import check_new_files, image_files, mask_files, model_files, say_result, sum_up, summarising
 
 if TYPE_CHECKING:
-    from n2v.api.batch.survey import Finding, Survey
+    from n2v.api.batch import Batch
 
 
 def inspect(
@@ -28,15 +27,16 @@ def inspect(
     mask: options.Mask = None,
 ) -> None:
     """Say what files hold and what their noise is like, without training."""
-    from n2v.api.batch.survey import plan_survey, with_inspection
+    from n2v.api.batch import Batch, with_inspection
     from n2v.io.sources import series_index
 
     if not _is_one_image(inputs, axes, series, recursive=recursive):
         if report:
             raise n2v.InputError("--report shows one image. Name one file, or use --summary for a table of all")
-        survey = plan_survey(inputs, None, axes=axes, series=series, recursive=recursive, mask=mask)
-        check_new_files([summary], survey.protected, overwrite=overwrite)
-        raise Exit(sum_up(_go_through(survey, summary, as_json=as_json)))
+        batch = Batch.to_examine(inputs, None, axes=axes, series=series, recursive=recursive, mask=mask)
+        check_new_files([summary], batch.inputs.protected, overwrite=overwrite)
+        _go_through(batch, None, summary, as_json=as_json)
+        raise Exit(sum_up(batch.records))
 
     index = series_index(series)
     check_new_files([report, summary], image_files(inputs) + mask_files(mask), overwrite=overwrite)
@@ -66,41 +66,41 @@ def check(
     mask: options.Mask = None,
 ) -> None:
     """Judge denoised images: good, doubtful or bad, and why."""
-    from dataclasses import replace
-
-    from n2v.api.batch.survey import plan_survey, with_inspection
+    given = dict(locals())
+    from n2v.api.batch import Batch, examine
+    from n2v.api.job import Options, options_for
     from n2v.io.folders import is_one_image
     from n2v.io.sources import series_index
 
+    job_options = options_for(Options, given)
     if not (_is_one_image([noisy], axes, series, recursive=recursive) and is_one_image(denoised, axes)):
-        survey = plan_survey([noisy], denoised, axes=axes, series=series, recursive=recursive, mask=mask)
-        check_new_files([report, summary], [*survey.protected, *model_files(model)], overwrite=overwrite)
+        batch = Batch.to_examine([noisy], denoised, axes=axes, series=series, recursive=recursive, **job_options)
+        read = [*batch.inputs.protected, *(record.output for record in batch.records), *model_files(model)]
+        check_new_files([report, summary], read, overwrite=overwrite)
         denoiser = n2v.load(model) if model else None
-        results = _go_through(survey, summary, as_json=as_json)
-        if report and (worst := worst_of(results)):
-            found = n2v.check(worst.input, worst.output, axes=axes, series=worst.series, mask=mask, model=denoiser)
-            found.save_report(report, model=denoiser, results=results)
+        _go_through(batch, denoiser, summary, as_json=as_json)
+        if report and batch.worst and batch.worst.check:
+            batch.worst.check.save_report(report, model=denoiser, results=batch.records)
             say(f"Wrote {report}")
-        raise Exit(sum_up(results))
+        raise Exit(sum_up(batch.records))
 
-    index = series_index(series)
-    inputs = [*image_files([noisy, denoised]), *model_files(model), *mask_files(mask)]
-    check_new_files([report, summary], inputs, overwrite=overwrite)
-    record = n2v.FileResult(input=noisy, series=index, output=denoised)
+    read = [*image_files([noisy, denoised]), *model_files(model), *mask_files(mask)]
+    check_new_files([report, summary], read, overwrite=overwrite)
+    record = n2v.FileResult(input=noisy, series=series_index(series), output=denoised)
     denoiser = n2v.load(model) if model else None
     with summarising(summary, [record]) as note:
-        found = n2v.check(noisy, denoised, axes=axes, series=index, mask=mask, model=denoiser)
-        if summary:
-            record = with_inspection(record, n2v.inspect(noisy, axes=axes, series=index, mask=mask))
-        note(replace(record, verdict=found.verdict, reasons=found.reasons))
-    if report:
-        found.save_report(report, model=denoiser)
-        say(f"Wrote {report}")
+        job = n2v.Job(noisy, denoised, axes=axes, series=record.series, **job_options)
+        record, _, _, found = examine(job, record, denoiser)
+        note(record)
+    assert found is not None
     response = None
     try:
-        response = denoiser and denoiser.response(noisy, axes=axes, series=index, mask=mask)
+        response = job.response(denoiser) if denoiser else None
     except n2v.InputError as error:
         say(f"The model's response was not measured: {error}")
+    if report:
+        found.save_report(report, model=denoiser, response=response)
+        say(f"Wrote {report}")
     if as_json:
         print(json.dumps(found.to_dict() | ({"response": response.to_dict()} if response else {}), indent=2))
     else:
@@ -114,31 +114,23 @@ def _is_one_image(paths: list[Path], axes: str | None, series: str | None, *, re
     return len(paths) == 1 and not is_all(series) and find_files(paths[0], axes=axes, recursive=recursive) == paths
 
 
-def _go_through(survey: "Survey", summary: Path | None, *, as_json: bool) -> "list[n2v.FileResult]":
+def _go_through(batch: "Batch", model: "n2v.Denoiser | None", summary: Path | None, *, as_json: bool) -> None:
     """Print what is found in each image."""
-    findings = []
-    with summarising(summary, survey.records) as note:
-        for finding in survey.findings():
-            note(finding.result)
-            findings.append(finding)
-            if finding.details is None:
-                say_result(finding.result)
+    entries = []
+    with summarising(summary, batch.records) as note:
+        for record, _, inspection, verdict in batch.examine(model):
+            note(record)
+            found = verdict or inspection
+            entries.append(_identity(record) | (found.to_dict() if found else {}))
+            if found is None:
+                say_result(record)
             elif not as_json:
-                print(_in_words(finding), flush=True)
+                print(f"{record.output}: {found}" if verdict else found, flush=True)
     if as_json:
-        print(json.dumps([_as_dict(finding) for finding in findings], indent=2))
-    return [finding.result for finding in findings]
+        print(json.dumps(entries, indent=2))
 
 
-def _in_words(finding: "Finding") -> str:
-    output = finding.result.output
-    return str(finding.details) if output is None else f"{output}: {finding.details}"
-
-
-def _as_dict(finding: "Finding") -> dict[str, Any]:
-    """The fields that one image gets, after those that say which image it is."""
-    result = finding.result
-    entry = {"input": str(result.input), "error": None if result.error is None else str(result.error)}
-    if result.output is not None:
-        entry["output"] = str(result.output)
-    return entry if finding.details is None else entry | finding.details.to_dict()
+def _identity(record: "n2v.FileResult") -> dict[str, Any]:
+    """The fields that say which image of a batch an entry is about."""
+    entry = {"input": str(record.input), "error": None if record.error is None else str(record.error)}
+    return entry if record.output is None else entry | {"output": str(record.output)}

@@ -6,13 +6,9 @@ from typer import Exit, Option, Typer
 
 import n2v
 from n2v.cli.analysis import check, inspect
-from n2v.cli.demo import demo
-from n2v.cli.denoise import denoise
+from n2v.cli.denoise import demo, denoise, export, predict, train
 from n2v.cli.doctor import doctor
-from n2v.cli.export import export
 from n2v.cli.federate import federate
-from n2v.cli.predict import predict
-from n2v.cli.train import train
 
 app = Typer(
     help="Denoise microscopy images by learning from the noisy images alone. Try: n2v demo",

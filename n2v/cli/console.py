@@ -1,11 +1,19 @@
-"""How a command talks to its user: lines on stderr, and an exit status."""
+"""How a command deals with its terminal: lines on stderr, a progress bar, SIGTERM, and an exit status."""
 
+from __future__ import annotations
+
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from n2v.errors import N2VWarning
+
+if TYPE_CHECKING:
+    from n2v import Progress
 
 ERASE_LINE = "\r\033[K"
 
@@ -48,3 +56,78 @@ def warnings_said_once() -> Iterator[None]:
         warnings.simplefilter("always", N2VWarning)
         warnings.showwarning = show
         yield
+
+
+class Sigterm:
+    """The signal by which a cluster or a service manager ends a job. It is also a ``Cancel``.
+
+    The first one raises KeyboardInterrupt, so that unfinished files are removed.
+    """
+
+    def __init__(self) -> None:
+        self._was_received = False
+        self._is_held = False
+
+    def is_set(self) -> bool:
+        """Whether the signal has come."""
+        return self._was_received
+
+    @contextmanager
+    def handled(self) -> Iterator[None]:
+        """Handle the signal while a command runs."""
+        self._was_received = False
+        self._is_held = False
+        usual = signal.getsignal(signal.SIGTERM)
+        if usual in (None, signal.SIG_IGN) or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        signal.signal(signal.SIGTERM, self._handle)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, usual)
+
+    def hold(self) -> None:
+        """Only note the signal from now on, since there is work to save first."""
+        self._is_held = True
+
+    def release(self) -> None:
+        """Act on the signal again, and now if it has come."""
+        self._is_held = False
+        if self._was_received:
+            raise KeyboardInterrupt
+
+    def _handle(self, *_: object) -> None:
+        is_first = not self._was_received  # a second one must not interrupt the tidying up
+        self._was_received = True
+        if is_first and not self._is_held:
+            raise KeyboardInterrupt
+
+
+sigterm = Sigterm()
+"""The process has one handler for a signal, so the commands share this."""
+
+
+class Watch:
+    """The ``progress=`` of a command's training. From the first step on, SIGTERM waits for ``sigterm.release``."""
+
+    def __init__(self, bar: Callable[[Progress], object]) -> None:
+        self._bar = bar
+        self.is_finished = False
+
+    def __call__(self, event: Progress) -> None:
+        """Draw the bar, and note how far the run is."""
+        if event.step:
+            sigterm.hold()
+        if event.fraction >= 1:
+            self.is_finished = True
+        self._bar(event)
+
+
+@contextmanager
+def watching() -> Iterator[Watch]:
+    """A watch with a progress bar."""
+    from n2v.progress import listening
+
+    with listening(True) as bar:
+        yield Watch(bar)

@@ -1,32 +1,36 @@
-"""``n2v denoise``."""
+"""The commands that make or use a model: ``denoise``, ``train``, ``predict``, ``demo`` and ``export``."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
 import n2v
 from n2v.cli import options
-from n2v.cli.console import say
+from n2v.cli.console import Status, say, sigterm, watching
 from n2v.cli.outputs import (
     batch_inputs,
     check_log_folder,
     check_new_files,
     image_files,
     mask_files,
+    model_files,
     reserving,
     say_result,
     sum_up,
-    worst_of,
+    summarising,
 )
-from n2v.cli.summary import summarising
-from n2v.cli.termination import termination
-from n2v.cli.watch import preview_for, watching
+from n2v.errors import OutputExistsError
+from n2v.files import check_output, reserved, write_bytes
 
 if TYPE_CHECKING:
-    from n2v.api.batch.plan import Plan
+    from n2v.api.batch import Batch
+
+Resume = Annotated[bool, Option("--resume", help="Skip the files and Zarr blocks that this model has finished.")]
+
+DEMO_TIME = "20s"  # a choice: short enough to wait for, and enough for the sample
 
 
 def denoise(
@@ -58,109 +62,88 @@ def denoise(
     only_channels: options.OnlyChannels = None,
 ) -> None:
     """Train on the images, denoise them, and judge the result. Ctrl-C ends the training early."""
-    from n2v.api.batch.plan import plan_batch
-    from n2v.io.sources import as_images
-    from n2v.quantities import byte_count
+    given = dict(locals())
+    from n2v.api.batch import Batch
     from n2v.recipe.request import Budget
 
-    config = options.to_config(settings, time_context, causal, tensorboard)
+    training = _training_options(given) | {"mask": None}  # each job has the mask
     Budget.parse(time, steps)  # a mistake here must not leave a summary
-    channels = options.to_channels(only_channels)
-    budget = byte_count(memory) if memory else None
-    plan = plan_batch(
-        batch_inputs(inputs), output, axes=axes, series=series, dtype=dtype, recursive=recursive, masks=mask_files(mask)
+    batch = Batch.to_denoise(
+        batch_inputs(inputs), output, axes=axes, series=series, recursive=recursive, **_job_options(given)
     )
-    further_inputs = [*image_files(validation or [], recursive=recursive), *mask_files(region)]
-    check_log_folder(config.tensorboard, [*plan.protected, *further_inputs])
-    _check_before_training(plan, [save_model, report, summary], further_inputs, overwrite=overwrite)
-    said_to_fail = {(result.input, result.series) for result in plan.refused}
+
+    # Find now whatever would waste the training. Bad images leave the batch, and a bad output raises.
+    read = [*batch.inputs.protected, *image_files(validation or [], recursive=recursive), *mask_files(region)]
+    check_log_folder(training["config"].tensorboard, read)
+    check_new_files([*batch.outputs, save_model, report, summary], read, overwrite=overwrite)
+    batch.check_outputs(overwrite=overwrite)
+    batch.check_pixels()
+    for result in batch.take_refused():
+        say_result(result)
 
     # One result stands for the batch, so that a second run is refused now, and not after its training.
-    first_result = [task.output for task in plan.tasks[:1]]
-    with reserving([*first_result, save_model, report]), summarising(summary, plan.records()) as note:
-        if not plan.tasks:
-            raise Exit(sum_up(plan.refused))
+    with reserving([*batch.outputs[:1], save_model, report]), summarising(summary, batch.records) as note:
+        if not batch.jobs:
+            raise Exit(sum_up(batch.records))
         with _keeping_last_good_weights(save_model), watching() as watch:
-            model = n2v.train(
-                [task.image for task in plan.tasks],
-                validation=as_images(validation, axes, series, recursive=recursive) if validation else None,
-                mask=mask,
-                region=region,
-                only_channels=channels,
-                time=time,
-                steps=steps,
-                seed=seed,
-                method=method,
-                footprint=footprint,
-                device=device,
-                config=config,
-                progress=watch,
-                preview=preview_for(config),
-            )
+            model = n2v.train(batch.jobs, progress=watch, **training)
         if save_model:
             model.save(save_model)
             say(f"Wrote {save_model}")
-        termination.release()
-
-        def hear(result: n2v.FileResult) -> None:
-            note(result)
-            if result.error is None or (result.input, result.series) not in said_to_fail:
-                say_result(result)
-
-        results = model.predict_files(
-            batch_inputs(inputs),
-            output,
-            axes=axes,
-            series=series,
-            recursive=recursive,
-            mask=mask,
-            only_channels=channels,
-            overwrite=overwrite,
-            dtype=dtype,
-            memory=budget,
-            tta=tta,
-            device=device,
-            on_result=hear,
-            cancel=termination,
-        )
-    judged = [result for result in results if result.verdict is not None]
-    is_batch = len(results) > 1 or plan.files != inputs
-    worst = worst_of(judged)
-    if report and worst:
-        found = n2v.check(worst.input, worst.output, axes=axes, series=worst.series, mask=mask)
-        found.save_report(report, model=model, results=results if is_batch else ())
-        say(f"Wrote {report}")
-    for result in judged:
-        _say_verdict(result, with_name=is_batch)
-    if worst and model.history:
-        with suppress(n2v.InputError):  # too small for test signals
-            response = model.response(
-                worst.input, axes=axes, series=worst.series, mask=mask, only_channels=channels, device=device
-            )
-            say(f"Test signals in {worst.input}:\n{response}" if is_batch else str(response))
-    raise Exit(sum_up(results))
+        sigterm.release()
+        batch.predict(model, overwrite=overwrite, on_result=_reporting_to(note), cancel=sigterm)
+    _judge(batch, model, report)
+    raise Exit(sum_up(batch.records))
 
 
-def _check_before_training(
-    plan: "Plan", side_outputs: list[Path | None], further_inputs: list[Path], *, overwrite: bool
-) -> None:
-    """Find now whatever would waste the training. Bad images leave the plan, and a bad output raises."""
-    from n2v.imaging.stack import check_pixels
-    from n2v.io.writing import output_dtype
-    from n2v.observing.corrected_stack import CorrectedStack
+def _job_options(given: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of ``n2v.Job`` among a command's arguments."""
+    from n2v.api.job import Options, options_for
 
-    outputs = [task.output for task in plan.tasks]
-    check_new_files([*outputs, *side_outputs], [*plan.protected, *further_inputs], overwrite=overwrite)
-    plan.check_outputs(overwrite=overwrite)
-    plan.require(
-        lambda task: CorrectedStack(task.image).check_result_type(output_dtype(plan.dtype, task.image, task.output))
-    )
-    if (
-        len(plan.files) > 1 or len(plan.tasks) > 1
-    ):  # training reads the pixels too, but would stop at the first damaged file
-        plan.require(lambda task: check_pixels([CorrectedStack(task.image)]))
-    for result in plan.refused:
+    return options_for(Options, given)
+
+
+def _training_options(given: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of ``n2v.train`` for a command's arguments. Previews cost time, and only TensorBoard shows them."""
+    from n2v.api.job import options_for
+
+    config = options.to_config(given["settings"], given["time_context"], given["causal"], given["tensorboard"])
+    preview = None if config.tensorboard else lambda: None
+    return options_for(n2v.train, given) | {"config": config, "preview": preview, "time_context": None, "causal": None}
+
+
+def _reporting_to(note: Callable[["n2v.FileResult"], None]) -> Callable[["n2v.FileResult"], None]:
+    """The ``on_result`` of a command's batch. An output in the way ends it, before it has written anything."""
+
+    def report(result: n2v.FileResult) -> None:
+        note(result)
+        if isinstance(result.error, OutputExistsError):
+            raise result.error
         say_result(result)
+
+    return report
+
+
+def _judge(batch: "Batch", model: "n2v.Denoiser", report: Path | None) -> None:
+    """Say each verdict. The report and the test signals are those of the worst result."""
+    worst = batch.worst
+    if not (worst and worst.job and worst.check):
+        return
+    is_batch = batch.inputs.are_several
+    response = None
+    if report or model.history:
+        with suppress(n2v.InputError):  # too small for test signals
+            response = worst.job.response(model)
+    if report:
+        worst.check.save_report(report, model=model, results=batch.records if is_batch else (), response=response)
+        say(f"Wrote {report}")
+    for result in batch.records:
+        if result.verdict:
+            subject = f"Verdict on {result.output}" if is_batch else "Verdict"
+            reasons = "; ".join(result.reasons)
+            say(f"{subject}: {result.verdict}. {reasons[:1].upper()}{reasons[1:]}.")
+    if response and model.history:
+        say(f"Test signals in {worst.record.input}:\n{response}" if is_batch else str(response))
 
 
 @contextmanager
@@ -174,7 +157,176 @@ def _keeping_last_good_weights(path: Path | None) -> Iterator[None]:
         raise
 
 
-def _say_verdict(result: "n2v.FileResult", *, with_name: bool) -> None:
-    subject = f"Verdict on {result.output}" if with_name else "Verdict"
-    reasons = "; ".join(result.reasons)
-    say(f"{subject}: {result.verdict}. {reasons[:1].upper()}{reasons[1:]}.")
+def train(
+    inputs: options.Inputs,
+    output: Annotated[Path, Option("--output", "-o", help="The .n2v file to write.")],
+    axes: options.Axes = None,
+    series: options.Series = None,
+    recursive: options.Recursive = False,
+    model: Annotated[Path | None, Option(help="Train this model further.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+    time: options.Time = None,
+    steps: options.Steps = None,
+    seed: options.Seed = None,
+    method: options.Method = "auto",
+    footprint: options.Footprint = "auto",
+    time_context: options.TimeContext = None,
+    causal: options.Causal = False,
+    validation: options.Validation = None,
+    tensorboard: options.TensorBoard = None,
+    settings: options.Settings = None,
+    mask: options.Mask = None,
+    region: options.Region = None,
+    only_channels: options.OnlyChannels = None,
+    epsilon: options.Epsilon = None,
+    delta: options.Delta = None,
+    privacy_unit: options.PrivacyUnit = None,
+) -> None:
+    """Train a model. Ctrl-C keeps it as it is, and --resume goes on from there."""
+    training = _training_options(locals())
+    from n2v.api.paths import check_distinct
+    from n2v.io.folders import real_path
+
+    privacy = options.to_privacy(epsilon, delta, privacy_unit)
+    check_output(output, overwrite=True)
+    checkpoint = output.with_name(output.name + ".checkpoint")
+    images = image_files([*inputs, *(validation or [])], recursive=recursive) + mask_files(mask, region)
+    in_place = model is not None and real_path(model) == real_path(output)  # with --overwrite, that is meant
+    check_distinct([output, checkpoint], images if in_place else [*images, *model_files(model)])
+    check_log_folder(training["config"].tensorboard, images)
+    is_finished = resume and not overwrite and output.exists() and not checkpoint.exists()
+    if resume and not (is_finished or checkpoint.exists()):
+        say(f"There is no {checkpoint}, so training starts from the beginning.")
+    elif checkpoint.exists() and not (resume or overwrite):
+        raise n2v.FileError(
+            f"{checkpoint}: an interrupted run exists. Pass --resume to go on, or --overwrite to start anew"
+        )
+    check_output(output, overwrite=overwrite or resume)
+
+    with reserved(output), watching() as watch:
+        trained = n2v.train(
+            inputs,
+            **training | {"model": n2v.load(model) if model else None},
+            privacy=privacy,
+            checkpoint=output if is_finished else checkpoint,  # a finished model is only compared with this run
+            progress=watch,
+        )
+        if is_finished:
+            say(f"{output} is finished, so there is nothing to resume. To train it further, use --model")
+            return
+        trained.save(output)
+    say(f"Wrote {output}")
+    if not watch.is_finished:
+        say("Training was interrupted. The model is usable; add --resume to the same command to finish it.")
+        raise Exit(Status.INTERRUPTED)
+    checkpoint.unlink(missing_ok=True)
+
+
+def predict(
+    model: options.ModelPath,
+    inputs: options.Inputs,
+    output: options.Output,
+    axes: options.Axes = None,
+    series: options.Series = None,
+    recursive: options.Recursive = False,
+    summary: options.Summary = None,
+    resume: Resume = False,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+    memory: options.Memory = None,
+    tta: options.Tta = False,
+    dtype: options.Dtype = None,
+    scheduler: options.Scheduler = None,
+    mask: options.Mask = None,
+    only_channels: options.OnlyChannels = None,
+) -> None:
+    """Denoise images with a trained model."""
+    job_options = _job_options(locals())
+    from n2v.api.batch import Batch
+    from n2v.api.paths import check_distinct
+    from n2v.results import is_summary
+
+    denoiser = n2v.load(model)
+    batch = Batch.to_denoise(batch_inputs(inputs), output, axes=axes, series=series, recursive=recursive, **job_options)
+    check_distinct([*batch.outputs, summary] if summary else batch.outputs, model_files(model))
+    if summary:
+        is_of_earlier_run = resume and is_summary(summary)
+        check_new_files([summary], batch.inputs.protected, overwrite=overwrite or is_of_earlier_run)
+
+    with summarising(summary, batch.records) as note:
+        batch.predict(
+            denoiser,
+            overwrite=overwrite,
+            check=summary is not None,
+            scheduler=scheduler,
+            on_result=_reporting_to(note),
+            cancel=sigterm,
+        )
+    raise Exit(sum_up(batch.records))
+
+
+def demo(
+    output: Annotated[Path, Option("--output", "-o", help="The folder to write to.")] = Path("n2v-demo"),
+    time: options.Time = None,
+    steps: options.Steps = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Denoise a generated sample, and write a before/after picture."""
+    from n2v.trust import pictures
+    from n2v.trust.verdict import Pair
+
+    noisy_file = output / "noisy.tif"
+    denoised_file = output / "denoised.tif"
+    model_file = output / "model.n2v"
+    report_file = output / "report.html"
+    picture_file = output / "before_after.png"
+    check_new_files([noisy_file, denoised_file, model_file, report_file, picture_file], [], overwrite=overwrite)
+    if time is None and steps is None:
+        time = DEMO_TIME
+
+    noisy = n2v.sample("2d")
+    job = n2v.Job(noisy, denoised_file, device=device)
+    model = n2v.train(job, time=time, steps=steps, seed=seed, device=device)
+    n2v.write(noisy_file, noisy)
+    model.save(model_file)
+    denoised = job.predict(model)
+    found = job.check(model)
+    found.save_report(report_file, model=model)
+    write_bytes(picture_file, pictures.comparison(pictures.view(Pair(job._observation, denoised)), residual=False))
+
+    truth = n2v.sample("2d", noisy=False)
+    before = _psnr(noisy, truth)
+    after = _psnr(denoised, truth)
+    say(f"Against the sample's ground truth: {before:.1f} dB before, {after:.1f} dB after. Verdict: {found}.")
+    say(f"Look at {picture_file} and {report_file}. For your own image: n2v denoise IMAGE.tif -o DENOISED.tif")
+
+
+def _psnr(image: "n2v.Image", truth: "n2v.Image") -> float:
+    """The peak signal-to-noise ratio in dB, with the truth's range as the peak."""
+    import numpy as np
+
+    squared_error = np.mean((image[...] - truth[...]) ** 2)
+    return float(10 * np.log10(np.ptp(truth[...]) ** 2 / squared_error))
+
+
+def export(
+    model: options.ModelPath,
+    output: Annotated[Path, Option("--output", "-o", help="NAME.onnx, NAME.bioimageio.zip, or NAME.n2v.")],
+    with_context: Annotated[
+        bool, Option("--with-context", help="For a movie model: also take the means of other frames, as channels.")
+    ] = False,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Export a model as ONNX or BioImage.IO, or convert one of 0.3.x to .n2v."""
+    check_new_files([output], model_files(model), overwrite=overwrite)
+    denoiser = n2v.load(model)
+    if output.suffix.lower() == ".n2v":
+        denoiser.save(output)
+        say(f"Wrote {output}")
+    else:
+        denoiser.export(output, with_context=with_context)
+        say(f"Wrote {output}, which was run and predicts what n2v does")

@@ -100,6 +100,6 @@ def join(
     from n2v.recipe.request import Request
 
     images = as_images(inputs, axes, series, recursive=recursive)
-    local = Request(images=images, only_channels=options.to_channels(only_channels), device=device)
+    local = Request(images=images, only_channels=only_channels, device=device)
     site.join(ticket, local, say, None if privacy_unit is None else as_unit(privacy_unit))
     say("The study has ended.")

@@ -22,6 +22,15 @@ _FLAG_OF = {"out": "output", "unit": "privacy-unit"}  # where it is not the opti
 _SETTINGS_WITH_FLAGS = ("time_context", "causal", "tensorboard")
 _WORDS = {"true": True, "false": False, "null": None, "none": None}  # in the value of a --set
 
+
+def _to_channels(text: str | None) -> list[int | str] | None:
+    """The numbers and names in ``--only-channels``."""
+    if text is None:
+        return None
+    entries = [entry.strip() for entry in text.split(",") if entry.strip()]
+    return [int(entry) if entry.isdecimal() else entry for entry in entries]
+
+
 Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Image files or folders.", show_default=False)]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .n2v file, or a model of n2v 0.3.x.", show_default=False)]
 Output = Annotated[
@@ -41,7 +50,11 @@ Mask = Annotated[
     Path | None, Option(help="An image that is 0 where nothing was measured. Those pixels are left as they are.")
 ]
 OnlyChannels = Annotated[
-    str | None, Option(help="Denoise only these channels, by number from 0 or by name: 0,2. The rest pass through.")
+    str | None,
+    Option(
+        callback=_to_channels,
+        help="Denoise only these channels, by number from 0 or by name: 0,2. The rest pass through.",
+    ),
 ]
 Summary = Annotated[Path | None, Option(help="Write a CSV table with one row for each image to this file.")]
 Device = Annotated[str | None, Option(help="auto, cpu, gpu, cuda, cuda:N, cuda:all or metal.")]
@@ -147,14 +160,6 @@ def to_config(settings: list[str] | None, time_context: int | None, causal: bool
         name = name.strip().replace("-", "_")
         values[name] = _parse_value(name, text.strip())
     return Config(**values)
-
-
-def to_channels(text: str | None) -> list[int | str] | None:
-    """The numbers and names in ``--only-channels``."""
-    if text is None:
-        return None
-    entries = [entry.strip() for entry in text.split(",") if entry.strip()]
-    return [int(entry) if entry.isdecimal() else entry for entry in entries]
 
 
 def _parse_value(name: str, text: str) -> object:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from n2v.cli.console import Status, say
-from n2v.errors import OutputExistsError
+from n2v.errors import CancelledError, N2VError, OutputExistsError
 from n2v.files import check_output, reserved
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def check_new_files(outputs: Iterable[Path | None], inputs: Iterable[Path | None], *, overwrite: bool) -> None:
     """Raise if an output is an input, is in the way or cannot be written. None is an option that was not given."""
-    from n2v.api.batch.outputs import check_distinct
+    from n2v.api.paths import check_distinct
 
     wanted = [path for path in outputs if path is not None]
     check_distinct(wanted, [path for path in inputs if path is not None])
@@ -78,13 +78,6 @@ def say_result(result: FileResult) -> None:
         say(f"Wrote {result.output}")
 
 
-def say_result_or_stop(result: FileResult) -> None:
-    """Like ``say_result``, but an output that is in the way ends the command, before it has written anything."""
-    if isinstance(result.error, OutputExistsError):
-        raise result.error
-    say_result(result)
-
-
 def sum_up(results: Sequence[FileResult]) -> int:
     """Say how many images failed, and return the exit status."""
     failures = [result for result in results if result.error is not None]
@@ -95,7 +88,33 @@ def sum_up(results: Sequence[FileResult]) -> int:
     return Status.PARTLY_FAILED if len(failures) < len(results) else Status.BAD_INPUT
 
 
-def worst_of(results: Iterable[FileResult]) -> FileResult | None:
-    """The first of those with the worst verdict, if any has one."""
-    judged = [result for result in results if result.verdict]
-    return min(judged, key=lambda result: ("bad", "doubtful", "good").index(result.verdict), default=None)
+@contextmanager
+def summarising(path: Path | None, planned: Sequence[FileResult]) -> Iterator[Callable[[FileResult], None]]:
+    """Yield a function that takes each image's outcome. The ``planned`` images that get none are listed as unfinished.
+
+    A command that an output in the way has stopped did nothing, and leaves no summary either.
+    """
+    from n2v.results import failed, write_summary
+
+    planned = list(planned)  # a batch goes on to change its records
+    outcomes = {(record.input, record.series): record for record in planned if record.error is not None}
+    reason = "the command ended before this image was finished"
+
+    def note(result: FileResult) -> None:
+        outcomes[result.input, result.series] = result
+
+    try:
+        yield note
+    except OutputExistsError:
+        path = None
+        raise
+    except N2VError as error:
+        reason = f"{reason}: {error}"
+        if len(planned) == 1 and not outcomes:
+            note(failed(planned[0], error))
+        raise
+    finally:
+        if path is not None:
+            unfinished = {(record.input, record.series): failed(record, CancelledError(reason)) for record in planned}
+            write_summary(path, (unfinished | outcomes).values())
+            say(f"Wrote {path}")

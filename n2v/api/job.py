@@ -1,0 +1,240 @@
+"""The job behind every front end: one image, from its opening to the verdict on its result."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from n2v.api import analysis
+from n2v.api.analysis import Check, Trained
+from n2v.errors import InputError, warn
+from n2v.imaging.image import ChannelChoice
+from n2v.io.open_files import keeping_files_open
+from n2v.io.sources import announce
+from n2v.io.writing import output_dtype
+from n2v.observing.corrected_stack import CorrectedStack
+from n2v.observing.observation import observe
+from n2v.prediction.cluster import Cluster, connected
+from n2v.prediction.dask_arrays import is_dask, lazy_prediction
+from n2v.prediction.destination import destination, is_result_of, result_record
+from n2v.prediction.predictor import Predictors, Runner, tta_symmetries
+from n2v.prediction.streaming import predict_frames, stream
+from n2v.prediction.suitability import fitting_stack, warn_if_single_planes, warn_if_unsuited
+from n2v.prediction.tiles import plan_layout
+from n2v.progress import Cancel, Progress, Reporting, listening
+from n2v.quantities import byte_count
+from n2v.trust.response import MOST_MULTIPLICATIONS, Response, measure_response
+
+SPOT_SIGMA = 1.2  # pixels: a point of light, as a microscope usually samples it
+SPOT_SIGMAS = (0.5, 5)  # from one that is a hot pixel to one that hardly fits the parts that are tested
+
+
+@dataclass(kw_only=True)
+class Options:
+    """How an image is denoised. ``Denoiser.predict`` describes each.
+
+    A new option is a field here, and a parameter of the same name in each call or command that offers it.
+    """
+
+    mask: Any = None
+    only_channels: ChannelChoice = None
+    memory: Any = None
+    """In bytes, once it has been parsed."""
+    tta: bool = False
+    device: str | None = None
+    dtype: DTypeLike | None = None
+    resume: bool = False
+
+    def __post_init__(self) -> None:
+        if self.memory is not None:
+            self.memory = byte_count(self.memory)
+
+
+def options_for(callee: Callable[..., object], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a function's ``locals()`` that ``callee`` takes as keywords, so that no layer lists them again."""
+    parameters = inspect.signature(callee).parameters.values()
+    keywords = {parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY}
+    return {name: value for name, value in arguments.items() if name in keywords}
+
+
+class Job:
+    """One image to train on, denoise and judge. What is found out about it serves all those steps.
+
+    ``train`` takes a job in the place of an image.
+
+    Parameters
+    ----------
+    image : array, path or Image
+        The noisy image.
+    out : array or path, optional
+        An array to fill, or a file to stream to. An existing file is replaced once the new one is whole.
+    axes : str, optional
+        Letters from ``STCZYX``. By default, what the file or the ``Image`` says.
+    series : int, optional
+        Which image to take from a file that holds several, counted from 0.
+    **options
+        ``mask``, ``only_channels``, ``memory``, ``tta``, ``device``, ``dtype`` and ``resume``, as
+        ``Denoiser.predict`` takes them.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> job = n2v.Job(n2v.sample(), "denoised.tif", dtype="same")
+    >>> model = n2v.train(job, time=0, progress=False)
+    >>> job.predict(model, progress=False).shape
+    (384, 384)
+    >>> job.check(model).verdict
+    'good'
+    >>> print(job.response(model))  # doctest: +ELLIPSIS
+    Spots more than ... counts above their background keep 90% of their intensity; measure dimmer ones ...
+    """
+
+    def __init__(
+        self, image: Any, out: Any = None, *, axes: str | None = None, series: int | None = None, **options: Any
+    ) -> None:
+        self._options = Options(**options)
+        self._observation = observe(image, axes=axes, series=series, mask=self._options.mask)
+        self._image = self._observation.image
+        self._out = out
+        self._result = out
+        self._is_announced = False
+        """Whether the user has heard what was assumed about the image."""
+
+    @keeping_files_open()
+    def predict(
+        self, model: Trained, *, scheduler: Any = None, progress: Reporting = None, cancel: Cancel | None = None
+    ) -> Any:
+        """Denoise the image.
+
+        Parameters
+        ----------
+        model : Denoiser
+            The model to apply.
+        scheduler, progress, cancel
+            As ``Denoiser.predict`` takes them.
+
+        Returns
+        -------
+        numpy.ndarray, Image or dask.array.Array
+            What ``Denoiser.predict`` returns.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> job = n2v.Job(n2v.sample())
+        >>> job.predict(n2v.train(job, time=0, progress=False), progress=False).dtype.name
+        'float32'
+        """
+        result = self._denoised(model._predictors, scheduler, progress, cancel)
+        if self._out is None:
+            self._result = result
+        return result
+
+    def check(self, model: Trained | None = None) -> Check:
+        """Judge the result of ``predict``, or the one that is in `out` already.
+
+        Parameters
+        ----------
+        model : Denoiser, optional
+            The model that made it, as ``n2v.check`` takes it.
+
+        Returns
+        -------
+        Check
+            The verdict.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> n2v.write("truth.tif", n2v.sample(noisy=False))
+        >>> n2v.Job(n2v.sample(), "truth.tif").check().verdict
+        'good'
+        """
+        if self._result is None:
+            raise InputError(f"{self._image.name}: there is no result to check yet")
+        return analysis.check(self._observation, self._result, model=model)
+
+    @keeping_files_open()
+    def response(self, model: Trained, *, sigma: float = SPOT_SIGMA) -> Response:
+        """Measure what a model does to spots and transients in the image.
+
+        Parameters
+        ----------
+        model : Denoiser
+            The model to test.
+        sigma : float, default 1.2
+            As ``Denoiser.response`` takes it.
+
+        Returns
+        -------
+        Response
+            For each brightness, the share of a signal that is kept.
+
+        Examples
+        --------
+        >>> import n2v
+        >>> job = n2v.Job(n2v.sample())
+        >>> "keep 90%" in str(job.response(n2v.train(job, time=0, progress=False)))
+        True
+        """
+        if not (isinstance(sigma, Real) and SPOT_SIGMAS[0] <= sigma <= SPOT_SIGMAS[1]):
+            raise InputError(f"sigma must be from {SPOT_SIGMAS[0]} to {SPOT_SIGMAS[1]} pixels, got {sigma!r}")
+        stack = self._stack(model._predictors)
+        multiplications = model._model.graph.multiplications
+        # Not one of the model's own predictors: after a large job, TensorFlow would build a graph for these parts.
+        runner = Predictors(model._model).for_job(self._options.device, int(MOST_MULTIPLICATIONS / multiplications))
+        return measure_response(stack, partial(predict_frames, runner), multiplications, sigma)
+
+    def _stack(self, predictors: Predictors) -> CorrectedStack:
+        """The image as the model reads it. Raises if it does not suit the model."""
+        return fitting_stack(predictors.model, self._observation, only_channels=self._options.only_channels)
+
+    def _check_result_type(self) -> None:
+        """Raise now what would otherwise be raised after the training."""
+        self._observation.stack.check_result_type(output_dtype(self._options.dtype, self._image, self._out))
+
+    def _is_in_its_file(self, predictors: Predictors) -> bool:
+        """Whether `out` holds what some release made of this image, with this model and these options."""
+        dtype = output_dtype(self._options.dtype, self._image, self._out)
+        return is_result_of(self._out, predictors.model, self._stack(predictors), tta=self._options.tta, dtype=dtype)
+
+    def _denoised(self, predictors: Predictors, scheduler: Any, progress: Reporting, cancel: Cancel | None) -> Any:
+        model = predictors.model
+        options = self._options
+        stack = self._stack(predictors)
+        is_lazy = is_dask(stack.image.data) and self._out is None and options.dtype is None and scheduler is None
+        masks = [mask.source for mask in stack.masks]
+        target = None if is_lazy else destination(self._out, stack.image, options.dtype, options.resume, masks)
+        if not self._is_announced:
+            announce([stack.image])
+        warn_if_single_planes(model, stack)
+        if target is None:
+            return lazy_prediction(model, stack, memory=options.memory, tta=options.tta, device=options.device)
+
+        stack.check_result_type(target.dtype)
+        warn_if_unsuited(model, self._observation, stack)
+        with ExitStack() as closing:
+            runner: Runner
+            if scheduler is None:
+                views = len(tta_symmetries(model)) if options.tta else 1
+                runner = predictors.for_job(options.device, views * stack.pixels)
+            else:
+                runner = Cluster(closing.enter_context(connected(scheduler)), model, options.device)
+            layout = plan_layout(model, stack, options.memory, gpu=runner.gpu)
+            record = result_record(model, stack, tta=options.tta, dtype=target.dtype)
+            writer = closing.enter_context(target.open(layout.block_shape(stack), record))
+            listener = closing.enter_context(listening(progress))
+            stream(runner, stack, writer, layout, tta=options.tta, listener=listener, cancel=cancel)
+            if stack.tally.padding:
+                message = f"{stack.image.name}: {stack.tally.padding_in_words}, which stays as it is."
+                listener(Progress(stage="predict", fraction=1.0, message=message))
+        for change in stack.tally.changes():
+            warn(f"{stack.image.name}: {change}")
+        return target.result()

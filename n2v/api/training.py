@@ -1,0 +1,290 @@
+"""The calls that train: ``train``, and ``denoise``, which also predicts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from n2v.api.denoiser import Denoiser
+from n2v.api.job import Job, Options, options_for
+from n2v.config import Config, as_config
+from n2v.errors import InputError, TrainingError
+from n2v.files import PathLike
+from n2v.footprint import FootprintChoice
+from n2v.imaging.image import ChannelChoice, Image
+from n2v.io.open_files import keeping_files_open
+from n2v.io.sources import as_images, for_each_image, mask_files
+from n2v.io.storage import sources_of
+from n2v.model.model import Model
+from n2v.privacy.settings import Privacy
+from n2v.privacy.training import train_privately
+from n2v.progress import Cancel, Reporting, listening
+from n2v.recipe.request import Budget, Observer, Request
+from n2v.training.start import train_model
+
+
+@keeping_files_open()
+def train(
+    images: Any,
+    *,
+    axes: str | None = None,
+    series: int | str | None = None,
+    recursive: bool = False,
+    mask: Any = None,
+    region: Any = None,
+    only_channels: ChannelChoice = None,
+    time: float | str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    method: str = "auto",
+    footprint: FootprintChoice = "auto",
+    time_context: int | None = None,
+    causal: bool | None = None,
+    device: str | None = None,
+    config: Config | None = None,
+    validation: Any = None,
+    model: Denoiser | None = None,
+    privacy: Privacy | None = None,
+    checkpoint: PathLike | None = None,
+    resume: bool = False,
+    progress: Reporting = None,
+    preview: Callable[[], Image | None] | None = None,
+    cancel: Cancel | None = None,
+) -> Denoiser:
+    """Learn to denoise from noisy images alone.
+
+    Parameters
+    ----------
+    images : array, path, Image, Job, or a list of them
+        Images from one microscope with the same settings. A path may be a folder. Its numbered files are one
+        image if `axes` has one more letter than each file. A ``Job`` keeps its own axes and mask.
+    axes : str, optional
+        Letters from ``STCZYX``, for every image. Z gives a 3D network. By default, what each file says.
+    series : int or "all", optional
+        Which image to take from a file that holds several, counted from 0.
+    recursive : bool, default False
+        Also search the subfolders of the folders in `images` and `validation`, except hidden ones.
+    mask : array, path or Image, optional
+        True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
+        A list has one for each of `images`. The other pixels teach nothing, nor do NaN and padding.
+    region : array, path or Image, optional
+        The same form as `mask`. The model learns only where it is true.
+    only_channels : list of int or str, optional
+        The channels to learn from, by number from 0 or by name. The model passes the others through.
+    time : float or str, optional
+        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about 15 s, and up
+        to a minute for a movie. With 0, the starting weights are used as they are, and a movie's frames still
+        help each other.
+    steps : int, optional
+        How many steps to train for, in place of `time`.
+    seed : int, optional
+        With `steps`, the same seed gives the same weights on the same CPU.
+    method : str, default "auto"
+        ``"auto"``, or a published method: ``"n2v"`` or ``"n2v2"``.
+    footprint : str or array, default "auto"
+        The pixels hidden around each blind spot, for noise that neighbours share: ``"auto"`` measures it; or
+        ``"none"``, ``"cross"``, sizes such as ``"1x5"`` (Y by X), or an array of 0 and 1.
+    time_context : int, optional
+        By default ``"auto"`` denoises each frame of a movie with the help of hundreds of others. 0 takes each frame
+        by itself, and 1 to 8 shows the network so many single frames on each side.
+    causal : bool, optional
+        True lets no later frame affect a result, so that no event starts early. More noise then stays.
+    device : str, optional
+        ``"auto"`` (the default), ``"cpu"``, ``"gpu"``, ``"cuda"``, ``"cuda:N"`` or ``"metal"``.
+        ``"cuda:0,1"`` and ``"cuda:all"`` train on several GPUs.
+    config : Config, optional
+        Further settings.
+    validation : array, path, Image, Job, or a list of them, optional
+        Separate images to validate on. By default a few small areas are held out.
+    model : Denoiser, optional
+        A model to train further. It is not changed.
+    privacy : Privacy, optional
+        Train with differential privacy, for a few large `steps`. Nothing is then chosen from the images: the
+        footprint is ``"none"`` unless one is given, and frames and channels are each taken by themselves.
+    checkpoint : path, optional
+        A ``.n2v`` file that is kept up to date during the run.
+    resume : bool, default False
+        Go on from `checkpoint`, if it exists.
+    progress : callable or bool, optional
+        A function for ``Progress`` events, or False for silence. By default, a bar.
+    preview : callable, optional
+        Returns the small ``Image`` to denoise for each preview. By default, the first image's centre.
+    cancel : threading.Event, optional
+        Setting it, like Ctrl-C, ends the training and returns the model so far.
+
+    Returns
+    -------
+    Denoiser
+        The trained model.
+
+    Raises
+    ------
+    InputError
+        If an image or an option cannot be used. This is found before training starts.
+    TrainingError
+        If training diverges. The error holds the last good model.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> model = n2v.train(n2v.sample("line_noise"), steps=2, seed=0, progress=False)
+    >>> model.footprint_names
+    ['1x5']
+    """
+    if model is not None and not isinstance(model, Denoiser):
+        raise InputError(f"model must be a Denoiser, from n2v.train or n2v.load; got {model!r}")
+    if privacy is not None and not isinstance(privacy, Privacy):
+        raise InputError(f"privacy must be an n2v.Privacy, got {privacy!r}")
+    opened = partial(_opened, axes=axes, series=series, recursive=recursive)
+    sources = _without_masks(opened(images), mask_files(mask, region))
+    masks = for_each_image(mask, len(sources))
+    request = Request(
+        images=list(map(_image_of, sources)),
+        masks=list(map(_mask_of, sources, masks)),
+        regions=for_each_image(region, len(sources), "region"),
+        only_channels=only_channels,
+        validation=[] if validation is None else list(map(_image_of, opened(validation))),
+        budget=Budget.parse(time, steps),
+        seed=seed,
+        method=method,
+        footprint=footprint,
+        device=device,
+        config=Config(time_context=time_context, causal=causal).over(as_config(config)),
+        start=model._model if model else None,
+        checkpoint=None if checkpoint is None else Path(checkpoint),
+        resume=resume,
+    )
+    for source in sources:
+        if isinstance(source, Job):
+            source._is_announced = True  # training does that
+    try:
+        with listening(progress) as listener:
+            observer = Observer(listener=listener, wants_previews=callable(progress), preview=preview, cancel=cancel)
+            return Denoiser(train_privately(request, privacy, observer) if privacy else train_model(request, observer))
+    except TrainingError as error:
+        if isinstance(error.model, Model):
+            error.model = Denoiser(error.model)
+        raise
+
+
+def _opened(sources: Any, *, axes: str | None, series: int | str | None, recursive: bool) -> list[Image | Job]:
+    if isinstance(sources, list | tuple) and sources:
+        return [one for source in sources for one in _opened(source, axes=axes, series=series, recursive=recursive)]
+    return [sources] if isinstance(sources, Job) else [*as_images(sources, axes, series, recursive=recursive)]
+
+
+def _image_of(source: Image | Job) -> Image:
+    return source._image if isinstance(source, Job) else source
+
+
+def _mask_of(source: Image | Job, mask: object) -> object:
+    if not isinstance(source, Job):
+        return mask
+    if mask is not None:
+        raise InputError(f"{source._image.name}: a job has its own mask, so give the mask to the job")
+    return source._options.mask
+
+
+def _without_masks(sources: list[Image | Job], masks: list[Path]) -> list[Image | Job]:
+    """A mask often lies in the folder of its images, and is none of them."""
+    if not masks:
+        return sources
+    return [source for source in sources if set(sources_of(_image_of(source))).isdisjoint(masks)] or sources
+
+
+@keeping_files_open()
+def denoise(
+    image: Any,
+    *,
+    axes: str | None = None,
+    series: int | None = None,
+    mask: Any = None,
+    region: Any = None,
+    only_channels: ChannelChoice = None,
+    time: float | str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    method: str = "auto",
+    footprint: FootprintChoice = "auto",
+    time_context: int | None = None,
+    causal: bool | None = None,
+    device: str | None = None,
+    config: Config | None = None,
+    memory: int | str | None = None,
+    tta: bool = False,
+    dtype: DTypeLike | None = None,
+    progress: Reporting = None,
+    cancel: Cancel | None = None,
+) -> Any:
+    """Train on an image, then denoise it.
+
+    Parameters
+    ----------
+    image : array, path or Image
+        The noisy image.
+    axes : str, optional
+        Letters from ``STCZYX``. Z gives a 3D network. By default, what the file or the ``Image`` says.
+    series : int, optional
+        Which image to take from a file that holds several, counted from 0.
+    mask : array, path or Image, optional
+        True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
+        The others affect nothing and come back as they were, as do NaN, padding and what a masked array hides.
+    region : array, path or Image, optional
+        The same form as `mask`. The model learns only where it is true, and denoises everywhere.
+    only_channels : list of int or str, optional
+        The channels to denoise, by number from 0 or by name. The others come back as they were.
+    time : float or str, optional
+        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about 15 s, and up
+        to a minute for a movie. With 0, the starting weights are used as they are, and a movie's frames still
+        help each other.
+    steps : int, optional
+        How many steps to train for, in place of `time`.
+    seed : int, optional
+        With `steps`, the same seed gives the same result on the same CPU.
+    method : str, default "auto"
+        ``"auto"``, or a published method: ``"n2v"`` or ``"n2v2"``.
+    footprint : str or array, default "auto"
+        The pixels hidden around each blind spot: ``"auto"`` measures it; or ``"none"``, ``"cross"``, sizes such as
+        ``"1x5"`` (Y by X), or an array of 0 and 1.
+    time_context : int, optional
+        By default ``"auto"`` denoises each frame of a movie with the help of hundreds of others. 0 takes each frame
+        by itself, and 1 to 8 shows the network so many single frames on each side.
+    causal : bool, optional
+        True lets no later frame affect a result, so that no event starts early. More noise then stays.
+    device : str, optional
+        ``"auto"`` (the default), ``"cpu"``, ``"gpu"``, ``"cuda"``, ``"cuda:N"`` or ``"metal"``.
+        ``"cuda:0,1"`` and ``"cuda:all"`` train on several GPUs.
+    config : Config, optional
+        Further settings.
+    memory : int or str, optional
+        The budget for the network's working memory, such as ``"1GB"``. It does not change the result.
+    tta : bool, default False
+        Average over flips and transpositions: slightly better, and up to 16 times slower.
+    dtype : str or numpy.dtype, optional
+        The result's pixel type, float32 by default. ``"same"`` or an integer type rounds and clips.
+    progress : callable or bool, optional
+        A function for ``Progress`` events, or False for silence. By default, a bar.
+    cancel : threading.Event, optional
+        Setting it, like Ctrl-C, ends the training early. The image is still denoised.
+
+    Returns
+    -------
+    numpy.ndarray
+        The result, in the input's shape, axis order and units. A Dask array gives a lazy one, unless `dtype` is given.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> clean = n2v.denoise(n2v.sample(), steps=2, progress=False)
+    >>> clean.shape, clean.dtype.name
+    ((384, 384), 'float32')
+    """
+    given = locals()
+    job = Job(image, axes=axes, series=series, **options_for(Options, given))
+    job._check_result_type()
+    model = train(job, **options_for(train, given) | {"mask": None, "region": [region]})
+    return job.predict(model, progress=progress)
