@@ -153,7 +153,7 @@ def trial(denoise: Denoise, seed: int) -> None:
         truth = movie(rng, int(rng.integers(20, 60)), (112, 112))
         noisy = truth + expose(rng, truth, correlated=case % 4 == 0, is_movie=True).noise
         default, alone = (denoise(noisy, time=0, time_context=context) for context in (None, 0))
-        with mock.patch("n2v.training.time_use.MOST_EXCESS", np.inf):
+        with mock.patch("n2v.recipe.time_use.MOST_EXCESS", np.inf):
             gains.append(snr(denoise(noisy, time=0), truth) - snr(alone, truth))
         kept.append(not np.array_equal(default, alone))
     header("other frames are", "movies", "their median gain (dB)", "least", "most", "movies with a loss")

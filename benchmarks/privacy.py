@@ -15,8 +15,8 @@ from common import N2V, header, psnr, row
 from natural import with_noise
 
 import n2v
-from n2v.federated.local_training import STEPS_IN_A_ROUND
 from n2v.federated.server import ROUNDS
+from n2v.federated.site import STEPS_IN_A_ROUND
 
 SITES = "abc"
 NO_PRIVACY = 1e6  # an epsilon at which the same steps have no noise to speak of

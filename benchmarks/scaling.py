@@ -23,9 +23,9 @@ from scipy import ndimage
 
 import n2v
 from n2v.io.sources import as_images
+from n2v.observing.observation import Observation
 from n2v.recipe.request import Budget, Request
-from n2v.training.plan import plan_run
-from n2v.training.study import study_images
+from n2v.training.plan import plan_request
 
 SIDE = 1024
 MAX_SLOWING = 11  # at ten times the size
@@ -118,7 +118,7 @@ def costs(source: Path, axes: str, model: n2v.Denoiser) -> np.ndarray:
             np.asarray(image)
 
     def set_up() -> None:
-        plan_run(study_images(Request(images=as_images(source, axes))), Budget(steps=1), seed=0)
+        plan_request(Request(observations=list(map(Observation, as_images(source, axes))), budget=Budget(steps=1)))
 
     def predict() -> None:
         for image in as_images(source, axes):

@@ -20,10 +20,11 @@ import n2v
 from n2v.network.backend import tf
 from n2v.network.device import cpu
 from n2v.network.learner import Learner
+from n2v.observing.observation import Observation
+from n2v.recipe.course import Hardware
 from n2v.recipe.request import Budget, Request
 from n2v.training.blindspot.batches import Feed
-from n2v.training.plan import Plan, plan_run
-from n2v.training.study import study_images
+from n2v.training.plan import TrainingPlan, plan_request
 
 OPERATIONS_IN_A_STEP = 6  # for each multiplication of a prediction: an addition, and twice both on the way back
 
@@ -39,9 +40,16 @@ def timed(action: Callable[[], object], seconds: float = 3.0) -> float:
     return float(np.median(times))
 
 
-def planned(sample: str, method: str, hardware: str = "cpu", **settings: Any) -> Plan:
-    request = Request(images=[n2v.sample(sample)], method=method, footprint="none", config=n2v.Config(**settings))
-    return plan_run(study_images(request), Budget(seconds=60), seed=0, hardware=hardware)
+def planned(sample: str, method: str, hardware: str = "cpu", **settings: Any) -> TrainingPlan:
+    request = Request(
+        observations=[Observation(n2v.sample(sample))],
+        budget=Budget(seconds=60),
+        seed=0,
+        method=method,
+        footprint="none",
+        config=n2v.Config(**settings),
+    )
+    return plan_request(request, Hardware(hardware))
 
 
 def start_up() -> None:
@@ -86,7 +94,7 @@ def profile() -> None:
         row(sample.upper(), round(1000 * step, 1), f"{update / step:.0%}", round(rate / 1e9), f"{rate / peak:.0%}")
 
 
-def stepper(plan: Plan, kind: str) -> Callable[[], object]:
+def stepper(plan: TrainingPlan, kind: str) -> Callable[[], object]:
     """The whole step, with the network built from our layers (``cpu``) or from Keras' (``stock``)."""
     device = replace(cpu(), profile=kind)
     learner = Learner(plan.model.graph, plan.model.weights, device, plan.objective)

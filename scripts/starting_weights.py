@@ -28,8 +28,8 @@ from n2v.model.graph import Graph, Role, Weights
 from n2v.model.objective import Batch, Objective, Twins
 from n2v.network.device import choose
 from n2v.network.learner import Learner
-from n2v.recipe.auto import Auto, starting_graph
-from n2v.recipe.starting import FOLDER, shipped, started
+from n2v.recipe.methods import AUTO
+from n2v.recipe.starting import FOLDER, shipped, started, starting_graph
 from n2v.training.blindspot.masking import Masking, Patch, choose_spots, hide, without_gaps
 from n2v.training.simulation.detector import expose
 from n2v.training.simulation.drawing import log_uniform
@@ -58,7 +58,7 @@ SINGLE_FRAME_SHARE = 0.08  # have no context, so that the weights serve for sing
 
 
 @dataclass(frozen=True, kw_only=True)
-class Course:
+class Curriculum:
     """How one set of weights is trained."""
 
     steps: int
@@ -80,11 +80,11 @@ class Course:
         return TimeContext(means=True) if self.most_frames else SINGLE_FRAME
 
 
-_PLANES = Course(steps=40_000, batch_size=8, patch=(64, 64), scene=(128, 128), steps_per_scene=2)
-_VOLUMES = Course(steps=12_000, batch_size=4, patch=(8, 32, 32), scene=(20, 64, 64), steps_per_scene=8)
-_FILMS = Course(steps=15_000, batch_size=12, patch=(48, 48), scene=(64, 64), steps_per_scene=6, most_frames=600)
+_PLANES = Curriculum(steps=40_000, batch_size=8, patch=(64, 64), scene=(128, 128), steps_per_scene=2)
+_VOLUMES = Curriculum(steps=12_000, batch_size=4, patch=(8, 32, 32), scene=(20, 64, 64), steps_per_scene=8)
+_FILMS = Curriculum(steps=15_000, batch_size=12, patch=(48, 48), scene=(64, 64), steps_per_scene=6, most_frames=600)
 _FILMED_VOLUMES = replace(_VOLUMES, steps=7_000, scene=(10, 40, 40), steps_per_scene=16, most_frames=300)
-COURSES = {
+CURRICULA = {
     "2d": _PLANES,
     "3d": _VOLUMES,
     "2d_correlated": replace(_PLANES, steps=14_000, correlated=True, continues="2d"),
@@ -96,35 +96,37 @@ COURSES = {
 }
 
 
-def batches(course: Course, rng: np.random.Generator) -> Iterator[Batch]:
+def batches(curriculum: Curriculum, rng: np.random.Generator) -> Iterator[Batch]:
     """Noisy patches with their truth, without end."""
-    kept = KEPT_MOVIES if course.context else KEPT_SCENES
-    scenes = deque((new_scene(course, rng) for _ in range(kept // 4)), maxlen=kept)
+    kept = KEPT_MOVIES if curriculum.context else KEPT_SCENES
+    scenes = deque((new_scene(curriculum, rng) for _ in range(kept // 4)), maxlen=kept)
     while True:
-        scenes.append(new_scene(course, rng))
-        for _ in range(course.steps_per_scene):
-            picks = rng.integers(len(scenes), size=course.batch_size)
-            examples = [example(scenes[index], course, rng) for index in picks]
+        scenes.append(new_scene(curriculum, rng))
+        for _ in range(curriculum.steps_per_scene):
+            picks = rng.integers(len(scenes), size=curriculum.batch_size)
+            examples = [example(scenes[index], curriculum, rng) for index in picks]
             inputs, truths, weights = map(np.stack, zip(*examples, strict=True))
             yield Batch(without_gaps(inputs, 1), truths, weights)
 
 
-def new_scene(course: Course, rng: np.random.Generator) -> np.ndarray:
+def new_scene(curriculum: Curriculum, rng: np.random.Generator) -> np.ndarray:
     """A still's truth, which gets new noise at each use, or some shots of a noisy movie. Channels are last."""
-    return shots(course, rng) if course.context else scene(rng, course.scene)[..., None]
+    return shots(curriculum, rng) if curriculum.context else scene(rng, curriculum.scene)[..., None]
 
 
-def shots(course: Course, rng: np.random.Generator) -> np.ndarray:
+def shots(curriculum: Curriculum, rng: np.random.Generator) -> np.ndarray:
     """Frames of a movie. Each has its truth, the noise's variance, and then the input that prediction would make."""
-    frames = round(log_uniform(rng, FEWEST_FRAMES, course.most_frames))
-    truth = movie(rng, frames, course.scene)
-    noise, variance = expose(rng, truth, correlated=course.correlated, is_movie=True)
+    frames = round(log_uniform(rng, FEWEST_FRAMES, curriculum.most_frames))
+    truth = movie(rng, frames, curriculum.scene)
+    noise, variance = expose(rng, truth, correlated=curriculum.correlated, is_movie=True)
     noisy = (truth + noise)[..., None]
-    whole = tuple(slice(0, side) for side in course.scene)
-    track = Track(frames, course.scene)
+    whole = tuple(slice(0, side) for side in curriculum.scene)
+    track = Track(frames, curriculum.scene)
 
     def window(length: int) -> Window:
-        return Window(lambda frame, box: noisy[frame][box], whole, range(length), course.context, track, keeps_all=True)
+        return Window(
+            lambda frame, box: noisy[frame][box], whole, range(length), curriculum.context, track, keeps_all=True
+        )
 
     with closing(window(frames)) as of_all:
         taken = []
@@ -135,15 +137,15 @@ def shots(course: Course, rng: np.random.Generator) -> np.ndarray:
     return np.stack(taken)
 
 
-def exposed_patch(source: np.ndarray, course: Course, rng: np.random.Generator) -> list[np.ndarray]:
+def exposed_patch(source: np.ndarray, curriculum: Curriculum, rng: np.random.Generator) -> list[np.ndarray]:
     """A patch's truth, its noise's variance, and the network's input."""
-    if course.context:
+    if curriculum.context:
         source = source[rng.integers(len(source))]
-    corner = rng.integers(np.subtract(course.scene, course.patch) + 1)
-    views = symmetries([np.ones((1,) * len(course.patch), bool)], transpose=True)
-    patch = views[rng.integers(len(views))].apply(source[*map(slice, corner, corner + course.patch)])
-    if not course.context:
-        noise, variance = expose(rng, patch[..., 0], correlated=course.correlated)
+    corner = rng.integers(np.subtract(curriculum.scene, curriculum.patch) + 1)
+    views = symmetries([np.ones((1,) * len(curriculum.patch), bool)], transpose=True)
+    patch = views[rng.integers(len(views))].apply(source[*map(slice, corner, corner + curriculum.patch)])
+    if not curriculum.context:
+        noise, variance = expose(rng, patch[..., 0], correlated=curriculum.correlated)
         return [patch, variance[..., None], patch + noise[..., None]]
     truth, variance, noisy = np.split(patch.copy(), [1, 2], axis=-1)
     if rng.random() < SINGLE_FRAME_SHARE:
@@ -151,12 +153,12 @@ def exposed_patch(source: np.ndarray, course: Course, rng: np.random.Generator) 
     return [truth, variance, noisy]
 
 
-def example(source: np.ndarray, course: Course, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+def example(source: np.ndarray, curriculum: Curriculum, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """A noisy patch, its truth, and weights under which the noise itself has a loss of 1."""
-    truth, variance, noisy = exposed_patch(source, course, rng)
-    if not course.correlated and rng.random() < course.masked_share:
-        point = np.ones((1,) * len(course.patch), bool)
-        spots = choose_spots(np.ones((1, *course.patch), bool), Auto.defaults.mask_fraction, rng)
+    truth, variance, noisy = exposed_patch(source, curriculum, rng)
+    if not curriculum.correlated and rng.random() < curriculum.masked_share:
+        point = np.ones((1,) * len(curriculum.patch), bool)
+        spots = choose_spots(np.ones((1, *curriculum.patch), bool), AUTO.defaults.mask_fraction, rng)
         noisy[..., 0] = hide(noisy[None, ..., 0], spots, point, "gaussian", rng, radius=0)[0]
     weights = 1 / np.sqrt(variance + VARIANCE_FLOOR * variance.mean())
     return tuple(np.asarray(part, np.float32) for part in (noisy, truth, weights / np.sum(weights * variance)))
@@ -164,35 +166,35 @@ def example(source: np.ndarray, course: Course, rng: np.random.Generator) -> tup
 
 def train(name: str, steps: int | None, folder: Path) -> Weights:
     """Learn against the truth. The rate falls to zero along a line."""
-    course = COURSES[name]
-    steps = steps or course.steps
-    rng = np.random.default_rng([SEED + course.correlated, len(course.patch)])
-    graph = starting_graph(len(course.patch), course.context)
-    log_floor = LOG_FLOOR_OF_MOVIES if course.context else LOG_FLOOR
+    curriculum = CURRICULA[name]
+    steps = steps or curriculum.steps
+    rng = np.random.default_rng([SEED + curriculum.correlated, len(curriculum.patch)])
+    graph = starting_graph(len(curriculum.patch), curriculum.context)
+    log_floor = LOG_FLOOR_OF_MOVIES if curriculum.context else LOG_FLOOR
     objective = Objective(optimizer="muon", weight_decay=WEIGHT_DECAY, log_floor=log_floor)
-    if course.continues:
+    if curriculum.continues:
         unused = graph.initial_weights(np.random.default_rng(0))
-        weights = started(graph, unused, [shipped(course.continues, folder)])
+        weights = started(graph, unused, [shipped(curriculum.continues, folder)])
     else:
         weights = graph.initial_weights(rng)
     learner = Learner(graph, weights, choose("cpu"), objective)
     began = time.monotonic()
     losses = []
-    for step, batch in zip(range(1, steps + 1), batches(course, rng), strict=False):
+    for step, batch in zip(range(1, steps + 1), batches(curriculum, rng), strict=False):
         if errors := learner.step(batch, PEAK_RATE * min(step / WARM_UP_STEPS, 1 - step / steps)):
-            losses.append(errors.mse / course.batch_size)
+            losses.append(errors.mse / curriculum.batch_size)
         if step % max(1, steps // REPORTS) == 0:
             gain = -10 * np.log10(np.median(losses))
             print(f"step {step}: {gain:.2f} dB in the median batch, {time.monotonic() - began:.0f} s", flush=True)
             losses.clear()
-    return with_sensitivity(graph, learner.weights(), course, min(steps, SENSITIVITY_STEPS))
+    return with_sensitivity(graph, learner.weights(), curriculum, min(steps, SENSITIVITY_STEPS))
 
 
-def with_sensitivity(graph: Graph, weights: Weights, course: Course, steps: int) -> Weights:
+def with_sensitivity(graph: Graph, weights: Weights, curriculum: Curriculum, steps: int) -> Weights:
     """Fit the second output, which twin masks need, and leave the rest. Untaught, it would mislead the first steps."""
-    rng = np.random.default_rng([SEED, len(course.patch), 1])
-    fraction = Auto.defaults.mask_fraction
-    point = np.ones((1,) * len(course.patch), bool)
+    rng = np.random.default_rng([SEED, len(curriculum.patch), 1])
+    fraction = AUTO.defaults.mask_fraction
+    point = np.ones((1,) * len(curriculum.patch), bool)
     masking = Masking(
         footprints=[point],
         fractions=[fraction],
@@ -205,8 +207,8 @@ def with_sensitivity(graph: Graph, weights: Weights, course: Course, steps: int)
     [output] = graph.convolutions(Role.OUTPUT)
     for name in output.weight_names.values():
         weights[name][..., 1] = 0
-    for step, inputs in zip(range(steps), unmasked_inputs(course, rng), strict=False):
-        patches = [Patch(image / image.std(), np.ones(course.patch, bool)) for image in inputs for _ in "ab"]
+    for step, inputs in zip(range(steps), unmasked_inputs(curriculum, rng), strict=False):
+        patches = [Patch(image / image.std(), np.ones(curriculum.patch, bool)) for image in inputs for _ in "ab"]
         learner.load(weights, learner.optimizer_state())
         learner.step(masking(patches, rng), SENSITIVITY_RATE * (1 - step / steps))
         learnt = learner.weights()
@@ -215,16 +217,16 @@ def with_sensitivity(graph: Graph, weights: Weights, course: Course, steps: int)
     return weights
 
 
-def unmasked_inputs(course: Course, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def unmasked_inputs(curriculum: Curriculum, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Half batches with independent noise, without end."""
-    course = replace(course, correlated=False, batch_size=course.batch_size // 2, masked_share=0)
-    return (batch.inputs for batch in batches(course, rng))
+    curriculum = replace(curriculum, correlated=False, batch_size=curriculum.batch_size // 2, masked_share=0)
+    return (batch.inputs for batch in batches(curriculum, rng))
 
 
 def main() -> None:
     """Train one set, and write it into the package."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("name", choices=list(COURSES))
+    parser.add_argument("name", choices=list(CURRICULA))
     parser.add_argument("--steps", type=int, help="for a trial; by default, those of the weights that are shipped")
     parser.add_argument("--folder", type=Path, default=FOLDER)
     options = parser.parse_args()

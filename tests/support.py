@@ -19,8 +19,9 @@ from n2v.model.model import Model
 from n2v.model.normalisation import Normalisation
 from n2v.model.restoration import with_restoration
 from n2v.observing.flaws import ALL_CORRECTIONS
-from n2v.recipe import METHODS
-from n2v.recipe.task import Task
+from n2v.recipe import Recipe
+from n2v.recipe.methods import METHODS
+from n2v.recipe.situation import declared_situation
 
 DATA = Path(__file__).parent / "data"
 COMMAND = [sys.executable, "-m", "n2v"]
@@ -69,8 +70,8 @@ def assert_same(found, expected):
 
 def untrained(method="auto", rank=2, channels=1, joint=True, restore=(), **settings):
     """A model with random weights, strong enough for every layer to matter."""
-    task = task_for(method, rank, channels, joint, **{"width": 4, **settings})
-    graph = with_restoration(METHODS[method].graph(task), restore)
+    planned = recipe_for(method, rank, channels, joint, **{"width": 4, **settings}).model
+    graph = with_restoration(planned.graph, restore)
     rng = np.random.default_rng(0)
     weights = graph.initial_weights(rng)
     for name, parameter in graph.parameters.items():
@@ -78,9 +79,9 @@ def untrained(method="auto", rank=2, channels=1, joint=True, restore=(), **setti
             weights[name] += rng.uniform(0, 0.1, parameter.shape).astype("f4")
         elif parameter.step.role is Role.OUTPUT:
             weights[name] *= 10
-    normalisation = METHODS[method].normalisation(Normalisation((150.0,) * channels, (30.0,) * channels))
+    normalisation = Normalisation((150.0 * METHODS[method].is_published,) * channels, (30.0,) * channels)
     parts = {"graph": graph, "weights": weights, "normalisation": normalisation}
-    return n2v.Denoiser(Model(**parts, footprints=task.footprints, method=method))
+    return n2v.Denoiser(Model(**parts, footprints=planned.footprints, method=method))
 
 
 def correcting(model):
@@ -88,26 +89,23 @@ def correcting(model):
     return n2v.Denoiser(replace(model._model, corrections=ALL_CORRECTIONS))
 
 
-def task_for(method="auto", rank=2, channels=1, joint=True, means=False, **settings):
-    """A short run on large images with white noise."""
+def recipe_for(method="auto", rank=2, channels=1, joint=True, means=False, **settings):
+    """A short run from random weights, on large images with white noise."""
     chosen = n2v.Config(**settings)
-    return Task(
-        chosen=chosen,
-        recipe=METHODS[method].defaults.overridden_by(chosen),
-        shape=(512,) * rank,
-        pixels=512**rank,
-        noise_levels=(0.25,) * channels,
-        footprints=(np.ones((1,) * rank, bool),) * channels,
+    situation = replace(
+        declared_situation(channels, np.ones((1,) * rank, bool), chosen),
+        method=METHODS[method],
+        from_starting_weights=False,
         joint=joint,
-        work=1e6,
         context=TimeContext(chosen.time_context or 0, means, bool(chosen.causal)),
     )
+    return Recipe.of(situation)
 
 
 def objective_for(model):
     """The objective that a model's method would train it with."""
     graph = model.graph
-    return METHODS[model.method].objective(task_for(model.method, graph.rank, graph.channels))
+    return recipe_for(model.method, graph.rank, graph.channels).course.objective
 
 
 def ignoring(*messages):

@@ -20,6 +20,7 @@ from n2v.io.open_files import keeping_files_open
 from n2v.io.sources import as_images, for_each_image, mask_files
 from n2v.io.storage import sources_of
 from n2v.model.model import Model
+from n2v.observing.observation import Observation
 from n2v.privacy.settings import Privacy
 from n2v.privacy.training import train_privately
 from n2v.progress import Cancel, Reporting, listening
@@ -143,9 +144,7 @@ def train(
     sources = _without_masks(opened(images), mask_files(mask, region))
     masks = for_each_image(mask, len(sources))
     request = Request(
-        images=list(map(_image_of, sources)),
-        masks=list(map(_mask_of, sources, masks)),
-        regions=for_each_image(region, len(sources), "region"),
+        observations=list(map(_observation_of, sources, masks, for_each_image(region, len(sources), "region"))),
         only_channels=only_channels,
         validation=[] if validation is None else list(map(_image_of, opened(validation))),
         budget=Budget.parse(time, steps),
@@ -181,12 +180,12 @@ def _image_of(source: Image | Job) -> Image:
     return source._image if isinstance(source, Job) else source
 
 
-def _mask_of(source: Image | Job, mask: object) -> object:
+def _observation_of(source: Image | Job, mask: object, region: object) -> Observation:
     if not isinstance(source, Job):
-        return mask
+        return Observation(source, mask=mask, region=region)
     if mask is not None:
         raise InputError(f"{source._image.name}: a job has its own mask, so give the mask to the job")
-    return source._options.mask
+    return source._observation.seen_as(region=region)
 
 
 def _without_masks(sources: list[Image | Job], masks: list[Path]) -> list[Image | Job]:

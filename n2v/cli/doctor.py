@@ -15,7 +15,7 @@ from n2v.cli.console import Status
 if TYPE_CHECKING:
     from n2v.model.objective import Profile
     from n2v.network.device import Device
-    from n2v.training.plan import Plan
+    from n2v.training.plan import TrainingPlan
 
 PACKAGES = (
     "tensorflow",
@@ -140,17 +140,18 @@ def _faster(device: Device, sample: str) -> str:
     return faster(device, plan.model.graph, plan.objective, plan.batch_shape).label
 
 
-def _plan(sample: str, hardware: Profile, devices: int) -> Plan:
-    from n2v.recipe.request import Budget, Request
-    from n2v.training.plan import plan_run
-    from n2v.training.study import study_images
+def _plan(sample: str, hardware: Profile, devices: int) -> TrainingPlan:
+    from n2v.observing.observation import Observation
+    from n2v.recipe.course import Hardware
+    from n2v.recipe.request import Request
+    from n2v.training.plan import plan_request
 
+    request = Request(observations=[Observation(n2v.sample(sample))], footprint="none")
     with warnings.catch_warnings(action="ignore"):
-        study = study_images(Request(images=[n2v.sample(sample)], footprint="none"))
-        return plan_run(study, Budget(), seed=0, hardware=hardware, devices=devices)
+        return plan_request(request, Hardware(hardware, devices))
 
 
-def _steps_per_second(device: Device, plan: Plan) -> float:
+def _steps_per_second(device: Device, plan: TrainingPlan) -> float:
     from n2v.network.selftest import step_seconds
 
     return 1 / step_seconds(device, plan.model.graph, plan.objective, plan.batch_shape)

@@ -96,10 +96,11 @@ def join(
     _require_extra()
     from n2v.federated import site
     from n2v.io.sources import as_images
+    from n2v.observing.observation import Observation
     from n2v.privacy.settings import as_unit
     from n2v.recipe.request import Request
 
-    images = as_images(inputs, axes, series, recursive=recursive)
-    local = Request(images=images, only_channels=only_channels, device=device)
+    observations = [Observation(image) for image in as_images(inputs, axes, series, recursive=recursive)]
+    local = Request(observations=observations, only_channels=only_channels, device=device)
     site.join(ticket, local, say, None if privacy_unit is None else as_unit(privacy_unit))
     say("The study has ended.")

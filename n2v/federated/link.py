@@ -40,6 +40,7 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from n2v.errors import InputError, StudyError
 from n2v.federated.tickets import Address, Charter, Ticket
+from n2v.notices import Notice
 
 logging.getLogger("flwr").disabled = True
 
@@ -188,10 +189,9 @@ def _listening(address: Address) -> socket.socket:
     try:
         return socket.create_server((address.host, address.port), family=family)
     except OSError as error:
-        raise StudyError(
-            f"cannot listen on {address} ({error.strerror}). If the sites reach this computer through a router, "
-            "give its own address with --listen"
-        ) from error
+        advice = "If the sites reach this computer through a router, give its own address with {}"
+        facts = f"cannot listen on {address} ({error.strerror})"
+        raise StudyError(Notice("listen", facts, advice, "listen")) from error
 
 
 class Line:

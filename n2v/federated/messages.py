@@ -15,8 +15,8 @@ from n2v.federated.tickets import MOST_SITES, Record
 from n2v.footprint import is_auto, parse_footprint
 from n2v.model.model import Spending, promise_in_words
 from n2v.privacy.accounting import spending_for
-from n2v.privacy.blueprint import Blueprint
 from n2v.privacy.settings import Privacy
+from n2v.recipe import Recipe, choose_declared
 
 LONGEST_TEXT = 500  # characters
 MOST_ROUNDS = 10_000
@@ -64,14 +64,10 @@ class Images(Record):
         """What must be the same at all sites, in words."""
         return f"{self.rank}D with {self.channels} channel(s)"
 
-    def blueprint(self, terms: Terms) -> Blueprint:
-        """The model for such images."""
-        return Blueprint(
-            channels=self.channels,
-            footprint=parse_footprint(self.footprint, self.rank),
-            chosen=Config(),
-            simulates_noise=is_auto(terms.footprint),
-        )
+    def recipe(self, terms: Terms) -> Recipe:
+        """That of the study's model for such images."""
+        footprint = parse_footprint(self.footprint, self.rank)
+        return choose_declared(self.channels, footprint, Config(), simulates=is_auto(terms.footprint))
 
 
 # From the server

@@ -40,6 +40,7 @@ from n2v.federated.tickets import CHARTER, SERVER_KEY, Address, Charter
 from n2v.files import reserved
 from n2v.footprint import footprint_name, is_auto, parse_footprint
 from n2v.model.model import Model
+from n2v.notices import Notice
 from n2v.privacy.accounting import units_needed
 from n2v.privacy.mechanism import private_rate
 from n2v.privacy.settings import Privacy
@@ -47,6 +48,10 @@ from n2v.privacy.training import STEPS
 
 ROUNDS = 20  # without privacy. Their steps are as many as a CPU takes by default
 SHARE_OF_SITES = 2 / 3  # that a round needs. Fewer would each have to add more noise
+START_GRACE = 60  # seconds that a study with enough sites waits for the rest
+END_GRACE = 25  # for a site that is just connecting anew, which takes up to 20 s
+
+_Answer = TypeVar("_Answer")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,10 +108,12 @@ def _new_terms(charter: Charter, wishes: Wishes) -> Terms:
     sites = len(charter.public_keys)
     least_sites = math.ceil(SHARE_OF_SITES * sites) if wishes.least_sites is None else wishes.least_sites
     if not 1 <= least_sites <= sites:
-        raise InputError(f"--min-sites must be from 1 to the study's {sites} sites, got {least_sites}")
+        facts = f"a round cannot need {least_sites} of the study's {sites} sites"
+        raise InputError(Notice("sites", facts, f"{{}} must be from 1 to {sites}", "min_sites"))
     rounds = (STEPS if privacy else ROUNDS) if wishes.rounds is None else wishes.rounds
     if not 1 <= rounds <= messages.MOST_ROUNDS:
-        raise InputError(f"--rounds must be from 1 to {messages.MOST_ROUNDS}, got {rounds}")
+        facts = f"a study cannot have {rounds} rounds"
+        raise InputError(Notice("rounds", facts, f"{{}} must be from 1 to {messages.MOST_ROUNDS}", "rounds"))
     footprint = "none" if privacy else "auto"  # to measure it would tell something about the images
     if wishes.footprint is not None and not is_auto(wishes.footprint):
         footprint = _footprint_name(wishes.footprint)
@@ -195,14 +202,8 @@ class Rounds:
         return ", ".join(sorted(ready))
 
 
-START_GRACE = 60  # seconds that a study with enough sites waits for the rest
-END_GRACE = 25  # for a site that is just connecting anew, which takes up to 20 s
-
-_Answer = TypeVar("_Answer")
-
-
 class Roster:
-    """A site may come and go at any time. It is greeted each time that it connects."""
+    """Which sites are there, and have agreed to the terms. They come and go, and are greeted at each connection."""
 
     def __init__(self, hub: Hub, sites: Collection[str], terms: Terms, wait: float, say: Callable[[str], None]) -> None:
         self._hub = hub

@@ -22,20 +22,28 @@ from n2v.footprint import footprint_name
 from n2v.imaging.stack import check_pixels
 from n2v.io.folders import real_path
 from n2v.io.sources import announce
-from n2v.model.model import Spending, Unit, promise_in_words
-from n2v.observing.flaws import Corrections
-from n2v.privacy.accounting import epsilon_of, units_needed, warn_if_correlated
-from n2v.privacy.blueprint import Blueprint, as_vector
+from n2v.model.model import Model, Spending, Unit, promise_in_words
+from n2v.notices import Notice
+from n2v.privacy.accounting import epsilon_of, units_needed
+from n2v.privacy.mechanism import as_vector, as_weights
 from n2v.privacy.settings import Privacy, named_unit
+from n2v.privacy.training import UnitGradients, warn_if_correlated
 from n2v.privacy.units import Samples, units_of
-from n2v.recipe.request import Request
-from n2v.training.stacks import training_stacks
-from n2v.training.study import study_images
+from n2v.recipe import Recipe, choose
+from n2v.recipe.methods import fitted_patch
+from n2v.recipe.request import Budget, Request
+from n2v.recipe.training_set import TrainingSet, trainable
+from n2v.training.plan import plan_run
+from n2v.training.start import hardware_of, sound_device
 
 # So that every site has the same network, whatever its images are like.
 SETTINGS = Config(time_context=0, channels="independent")
+STEPS_IN_A_ROUND = 15  # without privacy: few enough that the sites' weights stay close, and can be averaged
+_ROUNDING = 1e-9  # rounds that are added up one by one differ from their product by this
 
 Say = Callable[[str], None]
+Work = Callable[[np.ndarray, int], np.ndarray]
+"""From the weights and the round's number to a site's part of that round."""
 
 
 def join(ticket_path: Path, local: Request, say: Say, unit: Unit | None = None) -> None:
@@ -76,30 +84,30 @@ class Site:
         self._local = replace(local, config=SETTINGS)
         self._ledger = ledger
         self._say = say
-        self._stacks, _ = training_stacks(self._local, SETTINGS, Corrections.chosen_by(SETTINGS))
+        self._observations = trainable(self._local)
+        self._stacks = [observation.stack_for() for observation in self._observations]
         announce([stack.image for stack in self._stacks])
         check_pixels(self._stacks)
         if self._stacks[0].channels > messages.MOST_CHANNELS:
             raise InputError(f"a study takes at most {messages.MOST_CHANNELS} channels. Are the axes right?")
         self._terms: Terms | None = None
         self._images: Images
-        self._work: tuple[Images, int, Callable[[np.ndarray, int], np.ndarray]] | None = None
+        self._work: tuple[Images, int, Work] | None = None
         self._prepared: _Prepared | None = None
         self._named_unit = unit or named_unit(ledger.promised)
         self._units: list[Samples] = []
         if privacy := ledger.limit:
             self._find_units(privacy)
-            warn_if_correlated(self._stacks)
+            warn_if_correlated(self._observations)
         else:
             say(f"This ticket states no epsilon. Unless the server gives one, {messages.SERVER_CAN_READ}.")
 
     def _find_units(self, privacy: Privacy) -> None:
         """A site cannot choose another unit than the study's, since the model states one for all."""
         if self._named_unit not in (None, privacy.unit):
-            raise InputError(
-                f"the study's privacy unit is {privacy.unit!r}, not {self._named_unit!r}. Ask for a study that "
-                "was begun with that --privacy-unit. With --axes, a folder of numbered files is one image"
-            )
+            facts = f"the study's privacy unit is {privacy.unit!r}, not {self._named_unit!r}"
+            advice = "Ask for a study that was begun with that unit. With {}, a folder of numbered files is one image"
+            raise InputError(Notice("privacy_unit", facts, advice, "axes"))
         self._units = units_of(self._stacks, self._named_unit if privacy.unit == "image" else privacy.unit)
         self._say(f"This site has {len(self._units)} unit(s), each one {privacy.unit}.")
 
@@ -124,13 +132,17 @@ class Site:
             if not self._units:  # only now is the study known to be private
                 self._find_units(terms.privacy)
                 if footprint == "none":
-                    warn_if_correlated(self._stacks)
+                    warn_if_correlated(self._observations)
             self._say(f"To gain anything, the sites together need about {units_needed(terms.spending())} units.")
         elif self._named_unit:
             raise StudyError("this site was given a privacy unit, and the study has no differential privacy")
         else:
-            self._study = study_images(replace(self._local, footprint=terms.footprint))
-            footprint = footprint_name(max(self._study.footprints, key=np.sum))
+            local = replace(
+                self._local, footprint=terms.footprint, budget=Budget(steps=terms.rounds * STEPS_IN_A_ROUND)
+            )
+            self._training_set = TrainingSet(local)
+            self._own_recipe = choose(self._training_set, local)
+            footprint = footprint_name(max(self._own_recipe.model.footprints, key=np.sum))
         first = self._stacks[0]
         self._images = Images.model_validate({"rank": first.rank, "channels": first.channels, "footprint": footprint})
         self._terms = terms
@@ -143,9 +155,9 @@ class Site:
         if request.images.form != own.form or request.number >= terms.rounds:
             raise StudyError(f"the server asks for a round that does not fit images in {own.form}")
         if self._work is None or self._work[0] != request.images:
-            blueprint = request.images.blueprint(terms)
-            size = len(as_vector(blueprint.model.weights, blueprint.model.graph))
-            self._work = (request.images, size, self._worker(blueprint, terms))
+            recipe = request.images.recipe(terms)
+            size = len(as_vector(recipe.model.weights, recipe.model.graph))
+            self._work = (request.images, size, self._worker(recipe, terms))
         _, size, work = self._work
         weights = messages.as_array(request.weights, size)
         if weights is None:
@@ -162,14 +174,11 @@ class Site:
             return Change(change=messages.as_bytes(np.zeros(size)), weight=0)
         return Change(change=messages.as_bytes(result), weight=sum(stack.pixels for stack in self._stacks))
 
-    def _worker(self, blueprint: Blueprint, terms: Terms) -> Callable[[np.ndarray, int], np.ndarray]:
-        """From the weights and the round's number to this site's part. Only this loads TensorFlow."""
-        from n2v.federated.local_training import LocalTraining
-        from n2v.privacy.gradients import UnitGradients
-
+    def _worker(self, recipe: Recipe, terms: Terms) -> Work:
+        """Only this loads TensorFlow."""
         if terms.privacy is None:
-            return LocalTraining(self._study, blueprint.model, terms.rounds, self._local.device).change
-        gradients = UnitGradients(blueprint, self._units, self._local.device)
+            return _local_training(self._own_recipe, self._training_set, recipe.model, self._local.device)
+        gradients = UnitGradients(recipe, self._units, self._local.device)
         return lambda weights, _: gradients.clipped_sum(weights, sampling_rate=1.0)
 
     def _hand_over(self, request: Collect) -> Masked | Nothing:
@@ -190,7 +199,30 @@ class Site:
         return Masked(values=masked.tobytes())
 
 
-_ROUNDING = 1e-9  # rounds that are added up one by one differ from their product by this
+def _local_training(own: Recipe, images: TrainingSet, shared: Model, device: str | None) -> Work:
+    """How a round's ordinary steps move the weights. The rounds are one long run, whose optimizer keeps its state."""
+    from n2v.network import device as devices
+    from n2v.training.loop import Training
+    from n2v.training.weights import MeanCorrection, OwnResults
+
+    wanted = devices.choose(device)
+    own = own.sized_for(hardware_of(wanted))
+    graph = shared.graph
+    course = replace(own.course, patch=fitted_patch(own.course.patch, own.course.patch, graph))
+    recipe = Recipe(replace(own.model, graph=graph, weights=shared.weights), course)
+    plan = replace(plan_run(recipe, images, hardware_of(wanted)), validation=[], feeding_threads=0)
+    training = Training(plan, sound_device(wanted, recipe), [OwnResults()] if any(course.simulated) else [])
+
+    def change(weights: np.ndarray, round_number: int) -> np.ndarray:
+        training.set_weights(as_weights(weights, graph))
+        training.position.step = round_number * STEPS_IN_A_ROUND
+        training.finished = False
+        model = training.run(until_step=(round_number + 1) * STEPS_IN_A_ROUND)
+        if training.finished:
+            model = MeanCorrection().after_run(training, model)
+        return np.asarray(as_vector(model.weights, graph) - weights)
+
+    return change
 
 
 class _Account(Record):

@@ -11,8 +11,7 @@ from n2v.federated.messages import WEIGHT_TYPE, Images, Terms, as_bytes
 from n2v.federated.tickets import Record
 from n2v.model.model import Model
 from n2v.privacy.accounting import guarantee_of
-from n2v.privacy.blueprint import as_vector, as_weights
-from n2v.privacy.mechanism import Descent
+from n2v.privacy.mechanism import Descent, as_vector, as_weights
 
 STATE = "state.json"
 
@@ -33,7 +32,7 @@ class State(Record):
     @classmethod
     def first(cls, terms: Terms, images: Images) -> State:
         """With the starting weights."""
-        model = images.blueprint(terms).model
+        model = images.recipe(terms).model
         empty = cls(terms=terms, images=images, rounds_used=0, steps=0, arrays=b"")
         return empty.with_descent(Descent.starting_at(as_vector(model.weights, model.graph)))
 
@@ -64,7 +63,7 @@ class State(Record):
 
     def model(self) -> Model:
         """The result so far."""
-        model = self.images.blueprint(self.terms).model
+        model = self.images.recipe(self.terms).model
         model = replace(model, weights=as_weights(self.descent.weights, model.graph))
         if privacy := self.terms.privacy:
             run = replace(self.terms.spending(), steps=self.rounds_used)

@@ -17,12 +17,12 @@ from n2v.model.model import HistoryEntry, Model
 from n2v.model.objective import Batch, Objective
 from n2v.prediction.suitability import plain_stack
 from n2v.quantities import round_up
-from n2v.recipe.method import fitted_patch
+from n2v.recipe.methods import fitted_patch
 from n2v.training.blindspot.batches import VALIDATION_BATCH, Batches
 from n2v.training.blindspot.masking import Masking, Patch
 from n2v.training.blindspot.patches import Patches
 from n2v.training.loop import Callback, Checked, Training
-from n2v.training.plan import Plan
+from n2v.training.plan import TrainingPlan
 
 # Keras' defaults, which 0.3.x trains with.
 KERAS_BETA2 = 0.999
@@ -89,7 +89,7 @@ def plan_epochs(
     schedule: EpochSchedule,
     optimizer: Any,
     devices: int,
-) -> Plan:
+) -> TrainingPlan:
     """Patches drawn evenly, with no augmentation, and no clipping of gradients. ``config`` is an ``N2VConfig``."""
     graph = model.graph
     stack = patch_stack(model, X, "X")
@@ -99,7 +99,7 @@ def plan_epochs(
     shape = fitted_patch(config.n2v_patch_shape, stack.shape, graph)
     patches = Patches([stack], model.normalisation, shape, int(rng.integers(SEEDS)), content_share=0)
     size = min(config.train_batch_size, VALIDATION_BATCH)
-    return Plan(
+    return TrainingPlan(
         model=model,
         batches=Batches(patches, masking, round_up(config.train_batch_size, devices), augment=False),
         validation=_validation(model, validation_X, masking, size, rng),

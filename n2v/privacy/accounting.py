@@ -10,12 +10,8 @@ from dataclasses import replace
 from types import ModuleType
 
 from n2v.errors import InputError, require, warn
-from n2v.footprint import footprint_name
-from n2v.imaging.stack import Stack
 from n2v.model.model import Guarantee, Spending, Unit
-from n2v.observing.noise.blocks import excerpts
-from n2v.observing.noise.footprints import covering
-from n2v.observing.noise.inspection import survey
+from n2v.notices import Notice
 from n2v.privacy.settings import Privacy, as_unit
 
 # Privacy loss distributions give the least epsilon. Beyond these limits they are too slow, or too coarse.
@@ -88,21 +84,10 @@ def units_needed(run: Spending, sensitivity: float = 1) -> int:
 def warn_if_too_few(units: int, needed: int, delta: float) -> None:
     """Warn if the noise will drown what the units teach, or if delta is too large for them."""
     if units < needed:
-        warn(
+        facts = (
             f"{units} unit(s) are too few for this epsilon, which needs about {needed}. The model may be worse than "
-            "the starting weights. --epsilon with --time 0 gives those, in a file that reveals nothing"
+            "the starting weights"
         )
+        warn(Notice("few_units", facts, "Add {} to get those, in a file that reveals nothing", "time", 0))
     if delta * units >= 1:
         warn(f"delta {delta:g} would allow one of the {units} units to be revealed whole. Keep it far below 1/{units}")
-
-
-def warn_if_correlated(stacks: Sequence[Stack]) -> None:
-    """The footprint is declared and not measured, so say if one is needed."""
-    noise, _ = survey(stacks, excerpts(stacks), stacks[0].rank)
-    measured = covering(noise)
-    if measured.size > 1:
-        warn(
-            "the noise is correlated between pixels, and a model with no footprint will keep much of it. None is "
-            "chosen from these images, since that would tell something about them. "
-            f"They call for {footprint_name(measured)}"
-        )

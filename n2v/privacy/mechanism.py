@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from n2v.model.graph import Graph, Weights
+
 _BITS = 52  # so that adding a half is exact in float64
 
 
@@ -98,3 +100,15 @@ class Descent(NamedTuple):
 def private_rate(step: int, steps: int, peak: float | None = None) -> float:
     """The rate of a step that is counted from 0. It falls along a line."""
     return (peak or TRAVEL / steps**0.5) * (1 - step / steps)
+
+
+def as_vector(weights: Weights, graph: Graph) -> np.ndarray:
+    """All weights in a row, in the order of a packed gradient."""
+    return np.concatenate([weights[name].ravel() for name in graph.parameters]).astype(np.float32)
+
+
+def as_weights(vector: np.ndarray, graph: Graph) -> Weights:
+    """The same by name again."""
+    shapes = {name: parameter.shape for name, parameter in graph.parameters.items()}
+    parts = np.split(vector.astype(np.float32), np.cumsum([np.prod(shape) for shape in shapes.values()])[:-1])
+    return {name: part.reshape(shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)}

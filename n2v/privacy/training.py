@@ -6,24 +6,29 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from n2v.errors import InputError
-from n2v.footprint import footprint_name, is_auto, parse_footprint
+import numpy as np
+
+from n2v.errors import InputError, warn
+from n2v.footprint import footprint_name, parse_footprint
 from n2v.imaging.stack import Stack, check_pixels
+from n2v.imaging.symmetry import Symmetry, symmetries
 from n2v.io.sources import announce
 from n2v.model.file.archive import write_model
 from n2v.model.model import Model, Spending
-from n2v.observing.flaws import Corrections
+from n2v.observing.noise.footprints import covering
+from n2v.observing.observation import Observation, pooled
 from n2v.privacy import mechanism
-from n2v.privacy.accounting import guarantee_of, spending_for, units_needed, warn_if_correlated, warn_if_too_few
-from n2v.privacy.blueprint import Blueprint, as_vector, as_weights
-from n2v.privacy.mechanism import Descent, private_rate, sensitivity
+from n2v.privacy.accounting import guarantee_of, spending_for, units_needed, warn_if_too_few
+from n2v.privacy.mechanism import Descent, as_vector, as_weights, clipped_sum, grouped, private_rate, sensitivity
 from n2v.privacy.settings import Privacy, named_unit
-from n2v.privacy.units import Samples, units_of
+from n2v.privacy.units import Samples, draw_patch, units_of
 from n2v.progress import Progress
+from n2v.recipe import Recipe, choose_declared
 from n2v.recipe.request import Observer, Request
-from n2v.training.stacks import picked_channels, training_stacks
-from n2v.training.start import holding_checkpoint
-from n2v.training.study import continued_settings
+from n2v.recipe.training_set import picked_channels, trainable
+from n2v.training.blindspot.masking import Patch
+from n2v.training.plan import masking_of
+from n2v.training.start import holding_checkpoint, sound_device
 
 STEPS = 16
 PASSES = 16  # how often a run uses each unit. More steps each take fewer of them
@@ -35,7 +40,7 @@ class _Run:
     """All that is settled before the first step."""
 
     privacy: Privacy
-    blueprint: Blueprint
+    recipe: Recipe
     units: list[Samples]
     begins_as: Model
     planned: Spending
@@ -57,7 +62,7 @@ def train_privately(request: Request, privacy: Privacy, observer: Observer) -> M
         if request.budget.seconds == 0:
             observer.listener(Progress(stage="train", fraction=1.0, message="No training: nothing is spent."))
             return run.model(Descent.starting_at(as_vector(run.begins_as.weights, run.begins_as.graph)), 0)
-        if run.blueprint.chosen.batch_size:
+        if run.begins_as.chosen.batch_size:
             message = "With a batch size, the model's sampling rate tells the number of units, which is then no secret."
             observer.listener(Progress(stage="train", message=message))
         if request.seed is not None:
@@ -87,31 +92,45 @@ def _check(request: Request, privacy: Privacy) -> None:
 
 def _planned(request: Request, privacy: Privacy) -> _Run:
     start = request.start
-    chosen = continued_settings(start, request.config) if start else request.config
-    stacks, _ = training_stacks(request, chosen, Corrections.chosen_by(chosen))
+    chosen = request.chosen
+    observations = trainable(request)
+    stacks = [observation.stack_for() for observation in observations]
     units = units_of(stacks, named_unit(privacy))
     announce([stack.image for stack in stacks])
     check_pixels(stacks)
-    footprint = parse_footprint(None if is_auto(request.footprint) else request.footprint, stacks[0].rank)
+    footprint = request.given_footprint(stacks[0].rank)
     if start:
-        if not is_auto(request.footprint) and footprint_name(footprint) != footprint_name(start.footprints[0]):
+        if footprint is not None and footprint_name(footprint) != footprint_name(start.footprints[0]):
             raise InputError("the footprint of a private model cannot change when it is trained further")
         footprint = start.footprints[0]
-    blueprint = Blueprint(channels=stacks[0].channels, footprint=footprint, chosen=chosen)
-    model = replace(blueprint.model, picked_channels=_same_channels(stacks))
+    elif footprint is None:
+        footprint = parse_footprint(None, stacks[0].rank)
+    recipe = choose_declared(stacks[0].channels, footprint, chosen)
+    model = replace(recipe.model, picked_channels=_same_channels(stacks))
     if start:
         model = replace(model, weights=start.weights, guarantee=start.guarantee)
     if footprint.size == 1:
-        warn_if_correlated(stacks)
+        warn_if_correlated(observations)
     for stack in stacks:
-        stack.use_context(blueprint.task.context)
+        stack.use_context(model.graph.context)
 
     steps = request.budget.steps or STEPS
     sampling_rate = min(1.0, chosen.batch_size / len(units) if chosen.batch_size else PASSES / steps)
     planned = spending_for(privacy, sampling_rate, steps)
     if request.budget.seconds != 0:
         warn_if_too_few(len(units), units_needed(planned, sensitivity(privacy.microbatches)), privacy.delta)
-    return _Run(privacy=privacy, blueprint=blueprint, units=units, begins_as=model, planned=planned)
+    return _Run(privacy=privacy, recipe=recipe, units=units, begins_as=model, planned=planned)
+
+
+def warn_if_correlated(observations: Sequence[Observation]) -> None:
+    """The footprint is declared and not measured, so tell the images' owner, and nobody else, if one is needed."""
+    measured = covering(pooled(observations).noise)
+    if measured.size > 1:
+        warn(
+            "the noise is correlated between pixels, and a model with no footprint will keep much of it. None is "
+            "chosen from these images, since that would tell something about them. "
+            f"They call for {footprint_name(measured)}"
+        )
 
 
 def _same_channels(stacks: Sequence[Stack]) -> tuple[bool, ...]:
@@ -138,12 +157,10 @@ def _steps_done(run: _Run, saved: Model, request: Request) -> int:
 
 
 def _train(run: _Run, model: Model, done: int, request: Request, observer: Observer) -> Model:
-    # Both load TensorFlow.
-    from n2v.privacy.gradients import UnitGradients
-    from n2v.training.callbacks import Interruption
+    from n2v.training.callbacks import Interruption  # which loads TensorFlow
 
     planned = run.planned
-    gradients = UnitGradients(run.blueprint, run.units, request.device)
+    gradients = UnitGradients(run.recipe, run.units, request.device)
     device = gradients.device.label
     message = (
         f"Private training on {device}: {planned.steps} steps over {len(run.units)} units, each one "
@@ -158,7 +175,7 @@ def _train(run: _Run, model: Model, done: int, request: Request, observer: Obser
         while done < planned.steps and not interruption.interrupts():
             total = gradients.clipped_sum(descent.weights, planned.sampling_rate, run.privacy.microbatches)
             total += noise * mechanism.normal(len(total))
-            descent = descent.down(total, private_rate(done, planned.steps, run.blueprint.chosen.learning_rate))
+            descent = descent.down(total, private_rate(done, planned.steps, run.begins_as.chosen.learning_rate))
             done += 1
             if request.checkpoint and time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                 write_model(request.checkpoint, run.model(descent, done))
@@ -174,3 +191,38 @@ def _train(run: _Run, model: Model, done: int, request: Request, observer: Obser
     message = f"The model is private, with {model.guarantee.in_words()}."
     observer.listener(Progress(stage="train", fraction=done / planned.steps, message=message))
     return model
+
+
+class UnitGradients:
+    """The gradient of each unit. It goes through the network alone, so any number works, and none affects another."""
+
+    def __init__(self, recipe: Recipe, units: Sequence[Samples], device: str | None) -> None:
+        # These load TensorFlow.
+        from n2v.network.device import choose
+        from n2v.network.learner import Learner
+
+        model, course = recipe.model, recipe.course
+        self.units = units
+        self._patch = course.patch
+        self._masking = masking_of(recipe)
+        self._symmetries = [Symmetry()]
+        if course.augment:
+            self._symmetries = symmetries(model.footprints, transpose=self._patch[-1] == self._patch[-2])
+        wanted = choose(device)
+        self.device = sound_device(replace(wanted, names=wanted.names[:1]), recipe)
+        self._learner = Learner(model.graph, model.weights, self.device, course.objective)
+
+    def of_unit(self, samples: Samples, rng: np.random.Generator) -> np.ndarray:
+        """That of one patch, under its twin masks."""
+        pixels, targets = draw_patch(samples, self._patch, rng)
+        patch = Patch(self._symmetries[rng.integers(len(self._symmetries))].apply(pixels), targets)
+        with np.errstate(all="ignore"), self.device.scope():
+            return np.asarray(self._learner.gradients(*self._masking([patch, patch], rng).arrays)[1])
+
+    def clipped_sum(self, weights: np.ndarray, sampling_rate: float, microbatches: int | None = None) -> np.ndarray:
+        """Each unit takes part by a toss of its own, so there may be none."""
+        self._learner.load(as_weights(weights, self._learner.graph), self._learner.optimizer_state())
+        rng = np.random.default_rng()
+        sampled = np.flatnonzero(mechanism.uniform(len(self.units)) < sampling_rate)
+        groups = grouped(sampled, mechanism.uniform(len(sampled)), microbatches)
+        return clipped_sum(((self.of_unit(self.units[unit], rng) for unit in group) for group in groups), len(weights))

@@ -19,6 +19,7 @@ from n2v.io.open_files import FileArray
 from n2v.io.plane_folder import FolderArray
 from n2v.io.storage import places
 from n2v.model.model import Unit
+from n2v.notices import Notice
 from n2v.training.blindspot.masking import Patch
 from n2v.training.blindspot.patches import at_least
 
@@ -55,10 +56,8 @@ def units_of(stacks: Sequence[Stack], unit: Unit | None) -> list[Samples]:
     sources = [source for stack in stacks for source in _sources(stack)]
     origins = _origins(sources)
     if unit is None and (doubt := next(_doubts(origins), None)):
-        raise InputError(
-            f"the privacy unit is in doubt: {doubt}. Name the unit that holds all images of a patient, with "
-            "--privacy-unit image, file or folder (in Python, the unit of n2v.Privacy)"
-        )
+        advice = "Name the unit that holds all images of a patient, image, file or folder, with {}"
+        raise InputError(Notice("privacy_unit", f"the privacy unit is in doubt: {doubt}", advice, "unit"))
     if unit == "folder":
         _check_folders(origins)
     units: dict[Hashable, Samples] = {}
@@ -122,7 +121,7 @@ def _doubts(origins: dict[_Source, Hashable]) -> Iterator[str]:
         stack = source.stack
         has_samples = stack.looped.get("S", 1) > 1
         if has_samples and stack.image.metadata.get("axes_guessed"):
-            yield f"{stack.image.name} does not name its axes (--axes), and its planes may show one specimen"
+            yield f"{stack.image.name} does not name its axes, and its planes may show one specimen"
         if first_in.setdefault(origin, source).part != source.part:
             yield f"{source.path} holds several series or positions, which may show one specimen"
         if source.path and not has_samples:  # the user, or the file, has called those independent

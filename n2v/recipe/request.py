@@ -4,21 +4,46 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
-from n2v.config import Config, is_integer
+import numpy as np
+
+from n2v.config import Config, is_integer, stated
 from n2v.errors import InputError
-from n2v.footprint import FootprintChoice
+from n2v.footprint import FootprintChoice, is_auto, parse_footprint
 from n2v.imaging.image import ChannelChoice, Image
 from n2v.model.model import Model
+from n2v.observing.observation import Observation
 from n2v.progress import Cancel, Listener
 from n2v.quantities import seconds
+from n2v.recipe.methods import AUTO, Method, method_named
+from n2v.recipe.starting import has_starting_weights
+
+# Reasons that many choices share.
+ASKED = "it was asked for"
+AS_BEFORE = "the model was made so"
+AS_PUBLISHED = "the method is kept as published"
+
+_NETWORK_SETTINGS = (
+    "depth",
+    "width",
+    "kernel",
+    "batch_norm",
+    "pooling",
+    "top_skip",
+    "residual",
+    "channels",
+    "time_context",
+    "causal",
+    "starting_weights",
+)
 
 
 @dataclass(frozen=True)
 class Budget:
-    """How long to train. With neither field, the method chooses."""
+    """How long to train. With neither field, the recipe chooses."""
 
     seconds: float | None = None
     steps: int | None = None
@@ -38,15 +63,19 @@ class Budget:
             raise InputError(f"steps must be at most {sys.maxsize}")
         return cls(steps=int(steps))
 
+    def in_words(self) -> str:
+        """As in "300 steps"."""
+        if self.steps:
+            return f"{self.steps} steps"
+        return f"{round(self.seconds, 1):g} s" if self.seconds else "no training"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """The arguments of ``n2v.train`` that decide the model."""
 
-    images: Sequence[Image]
-    masks: Sequence[object] = ()
-    regions: Sequence[object] = ()
-    """Each is empty, or has for each image None or what ``as_mask`` takes."""
+    observations: Sequence[Observation]
+    """What lies outside their masks and regions counts as not measured."""
     only_channels: ChannelChoice = None
     validation: Sequence[Image] = ()
     budget: Budget = field(default_factory=Budget)
@@ -65,6 +94,48 @@ class Request:
             raise InputError(f"seed must be a whole number of at least 0, got {self.seed!r}")
         if self.resume and self.checkpoint is None:
             raise InputError("resume needs the path of a checkpoint")
+        has_weights = has_starting_weights(
+            self.used_method, self.chosen
+        )  # these two raise if they contradict ``start``
+        if not (has_weights or self.start) and (self.config.starting_weights or self.budget.seconds == 0):
+            raise InputError(
+                "there are no starting weights for these settings, so the network needs time to train. They fit the "
+                "method auto, with any width from 16 and any kernel from 3, and no other change to its network"
+            )
+
+    @property
+    def used_method(self) -> Method:
+        """The one that is named, or that of the model to train further."""
+        asked = AUTO if self.method is None else method_named(self.method)
+        if self.start is None:
+            return asked
+        if asked.name not in (AUTO.name, self.start.method):  # auto is the default, so it may not have been asked for
+            raise InputError(f"a model of method {self.start.method} cannot be trained further as {asked.name}")
+        return method_named(self.start.method)
+
+    @cached_property
+    def chosen(self) -> Config:
+        """The user's settings. In further training, they lie over those of the first run."""
+        if self.start is None:
+            return self.config
+        for name in _NETWORK_SETTINGS:
+            if not _agrees(self.start, name, getattr(self.config, name)):
+                raise InputError(f"{name} is part of the network, and cannot change when a model is trained further")
+        return replace(self.start.chosen, **stated(self.config))
+
+    def given_footprint(self, rank: int) -> np.ndarray | None:
+        """None if it is left to the recipe."""
+        return None if is_auto(self.footprint) else parse_footprint(self.footprint, rank)
+
+
+def _agrees(start: Model, name: str, value: object) -> bool:
+    """Whether a setting is left open, or says what the model does anyway."""
+    context = start.graph.context
+    if value in (None, getattr(start.used, name), getattr(start.chosen, name)):
+        return True
+    if name == "causal":
+        return not context or value == context.causal
+    return name == "time_context" and value == context.reach and not context.means
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,22 +7,42 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from n2v.config import Config
+from n2v.imaging.movies.context import TimeContext
 from n2v.model.graph import Graph, Role, Weights
 from n2v.model.local_units import planes_of_causal_view
+from n2v.model.restoration import with_restoration
 from n2v.model.unet import tower_name
+from n2v.recipe.methods import AUTO, Method
 
 FOLDER = Path(__file__).parent / "weights"
-WIDTH = 16
-KERNEL = 3
+PLANES_OF_A_STILL = 2  # its detail and its shapes, which come first and last in what any network sees
+_WIRING = ("depth", "batch_norm", "pooling", "top_skip", "residual")
+_LARGE_SIDE = 512  # of an image that is pooled at every level
 
 
-def set_name(rank: int, *, correlated: bool, for_movies: bool = False) -> str:
-    """What a set is called, and its file with it."""
-    return f"{rank}d{'_movie' * for_movies}{'_correlated' * correlated}"
+def has_starting_weights(method: Method, chosen: Config) -> bool:
+    """Whether they are wanted and fit: the network must be wired as theirs is, and be at least as large."""
+    settings = method.defaults.overridden_by(chosen)
+    is_as_large = (chosen.width or method.width) >= AUTO.width and settings.kernel >= AUTO.defaults.kernel
+    is_wired_so = all(getattr(settings, name) == getattr(AUTO.defaults, name) for name in _WIRING)
+    return not method.is_published and chosen.starting_weights is not False and is_as_large and is_wired_so
+
+
+def starting_graph(rank: int, context: TimeContext) -> Graph:
+    """The default network for one channel, which they are made for."""
+    unet = AUTO.unet(AUTO.defaults, AUTO.width, (_LARGE_SIDE,) * rank)
+    return with_restoration(replace(unet, context=context).graph())
+
+
+def set_name(footprint: np.ndarray, *, for_movies: bool) -> str:
+    """The set for noise with this footprint. Its file has the same name."""
+    return f"{footprint.ndim}d{'_movie' * for_movies}{'_correlated' * bool(footprint.sum() > 1)}"
 
 
 @functools.cache
@@ -30,9 +50,6 @@ def shipped(name: str, folder: Path = FOLDER) -> Weights:
     """Those of one U-Net for one channel, by their names within it, such as ``out.bias``."""
     with np.load(folder / f"{name}.npz") as arrays:
         return {key.removeprefix("net0_"): arrays[key] for key in arrays}
-
-
-PLANES_OF_A_STILL = 2  # its detail and its shapes, which come first and last in what any network sees
 
 
 def started(graph: Graph, random: Weights, sources: Sequence[Weights]) -> Weights:
@@ -94,5 +111,5 @@ def _copy_output(graph: Graph, weights: Weights, source: Weights, name: str, sha
         factors = to_channels if output == 0 else shares > 0
         for tower, factor in enumerate(factors):
             first = tower * graph.width
-            kernel[..., first : first + WIDTH, columns] = source["out.kernel"][..., output, None] * factor
+            kernel[..., first : first + AUTO.width, columns] = source["out.kernel"][..., output, None] * factor
         bias[columns] = source["out.bias"][output] * factors.sum(axis=0)

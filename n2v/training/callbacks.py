@@ -13,38 +13,47 @@ import numpy as np
 from n2v.errors import FileError, TrainingError, warn
 from n2v.model.checkpoint import Checkpoint, RunIdentity, ScheduleState
 from n2v.model.file.archive import write_model
-from n2v.model.graph import Op, Weights
+from n2v.model.graph import Weights
 from n2v.model.model import Model
 from n2v.model.objective import Errors
 from n2v.progress import Cancel
+from n2v.recipe import Recipe
+from n2v.recipe.course import Course
 from n2v.recipe.request import Observer, Request
+from n2v.recipe.training_set import TrainingSet
 from n2v.training.loop import Callback, Training
-from n2v.training.plan import Plan
 from n2v.training.reports import Preview, Reports, TensorBoard
-from n2v.training.study import Study
-from n2v.training.weights import BestWeights, MeanCorrection, OwnResults, Restraint, WeightAverage
+from n2v.training.weights import BestWeights, MeanCorrection, OwnResults, PartialChange, WeightAverage
+
+# A kill loses at most this share of the run so far, within these bounds in seconds.
+SHARE_AT_RISK = 0.05
+MIN_INTERVAL = 5
+MAX_INTERVAL = 60
+
+MAX_SKIPPED_IN_A_ROW = 20  # one odd batch may overflow, but so many mean that the weights or the data are at fault
 
 
 def standard_callbacks(
-    request: Request, observer: Observer, study: Study, plan: Plan, identity: RunIdentity
+    request: Request, observer: Observer, images: TrainingSet, recipe: Recipe, identity: RunIdentity
 ) -> list[Callback]:
     """The callbacks of ``n2v.train``. At each moment they are called in this order."""
-    graph = plan.model.graph
-    preview = Preview(observer.preview) if observer.preview else Preview.of_centre(study.stacks[0])
+    model, course = recipe.model, recipe.course
+    preview = (
+        Preview(observer.preview) if observer.preview else Preview.of_centre(images.stacks[0], model.graph.context)
+    )
     callbacks: list[Callback] = [Interruption(observer.cancel)]
-    if all(step.op is not Op.NORM for step in graph.steps):  # batch norm's statistics would not fit averaged weights
-        callbacks.append(WeightAverage(plan.model.weights))
-    if plan.batches.simulated:
+    if course.averages_weights:
+        callbacks.append(WeightAverage(model.weights))
+    if any(course.simulated):
         callbacks.append(OwnResults())
     callbacks.append(BestWeights())
-    if plan.objective.kept_change < 1:
-        callbacks.append(Restraint(plan.model.weights))
-    ends_in_relu = graph.estimates[0].op is Op.RELU
-    if plan.objective.loss == "mse" and not ends_in_relu:  # the absolute error keeps the median instead
+    if course.objective.kept_change < 1:
+        callbacks.append(PartialChange(model.weights))
+    if course.corrects_mean:
         callbacks.append(MeanCorrection())
     # Whatever changes the model goes above this line, so that the checkpoint holds the result.
     if request.checkpoint:
-        callbacks.append(Checkpoints(request.checkpoint, identity))
+        callbacks.append(Checkpoints(request.checkpoint, identity, course))
     callbacks.append(Divergence())
     if request.config.tensorboard is not None:
         callbacks.append(TensorBoard(request.config.tensorboard, preview))
@@ -92,8 +101,8 @@ class Interruption(Callback):
             signal.signal(signal.SIGINT, usual)
 
 
-class Termination(Callback):
-    """The signal ends the run like Ctrl-C. It then has its usual effect, which by default ends the process."""
+class StopOnSigterm(Callback):
+    """SIGTERM, by which a cluster ends a job, stops the run like Ctrl-C. It then has its usual effect."""
 
     def __init__(self) -> None:
         self.was_signalled = False
@@ -122,18 +131,13 @@ class Termination(Callback):
         self.was_signalled = True
 
 
-# A kill loses at most this share of the run so far, within these bounds in seconds.
-SHARE_AT_RISK = 0.05
-MIN_INTERVAL = 5
-MAX_INTERVAL = 60
-
-
 class Checkpoints(Callback):
     """The file is a usable model at all times. Once the run is finished, it keeps only what says which run it was."""
 
-    def __init__(self, path: Path, identity: RunIdentity) -> None:
+    def __init__(self, path: Path, identity: RunIdentity, course: Course) -> None:
         self.path = path
         self.identity = identity
+        self.course = course
         self.saved_at = 0.0
         self.has_failed = False
 
@@ -180,10 +184,8 @@ class Checkpoints(Callback):
             history=tuple(training.history),
             arrays={} if training.finished else training.arrays(),
             finished=training.finished,
+            recipe=self.course.to_json(),
         )
-
-
-MAX_SKIPPED_IN_A_ROW = 20  # one odd batch may overflow, but so many mean that the weights or the data are at fault
 
 
 class Divergence(Callback):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
@@ -20,7 +21,7 @@ from n2v.network.forward import TensorFlowRuntime
 from n2v.network.learner import Learner
 from n2v.prediction.predictor import Predictor
 from n2v.training.blindspot.batches import Feed
-from n2v.training.plan import Plan
+from n2v.training.plan import TrainingPlan
 from n2v.training.schedule import Stopwatch
 
 STANDARD_ERRORS = 3  # the validation loss is noisy, so only a sure difference counts
@@ -110,7 +111,7 @@ class Callback:
 class Training:
     """One run. Callbacks read its attributes, and may set ``finished`` and ``preferred_weights``."""
 
-    def __init__(self, plan: Plan, device: Device, callbacks: Sequence[Callback]) -> None:
+    def __init__(self, plan: TrainingPlan, device: Device, callbacks: Sequence[Callback]) -> None:
         self.plan = plan
         self.callbacks = callbacks
         self.stopwatch = Stopwatch()
@@ -128,14 +129,16 @@ class Training:
 
     # The loop
 
-    def run(self) -> Model:
-        """Train until the schedule or a callback ends the run."""
+    def run(self, until_step: float = math.inf) -> Model:
+        """Train until the schedule or a callback ends the run, or pause at a step."""
         try:
             with ExitStack() as running:
                 running.callback(self.feed.close)
                 for callback in self.callbacks:
                     running.enter_context(callback.around_run(self))
-                while not (self.finished or any(callback.interrupts() for callback in self.callbacks)):
+                while not self.finished and self.position.step < until_step:
+                    if any(callback.interrupts() for callback in self.callbacks):
+                        break
                     self._advance()
         except TrainingError as error:
             error.model = self._after_failure(error)
@@ -277,9 +280,9 @@ class Training:
 
 
 class RecoveringLearner:
-    """When its device fails, it goes on with smaller batches, without a speed-up, or on the CPU."""
+    """Takes the steps. When its device fails, it goes on with smaller batches, without a speed-up, or on the CPU."""
 
-    def __init__(self, plan: Plan, feed: Feed, device: Device) -> None:
+    def __init__(self, plan: TrainingPlan, feed: Feed, device: Device) -> None:
         self.feed = feed
         self.batches = plan.batches
         self.current = Learner(plan.model.graph, plan.model.weights, device, plan.objective)

@@ -10,6 +10,7 @@ import numpy as np
 
 from n2v.errors import warn
 from n2v.imaging.image import Image
+from n2v.imaging.movies.context import TimeContext
 from n2v.model.objective import Errors
 from n2v.network.backend import Summaries
 from n2v.observing.corrected_stack import CorrectedStack
@@ -33,15 +34,15 @@ class Previewed(NamedTuple):
 
 @dataclass(frozen=True)
 class Preview:
-    """``source`` is asked anew each time, so that a viewer can follow what is on screen."""
+    """A small image that is denoised now and then. ``source`` is asked anew each time, so it can follow a viewer."""
 
     source: Callable[[], Image | None]
 
     @classmethod
-    def of_centre(cls, stack: CorrectedStack) -> Preview:
+    def of_centre(cls, stack: CorrectedStack, context: TimeContext) -> Preview:
         """The preview of a small piece from the middle of an image."""
-        wanted = {**CENTRE[stack.rank], "C": stack.sizes.get("C", 1), "T": 1 + 2 * stack.context.reach}
-        if stack.context.means:
+        wanted = {**CENTRE[stack.rank], "C": stack.sizes.get("C", 1), "T": 1 + 2 * context.reach}
+        if context.means:
             wanted.update(Y=wanted["Y"] // 2, X=wanted["X"] // 2, T=FRAMES_FOR_MEANS)
         key = []
         for axis, size in stack.sizes.items():

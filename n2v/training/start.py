@@ -1,37 +1,63 @@
-"""From a request to a model: study the images, plan the run, choose the device, and train."""
+"""From a request to a model: measure the images, choose the recipe or take a checkpoint's, and train."""
 
 from __future__ import annotations
 
-import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from n2v.config import Config
 from n2v.errors import InputError, warn
 from n2v.files import check_output, reserved
 from n2v.io import storage
-from n2v.io.storage import Protected
-from n2v.model.checkpoint import RunIdentity
+from n2v.model.checkpoint import Checkpoint, RunIdentity
+from n2v.model.file import format_1
 from n2v.model.file.archive import read_model, reading, write_model
 from n2v.model.file.conversion import Stored
 from n2v.model.model import Model
+from n2v.notices import Notice
+from n2v.observing.flaws import Tally
+from n2v.observing.noise.record import Noise
+from n2v.prediction.suitability import warn_if_unlike
 from n2v.progress import Progress
+from n2v.recipe import Recipe, choose
+from n2v.recipe.course import Course, Hardware
 from n2v.recipe.request import Budget, Observer, Request
-from n2v.training.plan import Plan, plan_run, untrained_model
-from n2v.training.resuming import as_first_measured, check_same_run, identify, resumed_plan
-from n2v.training.study import Study, study_images
+from n2v.recipe.training_set import TrainingSet, picked_channels
+from n2v.training.plan import plan_run, untrained_model
+from n2v.training.schedule import BudgetSchedule
 
 if TYPE_CHECKING:
     from n2v.network.device import Device
 
-SEED_LIMIT = 2**31  # a seed that any program can read from a result's record
 FEWEST_STEPS_TO_COMPARE = 10  # a shorter run is over as soon as the timing of two devices would be
+SAME_INTENSITY = 1e-5  # relative: above what another machine's rounding changes, and below what other images do
+ANNOUNCED = ("footprint", "channels", "other frames", "simulated noise")  # the choices that users hear of at once
 
 
 def train_model(request: Request, observer: Observer) -> Model:
     """The whole of a run, as every front end starts it."""
     with holding_checkpoint(request) as saved:
-        return _start_or_resume(request, observer, saved)
+        if saved and saved.model.guarantee:
+            facts = f"{request.checkpoint} is of a private run"
+            raise InputError(Notice("private_checkpoint", facts, "Resume it with the same {}", "privacy"))
+        images = TrainingSet(request, saved.model.corrections if saved else None)
+        if request.start:
+            warn_if_unlike(request.start, images.stacks[0], images.noise)
+            if request.start.guarantee and request.budget.seconds != 0:
+                warn("the model is private, and this training is not. The new model has no guarantee of privacy")
+        if saved is None:
+            return (_without_training if request.budget.seconds == 0 else _train)(request, observer, images)
+        _check_same_run(request, images, saved)
+        if saved.checkpoint is None or saved.checkpoint.finished:
+            message = f"The run in {request.checkpoint} is finished already."
+            observer.listener(Progress(stage="train", fraction=1.0, message=message))
+            return saved.model
+        return _train(request, observer, images, saved)
 
 
 @contextmanager
@@ -40,78 +66,161 @@ def holding_checkpoint(request: Request) -> Iterator[Stored | None]:
     if request.checkpoint is None:
         yield None
         return
-    inputs = [path for image in (*request.images, *request.validation) for path in storage.sources_of(image)]
-    Protected(inputs).check(request.checkpoint)
+    images = [*(observation.image for observation in request.observations), *request.validation]
+    storage.Protected([path for image in images for path in storage.sources_of(image)]).check(request.checkpoint)
     check_output(request.checkpoint, overwrite=True)
     with reserved(request.checkpoint):
         yield read_model(request.checkpoint) if request.resume and request.checkpoint.exists() else None
 
 
-def _start_or_resume(request: Request, observer: Observer, saved: Stored | None) -> Model:
-    if saved and saved.model.guarantee:
-        raise InputError(f"{request.checkpoint} is of a private run. Resume it with the same epsilon")
-    study = study_images(request, saved.model if saved else None)
-    if request.start and request.start.guarantee and request.budget.seconds != 0:
-        warn("the model is private, and this training is not. The new model has no guarantee of privacy")
-    if saved is None:
-        seed = secrets.randbelow(SEED_LIMIT) if request.seed is None else int(request.seed)
-        if request.budget.seconds == 0:
-            return _without_training(request, observer, study, seed)
-        return _train(request, observer, study, identify(request, study, seed), None)
-    check_same_run(request, study, saved)
-    if saved.checkpoint is None or saved.checkpoint.finished:
-        message = f"The run in {request.checkpoint} is finished already."
-        observer.listener(Progress(stage="train", fraction=1.0, message=message))
-        return saved.model
-    return _train(request, observer, as_first_measured(study, saved.model), saved.checkpoint.identity, saved)
-
-
-def _without_training(request: Request, observer: Observer, study: Study, seed: int) -> Model:
-    model = study.start or untrained_model(study, seed)
+def _without_training(request: Request, observer: Observer, images: TrainingSet) -> Model:
+    recipe = choose(images, request)
+    model = request.start or untrained_model(recipe, images)
     if request.checkpoint:
         write_model(request.checkpoint, model)
-    observer.listener(Progress(stage="train", message=study.in_words()))
-    which = "the model stays as it is" if study.start else "the starting weights are used as they are"
+    observer.listener(Progress(stage="train", message=_announcement(recipe, images)))
+    which = "the model stays as it is" if request.start else "the starting weights are used as they are"
     observer.listener(Progress(stage="train", fraction=1.0, message=f"No training: {which}."))
     return model
 
 
-def _train(request: Request, observer: Observer, study: Study, identity: RunIdentity, saved: Stored | None) -> Model:
+def _train(request: Request, observer: Observer, images: TrainingSet, saved: Stored | None = None) -> Model:
     # TensorFlow is loaded only now, when the input is known to be sound.
-    from n2v.training.callbacks import Termination, standard_callbacks
+    from n2v.network import device as devices
+    from n2v.training.callbacks import StopOnSigterm, standard_callbacks
     from n2v.training.loop import Training
 
-    device, plan = _plan_on_sound_device(request, study, identity, saved)
-    observer.listener(Progress(stage="train", device=device.label, message=study.in_words()))
-    termination = Termination()
-    training = Training(plan, device, [termination, *standard_callbacks(request, observer, study, plan, identity)])
+    checkpoint = saved.checkpoint if saved else None
+    wanted = devices.choose(request.device)
+    if saved and checkpoint:
+        recipe = _resumed_recipe(request, images, saved.model, checkpoint, hardware_of(wanted))
+        identity = checkpoint.identity
+    else:
+        recipe = choose(images, request, hardware_of(wanted))
+        identity = _identity(request, images, recipe.model.seed or 0)
+    device = sound_device(wanted, recipe)
+    if hardware_of(device) != hardware_of(wanted):
+        recipe = recipe.sized_for(hardware_of(device))
+    plan = plan_run(recipe, images, hardware_of(device))
+    if checkpoint:
+        plan = replace(plan, schedule=BudgetSchedule(**vars(checkpoint.schedule)))
+    observer.listener(Progress(stage="train", device=device.label, message=_announcement(recipe, images)))
+
+    sigterm = StopOnSigterm()
+    training = Training(plan, device, [sigterm, *standard_callbacks(request, observer, images, recipe, identity)])
     message = f"Training on {device.label} ({device.reason}) for {plan.schedule.in_words()}."
-    if plan.batches.simulated:
-        message += " The correlated noise is simulated."
-    if saved and saved.checkpoint and request.checkpoint:
+    if checkpoint and request.checkpoint:
         with reading(request.checkpoint):
-            training.resume(saved.checkpoint)
+            training.resume(checkpoint)
         message += f" Resuming from step {training.position.step}."
     observer.listener(Progress(stage="train", device=device.label, message=message))
-    with termination.postponed():
+    with sigterm.postponed():
         return training.run()
 
 
-def _plan_on_sound_device(
-    request: Request, study: Study, identity: RunIdentity, saved: Stored | None
-) -> tuple[Device, Plan]:
-    """The plan depends on the device, and the self-test on the plan. So leaving a GPU takes a second plan."""
-    from n2v.network.device import choose
+def hardware_of(device: Device) -> Hardware:
+    """What a recipe needs to know of a device."""
+    return Hardware(device.hardware, len(device.names))
+
+
+def sound_device(wanted: Device, recipe: Recipe) -> Device:
+    """As much of a device as trains this network correctly, or the CPU if that is faster."""
     from n2v.network.selftest import faster, verified
 
-    def planned(device: Device) -> Plan:
-        budget = Budget(identity.seconds, identity.steps)
-        plan = plan_run(study, budget, identity.seed, device.hardware, len(device.names))
-        return resumed_plan(plan, saved.checkpoint) if saved and saved.checkpoint else plan
+    graph, course = recipe.model.graph, recipe.course
+    device = verified(wanted, graph, course.objective)
+    if course.budget.steps and course.budget.steps < FEWEST_STEPS_TO_COMPARE:
+        return device
+    return faster(device, graph, course.objective, recipe.batch_shape)
 
-    wanted = choose(request.device)
-    plan = planned(wanted)
-    device = verified(wanted, plan.model.graph, plan.objective)
-    if identity.steps is None or identity.steps >= FEWEST_STEPS_TO_COMPARE:
-        device = faster(device, plan.model.graph, plan.objective, plan.batch_shape)
-    return device, plan if device is wanted else planned(device)
+
+def _announcement(recipe: Recipe, images: TrainingSet) -> str:
+    choices = {choice.name: choice for choice in recipe.model.recipe}
+    told = [choices[name] for name in ANNOUNCED if name in choices]
+    sentences = [f"{choice.name.capitalize()}: {choice.value}, as {choice.reason}." for choice in told]
+    tally = Tally.total(stack.tally for stack in images.stacks)
+    if tally.padding:
+        sentences.append(f"{tally.padding_in_words}, which is left out.")
+    return " ".join(sentences)
+
+
+# Resuming
+
+
+def _resumed_recipe(
+    request: Request, images: TrainingSet, model: Model, checkpoint: Checkpoint, hardware: Hardware
+) -> Recipe:
+    """The stored one. A checkpoint of an earlier format has none, so its model is trained further by today's."""
+    if checkpoint.recipe is not None and request.checkpoint:
+        with reading(request.checkpoint):
+            return Recipe(model, Course.from_json(checkpoint.recipe, model.graph))
+    run = checkpoint.identity
+    further = replace(request, start=model, config=Config(), budget=Budget(run.seconds, run.steps), seed=run.seed)
+    return choose(images, further, hardware)
+
+
+def _identity(request: Request, images: TrainingSet, seed: int) -> RunIdentity:
+    return RunIdentity(
+        images=images.digest,
+        intensities=_intensities(images.noise),
+        seconds=request.budget.seconds,
+        steps=request.budget.steps,
+        seed=seed,
+    )
+
+
+def _check_same_run(request: Request, images: TrainingSet, saved: Stored) -> None:
+    """Refuse to mix two runs. The budget and the seed need not be repeated, but must not be contradicted."""
+    model, checkpoint = saved
+    earlier_steps = _steps(request.start)
+    before = checkpoint.identity if checkpoint else _as_far_as_known(model, request, earlier_steps)
+    now = _identity(request, images, before.seed if request.seed is None else request.seed)
+    same_start = checkpoint is None or checkpoint.position.earlier_steps == earlier_steps
+    same_scale = _are_close((request.start or images).normalisation.stds, model.normalisation.stds)
+    same_digest = before.images in (None, now.images, format_1.images_digest(images.shapes, model))
+    agreement = {
+        "other images": same_digest and _are_close(before.intensities, now.intensities),
+        "another model to start from": same_start and same_scale,
+        "other settings": _same_settings(request, images, model),
+        "another time": now.seconds in (None, before.seconds),
+        "other steps": now.steps in (None, before.steps),
+        "another seed": now.seed == before.seed,
+    }
+    for what, agrees in agreement.items():
+        if not agrees:
+            facts = f"{request.checkpoint}: that run had {what}"
+            raise InputError(Notice("other_run", facts, "Repeat its options, or start anew without {}", "resume", True))
+
+
+def _as_far_as_known(model: Model, request: Request, earlier_steps: int) -> RunIdentity:
+    """For a file that is a plain model, which tells all of its run but the time that was asked."""
+    return RunIdentity(
+        images=None,
+        intensities=_intensities(model.noise),
+        seconds=request.budget.seconds,
+        steps=_steps(model) - earlier_steps,
+        seed=model.seed or 0,
+    )
+
+
+def _same_settings(request: Request, images: TrainingSet, model: Model) -> bool:
+    first = images.stacks[0]
+    if request.used_method.name != model.method or replace(request.chosen, tensorboard=None) != model.chosen:
+        return False
+    if first.rank != model.graph.rank or picked_channels(first) != model.picked_channels:
+        return False
+    if (given := request.given_footprint(first.rank)) is not None:
+        return all(np.array_equal(given, footprint) for footprint in model.footprints)
+    return request.start is None or all(map(np.array_equal, request.start.footprints, model.footprints))
+
+
+def _intensities(noise: Sequence[Noise]) -> tuple[tuple[float, float], ...]:
+    return tuple((channel.mean, channel.std) for channel in noise)
+
+
+def _steps(model: Model | None) -> int:
+    return model.history[-1].step if model and model.history else 0
+
+
+def _are_close(before: ArrayLike, now: ArrayLike) -> bool:
+    return np.shape(before) == np.shape(now) and np.allclose(before, now, rtol=SAME_INTENSITY, atol=0)

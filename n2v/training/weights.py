@@ -14,7 +14,7 @@ from n2v.model.graph import Weights
 from n2v.model.model import Model
 from n2v.model.objective import Errors
 from n2v.training.loop import Callback, Checked, PatchErrors, Training, is_surely_worse
-from n2v.training.offset import with_mean_kept
+from n2v.training.plan import with_mean_kept
 
 # By trial on the quality benchmark.
 INTERVAL = 8  # steps between samples of the weights: copying them takes time, and successive ones are alike
@@ -147,8 +147,8 @@ class BestWeights(Callback):
             self.best = _Candidate(arrays["best"], arrays["best_errors"]["validation"])
 
 
-class Restraint(Callback):
-    """Training on noisy pixels also learns from chance. Part of the way has most of the gain, and little of that."""
+class PartialChange(Callback):
+    """Keeps a part of what training has changed, which has most of the gain and little that was learnt from chance."""
 
     def __init__(self, start: Weights) -> None:
         self.start = start
@@ -159,11 +159,11 @@ class Restraint(Callback):
         between = {
             name: start + objective.kept_change * (model.weights[name] - start) for name, start in self.start.items()
         }
-        restrained = replace(model, weights=between)
-        partly, fully = training.validate(restrained), training.validate(model)
+        partial = replace(model, weights=between)
+        partly, fully = training.validate(partial), training.validate(model)
         if partly is not None and fully is not None:
-            return model if is_surely_worse(partly.of(objective.loss), fully.of(objective.loss)) else restrained
-        return restrained
+            return model if is_surely_worse(partly.of(objective.loss), fully.of(objective.loss)) else partial
+        return partial
 
     def arrays(self) -> dict[str, Weights]:
         """The weights that the run began with."""
@@ -175,7 +175,7 @@ class Restraint(Callback):
 
 
 class MeanCorrection(Callback):
-    """Short training leaves a small offset, which would bias every measurement."""
+    """Removes the small offset that short training leaves, which would bias every measurement."""
 
     def after_run(self, training: Training, model: Model) -> Model:
         """The model with the mean of its input."""

@@ -6,8 +6,7 @@ from pathlib import Path
 from support import noisy
 
 import n2v
-from n2v.recipe import METHODS
-from n2v.recipe.n2v import Noise2Void
+from n2v.recipe.methods import METHODS, N2V
 from n2v.training import callbacks
 
 IMAGE = noisy((64, 64))[0]
@@ -20,11 +19,8 @@ def test_the_plugin_offers_every_method():
 
 
 def test_a_new_method_trains_and_is_saved(monkeypatch, tmp_path):
-    class Robust(Noise2Void):
-        name = "robust"
-        defaults = dataclasses.replace(Noise2Void.defaults, loss="mae")
-
-    monkeypatch.setitem(METHODS, Robust.name, Robust())
+    robust = dataclasses.replace(N2V, name="robust", defaults=dataclasses.replace(N2V.defaults, loss="mae"))
+    monkeypatch.setitem(METHODS, robust.name, robust)
     n2v.train(IMAGE, method="robust", **QUICK).save(tmp_path / "m.n2v")
     model = n2v.load(tmp_path / "m.n2v")
     assert (model.method, model.config.loss) == ("robust", "mae")

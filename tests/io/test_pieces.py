@@ -13,9 +13,9 @@ import n2v
 from n2v.imaging import pieces
 from n2v.imaging.pieces import PieceReader
 from n2v.io import open_files
+from n2v.observing.observation import Observation
 from n2v.recipe.request import Budget, Request
-from n2v.training.plan import plan_run
-from n2v.training.study import study_images
+from n2v.training.plan import plan_request
 
 
 class Chunked:
@@ -62,7 +62,7 @@ def test_set_up_and_3d_prediction_each_decode_a_piece_once(little_memory, monkey
     monkeypatch.setattr("n2v.training.blindspot.patches.POOL_BYTES", 2**20)
     volume = noisy((20, 150, 150), "ZYX")[0]
     source = Chunked(volume, chunks)
-    plan = plan_run(study_images(Request(images=[n2v.Image(source, "ZYX")])), Budget(steps=1), seed=0)
+    plan = plan_request(Request(observations=[Observation(n2v.Image(source, "ZYX"))], budget=Budget(steps=1), seed=0))
     plan.batches(100)
     assert set(source.decoded.values()) == {1}
     model, events = untrained(rank=3, depth=1), []
@@ -80,7 +80,7 @@ def test_the_movies_of_a_folder_are_not_reopened_for_each_frame(compression, tmp
     images, opens, plain_open = [n2v.read(path) for path in sorted(tmp_path.iterdir())], [], open_files._open
     monkeypatch.setattr(open_files, "_open", lambda path, stamp: opens.append(path) or plain_open(path, stamp))
     with open_files.keeping_files_open():  # as in n2v.train
-        plan_run(study_images(Request(images=images)), Budget(steps=1), seed=0)
+        plan_request(Request(observations=list(map(Observation, images)), budget=Budget(steps=1), seed=0))
     assert len(opens) <= len(images)
 
 

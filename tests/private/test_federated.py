@@ -27,12 +27,16 @@ from n2v.federated import link, messages, server, site
 from n2v.federated.integers import Grid, Masker, unmasked_sum
 from n2v.federated.state import State
 from n2v.federated.tickets import Address, Charter, Ticket, create_study
-from n2v.io.sources import as_images
+from n2v.observing.observation import observe
 from n2v.privacy.mechanism import Descent
 from n2v.recipe.request import Request
 
 IMAGES = noisy((3, 48, 48), "SYX")[0]
 EPSILON_5 = n2v.Privacy(epsilon=5)
+
+
+def request_for(images, axes="SYX"):
+    return Request(observations=[observe(images, axes=axes)])
 
 
 def free_address():
@@ -64,9 +68,7 @@ class Study:
 
     def join(self, names, images=IMAGES, axes="SYX", folder=None):
         for name in names:
-            self._start(
-                name, site.join, (folder or self.folder) / f"{name}.ticket", Request(images=[n2v.Image(images, axes)])
-            )
+            self._start(name, site.join, (folder or self.folder) / f"{name}.ticket", request_for(images, axes))
 
     def finish(self):
         wait_until(lambda: not any(thread.is_alive() for thread in self.threads))
@@ -77,7 +79,7 @@ def parts(monkeypatch):
     """By site, a value that stands in for all of its work."""
     values = {}
 
-    def worker(self, blueprint, terms):
+    def worker(self, recipe, terms):
         name = threading.current_thread().name
         return lambda weights, number: np.full(len(weights), values.get(name, 0.0))
 
@@ -253,7 +255,7 @@ def test_a_site_refuses_weaker_privacy_and_more_rounds_than_its_ticket_allows(tm
 
 
 def test_a_site_hands_its_sum_over_once_and_not_among_too_few(tmp_path, parts):
-    own = site.Site(Request(images=[n2v.Image(IMAGES, "SYX")]), site.Ledger(tmp_path / "t", None), print)
+    own = site.Site(request_for(IMAGES), site.Ledger(tmp_path / "t", None), print)
     terms = messages.Terms(rounds=3, least_sites=2, footprint="none", privacy=EPSILON_5)
     state = State.first(terms, own.answer(messages.Greet(terms=terms)))
     request = messages.Round(
@@ -345,7 +347,7 @@ def test_the_server_listens_where_it_is_told(tmp_path):
             study.serve(listen=listen)
             study.finish()
     assert [call.args[0] for call in create.call_args_list] == [("192.0.2.7", 8443), ("0.0.0.0", 8443), ("::1", 9000)]
-    assert "--listen" in study.errors["server"]
+    assert "listen=" in study.errors["server"]
     own = free_address()
     study.serve(wait=0, listen=str(own))
     study.finish()
@@ -357,7 +359,7 @@ def test_the_server_listens_where_it_is_told(tmp_path):
 
 def site_of(ticket, promised=None, images=IMAGES, unit=None):
     """Each call is a restart."""
-    return site.Site(Request(images=[n2v.Image(images, "SYX")]), site.Ledger(ticket, promised), print, unit)
+    return site.Site(request_for(images), site.Ledger(ticket, promised), print, unit)
 
 
 def greeting(privacy, rounds=2):
@@ -425,7 +427,7 @@ def test_a_site_that_names_a_unit_refuses_a_study_without_privacy(tmp_path):
 
 def test_a_site_whose_ticket_has_no_epsilon_settles_its_unit_at_the_greeting(tmp_path):
     with pytest.warns(n2v.N2VWarning, match="not named"):
-        own = site.Site(Request(images=as_images(IMAGES)), site.Ledger(tmp_path / "t", None), print)
+        own = site.Site(request_for(IMAGES, axes=None), site.Ledger(tmp_path / "t", None), print)
     with pytest.raises(n2v.InputError, match="in doubt"):
         own.answer(greeting(EPSILON_5))
 

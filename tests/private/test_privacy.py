@@ -17,9 +17,10 @@ from n2v.model.model import Spending
 from n2v.observing.corrected_stack import CorrectedStack
 from n2v.privacy import mechanism
 from n2v.privacy.accounting import epsilon_of, spending_for
-from n2v.privacy.blueprint import Blueprint, as_vector
-from n2v.privacy.mechanism import Descent, clipped_sum, grouped, sensitivity
+from n2v.privacy.mechanism import Descent, as_vector, clipped_sum, grouped, sensitivity
+from n2v.privacy.training import UnitGradients
 from n2v.privacy.units import units_of
+from n2v.recipe import choose_declared
 
 need("dp_accounting")
 pytestmark = ignoring("too few for this epsilon")
@@ -67,12 +68,10 @@ def test_one_unit_moves_the_sum_by_at_most_the_sensitivity(count, microbatches, 
 
 
 def test_so_it_does_with_real_gradients_and_a_unit_that_is_far_brighter(monkeypatch):
-    from n2v.privacy.gradients import UnitGradients
-
-    blueprint = Blueprint(channels=1, footprint=np.ones((1, 1), bool), chosen=n2v.Config())
-    weights = as_vector(blueprint.model.weights, blueprint.model.graph)
+    recipe = choose_declared(channels=1, footprint=np.ones((1, 1), bool), chosen=n2v.Config())
+    weights = as_vector(recipe.model.weights, recipe.model.graph)
     stacks = [CorrectedStack(n2v.Image(IMAGES, "SYX")), CorrectedStack(n2v.Image(1e6 * IMAGES, "TYX"))]
-    gradients = UnitGradients(blueprint, units_of(stacks, "image"), "cpu")
+    gradients = UnitGradients(recipe, units_of(stacks, "image"), "cpu")
     of_unit = gradients.of_unit
     monkeypatch.setattr(gradients, "of_unit", lambda samples, _: of_unit(samples, np.random.default_rng(0)))
     with_it = gradients.clipped_sum(weights, 1.0)
@@ -86,7 +85,7 @@ def test_each_step_gets_the_stated_noise_even_with_no_unit_in_it(monkeypatch, mi
     seen = []
     down = Descent.down
     monkeypatch.setattr(Descent, "down", lambda self, total, rate: seen.append(total) or down(self, total, rate))
-    monkeypatch.setattr("n2v.privacy.gradients.grouped", lambda *_: [])
+    monkeypatch.setattr("n2v.privacy.training.grouped", lambda *_: [])
     model = private(microbatches=microbatches, config=n2v.Config(batch_size=2))
     assert (model.privacy["sampling_rate"], len(seen)) == (0.4, 2)
     assert np.std(seen) == pytest.approx(model.privacy["noise_multiplier"] * sensitivity(microbatches), rel=0.02)

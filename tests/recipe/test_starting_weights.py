@@ -11,10 +11,11 @@ from scipy import ndimage
 from support import assert_same, filmed, gain, ignoring, noisy, python
 
 import n2v
+from n2v.observing.observation import Observation
+from n2v.recipe import choose
 from n2v.recipe.request import Request
 from n2v.recipe.starting import FOLDER
-from n2v.training.plan import untrained_model
-from n2v.training.study import study_images
+from n2v.recipe.training_set import TrainingSet
 
 QUIET = {"progress": False}
 IMAGE, TRUTH = noisy((96, 96))
@@ -26,8 +27,8 @@ def smeared(shape, blur, seed=0):
 
 
 def before_training(image, axes, **settings):
-    request = Request(images=[n2v.Image(image, axes)], config=n2v.Config(**settings))
-    return n2v.Denoiser(untrained_model(study_images(request), seed=0))
+    request = Request(observations=[Observation(n2v.Image(image, axes))], config=n2v.Config(**settings), seed=0)
+    return n2v.Denoiser(choose(TrainingSet(request), request).model)
 
 
 def test_they_are_small():

@@ -9,12 +9,11 @@ from support import assert_same, gain, ignoring, noisy
 
 import n2v
 from n2v.observing.noise.measure import measure
-from n2v.observing.noise.profile import SIDE, noise_profile
+from n2v.observing.noise.profile import SIDE, noise_field, noise_profile
+from n2v.observing.observation import Observation
 from n2v.recipe.request import Budget, Request
 from n2v.training.blindspot.batches import Feed
-from n2v.training.plan import plan_run
-from n2v.training.simulation.fields import noise_field
-from n2v.training.study import study_images
+from n2v.training.plan import plan_request
 
 QUIET = {"seed": 0, "progress": False}
 pytestmark = ignoring("upsampled")  # which the regular grid of spots looks like
@@ -71,7 +70,9 @@ def test_small_spots_keep_their_height():
 
 
 def planned(image, axes="YX", **options):
-    return plan_run(study_images(Request(images=[n2v.Image(image, axes)], **options)), Budget(steps=8), seed=0)
+    return plan_request(
+        Request(observations=[Observation(n2v.Image(image, axes))], budget=Budget(steps=8), seed=0, **options)
+    )
 
 
 @pytest.mark.parametrize("options", [{"footprint": "5x5"}, {"config": n2v.Config(simulate_noise=False)}])

@@ -13,12 +13,11 @@ import numpy as np
 
 from n2v.imaging.symmetry import Symmetry, symmetries
 from n2v.model.objective import Batch
-from n2v.observing.noise.profile import NoiseProfile
+from n2v.observing.noise.profile import NoiseProfile, noise_field
 from n2v.training.blindspot.masking import Masking, Patch, without_gaps
 from n2v.training.blindspot.movies import add_flashes
 from n2v.training.blindspot.patches import Patches, Stream
 from n2v.training.simulation.drawing import log_uniform
-from n2v.training.simulation.fields import noise_field
 from n2v.training.simulation.scenes import scene
 
 SCENE_PIXELS = 2**21  # in all; about a second to draw

@@ -18,9 +18,8 @@ from n2v.training.blindspot.movies import Clip, clips, shifted
 
 
 class Stream(IntEnum):
-    """Goes into a generator's seed. The numbers never change: a resumed run must draw what its first part would."""
+    """Goes into a generator's seed, so that no part's draws depend on another's. 0 is for the first weights."""
 
-    WEIGHTS = 0
     HELD_OUT = 1
     TRAINING = 2
     VALIDATION = 3

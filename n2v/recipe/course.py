@@ -1,0 +1,415 @@
+"""The choices that also follow from the budget and the hardware: the network's size, and the course of its training.
+
+As in ``situation``, each decision returns a value and its reason. The numbers were chosen by trial on the cases of
+benchmarks/quality.py and benchmarks/situations.py.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from pydantic import Field, TypeAdapter
+
+from n2v.config import Replacement
+from n2v.footprint import is_wide
+from n2v.model.file.format_2 import with_own_channels
+from n2v.model.graph import Graph, Op, Weights
+from n2v.model.objective import Objective, Profile, Twins
+from n2v.model.restoration import FINEST_BOX, with_restoration
+from n2v.quantities import round_up
+from n2v.recipe.methods import fitted_patch
+from n2v.recipe.request import AS_BEFORE, AS_PUBLISHED, ASKED, Budget
+from n2v.recipe.situation import Situation, Table, in_words
+from n2v.recipe.starting import set_name, shipped, started
+
+USUAL = "it is the method's default"
+
+
+class Hardware(NamedTuple):
+    """What a run is sized for."""
+
+    kind: Profile = "cpu"
+    devices: int = 1
+
+
+CPU = Hardware()
+
+# The budget
+
+# Fixed numbers and not measurements, so that a choice is repeatable. Those for GPUs are estimates.
+PIXEL_RATE: dict[Profile, float] = {"cpu": 1e6, "metal": 4e6, "cuda": 2e7}  # a second, for the smallest network
+BATCH_PIXELS: dict[Profile, int] = {"cpu": 2**14, "metal": 2**16, "cuda": 2**17}  # enough to keep the device busy
+
+# Default seconds: those for a usual image, and the least and the most for any data.
+FROM_RANDOM_WEIGHTS = (60, 20, 150)  # as long as anybody likes to wait
+FROM_STARTING_WEIGHTS = (15, 8, 60)  # four times as long gains about a tenth of a decibel
+USUAL_PIXELS = 512**2
+GROWTH_WITH_PIXELS = 0.2  # exponents: 32 times the pixels, or 10 times the U-Nets, get twice the time
+GROWTH_WITH_UNETS = 0.3
+
+MOST_TOWERS = 6  # joint channels each start with a U-Net of their own, as long as a step stays affordable
+
+
+class Effort(NamedTuple):
+    """How long a run is, and what shares it."""
+
+    budget: Budget
+    towers: int
+    """How many U-Nets stand side by side within a network."""
+    work: float
+    """About how many pixels each U-Net is shown."""
+
+
+def choose_effort(situation: Situation, hardware: Hardware, table: Table) -> Effort:
+    """The budget, and what it comes to on this hardware."""
+    towers = table.add("U-Nets side by side", _towers(situation))
+    unets = towers if situation.joint else situation.channels
+    budget = table.add("budget", _budget(situation, unets), Budget.in_words)
+    if budget.steps:
+        return Effort(budget, towers, budget.steps * BATCH_PIXELS[hardware.kind])
+    return Effort(budget, towers, (budget.seconds or 0) * PIXEL_RATE[hardware.kind] / unets)
+
+
+def _towers(situation: Situation) -> tuple[int, str]:
+    if not (situation.from_starting_weights and situation.joint and situation.channels > 1):
+        return 1, ""
+    if situation.channels > MOST_TOWERS:
+        return 1, "one for each channel would make a step too slow"
+    return situation.channels, "each channel starts with one of its own"
+
+
+def _budget(situation: Situation, unets: int) -> tuple[Budget, str]:
+    """The default is the same on any device, so that a faster one never learns less."""
+    if situation.budget != Budget():
+        return situation.budget, ASKED
+    usual, least, most = FROM_STARTING_WEIGHTS if situation.from_starting_weights else FROM_RANDOM_WEIGHTS
+    seconds = float(np.clip(usual * (situation.pixels / USUAL_PIXELS) ** GROWTH_WITH_PIXELS, least, most))
+    seconds = min(most, round(seconds) * unets**GROWTH_WITH_UNETS)
+    return Budget(seconds), "that suits so many pixels and channels. It ends sooner if it stops improving"
+
+
+# The network
+
+# A wider network pays only if there is both the time to train it and the data to keep it from memorising.
+WIDER = ((32, 6e8, 6e6), (24, 1.5e8, 3e6))  # filters, from so much work and so many pixels on
+
+
+def choose_network(situation: Situation, effort: Effort, table: Table) -> tuple[Graph, Weights]:
+    """The graph, and the weights that the run begins with."""
+    start = situation.start
+    width = table.add("filters", _width(situation, effort.work))
+    if start:
+        graph = with_own_channels(start.graph)
+    else:
+        seen = np.minimum(situation.shape, situation.chosen.patch or situation.shape).tolist()
+        graph = replace(
+            situation.method.unet(situation.settings, width, seen),
+            channels=situation.channels,
+            joint=situation.joint or situation.channels == 1,
+            towers=effort.towers,
+            context=situation.context,
+        ).graph()
+    if not situation.method.is_published:
+        boxes = table.add("restored detail", _restoration(situation), lambda boxes: in_words(tuple(map(bool, boxes))))
+        graph = with_restoration(graph, boxes)
+    if start:
+        return graph, start.weights
+    weights = graph.initial_weights(np.random.default_rng(situation.seed or 0))
+    if situation.from_starting_weights:
+        footprints = situation.footprints[: graph.networks]
+        names = [set_name(footprint, for_movies=situation.from_weights_for_movies) for footprint in footprints]
+        weights = started(graph, weights, [shipped(name) for name in names])
+    return graph, weights
+
+
+def _width(situation: Situation, work: float) -> tuple[int, str]:
+    if situation.start:
+        return situation.start.graph.width, AS_BEFORE
+    if situation.chosen.width:
+        return situation.chosen.width, ASKED
+    if situation.method.is_published:
+        return situation.method.width, AS_PUBLISHED
+    for filters, least_work, least_pixels in WIDER:
+        if work > least_work and situation.pixels > least_pixels:
+            return filters, "there are both the time and the data for a wider network"
+    return situation.method.width, USUAL
+
+
+def _hides_area(situation: Situation) -> list[bool]:
+    """For each channel, whether a wide footprint is hidden."""
+    return [
+        is_wide(own) and not is_simulated
+        for own, is_simulated in zip(situation.footprints, situation.simulated, strict=True)
+    ]
+
+
+def _restoration(situation: Situation) -> tuple[list[int], str]:
+    """For each channel, the size of the detail that is put back: what fits inside its footprint's rim."""
+    hides = _hides_area(situation)
+    if situation.from_weights_for_movies or not any(hides):
+        return [0] * situation.channels, "other frames show what the footprint hides" if any(hides) else ""
+    boxes = [max(FINEST_BOX, min(footprint.shape[-2:]) - 2) for footprint in situation.footprints]
+    return [box * hidden for box, hidden in zip(boxes, hides, strict=True)], "a wide footprint hides small spots"
+
+
+# The course
+
+PATCH_2D = (64, 64)  # as in the papers
+PATCH_3D_ON_CPU = (8, 32, 32)  # small, because a CPU learns more from many small steps than from a few large ones
+PATCH_3D_ON_GPU = (16, 64, 64)
+
+MIN_BATCH = 4  # fewer patches give too noisy a gradient,
+LARGE_PATCH = 2**16  # unless each has more than this many pixels
+MIN_BATCH_OF_LARGE_PATCHES = 2
+MAX_BATCH = 64
+
+# Under a footprint there are fewer blind spots, so that most pixels stay visible.
+SHORT_FOOTPRINT = 3  # pixels
+HIDDEN_UNDER_SHORT = 0.3  # the share of pixels that is hidden, if no footprints overlapped
+HIDDEN_UNDER_LARGE = 0.45
+OVERLAP_EXPONENT = 0.95  # large footprints overlap more, so their number falls a little more slowly than they grow
+
+MIN_NOISE_FOR_BFLOAT16 = 0.05  # its 8 bits must be enough to tell the signal from the noise
+DIM_IN_SIGMAS = 1.5  # a mean this near the darkest pixels is about two photons, where the starting weights lose 2%
+FURTHER_RATE = 0.5  # of the usual rate, for a model that is trained already
+
+# From random weights, decay keeps the network from learning the noise by heart, so it grows with the passes.
+BASE_DECAY = 0.1
+BASE_PASSES = 100
+DECAY_GROWTH = 0.6
+MAX_DECAY = 1.0
+# Under a wide footprint the network would otherwise learn to recognise the holes, which prediction does not have.
+MIN_DECAY_UNDER_WIDE_FOOTPRINT = 0.7
+
+
+class Tuning(NamedTuple):
+    """How a run goes on from the starting weights."""
+
+    rate: float
+    decay: float
+    """Towards them."""
+    kept_change: float
+    """The share of its change that the run keeps. All of it loses up to 0.7 dB on images that they already suit."""
+
+
+# By rank.
+FOR_STILLS = {2: Tuning(rate=1e-3, decay=1, kept_change=0.5), 3: Tuning(rate=3e-3, decay=1, kept_change=0.75)}
+# A movie keeps all of its change, which costs some 0.1 dB and makes traces 5% more exact.
+FOR_MOVIES = {2: Tuning(rate=5e-4, decay=1, kept_change=1), 3: Tuning(rate=1e-3, decay=1, kept_change=1)}
+KEPT_UNDER_WIDE_FOOTPRINT = 0.25  # of a movie's change. There training teaches it to drop small things that move
+# Where a movie starts from the weights for stills, it has all of time to learn.
+LEARNING_TIME = Tuning(rate=3e-3, decay=0, kept_change=1)
+PATTERN_DECAY = 10.0  # at that rate. A pattern is the same in every frame, so the network would learn it by heart
+
+_Size = Annotated[int, Field(ge=1, le=2**13)]  # above what ``Config`` allows, since a batch is rounded up
+
+
+@dataclass(frozen=True, kw_only=True)
+class Course:
+    """How a model is trained. A checkpoint stores it, so the bounds are for what a damaged one may hold."""
+
+    budget: Budget
+    may_end_early: bool
+    work: float
+    """About how many pixels each U-Net will be shown."""
+    patch: tuple[_Size, ...]
+    batch_size: _Size
+    augment: bool
+    mask_fractions: tuple[float, ...]
+    replacement: Replacement
+    radius: Annotated[int, Field(ge=1, le=15)]
+    noise_levels: tuple[float, ...]
+    through_time: tuple[int, ...]
+    """These five are for ``Masking``, which says what they mean."""
+    simulated: tuple[bool, ...]
+    """For each channel, whether it learns from simulated noise, and not from blind spots."""
+    objective: Objective
+    peak_rate: float
+    averages_weights: bool
+    corrects_mean: bool
+
+    @property
+    def copies(self) -> int:
+        """How often each patch comes in a batch."""
+        return 2 if self.objective.twins else 1
+
+    def to_json(self) -> dict[str, Any]:
+        """For a checkpoint."""
+        return dict(json.loads(json.dumps(asdict(self))))
+
+    @staticmethod
+    def from_json(stored: dict[str, Any], graph: Graph) -> Course:
+        """Raises a ValueError unless it is a course for this network."""
+        course = TypeAdapter(Course).validate_python(stored)
+        if len(course.patch) != graph.rank or not len(course.mask_fractions) == len(course.simulated) == graph.channels:
+            raise ValueError("its recipe does not fit its network")
+        return course
+
+
+def choose_course(situation: Situation, effort: Effort, graph: Graph, hardware: Hardware, table: Table) -> Course:
+    """Where there is no training, the table gets only what still applies."""
+    settings = situation.settings
+    corrects_mean = table.add("corrected mean", _corrects_mean(situation, graph))
+    if effort.budget.seconds == 0:
+        table = Table()
+    patch = table.add("patch", _patch(situation, graph, hardware), _patch_in_words)
+    fractions = table.add("share of blind spots", _mask_fractions(situation))
+    twins = table.add("twin masks", _twins(situation, fractions), lambda own: in_words(own.channels if own else False))
+    unit = (2 if twins else 1) * hardware.devices  # a patch's copies share a device
+    is_published = situation.method.is_published
+    power = 2 if settings.loss == "mse" else 1
+    return Course(
+        budget=effort.budget,
+        may_end_early=situation.budget == Budget(),
+        work=effort.work,
+        patch=patch,
+        batch_size=table.add("batch size", _batch_size(situation, patch, hardware, unit)),
+        augment=settings.augment,
+        mask_fractions=fractions,
+        replacement=settings.replacement,
+        radius=settings.radius,
+        noise_levels=situation.noise_levels if settings.loss == "mse" and not is_published else (),
+        through_time=situation.repeating,
+        simulated=situation.simulated,
+        peak_rate=table.add("learning rate", _peak_rate(situation)),
+        objective=Objective(
+            loss=settings.loss,
+            emphasis=tuple(level**-power for level in situation.noise_levels),  # each channel against its own noise
+            twins=twins,
+            optimizer="adam" if is_published else "muon",
+            anchored=situation.from_starting_weights,
+            weight_decay=table.add("weight decay", _weight_decay(situation, effort.work)),
+            kept_change=table.add("share of the change that is kept", _kept_change(situation)),
+            mixed_precision=table.add("bfloat16", _mixed_precision(situation, hardware)),
+        ),
+        averages_weights=table.add("averaged weights", _averages_weights(graph)),
+        corrects_mean=corrects_mean,
+    )
+
+
+def _patch_in_words(patch: Sequence[int]) -> str:
+    return " x ".join(map(str, patch))
+
+
+def _corrects_mean(situation: Situation, graph: Graph) -> tuple[bool, str]:
+    if graph.context.means:
+        return False, "the network's last steps keep the mean"
+    if situation.budget.seconds == 0:
+        if all(noise.mean - noise.low >= DIM_IN_SIGMAS * noise.sigma for noise in situation.noise):
+            return False, "the starting weights keep the mean"
+        return True, "the starting weights would lose some of the light of so few photons"
+    if situation.settings.loss != "mse":
+        return False, "the absolute error keeps the median instead"
+    if graph.estimates[0].op is Op.RELU:
+        return False, "the network's output cannot be negative"
+    return True, "short training leaves a small offset"
+
+
+def _patch(situation: Situation, graph: Graph, hardware: Hardware) -> tuple[tuple[int, ...], str]:
+    usual: tuple[int, ...] = PATCH_2D
+    if graph.rank == 3:
+        usual = PATCH_3D_ON_CPU if hardware.kind == "cpu" else PATCH_3D_ON_GPU
+    two_at_the_bottom = 2 * np.array(graph.multiple)
+    wanted = situation.chosen.patch or tuple(np.maximum(usual, two_at_the_bottom).tolist())
+    patch = fitted_patch(wanted, situation.shape, graph)
+    if patch != wanted:
+        return patch, "it must fit the images and the network"
+    return patch, ASKED if situation.chosen.patch else "that suits the network and the device"
+
+
+def _batch_size(situation: Situation, patch: Sequence[int], hardware: Hardware, unit: int) -> tuple[int, str]:
+    """Over all devices, and a multiple of ``unit``."""
+    if asked := situation.chosen.batch_size:
+        return round_up(asked, unit), "twin masks and devices share it evenly" if asked % unit else ASKED
+    pixels = math.prod(patch)
+    pairs = BATCH_PIXELS[hardware.kind] // pixels // 2
+    least = MIN_BATCH if pixels <= LARGE_PATCH else MIN_BATCH_OF_LARGE_PATCHES
+    return int(np.clip(2 * pairs, least, MAX_BATCH)) * hardware.devices, "so many patches keep the device busy"
+
+
+def _mask_fractions(situation: Situation) -> tuple[tuple[float, ...], str]:
+    usual = situation.settings.mask_fraction
+    spans = [int(footprint.sum()) for footprint in situation.footprints]
+    most = [HIDDEN_UNDER_SHORT / s if s <= SHORT_FOOTPRINT else HIDDEN_UNDER_LARGE / s**OVERLAP_EXPONENT for s in spans]
+    fractions = tuple(situation.chosen.mask_fraction or min(usual, own) for own in most)
+    if all(situation.simulated):
+        return fractions, ""
+    if min(fractions) < usual:
+        return fractions, "most pixels must stay visible under the footprint"
+    return fractions, ASKED if situation.chosen.mask_fraction else USUAL
+
+
+def _twins(situation: Situation, fractions: tuple[float, ...]) -> tuple[Twins | None, str]:
+    footprints = situation.footprints
+    if situation.method.is_published or all(situation.simulated):
+        return None, ""
+    if (situation.settings.loss, situation.settings.replacement) != ("mse", "gaussian"):
+        return None, "they need the squared error and a smooth replacement"
+    channels = tuple(not (is_wide(own) or flag) for own, flag in zip(footprints, situation.simulated, strict=True))
+    if not any(channels):
+        return None, "they do not work under a wide footprint"
+    twins = Twins(channels=channels, fractions=fractions, spans=tuple(int(own.sum()) for own in footprints))
+    return twins, "they teach the network how far to trust a pixel's own value"
+
+
+def _tuning(situation: Situation) -> Tuning:
+    rank = len(situation.shape)
+    if situation.from_weights_for_movies:
+        return FOR_MOVIES[rank]
+    return LEARNING_TIME if situation.context else FOR_STILLS[rank]
+
+
+def _peak_rate(situation: Situation) -> tuple[float, str]:
+    rate = situation.settings.learning_rate
+    if situation.chosen.learning_rate:
+        return rate, ASKED
+    if situation.from_starting_weights:
+        return _tuning(situation).rate, "the starting weights need only small changes"
+    if situation.start:
+        return FURTHER_RATE * rate, "the model is trained already"
+    return rate, USUAL
+
+
+def _weight_decay(situation: Situation, work: float) -> tuple[float, str]:
+    if situation.method.is_published:
+        return 0.0, ""
+    if situation.from_starting_weights:
+        if situation.context and situation.repeating and not situation.chosen.learning_rate:
+            return PATTERN_DECAY, "the network would learn noise that repeats by heart"
+        decay = _tuning(situation).decay
+        return decay, "it holds the weights near their start" if decay else "the network must learn to use other frames"
+    passes = work / situation.pixels
+    least = MIN_DECAY_UNDER_WIDE_FOOTPRINT if is_wide(max(situation.footprints, key=np.sum)) else BASE_DECAY
+    decay = float(np.clip(BASE_DECAY * (passes / BASE_PASSES) ** DECAY_GROWTH, least, MAX_DECAY))
+    return decay, "the network would learn the noise, or the holes of a wide footprint, by heart"
+
+
+def _kept_change(situation: Situation) -> tuple[float, str]:
+    if not situation.from_starting_weights:
+        return 1, ""
+    if any(situation.simulated):
+        return 1, "simulated noise is drawn anew at every step, so nothing is learnt from chance"
+    if situation.from_weights_for_movies and any(map(is_wide, situation.footprints)):
+        return KEPT_UNDER_WIDE_FOOTPRINT, "under a wide footprint, training drops small things that move"
+    share = _tuning(situation).kept_change
+    return share, "training also learns from chance" if share < 1 else "that makes a movie's traces more exact"
+
+
+def _mixed_precision(situation: Situation, hardware: Hardware) -> tuple[bool, str]:
+    asked = situation.chosen.mixed_precision
+    is_enough = min(situation.noise_levels) > MIN_NOISE_FOR_BFLOAT16
+    if asked is not None:
+        return asked, ASKED if hardware.kind == "cuda" else ""
+    reason = f"its 8 bits are {'enough' if is_enough else 'too few'} to tell the signal from this noise"
+    return is_enough, reason if hardware.kind == "cuda" else ""
+
+
+def _averages_weights(graph: Graph) -> tuple[bool, str]:
+    if any(step.op is Op.NORM for step in graph.steps):
+        return False, "batch norm's statistics would not fit them"
+    return True, "that removes the noise of small batches"

@@ -1,0 +1,306 @@
+"""The choices that follow from the images, whatever the hardware: where a run starts, and what its network sees.
+
+Each decision is a function that returns a value and its reason. The reason is empty if there was nothing to choose.
+"""
+
+from __future__ import annotations
+
+import math
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+from scipy import ndimage
+
+from n2v.config import Config
+from n2v.errors import warn
+from n2v.footprint import footprint_name, is_planar
+from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
+from n2v.model.model import Choice, Model
+from n2v.model.normalisation import Normalisation
+from n2v.observing.corrected_stack import filled
+from n2v.observing.flaws import Corrections
+from n2v.observing.noise.defects import AMBIGUOUS_GRAIN, REPEATING
+from n2v.observing.noise.footprints import covering
+from n2v.observing.noise.record import Noise
+from n2v.recipe.methods import AUTO, Method, Settings
+from n2v.recipe.request import AS_BEFORE, AS_PUBLISHED, ASKED, Budget, Request
+from n2v.recipe.starting import has_starting_weights
+from n2v.recipe.time_use import context_in_words, time_context
+from n2v.recipe.training_set import TrainingSet, picked_channels
+
+SEED_LIMIT = 2**31  # a seed that any program can read from a result's record
+ASSUMED_SIDE = 512  # of images that must not be looked at
+MIN_NOISE_LEVEL = 0.003  # one grey level of 8 bits. It bounds the gains and weights that follow from the level
+
+MOST_NETWORKS = 6  # with more channels, a network each would leave each too little of the budget
+MOST_NETWORKS_APART = 64  # more take too long to build
+# The least correlation of the channels' detail, by trial: different stains stay below it, and bands of one lie above.
+MIN_AGREEMENT = 0.7
+MIN_AGREEMENT_OF_COLOURS = 0.3  # saturated colours lower the correlation, though the edges are shared
+DETAIL_SIGMA = 2  # detail is what lies between this blur, which removes the noise,
+BACKGROUND_SIDE = 24  # and this box, which removes the shading that all channels have
+ENOUGH_EXCERPTS = 32
+
+T = TypeVar("T")
+_PLANE = (1, 2)
+
+
+def in_words(value: object) -> str:
+    """A value of the table. A tuple has one for each channel."""
+    if isinstance(value, tuple):
+        words = [in_words(own) for own in value]
+        return words[0] if len(set(words)) == 1 else f"{', '.join(words)} (by channel)"
+    if isinstance(value, np.ndarray):
+        return footprint_name(value)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+class Table(list[Choice]):
+    """The choices so far. Every decision passes through ``add``, so its calls count them."""
+
+    def add(self, name: str, decision: tuple[T, str], words: Callable[[T], str] = in_words) -> T:
+        """Note a value and its reason, and return the value."""
+        value, reason = decision
+        if reason:
+            self.append(Choice(name, words(value), reason))
+        return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Situation:
+    """What is known of a run, and chosen for it, before the hardware counts."""
+
+    method: Method
+    chosen: Config
+    """The user's settings."""
+    budget: Budget
+    seed: int | None = None
+    start: Model | None = None
+    """A model to train further."""
+
+    shape: tuple[int, ...]
+    """The spatial size of a typical image."""
+    pixels: int
+    """How many there are to learn from, in each channel."""
+    noise: tuple[Noise, ...] = ()
+    normalisation: Normalisation
+    corrections: Corrections
+    picked_channels: tuple[bool, ...] = ()
+
+    from_starting_weights: bool
+    """Whether the model begins, or once began, with the weights that come with n2v."""
+    from_weights_for_movies: bool = False
+    context: TimeContext = SINGLE_FRAME
+    joint: bool
+    footprints: tuple[np.ndarray, ...]
+    simulated: tuple[bool, ...]
+    """For each channel, whether it learns from simulated noise, and not from blind spots."""
+    choices: tuple[Choice, ...] = ()
+
+    @property
+    def settings(self) -> Settings:
+        """The method's defaults, overridden by the user's settings."""
+        return self.method.defaults.overridden_by(self.chosen)
+
+    @property
+    def channels(self) -> int:
+        """The number of channels."""
+        return len(self.footprints)
+
+    @property
+    def repeating(self) -> tuple[int, ...]:
+        """The channels in which a part of the noise repeats from frame to frame."""
+        return tuple(channel for channel, noise in enumerate(self.noise) if noise.repeated)
+
+    @property
+    def noise_levels(self) -> tuple[float, ...]:
+        """Each channel's noise on the network's scale. Where it is not known, all variation counts as noise."""
+        sigmas = [noise.sigma for noise in self.noise] or [0.0] * self.channels
+        return tuple(
+            float(np.clip((sigma or std) / std, MIN_NOISE_LEVEL, 1)) if std else math.inf
+            for sigma, std in zip(sigmas, self.normalisation.stds, strict=True)
+        )
+
+
+def measured_situation(images: TrainingSet, request: Request) -> Situation:
+    """That of ordinary training. It warns of the images' defects, as far as they matter under its choices."""
+    table = Table()
+    first = images.stacks[0]
+    start = request.start
+    given = request.given_footprint(first.rank)
+
+    from_starting_weights = table.add("starting weights", _from_starting_weights(request))
+    # The weights for movies trust the means, and so would copy any noise that repeats.
+    has_weights_for_movies = from_starting_weights and not any(noise.repeated for noise in images.noise)
+    context = table.add("other frames", time_context(images, request, has_weights_for_movies), context_in_words)
+    unsimulated = _why_not_simulated(request, context, from_starting_weights, is_given=given is not None)
+    joint = table.add("channels", _joint(images, request, may_simulate=not unsimulated), _joint_in_words)
+    footprints = table.add("footprint", _footprints(images.noise, start, given, joint))
+    planar = [is_planar(own) and bool(noise.sigma) for own, noise in zip(footprints, images.noise, strict=True)]
+    simulated = table.add("simulated noise", _simulated(planar, unsimulated, joint))
+
+    _warn_of_defects(images, context, is_footprint_measured=given is None and start is None)
+    return Situation(
+        method=request.used_method,
+        chosen=request.chosen,
+        budget=request.budget,
+        seed=secrets.randbelow(SEED_LIMIT) if request.seed is None else int(request.seed),
+        start=start,
+        shape=tuple(np.median([stack.shape for stack in images.stacks], axis=0).astype(int).tolist()),
+        pixels=sum(stack.pixels for stack in images.stacks),
+        noise=tuple(images.noise),
+        normalisation=start.normalisation if start else images.normalisation,
+        corrections=first.corrections,
+        picked_channels=picked_channels(first),
+        from_starting_weights=from_starting_weights,
+        from_weights_for_movies=has_weights_for_movies and context.means,
+        context=context,
+        joint=joint,
+        footprints=footprints,
+        simulated=simulated,
+        choices=tuple(table),
+    )
+
+
+def declared_situation(channels: int, footprint: np.ndarray, chosen: Config, *, simulates: bool = False) -> Situation:
+    """One that follows from no pixel: only from the settings, and the kind of image. The footprint has its rank.
+
+    ``simulates`` is for a study whose sites measure their own noise, and simulate it if it is correlated.
+    """
+    table = Table()
+    table.add("starting weights", (True, "training of this kind gains only from them"))
+    context = TimeContext(chosen.time_context, causal=bool(chosen.causal)) if chosen.time_context else SINGLE_FRAME
+    table.add("other frames", (context, ASKED if context else ""), context_in_words)
+    joint = chosen.channels == "joint" or channels == 1
+    if channels > 1:
+        table.add("channels", (joint, ASKED if chosen.channels else "they are not compared"), _joint_in_words)
+    reason = "it is the widest that a site has measured" if simulates else "it is declared, and not measured"
+    footprints = table.add("footprint", ((footprint,) * channels, reason))
+    planar = [is_planar(footprint)] * channels
+    simulated = table.add(
+        "simulated noise", _simulated(planar, "" if simulates else "the noise is not measured", joint)
+    )
+    return Situation(
+        method=AUTO,
+        chosen=chosen,
+        budget=Budget(seconds=0),
+        shape=(ASSUMED_SIDE,) * footprint.ndim,
+        pixels=ASSUMED_SIDE**footprint.ndim,
+        normalisation=Normalisation((0.0,) * channels, (1.0,) * channels),  # every patch comes on a scale of its own
+        corrections=Corrections.chosen_by(chosen),
+        from_starting_weights=True,
+        context=context,
+        joint=joint,
+        footprints=footprints,
+        simulated=simulated,
+        choices=tuple(table),
+    )
+
+
+def _from_starting_weights(request: Request) -> tuple[bool, str]:
+    if request.start:
+        return bool(request.start.used.starting_weights), AS_BEFORE
+    if has_starting_weights(request.used_method, request.chosen):
+        return True, "they fit the network, and denoise from the first step"
+    if request.used_method.is_published:
+        return False, AS_PUBLISHED
+    return False, ASKED if request.chosen.starting_weights is False else "they do not fit this network"
+
+
+def _joint(images: TrainingSet, request: Request, *, may_simulate: bool) -> tuple[bool, str]:
+    """Whether one network sees all channels. Only blind-spot training can teach it what they share."""
+    first = images.stacks[0]
+    start, asked = request.start, request.chosen.channels
+    if first.channels == 1:
+        return start.graph.joint if start else asked != "independent", ""
+    if start:
+        return start.graph.joint, AS_BEFORE
+    if asked:
+        return asked == "joint", ASKED
+    if first.channels <= MOST_NETWORKS_APART:
+        if request.budget.seconds == 0:
+            return False, "what they share takes training to learn"
+        if may_simulate and any(is_planar(covering([noise])) for noise in images.noise):
+            return False, "correlated noise is simulated for each by itself"
+    if first.channels > MOST_NETWORKS:
+        return True, "a network each would leave each too little of the budget"
+    is_colour = first.channels == 3 and first.image.axes.endswith("YXC")
+    if _agreement(images.excerpts) > (MIN_AGREEMENT_OF_COLOURS if is_colour else MIN_AGREEMENT):
+        return True, "they show the same structures"
+    return False, "they show different structures, and one could bleed into another"
+
+
+def _joint_in_words(joint: bool) -> str:
+    return "denoised jointly" if joint else "denoised independently"
+
+
+def _agreement(excerpts: Sequence[np.ndarray]) -> float:
+    """The lowest correlation between the detail of two channels, in (Z, Y, X, C) excerpts."""
+    detail = np.concatenate([_detail(excerpt) for excerpt in excerpts[:ENOUGH_EXCERPTS]])
+    if len(detail) == 0 or detail.std(axis=0).min() == 0:
+        return 0
+    return float(np.corrcoef(detail.T).min())
+
+
+def _detail(excerpt: np.ndarray) -> np.ndarray:
+    """As (pixels, channels), of the pixels that all channels have measured."""
+    whole = filled(excerpt, reach=excerpt.shape[:-1], fallbacks=[0.0] * excerpt.shape[-1])
+    calm = ndimage.median_filter(whole, (1, 1, 3, 1))  # hot pixels are in every channel
+    smooth = ndimage.gaussian_filter(calm, DETAIL_SIGMA, axes=_PLANE)
+    detail = smooth - ndimage.uniform_filter(calm, BACKGROUND_SIDE, axes=_PLANE)
+    return detail[~np.isnan(excerpt).any(axis=-1)]
+
+
+def _footprints(
+    noise: Sequence[Noise], start: Model | None, given: np.ndarray | None, joint: bool
+) -> tuple[tuple[np.ndarray, ...], str]:
+    if given is not None:
+        return (given,) * len(noise), ASKED
+    if start:
+        return start.footprints, AS_BEFORE
+    footprints = tuple(covering(noise if joint else [own]) for own in noise)
+    if any(own.ambiguous for own in noise):
+        return footprints, "a grain that may be the specimen's is left visible"
+    kind = "independent" if all(footprint.size == 1 for footprint in footprints) else "correlated"
+    return footprints, f"the noise is {kind} between pixels"
+
+
+def _why_not_simulated(request: Request, context: TimeContext, from_starting_weights: bool, *, is_given: bool) -> str:
+    """Empty if correlated noise may be simulated."""
+    if request.chosen.simulate_noise is False:
+        return ASKED
+    if is_given:
+        return "a footprint that is given is hidden"
+    if not from_starting_weights:
+        return AS_PUBLISHED if request.used_method.is_published else "that needs the starting weights"
+    if context:
+        return "what frames share of the noise cannot be simulated"
+    return AS_BEFORE if request.start and not request.start.used.simulate_noise else ""
+
+
+def _simulated(planar: Sequence[bool], why_not: str, joint: bool) -> tuple[tuple[bool, ...], str]:
+    """``planar`` says for each channel whether its noise is correlated along both Y and X."""
+    none = (False,) * len(planar)
+    if not any(planar):
+        return none, ""
+    if why_not:
+        return none, why_not
+    if joint and len(planar) > 1:
+        return none, "what channels share of the noise cannot be simulated"
+    return tuple(planar), "hiding a footprint that reaches along both Y and X would hide small spots too"
+
+
+def _warn_of_defects(images: TrainingSet, context: TimeContext, *, is_footprint_measured: bool) -> None:
+    subject = images.stacks[0].image.name if len(images.stacks) == 1 else "the training images"
+    for defect in images.defects:
+        if defect.code == REPEATING:
+            if context:
+                facts = f"{defect.facts}. It is removed with the rest, so other frames help less"
+                warn(replace(defect, facts=facts).about(subject))
+        elif is_footprint_measured or defect.code != AMBIGUOUS_GRAIN.code:
+            warn(defect.about(subject))

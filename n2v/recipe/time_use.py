@@ -1,0 +1,193 @@
+"""Whether a new model sees other frames.
+
+They mislead where everything moves fast, so the starting weights are tried with and without them. The errors are
+compared by Stein's unbiased risk estimate, with a random probe (Ramani, Blu and Unser 2008).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from n2v.errors import warn
+from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
+from n2v.imaging.movies.sums import widened
+from n2v.imaging.movies.window import margins
+from n2v.imaging.stack import Stack
+from n2v.notices import Notice
+from n2v.observing.corrected_stack import filled
+from n2v.observing.noise.blocks import evenly_spaced
+from n2v.observing.noise.footprints import covering
+from n2v.observing.noise.profile import NoiseProfile, noise_field
+from n2v.observing.noise.repeats import frame_runs, show_one_scene
+from n2v.recipe.request import AS_BEFORE, AS_PUBLISHED, ASKED, Request
+from n2v.recipe.starting import set_name, shipped, started, starting_graph
+from n2v.recipe.training_set import TrainingSet
+
+FEWEST_PLANES_OF_A_MOVIE = 8  # fewer unnamed planes are more often channels or repeats
+MOST_CHANNELS_TRIED = 4  # each takes about a second
+# Of the noise's variance. Noise that is measured too low feigns less than this; benchmarks/movies.py trial checks it.
+MOST_EXCESS = 0.03
+# A network that learns time from one movie trusts its means as it learnt to, and so needs scenes that are long enough.
+SHARE_OF_FRAMES = 0.25  # of that movie's
+ENOUGH_FRAMES = 12  # their mean is about as clean as a frame that is denoised alone
+
+
+PLACES = 12  # from all over the movies,
+PLACE = {2: (112, 112), 3: (8, 32, 32)}  # of about this size. Together they take about a second
+REACH = 12  # frames on each side. Where these do not help, farther ones are not worth reading
+PROBE = 0.1  # of the noise: so small that the networks answer in proportion
+
+Network = Callable[[np.ndarray], np.ndarray]
+
+
+def time_context(images: TrainingSet, request: Request, has_weights_for_movies: bool) -> tuple[TimeContext, str]:
+    """A number of frames if one was asked for. Else means, for movies in which they help."""
+    chosen = request.chosen
+    causal = bool(chosen.causal)
+    is_trained = request.budget.seconds != 0
+    length = max(stack.looped.get("T", 1) for stack in images.stacks)
+
+    def frame_by_frame(reason: str) -> tuple[TimeContext, str]:
+        return SINGLE_FRAME, reason if length > 1 else ""
+
+    if request.start:
+        context = request.start.graph.context
+        return (context, AS_BEFORE) if context else frame_by_frame(AS_BEFORE)
+    if chosen.time_context:
+        if not is_trained:
+            facts = "single frames as a context help only after training, so each frame is denoised by itself"
+            warn(Notice("untrained_context", facts, "Leave out {} to use means of other frames", "time_context"))
+        return TimeContext(chosen.time_context, causal=causal), ASKED if is_trained else ""
+    if chosen.time_context == 0:
+        return frame_by_frame(ASKED)
+    if request.used_method.is_published:
+        return frame_by_frame(AS_PUBLISHED)
+    if not show_one_scene(frame_runs(images.stacks)):
+        _warn_of_unnamed_movie(images.stacks)
+        return frame_by_frame("the frames are too small or too unlike each other to be matched")
+    means = TimeContext(means=True, causal=causal)
+    if has_weights_for_movies:
+        if _misleads(images, means):
+            return frame_by_frame("the movie changes so fast that other frames would mislead")
+        return means, "a trial shows that they do no harm"
+    if not is_trained:
+        return frame_by_frame("a part of the noise repeats from frame to frame, which takes training to remove")
+    fewest = min(max(round(SHARE_OF_FRAMES * length), 1), ENOUGH_FRAMES)
+    return replace(means, fewest_frames=fewest), "they show the same scene"
+
+
+def context_in_words(context: TimeContext) -> str:
+    """The other frames that a network sees."""
+    if not context:
+        return "none"
+    if context.means:
+        return "those before each frame" if context.causal else "those before and after each frame"
+    return f"{context.reach} {'before' if context.causal else 'on each side of'} each frame"
+
+
+def _misleads(images: TrainingSet, context: TimeContext) -> bool:
+    """Whether the context adds error over all channels. Otherwise it warns of each channel in which it does."""
+    noisy = [channel for channel, own in enumerate(images.noise) if own.sigma]
+    tried = [noisy[index] for index in evenly_spaced(len(noisy), min(len(noisy), MOST_CHANNELS_TRIED))]
+    excesses = [_excess_with_time(images, context, channel) for channel in tried]
+    if excesses and np.mean(excesses) > MOST_EXCESS:
+        return True
+    first = images.stacks[0]
+    for channel, excess in zip(tried, excesses, strict=True):
+        if excess > MOST_EXCESS:
+            number = first.picked[channel]
+            facts = f"{first.title(number)}: it changes so fast that other frames add error"
+            warn(Notice("fast_channel", facts, "Denoise this channel by itself, with {}", "only_channels", [number]))
+    return False
+
+
+def _warn_of_unnamed_movie(stacks: Sequence[Stack]) -> None:
+    unnamed = [
+        stack
+        for stack in stacks
+        if stack.image.metadata.get("axes_guessed")
+        and stack.looped.get("S", 1) >= FEWEST_PLANES_OF_A_MOVIE
+        and "T" not in stack.image.axes
+    ]
+    if show_one_scene(frame_runs(unnamed, "S")):
+        image = unnamed[0].image
+        facts = f"{image.name}: its planes look like the frames of a movie"
+        axes = image.axes.replace("S", "T")
+        warn(Notice("unnamed_movie", facts, "If they are, {} removes much more noise", "axes", axes))
+
+
+def _excess_with_time(images: TrainingSet, context: TimeContext, channel: int) -> float:
+    """By how much the squared error is larger with the context than without, as a share of the noise's variance."""
+    profile = images.profile(channel)
+    unit = max(profile.sigmas)
+    profile = profile.scaled(0, unit)
+    networks = [_network(covering([images.noise[channel]]), own) for own in (context, SINGLE_FRAME)]
+    rng = np.random.default_rng(0)
+    excess = variance = 0.0
+    for shot in _shots(images.stacks, context):
+        planes = context.unpack(shot)[..., channel] / np.float32(unit)
+        measured = ~np.isnan(planes[..., 0])
+        if not measured.any():
+            continue
+        sigmas = _sigmas(profile, networks[1](planes))
+        noise = sigmas * noise_field(rng, profile.spectrum, profile.along_z, sigmas.shape)[*map(slice, sigmas.shape)]
+        with_time, alone = (_risk(network, planes, noise) for network in networks)
+        excess += np.sum(with_time - alone, where=measured)
+        variance += np.sum(sigmas**2, where=measured)
+    return float(excess / variance) if variance else 0.0
+
+
+def _sigmas(profile: NoiseProfile, intensities: np.ndarray) -> np.ndarray:
+    """The variance goes on rising in small bright things, where it could not be measured."""
+    variances = np.square(profile.sigmas)
+    span = profile.intensities[-1] - profile.intensities[0]
+    slope = max(variances[-1] - variances[0], 0) / span if span else 0
+    beyond = np.maximum(intensities - profile.intensities[-1], 0)
+    return np.asarray(np.sqrt(np.interp(intensities, profile.intensities, variances) + slope * beyond))
+
+
+def _risk(network: Network, inputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Each pixel's squared error plus the noise's variance: what is removed, and twice the noise that gets through."""
+    probed = inputs.copy()
+    probed[..., 0] += PROBE * noise
+    result = network(inputs)
+    return np.asarray((result - inputs[..., 0]) ** 2 + 2 * noise * (network(probed) - result) / PROBE)
+
+
+def _network(footprint: np.ndarray, context: TimeContext) -> Network:
+    """From planes of any size and with gaps, to the frame's result. It takes only the planes that it knows."""
+    from n2v.prediction.predictor import OnnxRuntime
+
+    graph = starting_graph(footprint.ndim, context)
+    unused = graph.initial_weights(np.random.default_rng(0))
+    source = shipped(set_name(footprint, for_movies=context.means))
+    runtime = OnnxRuntime(graph, started(graph, unused, [source]))
+
+    def network(inputs: np.ndarray) -> np.ndarray:
+        shape = inputs.shape[:-1]
+        lacking = [(0, -side % multiple) for side, multiple in zip(shape, graph.multiple, strict=True)]
+        planes = inputs[..., : context.frames]
+        if np.isnan(planes).any():
+            planes = filled(planes, reach=shape, fallbacks=[0.0])
+        return runtime(np.pad(planes, [*lacking, (0, 0)], mode="edge")[None])[0, ..., 0][*map(slice, shape)]
+
+    return network
+
+
+def _shots(stacks: Sequence[Stack], context: TimeContext) -> Iterator[np.ndarray]:
+    """Regions of frames with their context. Always the same ones."""
+    chosen = [stacks[index].without_context() for index in evenly_spaced(len(stacks), PLACES)]
+    for stack in chosen:
+        places = stack.spread(PLACE[stack.rank], PLACES // len(chosen))
+        stack.use_context(context)
+        for sample, region in places:
+            movie = stack.samples_along("T", sample)
+            frame = movie.index(sample)
+            near = range(len(movie))[max(0, frame - REACH) : frame + REACH + 1]
+            box = widened(region, margins(context, stack.rank), stack.whole)
+            with closing(stack.window(movie, box, near)) as window:
+                yield window.with_context(frame, region)
