@@ -254,9 +254,9 @@ class Denoiser:
             ``axes`` has one more letter than each file. What an earlier run of the same batch wrote into an input
             folder is left out.
         out : path
-            The folder for the results, which is made if need be. Each result takes its input's name, and ends in
-            ``.tif`` unless the input is a TIFF, a Zarr, or a PNG with ``dtype="same"``. For one image, ``out`` may
-            be the file to write.
+            The folder for the results, which is made if need be. Each result takes its input's name. It keeps the
+            ending of a TIFF, a Zarr or an MRC, and of a PNG with ``dtype="same"``, where that format suits it, and
+            otherwise ends in ``.tif`` or ``.ome.tif``. For one image, ``out`` may be the file to write.
             If two inputs have the same name, the results keep their folders: ``p1/a.tif`` and ``p2/a.tif``.
         axes : str, optional
             Letters from ``STCZYX``, for every image. By default, what each file says.
@@ -264,12 +264,8 @@ class Denoiser:
             Which image to take from a file that holds several, counted from 0.
         recursive : bool, default False
             Also search subfolders, and mirror them in ``out``. Hidden folders and ``out`` itself are not searched.
-        mask : array, path or Image, optional
-            True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
-            It holds for every image. The other pixels affect nothing, and come back as they were.
-        only_channels : list of int or str, optional
-            The channels to denoise, by number from 0 or by name. The others come back as they were.
-            By default, those that the model was trained on.
+        mask, only_channels, dtype, memory, tta, device, scheduler
+            As ``predict`` takes them, for every image.
         overwrite : bool, default False
             Replace outputs that exist. Otherwise they are left alone, and their records hold a ``FileExistsError``.
         resume : bool, default False
@@ -278,16 +274,6 @@ class Denoiser:
         check : bool, default True
             Measure each input's noise and give its output a verdict, as ``n2v.inspect`` and ``n2v.check`` do. That
             takes a few seconds for a large image.
-        dtype : str or numpy.dtype, optional
-            The results' pixel type, float32 by default. ``"same"`` or an integer type rounds and clips.
-        memory : int or str, optional
-            The budget for the network's working memory, such as ``"1GB"``. It does not change the results.
-        tta : bool, default False
-            Average over flips and transpositions: slightly better, and up to 16 times slower.
-        device : str, optional
-            ``"auto"`` (the default), ``"cpu"``, ``"gpu"``, ``"cuda"``, ``"cuda:N"`` or ``"metal"``.
-        scheduler : str, cluster or client, optional
-            A dask.distributed scheduler to compute on, or ``"local"`` to start one.
         progress : callable or bool, optional
             A function for the ``Progress`` events of each image, or False for silence. By default, a bar.
         on_result : callable, optional
@@ -352,19 +338,11 @@ class Denoiser:
         ----------
         image : array, path or Image
             The noisy image.
-        axes : str, optional
-            Letters from ``STCZYX``. By default, what the file or the ``Image`` says.
-        series : int, optional
-            Which image to take from a file that holds several, counted from 0.
-        mask : array, path or Image, optional
-            True, or not 0, where a pixel was measured. Signals are put only there.
-        only_channels : list of int or str, optional
-            The channels to test, by number from 0 or by name. By default, those that the model was trained on.
+        axes, series, mask, only_channels, device
+            As ``predict`` takes them. Signals are put only where pixels were measured.
         sigma : float, default 1.2
             The standard deviation of a spot, in pixels, from 0.5 to 5. Its intensity is counted within 3.5 pixels,
             and further out in proportion for a wider one. In a movie, a spot stays in its place in all frames.
-        device : str, optional
-            ``"auto"`` (the default), ``"cpu"``, ``"gpu"``, ``"cuda"``, ``"cuda:N"`` or ``"metal"``.
 
         Returns
         -------

@@ -225,46 +225,12 @@ def denoise(
     ----------
     image : array, path or Image
         The noisy image.
-    axes : str, optional
-        Letters from ``STCZYX``. Z gives a 3D network. By default, what the file or the ``Image`` says.
-    series : int, optional
-        Which image to take from a file that holds several, counted from 0.
-    mask : array, path or Image, optional
-        True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
-        The others affect nothing and come back as they were, as do NaN, padding and what a masked array hides.
+    axes, series, mask, only_channels, memory, tta, dtype
+        As ``Denoiser.predict`` takes them. The first four hold for the training too.
     region : array, path or Image, optional
         The same form as `mask`. The model learns only where it is true, and denoises everywhere.
-    only_channels : list of int or str, optional
-        The channels to denoise, by number from 0 or by name. The others come back as they were.
-    time : float or str, optional
-        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about 15 s, and up
-        to a minute for a movie. With 0, the starting weights are used as they are, and a movie's frames still
-        help each other.
-    steps : int, optional
-        How many steps to train for, in place of `time`.
-    seed : int, optional
-        With `steps`, the same seed gives the same result on the same CPU.
-    method : str, default "auto"
-        ``"auto"``, or a published method: ``"n2v"`` or ``"n2v2"``.
-    footprint : str or array, default "auto"
-        The pixels hidden around each blind spot: ``"auto"`` measures it; or ``"none"``, ``"cross"``, sizes such as
-        ``"1x5"`` (Y by X), or an array of 0 and 1.
-    time_context : int, optional
-        By default ``"auto"`` denoises each frame of a movie with the help of hundreds of others. 0 takes each frame
-        by itself, and 1 to 8 shows the network so many single frames on each side.
-    causal : bool, optional
-        True lets no later frame affect a result, so that no event starts early. More noise then stays.
-    device : str, optional
-        ``"auto"`` (the default), ``"cpu"``, ``"gpu"``, ``"cuda"``, ``"cuda:N"`` or ``"metal"``.
-        ``"cuda:0,1"`` and ``"cuda:all"`` train on several GPUs.
-    config : Config, optional
-        Further settings.
-    memory : int or str, optional
-        The budget for the network's working memory, such as ``"1GB"``. It does not change the result.
-    tta : bool, default False
-        Average over flips and transpositions: slightly better, and up to 16 times slower.
-    dtype : str or numpy.dtype, optional
-        The result's pixel type, float32 by default. ``"same"`` or an integer type rounds and clips.
+    time, steps, seed, method, footprint, time_context, causal, device, config
+        As ``train`` takes them. By default it trains for about 15 s, and ``time=0`` needs no training.
     progress : callable or bool, optional
         A function for ``Progress`` events, or False for silence. By default, a bar.
     cancel : threading.Event, optional

@@ -13,6 +13,7 @@ import tifffile
 from support import assert_same, need, noisy, python
 
 import n2v
+from n2v.cli.options import as_flag
 from n2v.files import reserved
 from n2v.network.learner import Learner
 
@@ -291,3 +292,23 @@ def test_a_second_run_is_refused_before_it_trains(cli, monkeypatch, command, out
     with reserved(Path(output)), ThreadPoolExecutor() as second:
         status, _, err = second.submit(cli, command, "a.tif", "-o", output, *QUICK).result()
     assert (status, "another run is writing it" in err) == (2, True)
+
+
+def test_advice_names_flags_in_the_command_and_keywords_in_python(cli):
+    tifffile.imwrite("a.tif", np.stack([IMAGE] * 5), photometric="minisblack", metadata=None)
+    assert "--axes ZYX" in cli("inspect", "a.tif")[1]
+    assert "axes='ZYX'" in str(n2v.inspect("a.tif"))
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "flag"),
+    [
+        ("hot_pixels", False, "--set hot_pixels=false"),
+        ("causal", True, "--causal"),
+        ("time", 0, "--time 0"),
+        ("only_channels", [0, 2], "--only-channels 0,2"),
+        ("series", None, "--series"),
+    ],
+)
+def test_an_option_is_spelt_as_it_is_typed(option, value, flag):
+    assert as_flag(option, value) == flag

@@ -1,8 +1,6 @@
-"""The plugin's state, its reader and its writer, with no Qt and no child process. Run by test_napari.py."""
+"""The plugin's state, its reader and its writer, with no Qt and no child process."""
 
-import ast
 import queue
-import re
 import subprocess
 import sys
 import uuid
@@ -385,22 +383,15 @@ def test_the_reader_takes_every_suffix_that_n2v_does():
     assert {f"*{Path(f'a{suffix}').suffix}" for form in FORMATS for suffix in form.suffixes} <= patterns
 
 
-def texts_in(file):
-    """Its strings, with 1 for whatever is filled in. Docstrings are left out."""
-    tree = ast.parse(file.read_text(encoding="utf-8"))
-    hidden = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
-    hidden |= {part for node in ast.walk(tree) if isinstance(node, ast.JoinedStr) for part in node.values}
-    for node in set(ast.walk(tree)) - hidden:
-        if isinstance(node, ast.JoinedStr):
-            yield "".join(part.value if isinstance(part, ast.Constant) else "1" for part in node.values)
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            yield node.value
-
-
-def test_no_message_that_the_plugin_can_show_names_a_flag():
-    root = Path(n2v.__file__).parent
-    out_of_reach = {"cli", "legacy", "federated", "privacy", "resuming.py", "destination.py", "cluster.py"}
-    files = [file for file in root.rglob("*.py") if not out_of_reach & set(file.relative_to(root).parts)]
-    texts = [text for file in files for text in texts_in(file)]
-    assert len(texts) > 1000
-    assert [text for text in texts if re.search(r"(?<![\w-])--[a-z]", text)] == []
+@pytest.mark.parametrize(
+    ("option", "value", "words"),
+    [
+        ("footprint", "5x5", "it failed. Use '5x5' under Settings > Footprint"),
+        ("hot_pixels", False, "it failed. Use Settings > Fix flaws unticked"),
+        ("overwrite", True, "it failed"),
+    ],
+)
+def test_advice_names_a_control_or_is_left_out(option, value, words):
+    with pytest.raises(n2v.InputError) as error, messages.naming_controls():
+        raise n2v.InputError(n2v.Notice("code", "it failed", "Use {}", option, value))
+    assert str(error.value) == words

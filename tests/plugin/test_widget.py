@@ -1,5 +1,8 @@
-"""A real napari viewer, driven as a user would. Run by test_napari.py."""
+"""A real napari viewer, driven as a user would."""
 
+import shutil
+import subprocess
+import sys
 import uuid
 
 import dask.array as da
@@ -10,6 +13,7 @@ import tifffile
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QAbstractButton, QComboBox, QFileDialog, QLineEdit, QTabBar, QTableWidget
 from scipy import ndimage
+from support import unavailable
 from viewer_support import alive, two_channels, write_czi
 
 import n2v
@@ -17,8 +21,6 @@ from napari_n2v import axes, panels
 from napari_n2v.dialogs import SeriesList
 from napari_n2v.results import Shown
 from napari_n2v.widget import REPLACE_IT, USE_IT
-
-pytest_plugins = ["viewer_fixtures"]
 
 UNTIL_STOPPED = 10**6  # steps
 
@@ -101,50 +103,6 @@ def test_the_selected_one_of_two_results_is_saved(viewer, widget, finish, qtbot,
     assert visible(viewer) == [ctrl]
     viewer.layers.selection = [result, other]
     assert (widget.save_row.visible, "Verdict" in widget.messages.text) == (False, False)
-
-
-def test_settings_hold_and_what_was_there_stays(viewer, widget, train_for, finish, answer, qtbot):
-    viewer.add_image(np.asarray(n2v.sample("movie"))[:20, :64, :64], name="movie", axis_labels="tyx")
-    train_for(2)
-    widget.denoise_button.native.click()
-    assert not widget.more.causal.enabled
-    finish()
-
-    def state():
-        verdicts = [line for line in widget.messages.entries if line.text.startswith("Verdict")]
-        return widget.model, widget.status.value, verdicts, widget.save_row.visible, visible(viewer), len(viewer.layers)
-
-    before = state()
-    widget.more.causal.value = True
-    answer(USE_IT)
-    for button in (widget.denoise_button, widget.continue_button):
-        button.native.click()
-        assert ("is not causal" in widget.messages.text, state()) == (True, before)
-
-    answer(REPLACE_IT)
-    train_for(UNTIL_STOPPED)
-    widget.denoise_button.native.click()
-    widget.stop_button.native.click()
-    finish()
-    assert ("Stopped" in widget.messages.text, state()) == (True, before)
-
-    widget.more.corrects.value = False
-    train_for(2)
-    widget.denoise_button.native.click()
-    finish()
-    assert ("causal" in widget.status.value, n2v.load(widget.model).config.hot_pixels) == (True, False)
-    widget.more.corrects.value = True
-    widget.continue_button.native.click()
-    finish()
-    assert (n2v.load(widget.model).config.causal, n2v.load(widget.model).config.hot_pixels) == (True, True)
-
-    before = state()
-    train_for(UNTIL_STOPPED)
-    widget.continue_button.native.click()
-    qtbot.waitUntil(lambda: "Footprint" in widget.messages.text, timeout=120_000)
-    widget.child.process.kill()
-    finish(fails=True)
-    assert state() == before
 
 
 def test_removing_a_layer_after_a_dock_was_drawn_does_not_crash(viewer, widget, qtbot):
@@ -258,31 +216,78 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for,
         assert (n2v.load(widget.model).axes, steps_trained(widget.model)) == ("YX", 3)
 
 
-def test_layers_of_every_kind_work_with_defaults(viewer, widget, train_for, finish):
-    volume = np.asarray(n2v.sample("3d"))
-    plane = np.asarray(n2v.sample("2d"))
-    train_for(3)
-    for add in (
-        lambda: viewer.open_sample("n2v", "rgb")[0],
-        lambda: viewer.add_image(volume[:7]),
-        lambda: viewer.add_image(plane[None, None]),
-        lambda: viewer.add_image(np.asarray(n2v.sample("movie"))[:20], axis_labels="tyx"),
-        lambda: viewer.add_image(da.from_array(volume[:7], chunks=(1, 128, 128)), scale=(3, 1, 1)),
-        lambda: viewer.add_image([plane, plane[::2, ::2]], multiscale=True),
-    ):
+PLANE = np.asarray(n2v.sample("2d"))[:96, :96]
+VOLUME = np.asarray(n2v.sample("3d"))[:7, :64, :64]
+KINDS = {
+    "colour": (np.asarray(n2v.sample("rgb"))[:96, :96], {"rgb": True}),
+    "unnamed stack": (VOLUME, {}),
+    "axes of length one": (PLANE[None, None], {}),
+    "movie": (np.asarray(n2v.sample("movie"))[:20, :64, :64], {"axis_labels": "tyx"}),
+    "lazy volume": (da.from_array(VOLUME, chunks=(1, 32, 32)), {"scale": (3, 1, 1)}),
+    "pyramid": ([PLANE, PLANE[::2, ::2]], {"multiscale": True}),
+}
+
+
+def test_layers_of_every_kind_work_with_defaults(viewer, widget, finish):
+    widget.time.value = "0"
+    for kind, (data, options) in KINDS.items():
         viewer.layers.clear()
-        source = add()
+        source = viewer.add_image(data, **options)
         widget.denoise()
         finish()
         result = viewer.layers[-1]
         pixels = np.asarray(axes.pixels(source))
-        assert (result.data.shape, result.rgb) == (pixels.shape, source.rgb)
-        assert result.data.mean() == pytest.approx(pixels.mean(), rel=0.02)
+        assert (result.data.shape, result.rgb) == (pixels.shape, source.rgb), kind
+        assert result.data.mean() == pytest.approx(pixels.mean(), rel=0.02), kind
         widget.compare.value = Shown.RESIDUAL
-        assert viewer.layers[-1].data.shape == pixels.shape
+        assert viewer.layers[-1].data.shape == pixels.shape, kind
 
 
-def test_axes_in_words_errors_a_killed_child_and_closing(viewer, widget, train_for, finish, qtbot):
+def test_settings_hold_and_what_was_there_stays(viewer, widget, train_for, finish, answer, qtbot):
+    viewer.add_image(np.asarray(n2v.sample("movie"))[:20, :64, :64], name="movie", axis_labels="tyx")
+    train_for(2)
+    widget.denoise_button.native.click()
+    assert not widget.more.causal.enabled
+    finish()
+
+    def state():
+        verdicts = [line for line in widget.messages.entries if line.text.startswith("Verdict")]
+        return widget.model, widget.status.value, verdicts, widget.save_row.visible, visible(viewer), len(viewer.layers)
+
+    before = state()
+    widget.more.causal.value = True
+    answer(USE_IT)
+    for button in (widget.denoise_button, widget.continue_button):
+        button.native.click()
+        assert ("is not causal" in widget.messages.text, state()) == (True, before)
+
+    answer(REPLACE_IT)
+    train_for(UNTIL_STOPPED)
+    widget.denoise_button.native.click()
+    widget.stop_button.native.click()
+    finish()
+    assert ("Stopped" in widget.messages.text, state()) == (True, before)
+
+    widget.more.corrects.value = False
+    train_for(2)
+    widget.denoise_button.native.click()
+    finish()
+    assert ("causal" in widget.status.value, n2v.load(widget.model).config.hot_pixels) == (True, False)
+    widget.more.corrects.value = True
+    widget.continue_button.native.click()
+    finish()
+    assert (n2v.load(widget.model).config.causal, n2v.load(widget.model).config.hot_pixels) == (True, True)
+
+    before = state()
+    train_for(UNTIL_STOPPED)
+    widget.continue_button.native.click()
+    qtbot.waitUntil(lambda: "Footprint" in widget.messages.text, timeout=120_000)
+    widget.child.process.kill()
+    finish(fails=True)
+    assert state() == before
+
+
+def test_axes_in_words_errors_and_a_killed_child(viewer, widget, train_for, finish, qtbot):
     train_for(UNTIL_STOPPED)
     widget.denoise_button.native.click()
     assert "Open an image" in widget.messages.text
@@ -299,8 +304,16 @@ def test_axes_in_words_errors_a_killed_child_and_closing(viewer, widget, train_f
     assert "ended unexpectedly" in widget.messages.text
     widget.denoise_button.native.click()
     qtbot.waitUntil(lambda: "Footprint" in widget.messages.text, timeout=120_000)
+
+
+@pytest.mark.parametrize("closed", ["the dock", "the viewer"])
+def test_the_child_ends_with_what_is_closed(viewer, qtbot, closed):
+    widget = viewer.window.add_plugin_dock_widget("n2v", "Denoise")[1]
+    viewer.add_image(PLANE)
+    widget.denoise_button.native.click()
+    qtbot.waitUntil(lambda: widget.child.process is not None)
     child = psutil.Process(widget.child.process.pid)
-    viewer.window.remove_dock_widget(widget)
+    viewer.window.remove_dock_widget(widget) if closed == "the dock" else viewer.close()
     qtbot.waitUntil(lambda: not alive(child), timeout=10_000)
 
 
@@ -330,3 +343,41 @@ def test_a_name_without_a_suffix_gets_one_and_replaces_nothing(viewer, widget, f
     assert n2v.load(tmp_path / "m.n2v").axes == "YX"
     widget.more.save.native.click()
     assert "m.n2v already exists" in widget.messages.text
+
+
+WHOLE_JOB = """
+import dataclasses, pathlib, time, napari, n2v
+from napari_n2v.session import Choices
+
+def finish():
+    while widget.busy:
+        widget.session.poll()
+        time.sleep(0.05)
+    assert "error" not in [line.kind for line in widget.session.findings.lines]
+
+viewer = napari.Viewer()
+widget = viewer.window.add_plugin_dock_widget("n2v", "Denoise")[1]
+viewer.open("cells.czi", plugin="n2v")
+widget.session.denoise(Choices(training=dataclasses.replace(Choices().training, steps=1)))
+finish()
+widget.session.save_result(pathlib.Path("result.ome.tif"))
+finish()
+widget.session.save_report(pathlib.Path("report.html"))
+finish()
+viewer.layers.selection = viewer.layers[-2:]
+viewer.layers.save("by_menu.ome.tif", selected=True, plugin="n2v")
+viewer.close()
+"""
+
+
+def test_a_job_opens_no_network_socket(tmp_path):
+    if not shutil.which("strace") or subprocess.run(["strace", "true"], capture_output=True).returncode:
+        unavailable("strace is not installed, or may not trace here")
+    write_czi(tmp_path / "cells.czi", two_channels()[:, :1, :48, :48])
+    watch = ["strace", "-f", "--seccomp-bpf", "-e", "trace=socket", "-o", "calls.txt"]
+    done = subprocess.run([*watch, sys.executable, "-c", WHOLE_JOB], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert {"result.ome.tif", "report.html", "by_menu.ome.tif"} <= {path.name for path in tmp_path.iterdir()}
+    calls = (tmp_path / "calls.txt").read_text().splitlines()
+    assert any("AF_UNIX" in call for call in calls)  # the screen is reached so: the trace works
+    assert [call for call in calls if "AF_INET" in call] == []
