@@ -121,16 +121,7 @@ class Denoiser:
         return model_html(self._summary())
 
     def _summary(self) -> ModelSummary:
-        return ModelSummary.from_model(
-            method=self.method,
-            axes=self.axes,
-            config=self.config,
-            seed=self._model.seed,
-            footprints=self.footprints,
-            history=self.history,
-            noise=self._model.noise,
-            privacy=self.privacy,
-        )
+        return ModelSummary.of(self._model)
 
     @keeping_files_open()
     def predict(

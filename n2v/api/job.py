@@ -236,5 +236,5 @@ class Job:
                 message = f"{stack.image.name}: {stack.tally.padding_in_words}, which stays as it is."
                 listener(Progress(stage="predict", fraction=1.0, message=message))
         for change in stack.tally.changes():
-            warn(f"{stack.image.name}: {change}")
+            warn(change.about(stack.image.name))
         return target.result()

@@ -6,7 +6,7 @@ import copy
 import itertools
 import math
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Self
 
@@ -22,6 +22,7 @@ from n2v.imaging.movies.track import Track
 from n2v.imaging.movies.window import Window, margins
 from n2v.imaging.pieces import PieceReader
 from n2v.imaging.precision import Detail, Level, level_of, put_back, taken_off
+from n2v.notices import Notice
 
 SCAN_LIMIT = 2**30  # values that a scan reads at most, so that its time stays bounded on huge data
 _SCAN_SIDE = 1024  # a scan's blocks take a few megabytes: this side in the plane,
@@ -109,10 +110,11 @@ class Stack:
     def use_context(self, context: TimeContext) -> None:
         """Read with this context from now on. Only means can do without other frames."""
         if context.reach and self.sizes.get("T", 1) < 2:
-            raise InputError(
+            facts = (
                 f"{self.image.name}: time context needs a T axis of at least two frames, but the axes are "
-                f"{self.image.axes} {self.image.shape}. Name the time axis with --axes"
+                f"{self.image.axes} {self.image.shape}"
             )
+            raise InputError(Notice("no_time_axis", facts, "Name the time axis with {}", "axes"))
         self.context = context
         self._kept_frames = None
 
@@ -165,10 +167,8 @@ class Stack:
         for channel, level in enumerate(self._levels):
             if not level.fits(dtype):
                 wider = "float64" if level.fits(np.dtype(np.float64)) else "same"
-                raise InputError(
-                    f"{self._level_in_words(channel)}. Under that offset, a result in {dtype} would lose the detail. "
-                    f"Ask for the dtype '{wider}', or subtract the offset first"
-                )
+                facts = f"{self._level_in_words(channel)}. Under that offset, a result in {dtype} would lose the detail"
+                raise InputError(Notice("offset", facts, "Ask for {}, or subtract the offset first", "dtype", wider))
 
     def _level_in_words(self, channel: int) -> str:
         ends = dict.fromkeys(f"{end:.4g}" for end in self._levels[channel].ends)
@@ -189,11 +189,8 @@ class Stack:
         return view
 
     def without_context(self) -> Self:
-        """The same frames, each by itself. What one of the two stacks has decoded, the other need not."""
-        frames = copy.copy(self)
-        frames.use_context(SINGLE_FRAME)
-        frames.offsets = self.offsets
-        return frames
+        """The same frames, each by itself."""
+        return self.view(SINGLE_FRAME, changed=self.changed, offsets=self.offsets)
 
     @property
     def pixels(self) -> int:
@@ -208,6 +205,11 @@ class Stack:
         """A sample's index along each axis that is looped over."""
         indices = np.unravel_index(sample, tuple(self.looped.values())) if self.looped else ()
         return dict(zip(self.looped, map(int, indices), strict=True))
+
+    def sample_at(self, place: Mapping[str, int]) -> int:
+        """The sample with these indices. One that is not named is 0."""
+        indices = [place.get(axis, 0) for axis in self.looped]
+        return int(np.ravel_multi_index(indices, tuple(self.looped.values()))) if indices else 0
 
     def samples_along(self, axis: str, sample: int) -> range:
         """All samples that differ from this one only in their place along an axis, which need not exist."""

@@ -16,6 +16,7 @@ import numpy as np
 
 from n2v.config import Config
 from n2v.imaging.stack import Region
+from n2v.notices import Notice
 from n2v.observing.hot_pixels import find_hot_pixels
 from n2v.observing.padding import find_padding
 from n2v.observing.stripes import Stripes, find_stripes
@@ -106,9 +107,6 @@ def find_flaws(plane: np.ndarray, corrections: Corrections) -> Flaws:
     )
 
 
-TURN_OFF = "To keep them, train with the setting {}=false"
-
-
 @dataclass
 class Tally:
     """The flaws in the planes that were searched so far. A pixel counts once for each channel."""
@@ -147,16 +145,25 @@ class Tally:
         """How strong the stripes are."""
         return f"row or column offsets of about {math.sqrt(self.stripe_squares / self.striped_pixels):.2g}"
 
-    def changes(self, *, with_numbers: bool = True) -> list[str]:
-        """What the corrections change in a result, a sentence for each kind."""
-        sentences = []
+    def changes(self, *, with_numbers: bool = True) -> Iterator[Notice]:
+        """What the corrections change in a result."""
+        advice = "To keep them, train with {}"
         if self.hot_pixels:
             count = f" ({self.hot_pixels:,} in all)" if with_numbers else ""
-            sentences.append(f"hot or dead pixels are filled in{count}. {TURN_OFF.format('hot_pixels')}")
+            yield Notice("hot_pixels", f"hot or dead pixels are filled in{count}", advice, "hot_pixels", False)
         if self.striped_pixels:
             strength = f" ({self.stripes_in_words})" if with_numbers else ""
-            sentences.append(f"stripes are removed{strength}. {TURN_OFF.format('stripes')}")
-        return sentences
+            yield Notice("banding", f"stripes are removed{strength}", advice, "stripes", False)
+
+    def notices(self) -> Iterator[Notice]:
+        """What an inspection says of them."""
+        if 0 < self.padding < self.pixels:  # a constant channel has no flaw
+            yield Notice("padding", f"{self.padding_in_words}. New models leave them out, and return them as they are")
+        if self.hot_pixels:
+            facts = f"there are hot or dead pixels ({self.hot_pixels:,} seen), which new models fill in"
+            yield Notice("hot_pixels", facts)
+        if self.striped_pixels:
+            yield Notice("banding", f"there is banding ({self.stripes_in_words}), which new models remove")
 
 
 # A row of this length gives its offset to a twentieth of the noise, and a small read need not search much more than

@@ -21,7 +21,7 @@ from n2v.notices import Notice
 from n2v.observing.corrected_stack import CorrectedStack
 from n2v.observing.flaws import ALL_CORRECTIONS, Corrections
 from n2v.observing.noise.blocks import channel_of, excerpts
-from n2v.observing.noise.defects import defects, flaws
+from n2v.observing.noise.defects import defects
 from n2v.observing.noise.measure import measure
 from n2v.observing.noise.record import Noise
 from n2v.observing.noise.repeats import frame_runs, plane_pairs, repeated_share
@@ -46,7 +46,7 @@ class Observation:
     ) -> None:
         self.image = image
         self.mask = mask if isinstance(mask, Mask) else as_mask(mask, image)
-        self.region = region if isinstance(region, Mask) else as_mask(region, image, "region")
+        self.region = as_mask(region, image, "region")
         self.corrections = corrections
         self.rank = rank or spatial_rank(image)
         self.picked = list(picked or range(channel_count(image)))
@@ -84,20 +84,23 @@ class Observation:
         None means the image's own rank, all its channels, or no region. ``image`` may have other axes or alpha.
         """
         image = image or self.image
-        sibling = Observation(
-            image,
-            mask=self.mask if image.axes == self.image.axes else self._given_mask,
-            corrections=self.corrections if corrections is None else corrections,
-            rank=self.rank if rank is ... else rank,
-            picked=self.picked if picked is ... else picked,
-            region=self._given_region if region is ... else region,
-        )
-        sibling._given_mask = self._given_mask
-        return self if sibling._key == self._key else self._siblings.setdefault(sibling._key, sibling)
+        corrections = self.corrections if corrections is None else corrections
+        rank = self.rank if rank is ... else rank or spatial_rank(image)
+        picked = self.picked if picked is ... else list(picked or range(channel_count(image)))
+        region = self._given_region if region is ... else region
+        key = (image.axes, image.alpha, corrections, rank, id(region), *picked)
+        own = (self.image.axes, self.image.alpha, self.corrections, self.rank, id(self._given_region), *self.picked)
+        if key == own:
+            return self
+        if key not in self._siblings:
+            self._siblings[key] = Observation(
+                image, mask=self._given_mask, region=region, corrections=corrections, rank=rank, picked=picked
+            )
+        return self._siblings[key]
 
-    @property
-    def _key(self) -> tuple[object, ...]:
-        return self.image.axes, self.image.alpha, self.corrections, self.rank, *self.picked, id(self._given_region)
+    def __getstate__(self) -> dict[str, object]:
+        """The stack's caches belong to this process. A copy for another one makes its own."""
+        return {name: value for name, value in vars(self).items() if name != "stack"} | {"_siblings": {}}
 
     @cached_property
     def noise(self) -> list[Noise]:
@@ -112,7 +115,7 @@ class Observation:
     @property
     def notices(self) -> list[Notice]:
         """What was assumed about the image, its defects, and the flaws of all that was read so far."""
-        found = [[*own, *flaws(tally)] for own, tally in zip(self._defects, self.stack.tallies, strict=True)]
+        found = [[*own, *tally.notices()] for own, tally in zip(self._defects, self.stack.tallies, strict=True)]
         return assumptions(self.image) + _once_each(found, self.picked)
 
     @cached_property

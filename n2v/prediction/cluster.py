@@ -87,7 +87,7 @@ def allowed_cores() -> int:
 @contextmanager
 def connected(scheduler: object) -> Iterator[Client]:
     """A client for an address, a cluster object or ``local``. A client is used as it is, and left open."""
-    distributed = require("distributed", "--scheduler")
+    distributed = require("distributed", "prediction on a cluster")
     if isinstance(scheduler, distributed.Client):
         yield scheduler
         return

@@ -7,6 +7,7 @@ needs from the input, as any other prediction does.
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import uuid
@@ -18,7 +19,7 @@ import numpy as np
 
 from n2v.errors import warn
 from n2v.imaging.image import Image
-from n2v.imaging.mask import Mask, is_masked_array
+from n2v.imaging.mask import is_masked_array
 from n2v.imaging.movies.context import FARTHEST
 from n2v.imaging.movies.sums import within
 from n2v.imaging.stack import Region, Stack
@@ -37,53 +38,11 @@ if TYPE_CHECKING:
     from dask.array import Array
 
 
-class _Cut(NamedTuple):
-    """How one axis is cut into chunks."""
-
-    chunk: int = 1
-    overlap: int = 0
-    padding: tuple[int, int] = (0, 0)
-
-
-@dataclass(frozen=True)
-class _ChunkDenoiser:
-    """What a worker needs to denoise one chunk."""
-
-    model: Model
-    like: Image
-    """Has the image's axes and name, without its pixels."""
-    memory: int | None
-    tta: bool
-    device: str | None
-
-    def __call__(self, chunk: np.ndarray) -> np.ndarray:
-        stack = Stack(replace(self.like, data=chunk), self.model.graph.rank, offsets=self.model.offsets)
-        return predict_array(worker_predictor(self.model, self.device), stack, memory=self.memory, tta=self.tta)
-
-
-@dataclass(frozen=True)
-class _ChunkFiller:
-    """Fills in the NaN."""
-
-    model: Model
-    like: Image
-
-    def __call__(self, chunk: np.ndarray) -> np.ndarray:
-        if not np.isnan(chunk).any():
-            return chunk
-        stack = CorrectedStack(replace(self.like, data=chunk), self.model.graph.rank, offsets=self.model.offsets)
-        result = np.empty_like(chunk)
-        for sample in range(stack.samples):
-            pixels = read_filled(self.model, stack, sample, stack.whole)
-            result[stack.key(sample, stack.whole)] = stack.in_image_order(pixels + stack.offsets)
-        return result
-
-
-def _as_float32(chunk: np.ndarray, like: Image) -> np.ndarray:
-    """Raises if the result's type cannot hold such pixels."""
-    if chunk.size:
-        Stack(replace(like, data=chunk)).check_result_type(np.dtype(np.float32))
-    return chunk.astype(np.float32)
+CHUNK_SIDE = 4 * PANEL_SIDE
+CHUNK_PIXELS = CHUNK_SIDE**2  # 16 MB a channel: large enough that overlap and Dask's own costs are small
+WHOLE = -1  # Dask's chunk size for an axis that is not cut
+MOVIE_CHUNK_VALUES = 2**26  # 256 MB
+MOST_FRAMES = 2 * FARTHEST  # in a chunk, which then reads about twice its own
 
 
 def is_dask(data: object) -> bool:
@@ -95,23 +54,85 @@ def lazy_prediction(model: Model, stack: CorrectedStack, *, memory: int | None, 
     """Nothing is computed here."""
     import dask.array as da
 
-    result = (lazy_movie if stack.context else _lazy_frames)(model, stack, memory=memory, tta=tta, device=device)
-    data = stack.image.data
-    return da.ma.masked_array(result, da.ma.getmaskarray(data)) if is_masked_array(data) else result
+    image = stack.image
+    one_pixel = np.zeros([stack.channels if axis == "C" else 1 for axis in image.axes])
+    worker = _Worker(model, Image(one_pixel, image.axes, name=image.name), memory, tta, device)
+    result = _lazy_movie(worker, stack) if stack.context else _lazy_frames(worker, stack)
+    return da.ma.masked_array(result, da.ma.getmaskarray(image.data)) if is_masked_array(image.data) else result
 
 
-def _lazy_frames(model: Model, stack: CorrectedStack, *, memory: int | None, tta: bool, device: str | None) -> Array:
+@dataclass(frozen=True)
+class _Worker:
+    """What can be done to one chunk of single frames, which has only the channels that the network reads."""
+
+    model: Model
+    like: Image
+    """Has the image's axes and name without its pixels, so that it is cheap to send."""
+    memory: int | None
+    tta: bool
+    device: str | None
+
+    def corrected(self, chunk: np.ndarray, block_info: Any = None) -> np.ndarray:
+        observation = Observation(replace(self.like, data=chunk), rank=2, corrections=self.model.corrections)
+        stack = observation.stack_for(offsets=self.model.offsets)
+        result = _gathered(stack, lambda *place: stack.read(*place) + stack.offsets, np.float32)
+        self.report(observation, stack, block_info[0])
+        return result
+
+    def unmeasured(self, chunk: np.ndarray) -> np.ndarray:
+        only_padding = Corrections(padding=self.model.corrections.padding)
+        stack = CorrectedStack(replace(self.like, data=chunk), rank=2, corrections=only_padding)
+        return _gathered(stack, stack.unmeasured, bool)
+
+    def filled(self, chunk: np.ndarray) -> np.ndarray:
+        if not np.isnan(chunk).any():
+            return chunk
+        stack = CorrectedStack(replace(self.like, data=chunk), self.model.graph.rank, offsets=self.model.offsets)
+        return _gathered(stack, lambda *place: read_filled(self.model, stack, *place) + stack.offsets, np.float32)
+
+    def denoised(self, chunk: np.ndarray) -> np.ndarray:
+        stack = Stack(replace(self.like, data=chunk), self.model.graph.rank, offsets=self.model.offsets)
+        return predict_array(worker_predictor(self.model, self.device), stack, memory=self.memory, tta=self.tta)
+
+    def as_float32(self, chunk: np.ndarray) -> np.ndarray:
+        """Raises if the result's type cannot hold such pixels."""
+        if chunk.size:
+            Stack(replace(self.like, data=chunk)).check_result_type(np.dtype(np.float32))
+        return chunk.astype(np.float32)
+
+    def report(self, observation: Observation, stack: CorrectedStack, chunk_info: Any) -> None:
+        """Warn of what was corrected, and in the middle chunk of an image that does not suit the model."""
+        if tuple(chunk_info["chunk-location"]) == tuple(count // 2 for count in chunk_info["num-chunks"]):
+            warn_if_unsuited(self.model, observation, stack)
+        for change in stack.tally.changes(with_numbers=False):  # Python shows equal warnings once
+            warn(change.about(self.like.name))
+
+
+def _gathered(stack: Stack, read: Callable[[int, Region], np.ndarray], dtype: type) -> np.ndarray:
+    """What ``read`` gives for each whole sample, in the image's shape."""
+    result: np.ndarray = np.empty(stack.image.shape, dtype)
+    for sample in range(stack.samples):
+        result[stack.key(sample, stack.whole)] = stack.in_image_order(read(sample, stack.whole))
+    return result
+
+
+def _meta(ndim: int, dtype: type = np.float32) -> np.ndarray:
+    return np.empty((0,) * ndim, dtype)
+
+
+def _lazy_frames(worker: _Worker, stack: CorrectedStack) -> Array:
     """Correct, fill in, denoise, and put back what must stay."""
     import dask.array as da
 
     image = stack.image
-    corrected, unmeasured = lazy_corrections(model, stack)
-    like = without_pixels(image, stack.channels)
-    cuts = _cuts(model, stack)
-    filled = _in_overlapping_chunks(_ChunkFiller(model, like), corrected, _with_margins(cuts, stack, model), "n2v-fill")
-    denoised = _in_overlapping_chunks(_ChunkDenoiser(model, like, memory, tta, device), filled, cuts, "n2v")
+    panels = _in_whole_panels(stack)
+    corrected = panels.map_blocks(worker.corrected, meta=_meta(image.ndim), token="n2v-correct")
+    unmeasured = panels.map_blocks(worker.unmeasured, meta=_meta(image.ndim, bool), token="n2v-unmeasured")
+    cuts = _cuts(worker.model, stack)
+    filled = _in_overlapping_chunks(worker.filled, corrected, _with_margins(cuts, stack, worker.model), "n2v-fill")
+    denoised = _in_overlapping_chunks(worker.denoised, filled, cuts, "n2v")
 
-    raw = da.ma.getdata(image.data).map_blocks(_as_float32, like, meta=np.empty((0,) * image.ndim, np.float32))
+    raw = da.ma.getdata(image.data).map_blocks(worker.as_float32, meta=_meta(image.ndim))
     if stack.channels < stack.sizes.get("C", 1) or stack.changed != stack.picked:
         axis = image.axes.index("C")
         channels = np.arange(stack.sizes["C"])
@@ -122,13 +143,46 @@ def _lazy_frames(model: Model, stack: CorrectedStack, *, memory: int | None, tta
     return da.where(unmeasured.rechunk(denoised.chunks), raw.rechunk(denoised.chunks), denoised)
 
 
+def _in_whole_panels(stack: CorrectedStack) -> Array:
+    """The channels that the network reads, with NaN for what the masks hide."""
+    import dask.array as da
+
+    image = stack.image
+    x = da.ma.getdata(image.data)
+    for mask in stack.masks:
+        x = da.where(mask.arranged(da.asarray(mask.source.data), image.axes), x, np.float32(np.nan))
+    if "C" in image.axes:
+        x = da.take(x, stack.picked, axis=image.axes.index("C"))
+
+    plane = math.prod(min(side, CHUNK_SIDE) for side in stack.shape[-2:])
+    sides = {"C": WHOLE, "Z": CHUNK_PIXELS // plane, "Y": CHUNK_SIDE, "X": CHUNK_SIDE}
+    x = x.rechunk([sides.get(axis, 1) for axis in image.axes])
+    shortest = [PANEL_SIDE if axis in "YX" else 0 for axis in image.axes]
+    return x.rechunk(list(map(_without_short_end, x.chunks, shortest)))
+
+
+def _without_short_end(chunks: tuple[int, ...], shortest: int) -> tuple[int, ...]:
+    """A last chunk that is too short joins the one before, which keeps all others where they are."""
+    if len(chunks) == 1 or chunks[-1] >= shortest:
+        return chunks
+    return (*chunks[:-2], chunks[-2] + chunks[-1])
+
+
+class _Cut(NamedTuple):
+    """How one axis is cut into chunks."""
+
+    chunk: int = 1
+    overlap: int = 0
+    padding: tuple[int, int] = (0, 0)
+
+
 def _in_overlapping_chunks(function: Callable[..., np.ndarray], x: Array, cuts: Sequence[_Cut], name: str) -> Array:
     """Apply a function that keeps the shape, and looks no further than the overlap."""
     import dask.array as da
 
     overlaps = {axis: cut.overlap for axis, cut in enumerate(cuts)}
     overlapping = da.overlap.overlap(_cut(x, cuts), overlaps, boundary="none", allow_rechunk=False)
-    done = da.map_blocks(function, overlapping, meta=np.empty((0,) * len(cuts), np.float32), token=name)
+    done = da.map_blocks(function, overlapping, meta=_meta(len(cuts)), token=name)
     starts = [cut.padding[0] for cut in cuts]
     inside = (slice(start, start + length) for start, length in zip(starts, x.shape, strict=True))
     return da.overlap.trim_internal(done, overlaps, boundary="none")[*inside]
@@ -141,7 +195,7 @@ def _cut(x: Array, cuts: Sequence[_Cut]) -> Array:
         if any(cut.padding):
             x = da.take(x, np.pad(np.arange(x.shape[axis]), cut.padding, mode="reflect"), axis=axis)
     x = x.rechunk([cut.chunk for cut in cuts])
-    return x.rechunk([without_short_end(chunks, cut.overlap) for chunks, cut in zip(x.chunks, cuts, strict=True)])
+    return x.rechunk([_without_short_end(chunks, cut.overlap) for chunks, cut in zip(x.chunks, cuts, strict=True)])
 
 
 def _with_margins(cuts: Sequence[_Cut], stack: Stack, model: Model) -> list[_Cut]:
@@ -165,138 +219,41 @@ def _cuts(model: Model, stack: Stack) -> list[_Cut]:
     return [cuts.get(letter, _Cut()) for letter in stack.image.axes]
 
 
-CHUNK_SIDE = 4 * PANEL_SIDE
-CHUNK_PIXELS = CHUNK_SIDE**2  # 16 MB a channel: large enough that overlap and Dask's own costs are small
-WHOLE = -1  # Dask's chunk size for an axis that is not cut
-
-
-@dataclass(frozen=True)
-class _ChunkCorrector:
-    """What a worker needs to correct one chunk, which has only the channels that the network reads."""
-
-    model: Model
-    like: Image
-
-    def corrected(self, chunk: np.ndarray, block_info: Any = None) -> np.ndarray:
-        observation = Observation(replace(self.like, data=chunk), rank=2, corrections=self.model.corrections)
-        stack = observation.stack_for(offsets=self.model.offsets)
-        result = np.empty(chunk.shape, np.float32)
-        for sample in range(stack.samples):
-            result[stack.key(sample, stack.whole)] = stack.in_image_order(
-                stack.read(sample, stack.whole) + stack.offsets
-            )
-        middle = tuple(count // 2 for count in block_info[0]["num-chunks"])
-        if tuple(block_info[0]["chunk-location"]) == middle:
-            warn_if_unsuited(self.model, observation, stack)
-        for change in stack.tally.changes(with_numbers=False):  # Python shows equal warnings once
-            warn(f"{self.like.name}: {change}")
-        return result
-
-    def unmeasured(self, chunk: np.ndarray) -> np.ndarray:
-        padding = Corrections(padding=self.model.corrections.padding)
-        stack = CorrectedStack(replace(self.like, data=chunk), rank=2, corrections=padding)
-        result = np.empty(chunk.shape, bool)
-        for sample in range(stack.samples):
-            result[stack.key(sample, stack.whole)] = stack.in_image_order(stack.unmeasured(sample, stack.whole))
-        return result
-
-
-def lazy_corrections(model: Model, stack: CorrectedStack) -> tuple[Array, Array]:
-    """What ``stack.read`` and ``stack.unmeasured`` give, for the whole image, with its axes and offsets."""
-    import dask.array as da
-
-    image = stack.image
-    x = da.ma.getdata(image.data)
-    for mask in stack.masks:
-        x = da.where(mask.arranged(da.asarray(mask.source.data), image.axes), x, np.float32(np.nan))
-    if "C" in image.axes:
-        x = da.take(x, stack.picked, axis=image.axes.index("C"))
-
-    plane = math.prod(min(side, CHUNK_SIDE) for side in stack.shape[-2:])
-    sides = {"C": WHOLE, "Z": CHUNK_PIXELS // plane, "Y": CHUNK_SIDE, "X": CHUNK_SIDE}
-    x = x.rechunk([sides.get(axis, 1) for axis in image.axes])
-    shortest = [PANEL_SIDE if axis in "YX" else 0 for axis in image.axes]
-    x = x.rechunk(list(map(without_short_end, x.chunks, shortest)))
-
-    corrector = _ChunkCorrector(model, without_pixels(image, stack.channels))
-    no_pixels = (0,) * x.ndim
-    return (
-        x.map_blocks(corrector.corrected, meta=np.empty(no_pixels, np.float32), token="n2v-correct"),
-        x.map_blocks(corrector.unmeasured, meta=np.empty(no_pixels, bool), token="n2v-unmeasured"),
-    )
-
-
-def without_pixels(image: Image, channels: int) -> Image:
-    """An image with the axes and the name of this one, which is cheap to send to a worker."""
-    one_pixel = np.zeros([channels if axis == "C" else 1 for axis in image.axes])
-    return Image(one_pixel, image.axes, name=image.name)
-
-
-def without_short_end(chunks: tuple[int, ...], shortest: int) -> tuple[int, ...]:
-    """A last chunk that is too short joins the one before, which keeps all others where they are."""
-    if len(chunks) == 1 or chunks[-1] >= shortest:
-        return chunks
-    return (*chunks[:-2], chunks[-2] + chunks[-1])
-
-
-CHUNK_VALUES = 2**26  # 256 MB
-MOST_FRAMES = 2 * FARTHEST  # in a chunk, which then reads about twice its own
-
-
-@dataclass(frozen=True)
-class _Job:
-    """What a worker needs to denoise any chunk."""
-
-    model: Model
-    image: Image
-    mask: Mask | None
-    picked: list[int]
-    changed: list[int]
-    layout: Layout
-    tta: bool
-    device: str | None
-
-    def denoised(self, key: Region, *, is_middle: bool) -> np.ndarray:
-        graph = self.model.graph
-        observation = Observation(
-            self.image, mask=self.mask, corrections=self.model.corrections, rank=graph.rank, picked=self.picked
-        )
-        stack = observation.stack_for(graph.context, changed=self.changed, offsets=self.model.offsets)
-        stack.check_result_type(np.dtype(np.float32))
-        if is_middle:
-            warn_if_unsuited(self.model, observation, stack)
-        chunk = np.empty([part.stop - part.start for part in key], np.float32)
-        writer = Writer(lambda place, block: chunk.__setitem__(within(place, key), block), chunk.dtype)
-        runner = worker_predictor(self.model, self.device)
-        stream(runner, stack, writer, self.layout, tta=self.tta, pieces=[self._piece(stack, key)])
-        for change in stack.tally.changes(with_numbers=False):  # Python shows equal warnings once
-            warn(f"{self.image.name}: {change}")
-        return chunk
-
-    def _piece(self, stack: CorrectedStack, key: Region) -> Piece:
-        parts = dict(zip(self.image.axes, key, strict=True))
-        places = itertools.product(*(range(parts[axis].start, parts[axis].stop) for axis in stack.looped))
-        samples = [int(np.ravel_multi_index(place, tuple(stack.looped.values()))) if place else 0 for place in places]
-        corner = [parts[axis].start if axis in parts else 0 for axis in stack.spatial]
-        return Piece(samples, self.layout.sheet_at(corner))
-
-
-def _denoised(job: _Job, block_info: Any = None) -> np.ndarray:
-    chunk = block_info[None]
-    is_middle = tuple(chunk["chunk-location"]) == tuple(count // 2 for count in chunk["num-chunks"])
-    return job.denoised(tuple(slice(*map(int, ends)) for ends in chunk["array-location"]), is_middle=is_middle)
-
-
-def lazy_movie(model: Model, stack: CorrectedStack, *, memory: int | None, tta: bool, device: str | None) -> Array:
-    """A chunk is a run of frames of one sheet. Nothing is computed here."""
+def _lazy_movie(worker: _Worker, stack: CorrectedStack) -> Array:
+    """A chunk is a run of frames of one sheet."""
     import dask
     import dask.array as da
 
-    layout = plan_layout(model, stack, memory)
+    layout = plan_layout(worker.model, stack, worker.memory)
     sides = dict(zip(stack.spatial, layout.sheet_shape, strict=True)) | {"C": stack.sizes.get("C", 1)}
-    sides["T"] = int(np.clip(CHUNK_VALUES // math.prod(sides.values()), 1, MOST_FRAMES))
+    sides["T"] = int(np.clip(MOVIE_CHUNK_VALUES // math.prod(sides.values()), 1, MOST_FRAMES))
     chunks = da.core.normalize_chunks([sides.get(axis, 1) for axis in stack.image.axes], stack.image.shape)
-    job = _Job(model, stack.image, next(iter(stack.masks), None), stack.picked, stack.changed, layout, tta, device)
+    observation = Observation(
+        stack.image,
+        mask=next(iter(stack.masks), None),
+        corrections=stack.corrections,
+        rank=stack.rank,
+        picked=stack.picked,
+    )
     name = f"n2v-{uuid.uuid4().hex}"  # a hash would have to read the input
-    shared = dask.delayed(job, name=f"{name}-job", traverse=False)
-    return da.map_blocks(_denoised, shared, chunks=chunks, meta=np.empty((0,) * len(chunks), np.float32), name=name)
+    shared = dask.delayed((worker, observation, stack.changed, layout), name=f"{name}-movie", traverse=False)
+    return da.map_blocks(_movie_chunk, shared, chunks=chunks, meta=_meta(len(chunks)), name=name)
+
+
+def _movie_chunk(movie: tuple[_Worker, Observation, list[int], Layout], block_info: Any = None) -> np.ndarray:
+    worker, observation, changed, layout = movie
+    observation = copy.copy(observation)  # with a stack of its own, as chunks run in several threads
+    stack = observation.stack_for(worker.model.graph.context, changed=changed, offsets=worker.model.offsets)
+    stack.check_result_type(np.dtype(np.float32))
+
+    key = tuple(slice(*map(int, ends)) for ends in block_info[None]["array-location"])
+    parts = dict(zip(stack.image.axes, key, strict=True))
+    places = itertools.product(*(range(parts[axis].start, parts[axis].stop) for axis in stack.looped))
+    samples = [stack.sample_at(dict(zip(stack.looped, place, strict=True))) for place in places]
+    piece = Piece(samples, layout.sheet_at([parts[axis].start if axis in parts else 0 for axis in stack.spatial]))
+
+    chunk = np.empty([part.stop - part.start for part in key], np.float32)
+    writer = Writer(lambda place, block: chunk.__setitem__(within(place, key), block), chunk.dtype)
+    stream(worker_predictor(worker.model, worker.device), stack, writer, layout, tta=worker.tta, pieces=[piece])
+    worker.report(observation, stack, block_info[None])
+    return chunk

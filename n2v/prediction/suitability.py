@@ -14,7 +14,9 @@ from n2v.imaging.movies.context import TimeContext
 from n2v.imaging.stack import Stack
 from n2v.model.graph import Graph
 from n2v.model.model import Model
+from n2v.notices import Notice
 from n2v.observing.corrected_stack import CorrectedStack
+from n2v.observing.flaws import NO_CORRECTIONS
 from n2v.observing.noise.defects import repeating
 from n2v.observing.noise.record import EXTRA_CORRELATION, Noise, mismatch
 from n2v.observing.noise.repeats import frame_runs, show_one_scene
@@ -68,14 +70,15 @@ def _picked(model: Model, image: Image, asked: list[int] | None) -> list[int]:
         picked = np.flatnonzero(model.picked_channels).tolist()
     if asked and not (len(picked) == needed and set(asked) <= set(picked)):
         if len(asked) != needed:
-            raise InputError(f"only_channels names {len(asked)} channel(s), but the model was trained on {needed}")
+            raise InputError(f"{len(asked)} channel(s) were chosen, but the model was trained on {needed}")
         return asked
     if len(picked) != needed:
-        advice = f". Choose {needed} with --only-channels" if count > needed else ""
-        raise InputError(
+        facts = (
             f"{image.name} has {count} channel(s) (axes {image.axes}, shape {image.shape}), "
-            f"but the model was trained on {needed}{advice}"
+            f"but the model was trained on {needed}"
         )
+        advice = f"Choose {needed} with {{}}" if count > needed else ""
+        raise InputError(Notice("channels", facts, advice, "only_channels"))
     return picked
 
 
@@ -89,22 +92,24 @@ def _with_needed_axis(image: Image, graph: Graph) -> Image:
         image = relabel(image, image.axes.replace("S", "T"))
     else:
         return image
-    warn(f"{image.name}: the axes are not named. They are taken as {image.axes}, which is what the model needs")
+    facts = f"the axes are not named. They are taken as {image.axes}, which is what the model needs"
+    warn(Notice("axes", facts).about(image.name))
     return image
 
 
 def _needs_time(image: Image, context: TimeContext) -> bool:
     """Means do without other frames, so there the planes must look like frames."""
-    return show_one_scene(frame_runs([CorrectedStack(image)], "S")) if context.means else bool(context)
+    if not context.means:
+        return bool(context)
+    return show_one_scene(frame_runs([Observation(image, corrections=NO_CORRECTIONS).stack], "S"))
 
 
 def warn_if_single_planes(model: Model, stack: Stack) -> None:
     """Warn if a 3D model has no volume to work on."""
     if model.graph.rank == 3 and stack.shape[0] == 1:
-        warn(
-            f"{stack.image.name}: the model is 3D, but the image has single planes (axes {stack.image.axes}), "
-            "so less noise will be removed. If it is a volume, pass --axes ZYX"
-        )
+        axes = stack.image.axes
+        facts = f"the model is 3D, but the image has single planes (axes {axes}), so less noise will be removed"
+        warn(Notice("single_planes", facts, "If it is a volume, pass {}", "axes", "ZYX").about(stack.image.name))
 
 
 def warn_if_unsuited(model: Model, observation: Observation, stack: Stack) -> None:
@@ -114,10 +119,8 @@ def warn_if_unsuited(model: Model, observation: Observation, stack: Stack) -> No
     warn_if_unlike(model, stack, [shifted if own.std or own.mean else None for own, shifted in noise])
     for index, own in enumerate(seen.noise if stack.context else ()):
         if own.repeated and not (model.noise and model.noise[index].repeated):
-            warn(
-                f"{stack.title(stack.picked[index])}: {repeating(own.repeated)}. This model takes that for signal; "
-                "train one on movies like this one"
-            )
+            notice = repeating(own.repeated).about(stack.title(stack.picked[index]))
+            warn(replace(notice, advice="This model takes that for signal; train one on movies like this one"))
             return
 
 
@@ -126,7 +129,8 @@ def warn_if_unlike(model: Model, stack: Stack, noise: Sequence[Noise | None]) ->
     for index, (channel, found) in enumerate(zip(stack.picked, noise, strict=True)):
         reason = found and _unlike(model, index, found)
         if reason and channel in stack.changed:
-            warn(f"{stack.title(channel)}: {reason}. The result may be wrong; train a model on images like this one")
+            advice = "The result may be wrong; train a model on images like this one"
+            warn(Notice("unlike", reason, advice).about(stack.title(channel)))
             return
 
 
@@ -163,10 +167,9 @@ class ConstantChannels:
         """Warn, once for each, if such channels vary in these pixels."""
         for index in [index for index in self.unseen if np.ptp(pixels[..., index]) > 0]:
             self.unseen.remove(index)
-            warn(
-                f"{self.stack.image.name}, channel {self.stack.picked[index]}: it was constant in the training images, "
-                "so it is not denoised and comes back raw. Train a new model on images that have signal in it"
-            )
+            facts = "it was constant in the training images, so it is not denoised and comes back raw"
+            notice = Notice("constant_channel", facts, "Train a new model on images that have signal in it")
+            warn(notice.about(f"{self.stack.image.name}, channel {self.stack.picked[index]}"))
 
 
 def _assumed_noise(model: Model) -> list[Noise]:

@@ -10,14 +10,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import fft
 
 from n2v.observing.noise.blocks import (
+    FREQUENCIES,
     SIDE,
     TINY,
     block_means,
     centred,
     coarse_energy,
+    cosines,
     cut_blocks,
     detrend,
     energy,
@@ -71,12 +72,12 @@ class Evidence:
     @cached_property
     def noisy_spectra(self) -> np.ndarray:
         """The blocks' cosine coefficients."""
-        return spectra(self.noisy)
+        return cosines(self.noisy)
 
     @cached_property
     def residual_spectra(self) -> np.ndarray:
         """The same for what was removed."""
-        return spectra(self.residual)
+        return cosines(self.residual)
 
     @cached_property
     def noise_colour(self) -> np.ndarray:
@@ -87,22 +88,12 @@ class Evidence:
         return np.outer(along_y, along_x)
 
 
-FREQUENCIES = np.hypot(*np.indices((SIDE, SIDE))) / (2 * SIDE)
-"""Of each cosine coefficient, in cycles per pixel."""
-
-
-def spectra(blocks: np.ndarray) -> np.ndarray:
-    """In the cosine transform, under which white noise keeps its variance."""
-    return np.asarray(fft.dctn(blocks, axes=(1, 2), norm="ortho"))
-
-
 def _colour(correlation: Sequence[float], footprint: int) -> np.ndarray:
     """Along one axis. Beyond the footprint, or the first neighbour, the correlations are mostly chance."""
     reach = max(1, footprint // 2)
     by_lag = np.pad([1, *correlation[:reach]], (0, SIDE))
     covariance = by_lag[np.abs(np.subtract.outer(range(SIDE), range(SIDE)))]
-    cosines = fft.dct(np.eye(SIDE), axis=0, norm="ortho")
-    return np.asarray(np.maximum(np.diag(cosines @ covariance @ cosines.T), 0))
+    return np.asarray(np.maximum(np.diag(cosines(covariance)), 0))
 
 
 def gather(

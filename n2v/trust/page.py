@@ -22,6 +22,7 @@ def model_html(model: ModelSummary) -> str:
     return render(
         "model.html",
         loss_picture=_loss_picture(model),
+        recipe=model.recipe,
         noise_picture=_noise_picture(model.noise, model.footprints),
         methods=methods_paragraph(model),
     )
@@ -79,6 +80,7 @@ def report_page(
         caption=shown.caption,
         warnings=[without_folders(str(notice), hidden) for notice in observation.notices],
         noise_picture=_noise_picture(observation.noise_less(), model.footprints if model else ()),
+        recipe=model and model.recipe,
         loss_picture=_loss_picture(model),
         methods=methods_paragraph(model),
     )

@@ -255,16 +255,11 @@ RAW_COLOUR = "#9a9a9a"
 def worst_place(pair: Pair, where: Where) -> bytes:
     """Before, after and residual around one pixel."""
     source = pair.source
-    sample = (
-        np.ravel_multi_index([where.get(axis, 0) for axis in source.looped], tuple(source.looped.values()))
-        if source.looped
-        else 0
-    )
     sides = np.minimum((1, PLACE_SIDE, PLACE_SIDE)[-source.rank :], source.shape)
     middle = np.array([where.get(axis, 0) for axis in source.spatial])
     starts = np.clip(middle - sides // 2, 0, source.shape - sides)
     region = tuple(map(slice, starts.tolist(), (starts + sides).tolist()))
-    before, after = (pixels[0, ..., where.get("C", 0)] for pixels in pair.read(int(sample), region))
+    before, after = (pixels[0, ..., where.get("C", 0)] for pixels in pair.read(source.sample_at(where), region))
     black, contrast = contrast_range(before, before - after)
 
     figure = new_figure(3 * COLUMN_WIDTH, ROW_HEIGHT)

@@ -11,12 +11,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from n2v import __version__
 from n2v.citations import Citation, citations
-from n2v.config import Config
 from n2v.errors import InputError
 from n2v.footprint import footprint_name, is_planar, parse_footprint
 from n2v.imaging.metadata import ResultRecord
 from n2v.imaging.movies.context import FARTHEST
-from n2v.model.model import Unit, promise_in_words
+from n2v.model.model import Choice, Model, Unit, promise_in_words
 from n2v.observing.noise.record import Noise
 
 T = TypeVar("T")
@@ -76,31 +75,22 @@ class ModelSummary:
     steps: int | None
     losses: Sequence[LossPoint]
     noise: Sequence[Noise] = ()
-    """That of each channel of the training data. A result's file does not keep it."""
+    recipe: Sequence[Choice] = ()
+    """The noise of each channel of the training data, and what was chosen for it. A result's file keeps neither."""
 
     @classmethod
-    def from_model(
-        cls,
-        *,
-        method: str,
-        axes: str,
-        config: Config,
-        seed: int | None,
-        footprints: Sequence[np.ndarray],
-        history: Sequence[Mapping[str, float]],
-        noise: Sequence[Noise],
-        privacy: Mapping[str, object] | None = None,
-    ) -> ModelSummary:
-        """From the properties of a ``Denoiser``."""
-        losses = TypeAdapter(list[LossPoint]).validate_python(history)
+    def of(cls, model: Model) -> ModelSummary:
+        """From the model itself."""
+        privacy = model.guarantee and model.guarantee.to_dict()
         return cls(
-            method=method,
-            rank=len(axes),
-            footprints=footprints,
-            settings=_valid(Settings, {**asdict(config), "seed": seed, "privacy": privacy}),
-            steps=losses[-1].step if losses else None,
-            losses=losses,
-            noise=noise,
+            method=model.method,
+            rank=model.graph.rank,
+            footprints=model.footprints,
+            settings=_valid(Settings, {**asdict(model.used), "seed": model.seed, "privacy": privacy}),
+            steps=model.history[-1].step if model.history else None,
+            losses=_valid(list[LossPoint], [entry.to_dict() for entry in model.history]) or [],
+            noise=model.noise,
+            recipe=model.recipe,
         )._with_private_steps()
 
     @classmethod
@@ -116,9 +106,7 @@ class ModelSummary:
         if not method or not names:
             return None
         settings = _valid(Settings, record.get("settings"))
-        rank = (
-            len(settings.patch) if settings and settings.patch else image_rank
-        )  # a 2D network may have denoised a volume
+        rank = len(settings.patch) if settings and settings.patch else image_rank  # a 2D network also takes volumes
         try:
             footprints = [parse_footprint(name, rank) for name in names]
         except InputError:

@@ -171,7 +171,8 @@ def flattest(blocks: np.ndarray) -> np.ndarray:
 
 
 _INDICES = np.indices((SIDE, SIDE))
-_FREQUENCY = np.hypot(*_INDICES) / (2 * SIDE)
+FREQUENCIES = np.hypot(*_INDICES) / (2 * SIDE)
+"""Of each cosine coefficient, in cycles per pixel."""
 
 _BASIS = fft.dct(np.eye(SIDE), axis=0, norm="ortho")  # on blocks this small, a product is quicker than the transform
 
@@ -180,7 +181,7 @@ TOP = slice(12, SIDE)
 UPPER = slice(8, 12)
 """The quarter below it."""
 
-GRAIN = (_FREQUENCY > 0.06) & (_FREQUENCY < 0.3)
+GRAIN = (FREQUENCIES > 0.06) & (FREQUENCIES < 0.3)
 """Detail that is a few pixels wide, which may be the specimen's or the noise's."""
 CORNER = _INDICES.min(axis=0) >= UPPER.start
 """Detail that is fine along both axes."""

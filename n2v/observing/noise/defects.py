@@ -1,4 +1,4 @@
-"""Things about an image that break Noise2Void's assumptions. Each has a test here, below the numbers that it uses."""
+"""Defects break Noise2Void's assumptions, and cannot be corrected. Each has a test, below the numbers that it uses."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import numpy as np
 from scipy import fft, ndimage
 
 from n2v.notices import Notice
-from n2v.observing.flaws import Tally
 from n2v.observing.noise.blocks import SIDE, TINY, cut_blocks, evenly_spaced
 from n2v.observing.noise.record import Noise
 
@@ -73,18 +72,6 @@ def defects(volumes: Sequence[np.ndarray], noise: Noise, jpeg: bool = False) -> 
 
 def _varies(plane: np.ndarray) -> bool:
     return bool(np.fmin.reduce(plane, axis=None) < np.fmax.reduce(plane, axis=None))
-
-
-def flaws(tally: Tally) -> Iterator[Notice]:
-    """The defects that new models correct."""
-    if 0 < tally.padding < tally.pixels:  # a constant channel is no defect
-        yield Notice("padding", f"{tally.padding_in_words}. New models leave them out, and return them as they are")
-    if tally.hot_pixels:
-        yield Notice(
-            "hot_pixels", f"there are hot or dead pixels ({tally.hot_pixels:,} seen), which new models fill in"
-        )
-    if tally.striped_pixels:
-        yield Notice("banding", f"there is banding ({tally.stripes_in_words}), which new models remove")
 
 
 FEWEST_VALUES = 12  # an image with fewer distinct values has no histogram to judge
