@@ -23,14 +23,13 @@ from n2v.io.reading import SeriesSummary, list_series, needs_series
 from n2v.io.sources import as_image
 from n2v.model.model import Model
 from n2v.notices import Notice
-from n2v.observing.noise.inspection import ImageWarning, noise_in_words
 from n2v.observing.noise.record import Noise
 from n2v.observing.observation import Observation, observe
 from n2v.prediction.predictor import Predictors
 from n2v.results import FileResult, top_folders
 from n2v.trust import page
 from n2v.trust.response import Response
-from n2v.trust.summary import ModelSummary
+from n2v.trust.summary import ModelSummary, noise_in_words
 from n2v.trust.verdict import Judgement, Pair, Verdict, judge
 
 
@@ -105,7 +104,7 @@ class Inspection:
     channel_footprints: list[list[int]]
     noise: list[Noise]
     series: list[SeriesSummary]
-    warnings: list[ImageWarning] = field(default_factory=list)
+    warnings: list[dict[str, str]] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """Give the findings as plain data, as ``n2v inspect --json`` prints them.
@@ -351,7 +350,7 @@ def inspect(image: Any, *, axes: str | None = None, series: int | None = None, m
         channel_footprints=footprints,
         noise=noises,
         series=listing or [itself],
-        warnings=[ImageWarning(code=notice.code, message=str(notice)) for notice in observation.notices],
+        warnings=[{"code": notice.code, "message": str(notice)} for notice in observation.notices],
     )
 
 

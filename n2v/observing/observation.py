@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from types import EllipsisType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,7 +46,7 @@ class Observation:
     ) -> None:
         self.image = image
         self.mask = mask if isinstance(mask, Mask) else as_mask(mask, image)
-        self.region = as_mask(region, image, "region")
+        self.region = region if isinstance(region, Mask) else as_mask(region, image, "region")
         self.corrections = corrections
         self.rank = rank or spatial_rank(image)
         self.picked = list(picked or range(channel_count(image)))
@@ -98,9 +98,11 @@ class Observation:
             )
         return self._siblings[key]
 
-    def __getstate__(self) -> dict[str, object]:
-        """The stack's caches belong to this process. A copy for another one makes its own."""
-        return {name: value for name, value in vars(self).items() if name != "stack"} | {"_siblings": {}}
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy begins anew, since readers and caches belong to one process."""
+        mask, region = (own and Mask(own.source, own.axes) for own in (self.mask, self.region))
+        view: dict[str, Any] = {"corrections": self.corrections, "rank": self.rank, "picked": self.picked}
+        return partial(Observation, mask=mask, region=region, **view), (self.image,)
 
     @cached_property
     def noise(self) -> list[Noise]:

@@ -35,8 +35,8 @@ def fitting_observation(model: Model, observation: Observation, only_channels: C
 
 
 def fitting_stack(model: Model, observation: Observation, *, only_channels: ChannelChoice = None) -> CorrectedStack:
-    """The image as the model's network reads it."""
-    fitting = fitting_observation(model, observation, only_channels)
+    """The image as the model's network reads it: all of it, as a region concerns only training."""
+    fitting = fitting_observation(model, observation.seen_as(region=None), only_channels)
     return fitting.stack_for(model.graph.context, changed=_asked(fitting.image, only_channels), offsets=model.offsets)
 
 
@@ -114,7 +114,8 @@ def warn_if_single_planes(model: Model, stack: Stack) -> None:
 
 def warn_if_unsuited(model: Model, observation: Observation, stack: Stack) -> None:
     """Warn if an image, which the network reads as ``stack``, is unlike what the model learnt on."""
-    seen = observation.seen_as(image=stack.image, corrections=model.corrections, rank=stack.rank, picked=stack.picked)
+    whole = observation.seen_as(region=None)
+    seen = whole.seen_as(image=stack.image, corrections=model.corrections, rank=stack.rank, picked=stack.picked)
     noise = zip(seen.noise, seen.noise_less(stack.offsets), strict=True)
     warn_if_unlike(model, stack, [shifted if own.std or own.mean else None for own, shifted in noise])
     for index, own in enumerate(seen.noise if stack.context else ()):

@@ -1,4 +1,4 @@
-"""What a report says about the model that made a result, and the methods paragraph for users to copy into a paper."""
+"""What a report says about the noise and the model, and the methods paragraph for users to copy into a paper."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from n2v.footprint import footprint_name, is_planar, parse_footprint
 from n2v.imaging.metadata import ResultRecord
 from n2v.imaging.movies.context import FARTHEST
 from n2v.model.model import Choice, Model, Unit, promise_in_words
+from n2v.observing.noise.footprints import covering
 from n2v.observing.noise.record import Noise
 
 T = TypeVar("T")
@@ -211,3 +212,14 @@ def _network_and_masks(settings: Settings, model: ModelSummary) -> list[str]:
     if settings.stripes:
         sentences.append("Any row and column offsets that could be measured were subtracted.")
     return sentences
+
+
+def noise_in_words(noise: Noise) -> list[str]:
+    """Lines of text on the level, the correlation and the footprint of one channel."""
+    footprint = f"footprint: {footprint_name(covering([noise]))}"
+    if not noise.sigma:
+        return [footprint]
+    darkest, brightest = (f"{noise.sigmas[end]:.3g} at intensity {noise.intensities[end]:.4g}" for end in (0, -1))
+    level = darkest if darkest == brightest else f"{darkest}, {brightest}"
+    correlation = ", ".join(f"{axis} {values[0]:+.2f}" for axis, values in noise.correlation.items())
+    return [f"noise (standard deviation): {level}", f"correlation between neighbours: {correlation}", footprint]
