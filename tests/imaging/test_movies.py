@@ -289,7 +289,7 @@ def test_volumes_and_channels_use_time_too(shape, axes):
 def test_an_unnamed_stack_that_looks_like_a_movie_gets_a_notice(still):
     with pytest.warns(n2v.N2VWarning) as caught:
         n2v.train(still[0], steps=1, progress=False)
-    assert any("--axes TYX" in str(warning.message) for warning in caught)
+    assert any("axes='TYX'" in str(warning.message) for warning in caught)
 
 
 @pytest.mark.parametrize("pattern", [0, 10])

@@ -44,14 +44,14 @@ def test_areas_without_noise_stay_as_they_are():
 
 def test_hot_pixels_leave_no_trace_and_are_counted(model):
     image = noisy((128, 128), seed=3)[0]
-    with pytest.warns(n2v.N2VWarning, match=r"filled in \(9 in all\).*hot_pixels=false"):
+    with pytest.warns(n2v.N2VWarning, match=r"filled in \(9 in all\).*hot_pixels=False"):
         result = model.predict(with_hot_pixels(image), **QUIET)
     assert np.abs(result - model.predict(image, **QUIET)).max() < 15 / 2
 
 
 def test_stripes_are_removed_and_named(model):
     image, truth = noisy((256, 256), seed=3)
-    with pytest.warns(n2v.N2VWarning, match="stripes are removed.*stripes=false"):
+    with pytest.warns(n2v.N2VWarning, match="stripes are removed.*stripes=False"):
         result = model.predict(with_stripes(image), **QUIET)
     assert np.diff((result - truth).mean(axis=0)).std() < 10 / 8
 

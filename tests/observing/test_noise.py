@@ -134,7 +134,7 @@ def test_an_even_grain_with_no_evidence_is_kept_and_named():
     found = n2v.inspect(EVEN_GRAIN[0])
     (warning,) = found.warnings
     assert (found.footprint, found.noise[0].ambiguous, warning["code"]) == ([1, 1], True, "ambiguous_grain")
-    assert "--footprint" in warning["message"]
+    assert "footprint='5x5'" in warning["message"]
 
 
 def test_training_warns_of_an_ambiguous_grain_unless_a_footprint_is_given(tmp_path):

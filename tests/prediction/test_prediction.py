@@ -80,7 +80,7 @@ def test_any_axis_order_in_and_the_same_out(axes):
 def test_a_2d_model_takes_stacks_plane_by_plane(model):
     stack = noisy((10, 64, 64), "SYX")[0]
     assert_same(model.predict(stack, axes="ZYX")[7], model.predict(stack[7]))
-    with pytest.warns(n2v.N2VWarning, match="--axes ZYX"):
+    with pytest.warns(n2v.N2VWarning, match="axes='ZYX'"):
         assert_same(model.predict(stack), model.predict(stack, axes="TYX"))
 
 
@@ -207,7 +207,7 @@ def test_an_offset_beyond_float64_is_kept_in_the_images_own_type(model, dtype, o
     image = raised(COUNTS, dtype, offset)
     found = model.predict(image, dtype="same") - image.dtype.type(offset)
     assert np.abs(found - model.predict(COUNTS)).max() < 0.52
-    with pytest.raises(n2v.InputError, match="dtype 'same'"):
+    with pytest.raises(n2v.InputError, match="dtype='same'"):
         model.predict(image, dtype="f8")
 
 
@@ -230,7 +230,7 @@ def test_a_type_that_cannot_hold_the_offset_is_refused_before_any_work(model, cl
         lambda: model.predict(beside, only_channels=[0]),
         lambda: n2v.denoise(image, time="1h"),
     ):
-        with pytest.raises(n2v.InputError, match=r"around 4e\+09\. Under that offset.*dtype 'float64'"):
+        with pytest.raises(n2v.InputError, match=r"around 4e\+09\. Under that offset.*dtype='float64'"):
             action()
     n2v.write("a.tif", image)
     assert "Under that offset" in cli("denoise", "a.tif", "-o", "b.tif", "--time", "1h")[2]
