@@ -31,9 +31,28 @@ def test_what_is_no_duration(text):
         seconds(text)
 
 
-def test_a_bare_amount_of_memory_is_bytes():
-    assert byte_count("4") == 4
-    assert byte_count("4000000000") == byte_count("4 GB") == 4 * 10**9
+AMOUNTS = {
+    "4": 4,
+    "4000000000": 4e9,
+    "4 GB": 4e9,
+    "500MB": 5e8,
+    "500mb": 5e8,
+    "2G": 2e9,
+    "1.5GiB": 1.5 * 2**30,
+    "1e9": 1e9,
+    1e9: 1e9,
+}
+
+
+@pytest.mark.parametrize(("text", "expected"), AMOUNTS.items())
+def test_amounts_of_memory(text, expected):
+    assert byte_count(text) == expected
+
+
+@pytest.mark.parametrize("text", ["", "GB", "0", "-1GB", "1,5GB", "1.2.3GB", "1GB 500MB", "5 frames", "1e999", True])
+def test_what_is_no_amount_of_memory(text):
+    with pytest.raises(n2v.InputError, match="memory must be"):
+        byte_count(text)
 
 
 @pytest.mark.parametrize(

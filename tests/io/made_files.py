@@ -4,6 +4,9 @@ import struct
 
 import h5py
 import numpy as np
+from image_support import pixels
+
+import n2v
 
 DM_TYPES = {"uint16": (10, 4), "float32": (2, 6), "complex64": (3, 6)}  # of the image, and of its tag
 
@@ -127,3 +130,24 @@ def save_lif(path, images):
     header = text(f'<LMSDataContainerHeader Version="2">{root}</LMSDataContainerHeader>')
     path.write_bytes(struct.pack("<IIB", 0x70, len(header) + 1, 0x2A) + header + blocks)
     return path
+
+
+MOVIE = pixels(3, 2, 5, 20, 22)
+NANOMETRES = [(0.5, "nm")] * 2
+
+
+def save_h5(path, data, **attributes):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("raw", data=data, compression="gzip").attrs.update(attributes)
+    return path
+
+
+MAKERS = {
+    "a.dm3": lambda path: save_dm(path, pixels(40, 40), NANOMETRES),
+    "a.dm4": lambda path: save_dm(path, pixels(40, 40), NANOMETRES),
+    "a.dv": lambda path: save_dv(path, MOVIE),
+    "a.ims": lambda path: save_ims(path, MOVIE[:1]),
+    "a.h5": lambda path: save_h5(path, MOVIE[0, 0]),
+    "a.npy": lambda path: np.save(path, MOVIE[0, 0]),
+    "a.mrc": lambda path: n2v.write(path, MOVIE[0, 0]),
+}

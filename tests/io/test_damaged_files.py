@@ -10,6 +10,8 @@ import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from image_support import calibrated, pixels
+from made_files import MAKERS
+from support import need
 
 import n2v
 
@@ -61,3 +63,21 @@ def test_damaged_images_give_only_our_errors(intact, tmp_path_factory, which, ch
     path.write_bytes(content[: 6000 - length])
     with suppress(n2v.N2VError):
         assert n2v.inspect(path).shape
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_damaged_files_give_only_our_errors(name, tmp_path):
+    need("ncempy", "mrc", "mrcfile")
+    MAKERS[name](tmp_path / name)
+    intact = np.fromfile(tmp_path / name, "u1")
+    for share in (0.01, 0.3, 0.9):
+        intact[: int(share * len(intact))].tofile(tmp_path / f"{share}{name}")
+        with pytest.raises(n2v.InputError, match=name):
+            np.asarray(n2v.read(tmp_path / f"{share}{name}"))
+    rng = np.random.default_rng(0)
+    for trial in range(20):
+        damaged = intact.copy()
+        damaged[rng.integers(0, 300, 3)] = rng.integers(0, 256, 3)
+        damaged.tofile(tmp_path / f"{trial}{name}")
+        with suppress(n2v.N2VError):
+            assert np.asarray(n2v.read(tmp_path / f"{trial}{name}")).size

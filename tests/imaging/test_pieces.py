@@ -77,8 +77,8 @@ def test_the_movies_of_a_folder_are_not_reopened_for_each_frame(compression, tmp
     for index in range(4):
         movie = noisy((100, 32, 32), "TYX", seed=index)[0]
         tifffile.imwrite(tmp_path / f"{index}.ome.tif", movie, metadata={"axes": "TYX"}, compression=compression)
-    images, opens, plain_open = [n2v.read(path) for path in sorted(tmp_path.iterdir())], [], open_files._open
-    monkeypatch.setattr(open_files, "_open", lambda path, stamp: opens.append(path) or plain_open(path, stamp))
+    images, opens, format_of = [n2v.read(path) for path in sorted(tmp_path.iterdir())], [], open_files.format_of
+    monkeypatch.setattr(open_files, "format_of", lambda path: opens.append(path) or format_of(path))
     with open_files.keeping_files_open():  # as in n2v.train
         plan_request(Request(observations=list(map(Observation, images)), budget=Budget(steps=1), seed=0))
     assert len(opens) <= len(images)
