@@ -16,6 +16,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -140,9 +141,13 @@ class PieceReader:
     def __init__(self, data: PixelArray) -> None:
         self._data = data
         self._shape = tuple(data.shape)
-        self._piece = _worthwhile(piece_shape(data), self._shape, np.dtype(data.dtype).itemsize)
         self._cache = PieceCache.shared()
         self._token = object()
+
+    @cached_property
+    def _piece(self) -> list[int] | None:
+        """Asking for it opens the file, so that waits for the first read."""
+        return _worthwhile(piece_shape(self._data), self._shape, np.dtype(self._data.dtype).itemsize)
 
     def __getitem__(self, region: Sequence[slice]) -> np.ndarray:
         """``region`` has a start and a stop along every axis."""

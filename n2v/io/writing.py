@@ -25,7 +25,7 @@ from n2v.io.reading import list_series
 from n2v.io.sources import as_image
 from n2v.io.storage import Protected
 
-_COPY_BLOCK = (2048, 2048)  # pixels that `write` moves at a time: a camera's frame, 16 MB in float32
+COPY_BLOCK = (2048, 2048)  # pixels that `write` moves at a time: a camera's frame, 16 MB in float32
 
 # The best compression that is hoped for. A generous guess, so that only a hopeless job is refused for lack of space.
 _HOPED_COMPRESSION = 20
@@ -101,7 +101,7 @@ def write(path: PathLike, image: object, *, axes: str | None = None, dtype: npt.
     watched = storage.pixel_files_of(source)
     with open_writer(Path(path), source, stored_dtype) as writer, storage.unchanged(watched, source.name):
         for sample in range(planes.samples):
-            for region in grid(planes.shape, _COPY_BLOCK):
+            for region in grid(planes.shape, COPY_BLOCK):
                 block = planes.in_image_order(planes.stored(sample, region))
                 writer.put(planes.key(sample, region), block)
 

@@ -45,7 +45,7 @@ def in_fiji(path):
 @pytest.mark.parametrize("target", [".tif", ".ome.tif", ".ome.zarr", ".png", ".mrc"])
 @pytest.mark.parametrize("source", [".mrc", ".dv", ".tif"])
 def test_a_copy_lies_on_its_source(source, target, tmp_path, monkeypatch):
-    monkeypatch.setattr("n2v.io.writing._COPY_BLOCK", (16, 32))
+    monkeypatch.setattr("n2v.io.writing.COPY_BLOCK", (16, 32))
     raw = saved(tmp_path / f"a{source}")
     n2v.write(copy := tmp_path / f"b{target}", raw)
     assert np.array_equal(in_fiji(copy), SHOWN)

@@ -90,7 +90,7 @@ def test_a_tomogram_goes_back_to_its_tools(tmp_path):
 @pytest.mark.parametrize(("axes", "group"), [("YX", 0), ("SYX", 0), ("TYX", 0), ("XYZ", 1), ("TZYX", 401)])
 @pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "u2", "f4"])
 def test_what_is_written_is_valid_and_reads_back(axes, group, dtype, tmp_path, monkeypatch):
-    monkeypatch.setattr("n2v.io.formats.mrc._VALUES_AT_ONCE", 700)
+    monkeypatch.setattr("n2v.io.formats.mrc.VALUES_AT_ONCE", 700)
     image = calibrated(axes, dtype)
     n2v.write(tmp_path / "a.mrc", image)
     assert_valid(tmp_path / "a.mrc")

@@ -49,7 +49,7 @@ _LABEL_LENGTH = 80
 _NOTE_MARK = "n2v:"
 _LONG_RECORD_ENTRIES = ("history", "settings", "footprints")  # for which there is no room
 
-_VALUES_AT_ONCE = 2**22  # for the statistics: 32 MB as float64
+VALUES_AT_ONCE = 2**22  # for the statistics: 32 MB as float64
 
 
 def _open(path: Path, closing: ExitStack) -> list[Series]:
@@ -134,7 +134,7 @@ def _stated_byte_type(header: Any) -> np.dtype | None:
 def _smoother_byte_type(data: np.ndarray) -> np.dtype:
     """Read with the wrong sign, values wrap around, which makes neighbours differ more."""
     sections = data.reshape(-1, math.prod(data.shape[-2:]))
-    sample = np.array(sections[len(sections) // 2, :_VALUES_AT_ONCE])
+    sample = np.array(sections[len(sections) // 2, :VALUES_AT_ONCE])
 
     def roughness(dtype: np.dtype) -> float:
         return float(np.abs(np.diff(sample.view(dtype).astype(float))).sum())
@@ -268,7 +268,7 @@ def _enter_statistics(header: Any, file: BinaryIO, dtype: np.dtype) -> None:
 
 
 def _piece_statistics(file: BinaryIO, dtype: np.dtype) -> Iterator[tuple[float, ...]]:
-    while piece := file.read(_VALUES_AT_ONCE * dtype.itemsize):
+    while piece := file.read(VALUES_AT_ONCE * dtype.itemsize):
         values = np.frombuffer(piece, dtype).astype(np.float64)
         with np.errstate(invalid="ignore"):
             statistics = (values.size, values.min(), values.max(), values.mean(), values.var())
