@@ -26,13 +26,13 @@ WARM_UP_SHAPE = (64, 64)  # of an image that is denoised at the start, so that a
 
 
 class Worker:
-    """Takes messages on one thread, and runs their jobs on another."""
+    """Takes messages on one thread, and runs their orders on another."""
 
     def __init__(self, folder: Path, events: IO[bytes]) -> None:
         self._folder = folder
         self._events = events
         self._sending = threading.Lock()  # a warning may come from any thread
-        self._jobs: queue.SimpleQueue[messages.Job | messages.FirstPicture] = queue.SimpleQueue()
+        self._orders: queue.SimpleQueue[messages.Order | messages.FirstPicture] = queue.SimpleQueue()
         self._stop = threading.Event()
         self._view: messages.Region = ()
         self._previewed: messages.Region = ()
@@ -48,7 +48,7 @@ class Worker:
             os._exit(1)
         os._exit(0)
 
-    def _take(self, message: messages.Job | messages.FirstPicture | messages.Control) -> None:
+    def _take(self, message: messages.Order | messages.FirstPicture | messages.Control) -> None:
         match message:
             case messages.Stop():
                 self._stop.set()
@@ -58,31 +58,31 @@ class Worker:
                 if isinstance(message, messages.Train):
                     self._view = message.view
                 self._stop.clear()
-                self._jobs.put(message)
+                self._orders.put(message)
 
     def work(self) -> None:
-        """Run the jobs as they come, for ever."""
+        """Run the orders as they come, for ever."""
         while True:
-            job = self._jobs.get()
-            if isinstance(job, messages.FirstPicture):
-                self._first_picture(job)
+            order = self._orders.get()
+            if isinstance(order, messages.FirstPicture):
+                self._first_picture(order)
                 continue
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 warnings.simplefilter("always", n2v.N2VWarning)
                 warnings.showwarning = lambda message, *_, **__: self._send(Line("warning", str(message)))
-                self._run_and_report(job)
+                self._run_and_report(order)
             self._send(messages.Done())
 
-    def _first_picture(self, job: messages.FirstPicture) -> None:
+    def _first_picture(self, order: messages.FirstPicture) -> None:
         self._send(Status("Making a first picture…"))
         # A crop may be empty where the image is not. What is wrong with the image itself is said in training.
         with suppress(n2v.N2VError), warnings.catch_warnings(action="ignore"):
-            self._send(messages.Preview(_untrained_result(job.crop), job.region))
+            self._send(messages.Preview(_untrained_result(order.crop), order.region))
 
-    def _run_and_report(self, job: messages.Job) -> None:
+    def _run_and_report(self, order: messages.Order) -> None:
         try:
-            self._run(job)
+            self._run(order)
         except n2v.CancelledError:
             self._send(Line("stopped", "Stopped."))
         except n2v.N2VError as error:
@@ -93,106 +93,110 @@ class Worker:
             traceback.print_exc()
             self._send(Line("error", f"{type(error).__name__}: {error}"))
 
-    def _run(self, job: messages.Job) -> None:
-        match job:
+    def _run(self, order: messages.Order) -> None:
+        match order:
             case messages.Train():
-                self._train(job)
+                self._train(order)
             case messages.Apply():
-                self._predict(self._denoising(job.image, job.prediction), n2v.load(job.model), job.model)
+                self._apply(order)
             case messages.ApplyToFolder():
-                self._apply_to_folder(job)
+                self._apply_to_folder(order)
             case messages.Inspect():
-                self._send(Line("inspection", str(n2v.inspect(job.image))))
+                self._send(Line("inspection", str(n2v.inspect(order.image))))
             case messages.Load():
-                self._keep(n2v.load(job.path))
+                self._keep(n2v.load(order.path))
             case messages.Save():
-                n2v.load(job.model).save(job.path)
-                self._send(messages.ModelSaved(job.path))
-                self._send(Line("note", f"Wrote {job.path}"))
+                n2v.load(order.model).save(order.path)
+                self._send(messages.ModelSaved(order.path))
+                self._send(Line("note", f"Wrote {order.path}"))
             case messages.Export():
-                n2v.load(job.model).export(job.path)
-                self._send(Line("note", f"Wrote {job.path}"))
+                n2v.load(order.model).export(order.path)
+                self._send(Line("note", f"Wrote {order.path}"))
             case messages.SaveImage():
-                n2v.write(job.path, job.image)
-                self._send(Line("note", f"Wrote {job.image.name} to {job.path}"))
+                n2v.write(order.path, order.image)
+                self._send(Line("note", f"Wrote {order.image.name} to {order.path}"))
             case messages.Report():
-                model = n2v.load(job.model)
-                n2v.check(job.noisy, job.denoised, model=model).save_report(job.path, model=model)
-                self._send(Line("note", f"Wrote the report on {job.denoised.name} to {job.path}"))
+                model = n2v.load(order.model)
+                n2v.check(order.noisy, order.denoised, model=model).save_report(order.path, model=model)
+                self._send(Line("note", f"Wrote the report on {order.denoised.name} to {order.path}"))
             case _:
-                assert_never(job)
+                assert_never(order)
 
-    def _train(self, job: messages.Train) -> None:
+    def _train(self, order: messages.Train) -> None:
         def preview() -> n2v.Image | None:
-            if job.shown is None:
+            if order.shown is None:
                 return None
             self._previewed = self._view
-            return replace(job.shown, data=job.shown[self._previewed])
+            return replace(order.shown, data=order.shown[self._previewed])
 
-        folders = job.folders
-        denoising = None if job.shown is None else self._denoising(job.shown, job.prediction)
+        folders = order.folders
+        output = self._new_file(".tif")
+        job = None if order.shown is None else n2v.Job(order.shown, output, **asdict(order.prediction))
 
-        def sources(images: list[n2v.Image | Path]) -> list[n2v.Job | Path]:
-            """A job keeps its layer's axes, and the folders' files get those of the controls."""
-            own = {id(job.shown): denoising}
-            return [image if isinstance(image, Path) else own.get(id(image)) or n2v.Job(image) for image in images]
+        def source(image: n2v.Image | Path) -> n2v.Job | Path | None:
+            """A layer keeps its own axes as a job, while the files of a folder get those of the controls."""
+            if isinstance(image, Path):
+                return image
+            return job if image is order.shown else n2v.Job(image)
 
-        start = n2v.load(job.model) if job.model else None
+        start = n2v.load(order.model) if order.model else None
         self._send(Status("Measuring the noise, and setting up the training…"))
         model = n2v.train(
-            sources(job.images),
-            validation=sources(job.validation) or None,
+            [source(image) for image in order.images],
+            validation=[source(image) for image in order.validation] or None,
             axes=folders.axes,
             series=folders.series,
             recursive=folders.recursive,
-            region=job.region,
+            region=order.region,
             model=start,
-            **job.training.keywords(),
+            **order.training.keywords(),
             progress=self._send_progress,
             preview=preview,
             cancel=self._stop,
         )
         has_learnt = model.history != (start.history if start else [])
-        if self._stop.is_set() and job.replaces_a_model and not has_learnt:
+        if self._stop.is_set() and order.replaces_a_model and not has_learnt:
             raise n2v.CancelledError("stopped before the first step")
         path = self._keep(model)
         self._stop.clear()  # a stopped training still gives a result
-        if denoising is not None:
-            self._predict(denoising, model, path)
+        if job is not None:
+            self._predict(job, output, model, path)
 
-    def _denoising(self, image: n2v.Image, options: messages.PredictionOptions) -> n2v.Job:
-        """The job for a layer. Its result goes to a file, since it may be larger than the memory."""
-        self._result = (self._new_file(".tif"), image.shape)
-        return n2v.Job(image, self._result[0], **asdict(options))
+    def _apply(self, order: messages.Apply) -> None:
+        output = self._new_file(".tif")
+        self._predict(
+            n2v.Job(order.image, output, **asdict(order.prediction)), output, n2v.load(order.model), order.model
+        )
 
-    def _predict(self, job: n2v.Job, model: n2v.Denoiser, model_path: Path) -> None:
+    def _predict(self, job: n2v.Job, output: Path, model: n2v.Denoiser, model_path: Path) -> None:
+        """The result goes to a file, since it may be larger than the memory."""
         self._send(Status("Denoising…"))
         job.predict(model, progress=self._send_progress, cancel=self._stop)
         self._send(Status("Checking the result…"))
         found = job.check(model)
-        self._send(messages.ResultWritten(*self._result, model_path, found.verdict, found.reasons))
+        self._send(messages.ResultWritten(output, model_path, found.verdict, found.reasons))
         self._send(Status("Measuring what happens to test signals…"))
         with suppress(n2v.InputError):  # too small for them
             self._send(Line("response", str(job.response(model))))
 
-    def _apply_to_folder(self, job: messages.ApplyToFolder) -> None:
+    def _apply_to_folder(self, order: messages.ApplyToFolder) -> None:
         with warnings.catch_warnings(action="ignore"):  # each is in its file's row
-            results = n2v.load(job.model).predict_files(
-                job.folder,
-                job.output,
-                **asdict(job.folders),
-                **asdict(job.prediction),
+            results = n2v.load(order.model).predict_files(
+                order.folder,
+                order.output,
+                **asdict(order.folders),
+                **asdict(order.prediction),
                 progress=lambda progress: None if progress.message else self._send_progress(progress),
-                on_result=lambda result: self._send(_row(result, job.folder)),
+                on_result=lambda result: self._send(_row(result, order.folder)),
                 cancel=self._stop,
             )
-        counts = Counter(_row(result, job.folder).outcome for result in results)
+        counts = Counter(_row(result, order.folder).outcome for result in results)
         written = sum(result.error is None for result in results)
         outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.items()).replace(
             "exists", "there already"
         )
         kind = "note" if set(counts) == {"good"} else "warning"
-        self._send(Line(kind, f"Wrote {written} of {len(results)} image(s) to {job.output}: {outcomes}."))
+        self._send(Line(kind, f"Wrote {written} of {len(results)} image(s) to {order.output}: {outcomes}."))
 
     def _keep(self, model: n2v.Denoiser) -> Path:
         path = self._new_file(".n2v")

@@ -1,4 +1,4 @@
-"""What napari and its child process say to each other: jobs and controls go in, events come out.
+"""What napari and its child process say to each other: orders and controls go in, events come out.
 
 Messages are pickled over the child's own pipes, which no other process holds.
 """
@@ -91,7 +91,7 @@ class ModelSettings:
     """None for a model from before there were corrections."""
 
 
-# Jobs. The child runs one at a time, and ends each with ``Done``.
+# Orders. The child runs one at a time, and ends each with ``Done``.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,7 +182,7 @@ class Report:
     path: Path
 
 
-Job = Train | Apply | ApplyToFolder | Inspect | Load | Save | Export | SaveImage | Report
+Order = Train | Apply | ApplyToFolder | Inspect | Load | Save | Export | SaveImage | Report
 
 
 @dataclass(frozen=True)
@@ -269,7 +269,6 @@ class ResultWritten:
     """A denoised image, as the child leaves it. napari's end turns it into ``ResultLoaded``."""
 
     path: Path
-    shape: tuple[int, ...]
     model: Path
     verdict: str
     reasons: list[str]
@@ -299,8 +298,10 @@ Event = (
 def as_control(option: str, value: object) -> str | None:
     """An option of n2v as the dock has it, for ``Notice.spelt_by``. None if the dock lacks it."""
     control = CONTROLS.get(option)
-    if control is None or value is None:
+    if control is None or value is None or option == "only_channels":  # a layer has no number
         return control
+    if option == "dtype" and value not in RESULT_TYPES:
+        return None
     if isinstance(value, bool):
         return f"{control} {'ticked' if value else 'unticked'}"
     return f"'{RESULT_TYPES.get(str(value), value)}' under {control}"

@@ -36,7 +36,7 @@ class Child:
         self._folder: Path | None = None
         self._lock = threading.RLock()
         self._writing = threading.Lock()
-        self._job: messages.Job | None = None
+        self._job: messages.Order | None = None
         self._stopping = False
 
     @property
@@ -56,7 +56,7 @@ class Child:
                 self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
                 threading.Thread(target=self._listen, args=(self.process,), daemon=True).start()
 
-    def submit(self, job: messages.Job) -> None:
+    def submit(self, job: messages.Order) -> None:
         """Start a job, and return at once. Its last event is ``Done``."""
         self._job = job
         self._stopping = False
@@ -81,7 +81,7 @@ class Child:
             if self._job is not None:
                 self._finish()
 
-    def _hand_over(self, job: messages.Job, folder: Path) -> None:
+    def _hand_over(self, job: messages.Order, folder: Path) -> None:
         try:
             if isinstance(job, messages.Train) and job.shown and job.model is None:
                 crop = n2v.Image(job.shown[job.view], job.shown.axes, alpha=job.shown.alpha)
@@ -95,7 +95,7 @@ class Child:
             if self._job is job:  # else it has ended already, and the next may have begun
                 self._fail(str(error))
 
-    def _deliver(self, job: messages.Job, message: bytes) -> None:
+    def _deliver(self, job: messages.Order, message: bytes) -> None:
         with self._lock:
             if self._job is not job:  # closed meanwhile
                 return
@@ -157,7 +157,7 @@ class _ImagesAsFiles(pickle.Pickler):
 def _load(result: messages.ResultWritten) -> messages.ResultLoaded | messages.Line:
     try:
         image = n2v.read(result.path)
-        pixels = lazy(image.data, image.axes).reshape(result.shape)  # TIFF drops axes of length one
+        pixels = lazy(image.data, image.axes)
         if pixels.nbytes <= LAZY_ABOVE_BYTES:
             pixels = np.asarray(pixels)
             with suppress(OSError):

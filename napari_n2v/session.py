@@ -76,7 +76,7 @@ class Session(Workspace):
 
     def __init__(self, viewer: Any, child: Child) -> None:
         self.child = child
-        self.job: messages.Job | None = None
+        self.job: messages.Order | None = None
         self.status = ""
         self.fraction: float | None = None
         """None while there is no telling."""
@@ -221,14 +221,14 @@ class Session(Workspace):
             self.child.stop()
             self.changed.emit()
 
-    def _start_run(self, job: messages.Job, run: _Run) -> None:
+    def _start_run(self, job: messages.Order, run: _Run) -> None:
         if self.comparison and self.comparison.shown is Shown.BOTH:  # a preview would open a third pane
             self._show(Shown.AFTER)
         self.findings.files = []
         self._run = run
         self._start(job, "Reading the image…")
 
-    def _start(self, job: messages.Job, status: str) -> None:
+    def _start(self, job: messages.Order, status: str) -> None:
         self.job = job
         self.status = status
         self.fraction = None
@@ -385,6 +385,7 @@ class Session(Workspace):
             self._say("error", f"{run.image.name} was closed or changed meanwhile, so it has no new result.")
             return
         assert run.model
+        loaded = replace(loaded, pixels=loaded.pixels.reshape(run.image.shape))  # TIFF drops axes of length one
         with self._keeping_selection():
             layers = results.add_denoised(self.viewer, picture, run.image, loaded)
         run.has_result = True

@@ -119,7 +119,7 @@ class DenoiseWidget(QWidget):
             session.viewer.bind_key(key, lambda _, shown=shown: session.toggle(shown), overwrite=True)
         clicks: list[tuple[Any, Callable[[], object]]] = [
             (self.denoise_button, self._ask_and_denoise),
-            (self.stop_button, self.stop),
+            (self.stop_button, session.stop),
             (self.continue_button, lambda: self.denoise(continued=True)),
             (
                 self.save_button,
@@ -240,29 +240,9 @@ class DenoiseWidget(QWidget):
         time = self.time.value or None
         self._reporting(lambda: self.session.denoise(self.more.training_choices(time), continued=continued))
 
-    def stop(self) -> None:
-        """End the training and keep its model, or cancel a prediction."""
-        self.session.stop()
-
     def apply(self) -> None:
         """Denoise the chosen layer with the model in use."""
         self.session.apply(self.more.prediction_choices())
-
-    def apply_folder(self, folder: str | Path, output: str | Path) -> None:
-        """Denoise a folder's files with the model in use. Outputs that exist are left alone."""
-        self.session.apply_folder(Path(folder), Path(output), self.more.prediction_choices())
-
-    def load(self, path: str | Path) -> None:
-        """Use the model in a file."""
-        self.session.load(Path(path))
-
-    def save(self, path: str | Path) -> None:
-        """Write the model as .n2v."""
-        self.session.save(Path(path))
-
-    def export(self, path: str | Path) -> None:
-        """Write the model as ONNX or BioImage.IO, by suffix."""
-        self.session.export(Path(path))
 
     # Questions
 
@@ -293,7 +273,7 @@ class DenoiseWidget(QWidget):
 
     def _ask_model(self) -> None:
         if path := dialogs.model_to_load(self):
-            self.load(path)
+            self.session.load(Path(path))
 
     def _ask_output(self, title: str, subject: Any, kinds: dict[str, str], write: Callable[[Path], None]) -> None:
         if subject and (path := dialogs.file_to_write(self, title, subject.name, kinds)):
@@ -301,4 +281,5 @@ class DenoiseWidget(QWidget):
 
     def _ask_folders(self) -> None:
         if folders := dialogs.folders_to_apply_to(self):
-            self.apply_folder(*folders)
+            source, target = folders
+            self.session.apply_folder(Path(source), Path(target), self.more.prediction_choices())

@@ -16,8 +16,7 @@ from n2v.files import PathLike, check_output, without_folders, write_bytes
 from n2v.imaging.image import Image, with_axes, with_rows
 from n2v.imaging.metadata import is_bottom_up
 from n2v.imaging.stack import spatial_rank
-from n2v.io.folders import is_folder
-from n2v.io.formats import SUFFIXES
+from n2v.io.formats import SUFFIXES, is_folder
 from n2v.io.open_files import keeping_files_open
 from n2v.io.reading import SeriesSummary, list_series, needs_series
 from n2v.io.sources import as_image

@@ -34,7 +34,7 @@ from n2v.errors import (
 )
 from n2v.files import PathLike, check_output, reserved
 from n2v.imaging.stack import check_pixels
-from n2v.io.folders import is_folder
+from n2v.io.formats import is_folder
 from n2v.io.sources import SeriesChoice, mask_files
 from n2v.io.writing import check_writable, output_dtype
 from n2v.notices import Notice

@@ -105,7 +105,7 @@ class Job:
         self._out = out
         self._result = out
         self._is_announced = False
-        """Whether the user has heard what was assumed about the image."""
+        """Whether the user has been told what was assumed about the image."""
 
     @keeping_files_open()
     def predict(

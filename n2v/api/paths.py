@@ -14,8 +14,8 @@ from numpy.typing import DTypeLike
 from n2v.errors import FileError, InputError, N2VError, OutputExistsError
 from n2v.files import PathLike, common_folder
 from n2v.imaging.image import Image
-from n2v.io.folders import files_of, find_files, images_under, is_folder, real_path
-from n2v.io.formats import mrc, saver_for
+from n2v.io.folders import files_of, find_files, images_under, real_path
+from n2v.io.formats import is_folder, mrc, saver_for
 from n2v.io.formats.base import Output
 from n2v.io.formats.tiff import needs_ome
 from n2v.io.sources import SeriesChoice, read_all
@@ -25,7 +25,7 @@ from n2v.prediction.destination import record_in
 from n2v.results import FileResult, failed
 
 
-class Source(NamedTuple):
+class OpenImage(NamedTuple):
     """An image that is open, without its pixels."""
 
     number: int
@@ -42,7 +42,7 @@ class Inputs:
 
     records: list[FileResult]
     """One for each image, in order. A file or a series that does not open has one with its error."""
-    sources: list[Source]
+    sources: list[OpenImage]
     protected: list[Path]
     """The files that no output may touch: all parts of the inputs, and the masks."""
     are_several: bool
@@ -92,7 +92,7 @@ def open_inputs(
             if index in errors:
                 own = failed(own, errors[index])
             else:
-                sources.append(Source(len(records), own, subfolder, opened[index]))
+                sources.append(OpenImage(len(records), own, subfolder, opened[index]))
                 protected += map(Path, opened[index].metadata.get("files", ()))
             records.append(own)
         if not is_folder(file):
@@ -180,7 +180,7 @@ def outputs_for(inputs: Inputs, out: PathLike, *, dtype: DTypeLike | None, is_li
     return [path for _ in inputs.sources]
 
 
-def existing_results(sources: Sequence[Source], folder: Path) -> list[Path | None]:
+def existing_results(sources: Sequence[OpenImage], folder: Path) -> list[Path | None]:
     """For each image, the result under a name that a batch gives for any type of pixels, or under its input's own."""
     inputs = {real_path(source.record.input) for source in sources}
     by_type = [in_folder(sources, folder, dtype) for dtype in (None, "same", "float64")]
@@ -210,7 +210,7 @@ def _check_can_be_folder(out: Path) -> None:
             raise FileError(f"{out}: cannot be written ({parent} is a file)")
 
 
-def in_folder(sources: Sequence[Source], folder: Path, dtype: DTypeLike | None) -> list[Path]:
+def in_folder(sources: Sequence[OpenImage], folder: Path, dtype: DTypeLike | None) -> list[Path]:
     """A path for each image. Names that would clash keep their old suffix: ``a_png.tif`` and ``a_tif.tif``."""
     plain = [source.subfolder / _name(source, dtype, tell_apart=False) for source in sources]
     uses = Counter(str(path).lower() for path in plain)  # many file systems ignore case
@@ -228,7 +228,7 @@ def _split(path: Path) -> tuple[str, str]:
     return path.stem, path.suffix
 
 
-def _name(source: Source, dtype: DTypeLike | None, *, tell_apart: bool) -> str:
+def _name(source: OpenImage, dtype: DTypeLike | None, *, tell_apart: bool) -> str:
     """The input's name, with the suffix of a format that can hold the result."""
     path = source.record.input
     stem, suffix = (_name_of(path), "") if is_folder(path) else _split(path)
@@ -239,7 +239,7 @@ def _name(source: Source, dtype: DTypeLike | None, *, tell_apart: bool) -> str:
     return stem + _result_suffix(source, suffix, dtype)
 
 
-def _result_suffix(source: Source, suffix: str, dtype: DTypeLike | None) -> str:
+def _result_suffix(source: OpenImage, suffix: str, dtype: DTypeLike | None) -> str:
     """The input's own where that format suits the result, and else the one under which Fiji opens it rightly."""
     own = suffix.lower()
     output = Output(source.record.input, source.image, output_dtype(dtype, source.image))

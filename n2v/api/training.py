@@ -100,7 +100,7 @@ def train(
     config : Config, optional
         Further settings.
     validation : array, path, Image, Job, or a list of them, optional
-        Separate images to validate on. By default a few small areas are held out.
+        Separate images to validate on, without masks. By default a few small areas are held out.
     model : Denoiser, optional
         A model to train further. It is not changed.
     privacy : Privacy, optional
@@ -251,5 +251,6 @@ def denoise(
     given = locals()
     job = Job(image, axes=axes, series=series, **options_for(Options, given))
     job._check_result_type()
-    model = train(job, **options_for(train, given) | {"mask": None, "region": [region]})
-    return job.predict(model, progress=progress)
+    training = options_for(train, given)
+    training.update(mask=None, region=[region])  # the job has the mask, and a region may itself be a list
+    return job.predict(train(job, **training), progress=progress)

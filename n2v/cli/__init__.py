@@ -8,7 +8,7 @@ from __future__ import annotations
 import errno
 from collections.abc import Sequence
 
-from n2v.cli.console import Status, escape_unprintable, say, sigterm, warnings_said_once
+from n2v.cli.console import ExitStatus, escape_unprintable, say, sigterm, warnings_said_once
 from n2v.cli.options import as_flag
 from n2v.errors import N2VError
 from n2v.notices import Notice
@@ -45,8 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with sigterm.handled(), warnings_said_once(), Notice.spelt_by(as_flag):
             status = _run(arguments)
     except KeyboardInterrupt:  # one that came before or after the command itself
-        status = Status.INTERRUPTED
-    return Status.TERMINATED if sigterm.is_set() else status
+        status = ExitStatus.INTERRUPTED
+    return ExitStatus.TERMINATED if sigterm.is_set() else status
 
 
 def _run(arguments: Sequence[str] | None) -> int:
@@ -55,13 +55,13 @@ def _run(arguments: Sequence[str] | None) -> int:
     try:
         app(arguments, prog_name="n2v")
     except SystemExit as ending:
-        return int(ending.code or Status.SUCCESS)
+        return int(ending.code or ExitStatus.SUCCESS)
     except (N2VError, OSError) as error:
         reader_has_left = isinstance(error, OSError) and error.errno == errno.EPIPE
         if not reader_has_left:
             say(f"error: {error}")
-        return Status.BAD_INPUT
+        return ExitStatus.BAD_INPUT
     except MemoryError:
         say("error: out of memory. Close other programs, or pass a smaller --memory")
-        return Status.BAD_INPUT
-    return Status.SUCCESS
+        return ExitStatus.BAD_INPUT
+    return ExitStatus.SUCCESS

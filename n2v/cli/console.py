@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 ERASE_LINE = "\r\033[K"
 
 
-class Status:
+class ExitStatus:
     """The exit statuses."""
 
     SUCCESS = 0

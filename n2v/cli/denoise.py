@@ -9,7 +9,7 @@ from typer import Exit, Option
 
 import n2v
 from n2v.cli import options
-from n2v.cli.console import Status, say, sigterm, watching
+from n2v.cli.console import ExitStatus, say, sigterm, watching
 from n2v.cli.outputs import (
     batch_inputs,
     check_log_folder,
@@ -66,7 +66,8 @@ def denoise(
     from n2v.api.batch import Batch
     from n2v.recipe.request import Budget
 
-    training = _training_options(given) | {"mask": None}  # each job has the mask
+    training = _training_options(given)
+    del training["mask"]  # each job has it
     Budget.parse(time, steps)  # a mistake here must not leave a summary
     batch = Batch.to_denoise(
         batch_inputs(inputs), output, axes=axes, series=series, recursive=recursive, **_job_options(given)
@@ -205,10 +206,11 @@ def train(
         )
     check_output(output, overwrite=overwrite or resume)
 
+    training["model"] = n2v.load(model) if model else None
     with reserved(output), watching() as watch:
         trained = n2v.train(
             inputs,
-            **training | {"model": n2v.load(model) if model else None},
+            **training,
             privacy=privacy,
             checkpoint=output if is_finished else checkpoint,  # a finished model is only compared with this run
             progress=watch,
@@ -220,7 +222,7 @@ def train(
     say(f"Wrote {output}")
     if not watch.is_finished:
         say("Training was interrupted. The model is usable; add --resume to the same command to finish it.")
-        raise Exit(Status.INTERRUPTED)
+        raise Exit(ExitStatus.INTERRUPTED)
     checkpoint.unlink(missing_ok=True)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from typer import Exit
 
 import n2v
-from n2v.cli.console import Status
+from n2v.cli.console import ExitStatus
 
 if TYPE_CHECKING:
     from n2v.model.objective import Profile
@@ -52,7 +52,7 @@ def doctor() -> None:
     problems = [*_examine_packages(), *_examine_devices()]
     for problem in problems:
         print(f"Problem: {problem}")
-    raise Exit(Status.PARTLY_FAILED if problems else Status.SUCCESS)
+    raise Exit(ExitStatus.PARTLY_FAILED if problems else ExitStatus.SUCCESS)
 
 
 def _examine_packages() -> list[str]:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from n2v.cli.console import Status, say
+from n2v.cli.console import ExitStatus, say
 from n2v.errors import CancelledError, N2VError, OutputExistsError
 from n2v.files import check_output, reserved
 
@@ -82,10 +82,10 @@ def sum_up(results: Sequence[FileResult]) -> int:
     """Say how many images failed, and return the exit status."""
     failures = [result for result in results if result.error is not None]
     if not failures:
-        return Status.SUCCESS
+        return ExitStatus.SUCCESS
     if len(results) > 1:
         say(f"{len(failures)} of {len(results)} images failed.")
-    return Status.PARTLY_FAILED if len(failures) < len(results) else Status.BAD_INPUT
+    return ExitStatus.PARTLY_FAILED if len(failures) < len(results) else ExitStatus.BAD_INPUT
 
 
 @contextmanager

@@ -53,16 +53,16 @@ def test_each_image_gets_a_record_and_bad_ones_stop_nothing(model):
         assert result.verdict is None
 
 
-def test_refusals_are_heard_first_and_each_result_before_the_next_begins(model):
+def test_refusals_are_reported_first_and_each_result_before_the_next_begins(model):
     write_inputs("a.tif", "b.tif")
     Path("in/c.tif").write_text("junk")
-    heard = []
+    reported = []
 
     def listen(result):
-        heard.append((result.input.name, sorted(path.name for path in Path().glob("out/*"))))
+        reported.append((result.input.name, sorted(path.name for path in Path().glob("out/*"))))
 
     results = model.predict_files("in", "out", check=False, on_result=listen, progress=False)
-    assert heard == [("c.tif", []), ("a.tif", ["a.tif"]), ("b.tif", ["a.tif", "b.tif"])]
+    assert reported == [("c.tif", []), ("a.tif", ["a.tif"]), ("b.tif", ["a.tif", "b.tif"])]
     assert [result.verdict for result in results] == [None, None, None]
 
 

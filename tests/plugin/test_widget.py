@@ -179,7 +179,8 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for,
     viewer.theme = "light"
     assert widget.curve.native.grab().toImage().pixelColor(3, 3).lightness() > 200
     latest = viewer.layers[-1].data
-    for action, name in ((widget.save, "m.n2v"), (widget.export, "m.onnx"), (widget.load, "m.n2v")):
+    session = widget.session
+    for action, name in ((session.save, "m.n2v"), (session.export, "m.onnx"), (session.load, "m.n2v")):
         action(tmp_path / name)
         finish()
     assert steps_trained(tmp_path / "m.n2v") == 63
@@ -194,7 +195,7 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for,
     n2v.write(tmp_path / "out/a.tif", source.data)
     (tmp_path / "in/Thumbs.db").write_text("junk")
     (tmp_path / "in/a_damaged.tif").write_text("junk")
-    widget.apply_folder(tmp_path / "in", tmp_path / "out")
+    session.apply_folder(tmp_path / "in", tmp_path / "out", widget.more.prediction_choices())
     finish()
     assert np.array_equal(n2v.read(tmp_path / "out/a.tif"), source.data)
     assert np.allclose(n2v.read(tmp_path / "out/b.tif"), latest, atol=0.01)
