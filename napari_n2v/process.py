@@ -30,6 +30,8 @@ _DESCRIPTION = ("axes", "scale", "channel_names", "name", "alpha", "metadata")
 class Child:
     """The child process. A job starts it again after it has died."""
 
+    arguments: tuple[str, ...] = ("-m", "napari_n2v.child")
+
     def __init__(self) -> None:
         self.events: queue.SimpleQueue[messages.Event] = queue.SimpleQueue()
         self.process: subprocess.Popen[bytes] | None = None
@@ -52,7 +54,7 @@ class Child:
         """Start it ahead of the first job, so that it has imported what the first picture needs."""
         with self._lock:
             if self.process is None or self.process.poll() is not None:
-                command = [sys.executable, "-m", "napari_n2v.child", str(self.folder)]
+                command = [sys.executable, *self.arguments, str(self.folder)]
                 self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
                 threading.Thread(target=self._listen, args=(self.process,), daemon=True).start()
 

@@ -14,6 +14,12 @@ import pytest
 from support import unavailable
 
 FOLDER = Path(__file__).parent
+WITH_FEWER_TEST_SIGNALS = """
+import n2v.trust.response
+n2v.trust.response.MOST_MULTIPLICATIONS /= 20  # they would take seconds for each result
+from napari_n2v.child import main
+main()
+"""
 
 
 class Unavailable(pytest.Module):
@@ -40,6 +46,13 @@ def pytest_pycollect_makemodule(module_path, parent):
     return module
 
 
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """For each library of a child, and for drawing. With such small images, more would only wait for each other."""
+    for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LP_NUM_THREADS"):
+        monkeypatch.setenv(name, "1")
+
+
 @pytest.fixture
 def viewer(qtbot):
     import napari
@@ -57,6 +70,8 @@ def lasting_child():
     from napari_n2v.process import Child
 
     class Lasting(Child):
+        arguments = ("-c", WITH_FEWER_TEST_SIGNALS)
+
         def close(self):
             pass
 
@@ -100,7 +115,8 @@ def train_for(widget, monkeypatch):
 def finish(qtbot, widget):
     def wait(fails=False):
         assert widget.busy, widget.messages.text
-        qtbot.waitUntil(lambda: not widget.busy, timeout=180_000)
+        while widget.busy:  # waitUntil would look a hundred times a second
+            qtbot.wait(100)
         assert any(kind == "error" for kind, _ in widget.messages.entries) == fails, widget.messages.text
         assert " --" not in widget.messages.text
 

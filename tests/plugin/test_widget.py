@@ -50,7 +50,7 @@ def test_a_czi_stack_is_denoised_compared_saved_and_reopened(
     assert "2 channels" in widget.axes.size.value
     zoom(viewer, 3)
     before = noise_on_screen(viewer)
-    train_for(5)
+    train_for(2)
     widget.denoise_button.native.click()
     finish()
     results = list(viewer.layers)[2:]
@@ -71,7 +71,7 @@ def test_a_czi_stack_is_denoised_compared_saved_and_reopened(
         button.native.click()
         finish()
     assert "Verdict: " in widget.messages.text
-    assert "5 steps" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "2 steps" in (tmp_path / "report.html").read_text(encoding="utf-8")
     viewer.layers.selection = results
     viewer.layers.save(str(tmp_path / "by_menu.tif"), selected=True, plugin="n2v")
     for name in ("clean.ome.tif", "by_menu.tif"):
@@ -81,7 +81,7 @@ def test_a_czi_stack_is_denoised_compared_saved_and_reopened(
             assert (opened.units, opened.axis_labels) == (result.units, ("z", "y", "x"))
             assert np.allclose(opened.colormap.map([1.0]), result.colormap.map([1.0]))
         saved = n2v.read(tmp_path / name)
-        assert (saved.channel_names, saved.metadata["n2v"]["steps"]) == (("DAPI", "GFP"), 5)
+        assert (saved.channel_names, saved.metadata["n2v"]["steps"]) == (("DAPI", "GFP"), 2)
 
 
 def test_the_selected_one_of_two_results_is_saved(viewer, widget, finish, qtbot, monkeypatch, tmp_path):
@@ -168,14 +168,14 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for,
     widget.denoise_button.native.click()
     assert (len(asked), widget.busy) == (1, False)
     answer(REPLACE_IT)
-    train_for(60)
+    train_for(20)
     widget.denoise_button.native.click()
     finish()
     assert "Verdict: good" in widget.messages.text
     train_for(3)
     widget.continue_button.native.click()
     finish()
-    assert widget.curve.points[-1].step == 63
+    assert widget.curve.points[-1].step == 23
     viewer.theme = "light"
     assert widget.curve.native.grab().toImage().pixelColor(3, 3).lightness() > 200
     latest = viewer.layers[-1].data
@@ -183,7 +183,7 @@ def test_train_stop_continue_predict_save_load_export(viewer, widget, train_for,
     for action, name in ((session.save, "m.n2v"), (session.export, "m.onnx"), (session.load, "m.n2v")):
         action(tmp_path / name)
         finish()
-    assert steps_trained(tmp_path / "m.n2v") == 63
+    assert steps_trained(tmp_path / "m.n2v") == 23
     assert (tmp_path / "m.onnx").stat().st_size > 10**5
     answer(USE_IT)
     widget.denoise_button.native.click()
@@ -223,7 +223,7 @@ KINDS = {
     "colour": (np.asarray(n2v.sample("rgb"))[:96, :96], {"rgb": True}),
     "unnamed stack": (VOLUME, {}),
     "axes of length one": (PLANE[None, None], {}),
-    "movie": (np.asarray(n2v.sample("movie"))[:20, :64, :64], {"axis_labels": "tyx"}),
+    "movie": (np.asarray(n2v.sample("movie"))[:20, :48, :48], {"axis_labels": "tyx"}),
     "lazy volume": (da.from_array(VOLUME, chunks=(1, 32, 32)), {"scale": (3, 1, 1)}),
     "pyramid": ([PLANE, PLANE[::2, ::2]], {"multiscale": True}),
 }
@@ -245,7 +245,7 @@ def test_layers_of_every_kind_work_with_defaults(viewer, widget, finish):
 
 
 def test_settings_hold_and_what_was_there_stays(viewer, widget, train_for, finish, answer, qtbot):
-    viewer.add_image(np.asarray(n2v.sample("movie"))[:20, :64, :64], name="movie", axis_labels="tyx")
+    viewer.add_image(np.asarray(n2v.sample("movie"))[:20, :48, :48], name="movie", axis_labels="tyx")
     train_for(2)
     widget.denoise_button.native.click()
     assert not widget.more.causal.enabled

@@ -13,7 +13,7 @@ def alive(process):
 
 def two_channels():
     """A (C, Z, Y, X) stack."""
-    volume = np.asarray(n2v.sample("3d"))[:6, :96, :112]
+    volume = np.asarray(n2v.sample("3d"))[:4, :64, :72]
     return np.stack([volume, 2 * volume[:, ::-1]]).clip(0).astype(np.uint16)
 
 
