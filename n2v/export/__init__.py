@@ -9,6 +9,7 @@ from n2v.errors import InputError, require, warn
 from n2v.export.onnx import as_exported, lacking_steps, verified_onnx
 from n2v.files import check_output, write_bytes
 from n2v.model.model import Model
+from n2v.notices import Notice
 
 
 def export_model(model: Model, path: Path, *, with_context: bool = False, **description: Any) -> None:
@@ -17,7 +18,8 @@ def export_model(model: Model, path: Path, *, with_context: bool = False, **desc
         raise InputError(f"{path}: end the name in .onnx for ONNX, or in .bioimageio.zip for BioImage.IO")
     check_output(path, overwrite=True)
     if with_context and not model.graph.context:
-        raise InputError("this model sees single frames, so it has no time context to export")
+        facts = "this model sees single frames, so it has no time context to export"
+        raise InputError(Notice("no_time_context", facts, "Leave out {}", "with_context", True))
     lacking = lacking_steps(model, with_context=with_context)
     if path.suffix.lower() == ".onnx":
         write_bytes(path, verified_onnx(as_exported(model, with_context=with_context), note=lacking))

@@ -7,7 +7,7 @@ import itertools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -157,8 +157,7 @@ class N2V_DataGenerator:
         """As `generate_patches_from_list`, for one image. ``num_patches`` counts over all its samples."""
         if len(shape) != data.ndim - 2 or np.greater(shape, data.shape[1:-1]).any():
             raise InputError(f"patches of shape {tuple(shape)} do not fit into data of shape {data.shape} (S(Z)YXC)")
-        places = _side_by_side(data, shape) if num_patches is None else _at_random(data, shape, num_patches)
-        patches = np.stack([_cut(data, place, shape) for place in places])
+        patches = np.stack([data[place] for place in _places(data, shape, num_patches)])
         if augment and shape[-2] == shape[-1]:
             patches = _turned_and_mirrored(patches)
         elif augment:
@@ -184,35 +183,15 @@ def _in_training_order(pixels: np.ndarray, axes: str) -> np.ndarray:
     return np.expand_dims(pixels.transpose(present), missing)
 
 
-class _Place(NamedTuple):
-    """Where a patch is cut."""
-
-    sample: int
-    corner: tuple[int, ...]
-
-
-def _corner_counts(data: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """Along each spatial axis, at how many positions a patch can start."""
-    return np.subtract(data.shape[1:-1], shape) + 1
-
-
-def _side_by_side(data: np.ndarray, shape: Sequence[int]) -> list[_Place]:
-    starts = [range(0, count, step) for count, step in zip(_corner_counts(data, shape), shape, strict=True)]
-    return [_Place(sample, corner) for corner in itertools.product(*starts) for sample in range(len(data))]
-
-
-def _at_random(data: np.ndarray, shape: Sequence[int], patches: int) -> list[_Place]:
-    counts = _corner_counts(data, shape)
-    places = []
-    for index in range(patches):
-        corner = tuple(np.random.randint(count) for count in counts)
-        places.append(_Place(sample=index % len(data), corner=corner))
-    return places
-
-
-def _cut(data: np.ndarray, place: _Place, shape: Sequence[int]) -> np.ndarray:
-    region = tuple(slice(start, start + size) for start, size in zip(place.corner, shape, strict=True))
-    return data[place.sample][region]
+def _places(data: np.ndarray, shape: Sequence[int], patches: int | None) -> list[tuple[int | slice, ...]]:
+    """The sample and the region of each patch: so many at random, or else all that fit side by side."""
+    counts = np.subtract(data.shape[1:-1], shape) + 1  # along each axis, where a patch can start
+    if patches is None:
+        starts = [range(0, count, step) for count, step in zip(counts, shape, strict=True)]
+        places = [(sample, corner) for corner in itertools.product(*starts) for sample in range(len(data))]
+    else:
+        places = [(index % len(data), tuple(map(np.random.randint, counts))) for index in range(patches)]
+    return [(sample, *map(slice, corner, np.add(corner, shape))) for sample, corner in places]
 
 
 def _turned_and_mirrored(patches: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from n2v.errors import TrainingError
 from n2v.files import PathLike, check_output
 from n2v.legacy.epochs import EpochSchedule, keras_logs
-from n2v.legacy.storage import H5_SUFFIXES, has_keras_3_layout, write_h5
+from n2v.legacy.storage import H5_SUFFIXES, is_keras_3_file, write_h5
 from n2v.model.graph import Weights
 from n2v.model.model import Model
 from n2v.model.objective import Errors
@@ -148,11 +148,6 @@ class KerasCallbacks(Callback):
     def _stop_if_asked(self, training: Training) -> None:
         if self.keras_model.stop_training:
             training.finished = True
-
-
-def is_keras_3_file(path: Path) -> bool:
-    """Whether Keras 3 itself must read it."""
-    return path.suffix.lower() == ".keras" or has_keras_3_layout(path)
 
 
 def use_old_files(keras_model: KerasModel, current: Callable[[], Model], load_old: Callable[[Path], None]) -> None:

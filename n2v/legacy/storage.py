@@ -133,10 +133,10 @@ def _read_h5(file: Path | IO[bytes]) -> StoredWeights:
         return StoredWeights(loaded, reads_own_channel=_OWN_CHANNEL in h5.attrs)
 
 
-def has_keras_3_layout(path: Path) -> bool:
-    """Whether this is a file of weights as Keras 3 writes them."""
+def is_keras_3_file(path: Path) -> bool:
+    """Whether Keras 3 wrote it in a layout of its own, and so must read it."""
     if not h5py.is_hdf5(path):
-        return False
+        return path.suffix.lower() == ".keras"
     with reading(path), h5py.File(path, "r") as h5:
         return "layers" in h5 and "layer_names" not in h5.attrs
 

@@ -189,10 +189,11 @@ class OnnxGraph:
         return name
 
     def serialised(self, input: Value, output: Value, sides: list[str], note: str) -> bytes:
-        """The model. Its input and output have the named ``sides``, of any length, and then channels."""
-        ends = (_value_info_proto(value.name, [*sides, value.channels]) for value in (input, output))
-        graph = _graph_proto("n2v", self.nodes, self.constants, *ends)
-        return _model_proto(graph, ir_version=IR_VERSION, opset=OPSET, producer="n2v", version=__version__, note=note)
+        """A ModelProto. Its input and output have the named ``sides``, of any length, and then channels."""
+        first, last = (_value_info_proto(value.name, [*sides, value.channels]) for value in (input, output))
+        graph = _message(*_each(1, self.nodes), (2, "n2v"), *_each(5, self.constants), (11, first), (12, last))
+        opset = _message((1, ""), (2, OPSET))
+        return _message((1, IR_VERSION), (2, "n2v"), (3, __version__), (6, note), (7, graph), (8, opset))
 
 
 def _varint(number: int) -> bytes:
@@ -219,13 +220,11 @@ def _each(number: int, values: Sequence[int | float | str | bytes]) -> list[_Fie
 
 
 def _tensor_proto(name: str, array: np.ndarray) -> bytes:
-    """A TensorProto."""
     content = array.astype(array.dtype.newbyteorder("<")).tobytes()
     return _message(*_each(1, array.shape), (2, _TENSOR_TYPES[array.dtype.name]), (8, name), (9, content))
 
 
 def _node_proto(op: str, inputs: Sequence[str], output: str, attributes: Mapping[str, _Attribute]) -> bytes:
-    """A NodeProto."""
     return _message(*_each(1, inputs), (2, output), (4, op), *_each(5, list(map(_attribute, attributes.items()))))
 
 
@@ -236,17 +235,6 @@ def _attribute(item: tuple[str, _Attribute]) -> bytes:
 
 
 def _value_info_proto(name: str, sides: Sequence[int | str]) -> bytes:
-    """A ValueInfoProto for float32. A side that has a name may have any length."""
+    """For float32. A side that has a name may have any length."""
     shape = _message(*_each(1, [_message((1 if isinstance(side, int) else 2, side)) for side in sides]))
     return _message((1, name), (2, _message((1, _message((1, _TENSOR_TYPES["float32"]), (2, shape))))))
-
-
-def _graph_proto(name: str, nodes: Sequence[bytes], constants: Sequence[bytes], input: bytes, output: bytes) -> bytes:
-    """A GraphProto."""
-    return _message(*_each(1, nodes), (2, name), *_each(5, constants), (11, input), (12, output))
-
-
-def _model_proto(graph: bytes, *, ir_version: int, opset: int, producer: str, version: str, note: str) -> bytes:
-    """A ModelProto."""
-    opset_import = _message((1, ""), (2, opset))
-    return _message((1, ir_version), (2, producer), (3, version), (6, note), (7, graph), (8, opset_import))

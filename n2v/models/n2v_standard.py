@@ -20,10 +20,10 @@ from n2v.imaging.image import Image
 from n2v.imaging.stack import Stack
 from n2v.imaging.symmetry import Symmetry
 from n2v.legacy.epochs import EpochSchedule, WeightFiles, patch_stack, plan_epochs
-from n2v.legacy.keras_model import KerasCallbacks, is_keras_3_file, use_old_files
+from n2v.legacy.keras_model import KerasCallbacks, use_old_files
 from n2v.legacy.masking import seeded_generator
 from n2v.legacy.networks import configured_model, new_model
-from n2v.legacy.storage import CONFIG, read_legacy, write_h5
+from n2v.legacy.storage import CONFIG, is_keras_3_file, read_legacy, write_h5
 from n2v.model.file.format_2 import with_own_channels
 from n2v.model.model import Model
 from n2v.model.objective import Objective

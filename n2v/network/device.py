@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import platform
 import re
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
@@ -13,9 +12,9 @@ from typing import Any, get_args
 
 from n2v.errors import DeviceError, warn
 from n2v.model.objective import Profile
-from n2v.network import environment
 from n2v.network.backend import tf
-from n2v.network.environment import installed
+from n2v.network.environment import cuda_fails_to_load, why_no_gpu
+from n2v.notices import Notice
 
 _AMPERE = (8, 0)  # the first compute capability with bfloat16
 _REQUEST = re.compile(r"(?P<kind>auto|cpu|gpu|cuda|metal)(:(?P<which>all|\d+(,\d+)*))?")
@@ -150,10 +149,13 @@ def _find(request: str, forced: Profile | None) -> Device:
     if found:
         return _together(found, by_default=kind == "auto")
     if kind in ("auto", forced):
-        return _cpu_for_lack_of_a_gpu()
+        if cuda_fails_to_load():
+            _warn_once(f"{why_no_gpu()}. Going on with the CPU")
+        return cpu(why_no_gpu())
     others = ", ".join(f"{gpu.profile}:{index}" for index, gpu in enumerate(gpus()))
-    why = f"there is {others}" if others else _why_no_gpu()
-    raise DeviceError(f"device {request!r} is not available: {why}")
+    why = f"there is {others}" if others else why_no_gpu()
+    facts = f"device {request!r} is not available: {why}"
+    raise DeviceError(Notice("no_such_device", facts, "To take what there is, give {}", "device", "auto"))
 
 
 def _together(devices: list[Device], *, by_default: bool) -> Device:
@@ -166,40 +168,6 @@ def _together(devices: list[Device], *, by_default: bool) -> Device:
         names=tuple(device.names[0] for device in devices),
         bfloat16=all(device.bfloat16 for device in devices),
     )
-
-
-def _cpu_for_lack_of_a_gpu() -> Device:
-    if _cuda_fails_to_load():
-        _warn_once(f"{_why_no_gpu()}. Going on with the CPU")
-    return cpu(_why_no_gpu())
-
-
-def _gpus_are_hidden() -> bool:
-    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-
-
-def _cuda_fails_to_load() -> bool:
-    """Whether TensorFlow complains, although all that an NVIDIA GPU needs seems to be there."""
-    return (
-        environment.has_nvidia_driver()
-        and environment.has_cuda_libraries()
-        and not _gpus_are_hidden()
-        and bool(environment.cuda_load_errors())
-    )
-
-
-def _why_no_gpu() -> str:
-    if (platform.system(), platform.machine()) == ("Darwin", "arm64") and not installed("tensorflow-metal"):
-        return "tensorflow-metal is not installed; it needs Python 3.12 or older"
-    if platform.system() == "Windows":
-        return "TensorFlow has no GPU support on Windows, outside WSL2"
-    if _gpus_are_hidden():
-        return "CUDA_VISIBLE_DEVICES hides every GPU"
-    if _cuda_fails_to_load():
-        return f"the NVIDIA GPU cannot be used, since CUDA does not load ({'; '.join(environment.cuda_load_errors())})"
-    if environment.has_nvidia_driver() and not environment.has_cuda_libraries():
-        return "an NVIDIA driver is there, but not CUDA's libraries: pip install 'tensorflow[and-cuda]'"
-    return "no GPU was found"
 
 
 def _forced_profile() -> Profile | None:

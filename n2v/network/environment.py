@@ -1,4 +1,4 @@
-"""What is installed, what must be settled before TensorFlow is imported, and why CUDA does not load."""
+"""What is installed, what must be settled before TensorFlow is imported, and why it sees no GPU."""
 
 from __future__ import annotations
 
@@ -144,3 +144,27 @@ def cuda_load_errors() -> tuple[str, ...]:
     except (OSError, subprocess.TimeoutExpired):
         return ()
     return tuple(dict.fromkeys(line[:_MESSAGE_LENGTH] for line in _COMPLAINT.findall(done.stderr)))
+
+
+def _gpus_are_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
+def cuda_fails_to_load() -> bool:
+    """Whether TensorFlow complains, although all that an NVIDIA GPU needs seems to be there."""
+    return has_nvidia_driver() and has_cuda_libraries() and not _gpus_are_hidden() and bool(cuda_load_errors())
+
+
+def why_no_gpu() -> str:
+    """Why TensorFlow sees none, as a clause."""
+    if (platform.system(), platform.machine()) == ("Darwin", "arm64") and not installed("tensorflow-metal"):
+        return "tensorflow-metal is not installed; it needs Python 3.12 or older"
+    if platform.system() == "Windows":
+        return "TensorFlow has no GPU support on Windows, outside WSL2"
+    if _gpus_are_hidden():
+        return "CUDA_VISIBLE_DEVICES hides every GPU"
+    if cuda_fails_to_load():
+        return f"the NVIDIA GPU cannot be used, since CUDA does not load ({'; '.join(cuda_load_errors())})"
+    if has_nvidia_driver() and not has_cuda_libraries():
+        return "an NVIDIA driver is there, but not CUDA's libraries: pip install 'tensorflow[and-cuda]'"
+    return "no GPU was found"

@@ -56,8 +56,7 @@ _TIMED_SECONDS = 0.3  # on each device: several steps, of which the quickest cou
 _TIMED_PIXELS = 2**14  # in a CPU's batch. A larger one is no faster there
 _SMALL_RATE = 1e-4  # with no warm-up, the usual rate might diverge
 
-_passed: set[tuple[Device, Graph, Objective | None]] = set()
-
+# The child process
 _PACKAGES = ("tensorflow", "tensorflow-metal", "keras", "nvidia-cudnn-cu12")
 _CHILD = """
 import pickle, sys
@@ -69,6 +68,8 @@ selftest.self_test(*pickle.load(sys.stdin.buffer))
 _MOST_SECONDS = 300  # generous, for an installation on a network drive and XLA's compilation
 _CRASHES = ("SIGABRT", "SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP")  # any other signal comes from outside
 _RETRY = "'n2v doctor' has it tried again"
+
+_passed: set[tuple[Device, Graph, Objective | None]] = set()
 
 
 class Failure(NamedTuple):
@@ -259,7 +260,7 @@ def _crash_folder() -> Path:
 
 
 def _kernels_digest(device: Device, graph: Graph, objective: Objective | None) -> str:
-    """A digest of what decides which kernels run. The objective's numbers do not, and differ for every image."""
+    """A digest of what decides which kernels run. The numbers that come from an image are left out, as they do not."""
     versions = (__version__, platform.platform(), *map(installed, _PACKAGES))
     training = objective and (
         objective.loss,
@@ -267,7 +268,8 @@ def _kernels_digest(device: Device, graph: Graph, objective: Objective | None) -
         objective.twins is not None,
         device.speedups(objective.mixed_precision),
     )
-    facts = (versions, device.profile, device.label, graph, training)
+    steps = [replace(step, factors=()) for step in graph.steps]
+    facts = (versions, device.profile, device.label, graph.inputs, steps, training)
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 

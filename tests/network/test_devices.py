@@ -348,7 +348,7 @@ def test_cudas_load_errors_reach_the_user(cli, monkeypatch):
     )
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(device, "gpus", tuple)
-    monkeypatch.setattr(device.platform, "system", lambda: "Linux")
+    monkeypatch.setattr(environment.platform, "system", lambda: "Linux")
     monkeypatch.setattr(device, "_warn_once", device.warn)
     monkeypatch.setattr(environment, "has_nvidia_driver", lambda: True)
     monkeypatch.setattr(environment, "has_cuda_libraries", lambda: True)

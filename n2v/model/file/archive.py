@@ -42,28 +42,28 @@ MIGRATIONS: dict[int, Callable[[Contents], Contents]] = {1: format_1.to_format_2
 def write_model(path: Path, model: Model, checkpoint: Checkpoint | None = None) -> None:
     """Write a file, which appears whole or not at all."""
     with atomic(path) as partial, partial.open("wb") as file:
-        pack(file, Stored(model, checkpoint))
+        _pack(file, Stored(model, checkpoint))
 
 
 def read_model(path: Path) -> Stored:
     """Read a file of any released format."""
     with reading(path), path.open("rb") as file:
-        return unpack(file, path)
+        return _unpack(file, path)
 
 
 def to_bytes(model: Model) -> bytes:
     """The file's content, which is also what a pickle holds, so that the migrations serve it too."""
     file = io.BytesIO()
-    pack(file, Stored(model))
+    _pack(file, Stored(model))
     return file.getvalue()
 
 
 def from_bytes(content: bytes, name: object) -> Model:
     """The model in a file's content. ``name`` is for messages."""
-    return unpack(io.BytesIO(content), name).model
+    return _unpack(io.BytesIO(content), name).model
 
 
-def pack(file: IO[bytes], stored: Stored) -> None:
+def _pack(file: IO[bytes], stored: Stored) -> None:
     """Write the zip to an open file."""
     contents = to_contents(stored)
     with zipfile.ZipFile(file, "w") as archive:
@@ -74,7 +74,7 @@ def pack(file: IO[bytes], stored: Stored) -> None:
                 np.lib.format.write_array(member, plain, _ARRAY_VERSION, allow_pickle=False)
 
 
-def unpack(file: IO[bytes], name: object) -> Stored:
+def _unpack(file: IO[bytes], name: object) -> Stored:
     """Read the zip from an open file. ``name`` is for messages."""
     with zipfile.ZipFile(file) as archive:
         packed = file.seek(0, io.SEEK_END)
@@ -82,10 +82,13 @@ def unpack(file: IO[bytes], name: object) -> Stored:
         if archive.getinfo(DOCUMENT).file_size > MAX_TEXT + packed:  # a network for each of many channels is long
             raise ValueError(f"{DOCUMENT} is too large")
         document = json.loads(archive.read(DOCUMENT))
-        check_version(name, document["format_version"])
+        _check_version(name, document["format_version"])
         members = [member for member in archive.namelist() if member.startswith(("weights/", "checkpoint/"))]
         arrays = {member.removesuffix(".npy"): _array(archive, member) for member in members if member.endswith(".npy")}
-    return from_contents(migrated(Contents(document, arrays)))
+    contents = Contents(document, arrays)
+    for version in range(document["format_version"], FORMAT_VERSION):
+        contents = MIGRATIONS[version](contents)
+    return from_contents(contents)
 
 
 def _array(archive: zipfile.ZipFile, member: str) -> np.ndarray:
@@ -130,7 +133,7 @@ def _reason(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def check_version(name: object, version: object) -> None:
+def _check_version(name: object, version: object) -> None:
     """Refuse a format that this release does not know. A newer one may differ in every way, so this comes first."""
     if type(version) is not int or version < 1:
         raise ValueError(f"{version!r} is not a format version")
@@ -139,10 +142,3 @@ def check_version(name: object, version: object) -> None:
             f"{name}: it has format version {version}, and n2v {__version__} reads "
             f"versions up to {FORMAT_VERSION}. Install a newer n2v"
         )
-
-
-def migrated(contents: Contents) -> Contents:
-    """The same model in the current format."""
-    for version in range(contents.document["format_version"], FORMAT_VERSION):
-        contents = MIGRATIONS[version](contents)
-    return contents

@@ -10,28 +10,13 @@ from n2v.model.file.conversion import Contents
 from n2v.model.model import Model
 from n2v.model.normalisation import Normalisation
 
-_NETWORK_FIELDS = {
-    "channels": "channels",
-    "pools": "pools",
-    "down": "down",
-    "middle": "middle",
-    "up": "up",
-    "kernel": "kernel",
-    "joint": "joint",
-    "time_context": "time_context",
-    "pooling": "pooling",
-    "merge": "merge",
-    "top_skip": "top_skip",
-    "batch_norm": "batch_norm",
-    "residual": "residual",
-    "separable": "separable",
-    "sensitivity": "sensitivity",
-    "gains": "detail_gains",
-    "restore": "restoration_boxes",
-    "last_relu": "last_relu",
-    "reads_last_channel": "reads_last_channel",
-}
-"""The network's fields in release 1, in their order, each with its name in format 2."""
+_NETWORK_FIELDS = (
+    "channels pools down middle up kernel joint time_context pooling merge top_skip batch_norm residual separable "
+    "sensitivity gains restore last_relu reads_last_channel"
+)
+"""The network's fields in release 1, in their order."""
+
+_RENAMED = {"gains": "detail_gains", "restore": "restoration_boxes"}
 
 _SETTINGS = (
     "depth width kernel batch_norm pooling top_skip residual channels time_context patch batch_size learning_rate loss "
@@ -53,7 +38,7 @@ def to_format_2(contents: Contents) -> Contents:
         "format_version": 2,
         "written_by": old["written_by"],
         "method": old["method"],
-        "network": {now: old["architecture"][then] for then, now in _NETWORK_FIELDS.items()},
+        "network": {_RENAMED.get(name, name): old["architecture"][name] for name in _NETWORK_FIELDS.split()},
         "preprocessing": [{"kind": "normalisation", "values": old["normalisation"]}],
         "footprints": old["footprints"],
         "chosen_settings": chosen,
@@ -103,5 +88,5 @@ def images_digest(shapes: Sequence[tuple[int, ...]], model: Model) -> str:
 
 def description(network: Mapping[str, Any], normalisation: Normalisation) -> str:
     """What release 1 hashed with the weights, to name a model in its results. ``network`` is in format 2."""
-    fields = ", ".join(f"{then}={network[now]!r}" for then, now in _NETWORK_FIELDS.items())
+    fields = ", ".join(f"{name}={network[_RENAMED.get(name, name)]!r}" for name in _NETWORK_FIELDS.split())
     return f"(Architecture({fields}), Normalisation(means={normalisation.means!r}, stds={normalisation.stds!r}))"
