@@ -6,6 +6,7 @@ import inspect
 import json
 import os
 import pkgutil
+import re
 import shutil
 
 import numpy as np
@@ -84,8 +85,8 @@ class Release:
 
     def assert_name_is_kept(self, path):
         found, released = pkgutil.resolve_name(path), self.interface["names"][path]
-        if "module" in released:  # where release 1 defined it, which is private
-            assert found.__name__ in n2v.__all__
+        if top_level := re.fullmatch(r"n2v:([A-Za-z]\w*)", path):
+            assert top_level[1] in n2v.__all__
         if "parameters" in released:
             assert_accepts(found, released["parameters"])
         if "fields" in released:

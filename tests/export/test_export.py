@@ -20,9 +20,9 @@ def miswired_old_model():
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: untrained(channels=2, joint=False, restore=(5, 0)),
-        lambda: untrained(rank=3, restore=(3,)),
-        lambda: untrained("n2v2", 3, channels=2, residual=True),
+        lambda: untrained(channels=2, joint=False, restore=(5, 0), depth=1),
+        lambda: untrained(rank=3, restore=(3,), depth=1),
+        lambda: untrained("n2v2", 3, channels=2, residual=True, depth=1),
         miswired_old_model,
     ],
 )
@@ -38,10 +38,13 @@ def test_onnx_takes_any_size_and_raw_intensities(make, tmp_path):
         assert_same(session.run(None, {"noisy": image})[0], predicted(model._model, image))
 
 
-@pytest.mark.parametrize("settings", [{"channels": 2, "joint": False}, {"method": "n2v2", "rank": 3, "depth": 1}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"channels": 2, "joint": False}, pytest.param({"method": "n2v2", "rank": 3}, marks=pytest.mark.slow)],
+)
 def test_the_package_passes_bioimageio_test(settings, tmp_path):
     need("bioimageio.core", "onnxruntime")
-    model, path = untrained(**settings), tmp_path / "zellé.bioimageio.zip"
+    model, path = untrained(depth=1, **settings), tmp_path / "zellé.bioimageio.zip"
     model.export(path)
     done = subprocess.run(
         [sys.executable, "-m", "bioimageio.core", "test", path], capture_output=True, text=True, cwd=tmp_path
@@ -58,6 +61,12 @@ def test_an_export_that_disagrees_is_not_written(model, tmp_path, monkeypatch):
     with pytest.raises(n2v.ModelError, match="does not predict"):
         model.export(tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_of_single_frames_has_no_context_to_export(tmp_path):
+    with pytest.raises(n2v.InputError, match="no time context") as caught:
+        untrained().export(tmp_path / "m.onnx", with_context=True)
+    assert caught.value.notice.option == "with_context"
 
 
 def test_a_missing_package_is_named(model_file, tmp_path):

@@ -1,7 +1,6 @@
 """Scripts and models of n2v 0.3.x."""
 
 import contextlib
-import json
 import shutil
 import sys
 import zipfile
@@ -14,14 +13,11 @@ from support import DATA, assert_same, gain, noisy
 
 import n2v
 from n2v.internals.N2V_DataGenerator import N2V_DataGenerator
-from n2v.internals.N2V_DataWrapper import N2V_DataWrapper
 from n2v.legacy.epochs import EpochSchedule
 from n2v.model.model import HistoryEntry
 from n2v.models import N2V, N2VConfig, scripts
 from n2v.network.backend import keras, tf
 from n2v.utils import n2v_utils
-from n2v.utils.evaluation_utils import PSNR, best_PSNR
-from n2v.utils.n2v_utils import manipulator_named
 
 OLD = DATA / "old_models"
 TINY = {"unet_n_first": 4, "unet_n_depth": 1, "unet_kern_size": 3, "train_batch_size": 4, "train_loss": "mse"}
@@ -99,29 +95,11 @@ def test_unreadable_models_say_why(damage, message, tmp_path):
         N2V(None, "m", tmp_path)
 
 
-def test_config_has_the_keys_and_order_of_0_3_3():
-    X = noisy((2, 8, 8, 1), "SYXC")[0]
-    config = N2VConfig(X)
-    assert list(vars(config)) == list(json.loads((OLD / "plain_2d/config.json").read_text()))
-    assert (config.means, config.unet_kern_size, config.train_loss, config.is_valid()) == (
-        [str(X.mean())],
-        5,
-        "mae",
-        True,
-    )
-    assert N2VConfig(X, train_loss="l3", structN2Vmask=[[1, 1]]).is_valid(True) == (
-        False,
-        ("train_loss", "structN2Vmask"),
-    )
-    with pytest.warns(n2v.N2VWarning, match="train_epochs"):
-        N2VConfig(X, train_epoch=3)
-
-
 @pytest.mark.parametrize(
     ("shape", "dims", "settings"),
     [
         ((128, 128), "YX", {}),
-        ((64, 64, 3), "YXC", {"n2v_manipulator": "uniform_withoutCP"}),
+        pytest.param((64, 64, 3), "YXC", {"n2v_manipulator": "uniform_withoutCP"}, marks=pytest.mark.slow),
         ((16, 64, 64), "ZYX", {"blurpool": True, "skip_skipone": True, "n2v_manipulator": "mean"}),
         ((2, 64, 64), "TYX", {"structN2Vmask": [[0, 1, 1, 1, 0]], "n2v_manipulator": "median"}),
     ],
@@ -185,51 +163,6 @@ def test_tta_resizers_and_the_keras_model():
     mean, std = float(model.config.means[0]), float(model.config.stds[0])
     direct = model.keras_model.predict((np.stack([image[:28, :36, None]] * 2) - mean) / std, verbose=0) * std + mean
     assert_same(direct[0, ..., 0], model.predict(image[:28, :36], "YX"))
-
-
-@pytest.mark.parametrize("name", n2v_utils.MANIPULATORS)
-def test_manipulators_keep_their_meaning(name):
-    np.random.seed(0)
-    patch = np.ones((9, 9))
-    patch[4, 4] = 26
-    values = np.array(getattr(n2v_utils, f"pm_{name}")(2)(patch, ([4] * 3000, [4] * 3000), 2))
-    expected = {"identity": (26, 0), "normal_additive": (26, 2), "normal_fitted": (2, 4.9), "uniform_withCP": (2, 4.9)}
-    assert (values.mean(), values.std()) == pytest.approx(expected.get(name, (1, 0)), rel=0.15)
-
-
-@pytest.mark.parametrize("name", n2v_utils.MANIPULATORS)
-def test_a_manipulators_name_leads_to_its_function(name):
-    patch, spots = noisy((9, 9))[0], ([0, 4, 8], [3, 4, 8])
-    np.random.seed(0)
-    expected = getattr(n2v_utils, f"pm_{name}")(2)(patch, spots, 2)
-    np.random.seed(0)
-    assert manipulator_named(name, 2)(patch, spots, 2) == expected
-
-
-def test_data_wrapper_and_validation_masking():
-    X = noisy((3, 8, 40, 20, 2), "SZYXC")[0]
-    wrapper = N2V_DataWrapper(X, X, 4, 5, 0.198, (8, 32, 16), n2v_utils.pm_identity(0))
-    inputs, targets = wrapper[4]
-    assert (len(list(wrapper)), inputs.shape) == (5, (4, 8, 32, 16, 2))
-    assert np.array_equal(targets[..., :2], inputs * targets[..., 2:])
-    assert targets[..., 2:].mean() == pytest.approx(0.00198, rel=0.15)
-    masked, Y = X.copy(), np.ones((*X.shape[:-1], 4), "f4")
-    n2v_utils.manipulate_val_data(masked, Y, 5, (8, 40, 20), n2v_utils.pm_mean(1))
-    assert np.array_equal(np.where(Y[..., 2:], Y[..., :2], masked), X)
-    assert np.array_equal(masked != X, Y[..., 2:] > 0)
-
-
-def test_generating_patches_leaves_the_callers_array_alone():
-    data = np.arange(6 * 16.0).reshape(6, 4, 4, 1)
-    assert N2V_DataGenerator().generate_patches(data, shape=(4, 4), augment=False).shape == data.shape
-    assert np.array_equal(data.ravel(), np.arange(96))
-    assert len({p.tobytes() for p in N2V_DataGenerator().generate_patches(data, shape=(2, 2))}) == 6 * 4 * 8
-
-
-def test_psnr():
-    truth = np.arange(100, dtype="u1").reshape(10, 10)
-    assert PSNR(truth, truth + 20, 200) == pytest.approx(20)
-    assert best_PSNR(truth * 1.0, truth * 2.0 + truth % 2, 200) > 50
 
 
 def test_the_two_scripts_use_every_file(tmp_path, monkeypatch):

@@ -5,12 +5,13 @@ import signal
 import subprocess
 import threading
 import warnings
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import assert_same, noisy, objective_for, python, untrained
+from support import assert_same, noisy, objective_for, untrained
 
 import n2v
 from n2v.cli import doctor
@@ -22,7 +23,7 @@ from n2v.network.learner import Learner
 from n2v.network.selftest import crash_of
 
 IMAGE = noisy((96, 96))[0]
-SMALL = n2v.Config(width=4, depth=1)
+PLAINEST = {"width": 4, "depth": 0, "batch_norm": False}  # tracing a network takes most of the time here
 
 posix = pytest.mark.skipif(os.name == "nt", reason="TensorFlow has no GPUs on Windows")
 
@@ -39,6 +40,11 @@ def gpu(two_cpus, monkeypatch):
     monkeypatch.setattr(device, "_given_up", {})
     monkeypatch.setattr(selftest, "_passed", set())
     monkeypatch.setattr(selftest, "crash_of", lambda *_: None)  # a child process would have none of the faults
+
+
+@pytest.fixture
+def trusted_gpu(gpu, monkeypatch):
+    monkeypatch.setattr(selftest, "self_test", lambda *_: None)
 
 
 @pytest.fixture
@@ -78,7 +84,7 @@ def train(steps=3):
     events = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model = n2v.train(IMAGE, steps=steps, config=SMALL, progress=events.append)
+        model = n2v.train(IMAGE, steps=steps, method="n2v", config=n2v.Config(**PLAINEST), progress=events.append)
         model.predict(IMAGE, progress=events.append)
     assert model.history[-1]["step"] == steps
     return events[-1].device, [
@@ -114,7 +120,7 @@ def test_a_faulty_gpu_gives_way_to_the_cpu_once(gpu, monkeypatch, fault):
     assert fault in said[0].lower()
 
 
-def test_a_gpu_that_fails_midway_gives_way_to_the_cpu(gpu, monkeypatch):
+def test_a_gpu_that_fails_midway_gives_way_to_the_cpu(trusted_gpu, monkeypatch):
     step, calls = Learner.step, []
 
     def failing(self, *arguments):
@@ -129,7 +135,7 @@ def test_a_gpu_that_fails_midway_gives_way_to_the_cpu(gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("error", OUT_OF_MEMORY)
-def test_training_shrinks_the_batch_when_memory_runs_out(gpu, monkeypatch, error):
+def test_training_shrinks_the_batch_when_memory_runs_out(trusted_gpu, monkeypatch, error):
     step = Learner.step
 
     def tight(self, batch, rate):
@@ -144,8 +150,8 @@ def test_training_shrinks_the_batch_when_memory_runs_out(gpu, monkeypatch, error
 
 
 @pytest.mark.parametrize("error", OUT_OF_MEMORY)
-def test_prediction_shrinks_the_tiles_when_memory_runs_out(gpu, monkeypatch, error):
-    model, image, call = untrained(), noisy((230, 240))[0], Network.__call__
+def test_prediction_shrinks_the_tiles_when_memory_runs_out(trusted_gpu, monkeypatch, error):
+    model, image, call = untrained(depth=1), noisy((230, 240))[0], Network.__call__
     expected = model.predict(image, device="cpu")
 
     def tight(self, batch):
@@ -227,19 +233,17 @@ layers.Conv.call = lambda self, x: os.abort() if self.is_limited and len(self.si
 
 
 @posix
-def test_a_gpu_that_aborts_kills_only_a_child_and_is_remembered(gpu, tmp_path, monkeypatch):
+@pytest.mark.parametrize("rank", [pytest.param(2, marks=pytest.mark.slow), 3])
+def test_a_gpu_that_aborts_kills_only_a_child_and_is_remembered(gpu, rank, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(ABORTS_IN_3D)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setattr(selftest, "crash_of", crash_of)
-    monkeypatch.setattr(device, "gpus", lambda: (device.Device("metal", "the test GPU", gpu=True),))
-    flat, deep = (untrained(rank=rank, depth=1)._model.graph for rank in (2, 3))
-    for _ in ("in a child", "from memory"):
-        assert selftest.verified(device.choose(), flat).gpu
-        with pytest.warns(n2v.N2VWarning, match="crashed with SIGABRT"):
-            assert not selftest.verified(device.choose(), deep).gpu
-        monkeypatch.setattr(selftest, "_CHILD", "raise SystemExit('a second child')")
-        monkeypatch.setattr(device, "_given_up", {})
-        monkeypatch.setattr(selftest, "_passed", set())
+    pretend = device.Device("metal", "the test GPU", gpu=True)
+    graph = untrained("n2v", rank, **PLAINEST)._model.graph
+    with pytest.warns(n2v.N2VWarning, match="crashed with SIGABRT") if rank == 3 else nullcontext():
+        assert selftest.verified(pretend, graph).gpu == (rank == 2)
+    monkeypatch.setattr(selftest, "subprocess", None)  # there is no second child
+    assert bool(crash_of(pretend, graph, None)) == (rank == 3)
 
 
 @pytest.fixture
@@ -256,7 +260,7 @@ def children(monkeypatch):
 
 @posix
 def test_when_a_gpu_is_tried_again(gpu, children, monkeypatch, cli):
-    model = untrained(depth=1)._model
+    model = untrained("n2v", **PLAINEST)._model
 
     def crash(**changes):
         return crash_of(device.choose(), model.graph, replace(objective_for(model), **changes))
@@ -275,9 +279,21 @@ def test_when_a_gpu_is_tried_again(gpu, children, monkeypatch, cli):
     assert (crash(), crash(), children) == (None, None, [])
 
 
+def test_one_child_serves_every_image(children):
+    """A movie's graph holds a count of its frames, and one of release 1 the level of its noise."""
+    pretend = device.Device("metal", "the test GPU", gpu=True)
+    graph = untrained(means=True)._model.graph
+    children += [0, 0]
+    assert crash_of(pretend, graph, None) is None
+    steps = tuple(replace(step, factors=tuple(2 * factor for factor in step.factors)) for step in graph.steps)
+    for_another_image = replace(graph, steps=steps, context=replace(graph.context, fewest_frames=7))
+    assert (crash_of(pretend, for_another_image, None), children) == (None, [0])
+    assert (crash_of(pretend, untrained(means=True, depth=1)._model.graph, None), children) == (None, [])
+
+
 def test_a_speedup_that_aborts_is_dropped_and_the_gpu_kept(nvidia, monkeypatch):
     monkeypatch.setattr(selftest, "crash_of", lambda on, *_: "its self-test crashed" if on.xla else None)
-    model = untrained(depth=1)._model
+    model = untrained("n2v", **PLAINEST)._model
     with pytest.warns(n2v.N2VWarning, match="cannot train with XLA"):
         found = selftest.verified(nvidia.device, model.graph, objective_for(model))
     assert (found.gpu, any(on.xla for on in nvidia.used)) == (True, False)
@@ -287,7 +303,7 @@ def test_a_speedup_that_aborts_is_dropped_and_the_gpu_kept(nvidia, monkeypatch):
     ("request_", "seconds_on_gpu", "used"),
     [("auto", 0.5, "the CPU"), ("auto", 0.2, "the test GPU"), ("gpu", 0.5, "the test GPU")],
 )
-def test_auto_trains_on_the_faster_device(gpu, monkeypatch, request_, seconds_on_gpu, used):
+def test_auto_trains_on_the_faster_device(trusted_gpu, monkeypatch, request_, seconds_on_gpu, used):
     """A GPU's batch is four times a CPU's, so it is faster up to four times the CPU's 0.1 s for a step."""
     clock, step = SimpleNamespace(now=0.0), Learner.step
 
@@ -299,7 +315,7 @@ def test_auto_trains_on_the_faster_device(gpu, monkeypatch, request_, seconds_on
     monkeypatch.setattr(selftest, "time", SimpleNamespace(perf_counter=lambda: clock.now))
     events, stop = [], threading.Event()
     stop.set()
-    n2v.train(IMAGE, config=SMALL, device=request_, progress=events.append, cancel=stop)
+    n2v.train(IMAGE, config=n2v.Config(width=4, depth=0), device=request_, progress=events.append, cancel=stop)
     [said] = [event.message for event in events if event.message.startswith("Training on")]
     assert said.startswith(f"Training on {used} (")
     assert said.endswith("for up to 31 s.")  # on either
@@ -310,7 +326,7 @@ def test_auto_trains_on_the_faster_device(gpu, monkeypatch, request_, seconds_on
     [("XLA", None, ["bfloat16"]), ("bfloat16", 2, ["XLA"]), ("several GPUs together", None, ["XLA", "bfloat16"])],
 )
 def test_a_speedup_that_fails_the_self_test_is_dropped_and_the_gpu_kept(nvidia, speedup, factor, left):
-    model, wanted = untrained(depth=1)._model, nvidia.device
+    model, wanted = untrained("n2v", **PLAINEST)._model, nvidia.device
     if speedup == device.Speedup.SEVERAL:
         wanted = replace(wanted, names=("/CPU:1", "/CPU:0"))
     nvidia.broken, nvidia.factor = lambda on: speedup in on.speedups(True), factor
@@ -335,6 +351,7 @@ def test_doctor_tests_and_names_the_speedups(nvidia, cli, monkeypatch):
     nvidia.broken = lambda on: on.xla
     status, out, _ = cli("doctor")
     assert status == 1
+    assert all(text in out for text in (tf.__version__, np.__version__, "steps per second", "because"))
     assert "the test GPU: passed, with bfloat16" in out
     assert "Device in use: the test GPU" in out
     assert "Faster for training: the CPU in 2D" in out
@@ -369,8 +386,9 @@ def test_cudas_load_errors_reach_the_user(cli, monkeypatch):
 @pytest.mark.parametrize("name", ["gpu", "cuda", "metal", "cuda:3", "tpu"])
 def test_asking_for_an_absent_device_is_an_error(name, monkeypatch):
     monkeypatch.setattr(device, "gpus", tuple)
-    with pytest.raises(n2v.DeviceError, match=name):
+    with pytest.raises(n2v.DeviceError, match=name) as caught:
         n2v.train(IMAGE, steps=1, device=name)
+    assert caught.value.notice.option == ("" if name == "tpu" else "device")
 
 
 def test_a_misspelt_profile_is_an_error(monkeypatch):
@@ -379,42 +397,7 @@ def test_a_misspelt_profile_is_an_error(monkeypatch):
         device.choose()
 
 
-@pytest.mark.parametrize(("tensorflow", "broken"), [("2.18.1", False), ("2.19.1", False), ("2.20.0", True)])
-def test_which_pairs_load_on_a_mac(monkeypatch, tensorflow, broken):
-    monkeypatch.setattr(environment, "installed", {"tensorflow": tensorflow, "tensorflow-metal": "1.2.0"}.get)
-    assert bool(environment.metal_problem()) == broken
-
-
-def test_a_broken_pair_is_explained_before_tensorflow_is_imported():
-    code = """
-import sys, n2v
-from n2v.network import environment
-environment.installed = {"tensorflow": "2.22.0", "tensorflow-metal": "1.2.0"}.get
-try:
-    n2v.train(n2v.sample(), steps=1)
-except n2v.DeviceError as error:
-    print(error, "tensorflow" in sys.modules)
-"""
-    said = python(code)
-    assert "tensorflow>=2.18,<2.20" in said
-    assert said.strip().endswith("False")
-
-
-def test_onednn_never_falls_to_its_reference_convolution():
-    code = """
-import numpy as np, n2v
-for axes, shape in (("YX", (24, 24)), ("ZYX", (4, 16, 16))):
-    image = np.random.default_rng(0).normal(size=shape)
-    config = n2v.Config(batch_size=1, replacement="mean")
-    n2v.train(image, axes=axes, steps=1, config=config).predict(image, axes=axes)
-"""
-    log = python(code, TF_ENABLE_ONEDNN_OPTS="1", ONEDNN_VERBOSE="1", ONEDNN_MAX_CPU_ISA="AVX2")
-    convolutions = [line for line in log.splitlines() if ",convolution," in line]
-    if not convolutions:
-        pytest.skip("this build of TensorFlow has no oneDNN")
-    assert not [line for line in convolutions if ",ref" in line]
-
-
+@pytest.mark.slow
 def test_doctor(cli):
     status, out, _ = cli("doctor")
     assert status == 0

@@ -3,9 +3,10 @@
 import pkgutil
 import sys
 
+import numpy as np
 import pytest
 from release_support import Release
-from support import ignoring, python
+from support import ignoring
 
 import n2v
 
@@ -29,14 +30,12 @@ def test_an_interrupted_run_ends_where_release_1_took_it(method, tmp_path):
 
 
 def test_a_keras_file_with_our_batch_norm_opens():
-    code = """
-import sys, numpy, n2v
-n2v.BatchNorm
-import keras
-reference = numpy.load(sys.argv[2])
-print(numpy.abs(keras.saving.load_model(sys.argv[1])(reference["input"]) - reference["output"]).max())
-"""
-    assert float(python(code, RELEASE.folder / "batch_norm.keras", RELEASE.folder / "batch_norm.npz")) < 1e-5
+    from n2v.network.backend import keras
+
+    assert n2v.BatchNorm  # naming it registers it with Keras
+    reference = np.load(RELEASE.folder / "batch_norm.npz")
+    network = keras.saving.load_model(RELEASE.folder / "batch_norm.keras")
+    assert np.abs(network(reference["input"]) - reference["output"]).max() < 1e-5
 
 
 @pytest.mark.parametrize("name", ["denoised.tif", "denoised.ome.tif"])

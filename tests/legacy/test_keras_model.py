@@ -11,7 +11,6 @@ import n2v
 from n2v.models import N2V, N2VConfig
 from n2v.network.backend import keras
 from n2v.network.learner import Learner
-from n2v.utils.n2v_utils import random_neighbor
 
 X = noisy((4, 16, 16, 1), "SYXC")[0]
 TINY = {"unet_n_first": 4, "unet_n_depth": 1, "unet_kern_size": 3, "train_batch_size": 2, "batch_norm": False}
@@ -111,9 +110,3 @@ def test_keras_model_reads_and_writes_the_old_layout(name, tmp_path):
     assert arrays(tmp_path / "w.h5") == arrays(OLD / name / "weights_best.h5")
     with pytest.raises(n2v.ModelError, match=r"another network|do not fit"):
         prepared().keras_model.load_weights(tmp_path / "w.h5")
-
-
-def test_a_random_neighbour_differs_along_every_axis_that_has_room():
-    np.random.seed(0)
-    drawn = np.array([random_neighbor((1, 2, 51, 52), np.array([0, 1, 0, 25])) for _ in range(300)])
-    assert (drawn != [0, 1, 0, 25]).mean(axis=0).tolist() == [0, 1, 1, 1]

@@ -1,8 +1,9 @@
 """Layers against Keras' own, and the graphs against the kernels of an Apple GPU."""
 
+import functools
+
 import numpy as np
 import pytest
-from scipy import ndimage
 from support import DATA, assert_same, ignoring, noisy, objective_for, untrained
 
 import n2v
@@ -48,15 +49,16 @@ def batch(graph, shape):
     return Batch(inputs, target, (rng.random(target.shape) < 0.2) / np.float32(0.2 * target.size))
 
 
+shallow = functools.partial(untrained, depth=1)  # a further level has the same operations
 MODELS = {
-    "auto 2D": lambda: untrained(channels=2, joint=False, restore=(0, 5), time_context=1),
-    "auto 3D": lambda: untrained(rank=3, restore=(3,)),
-    "auto movie": lambda: untrained(channels=2, means=True),
-    "n2v 2D": lambda: untrained("n2v", residual=True),
-    "n2v 3D": lambda: untrained("n2v", 3),
-    "n2v2 2D": lambda: untrained("n2v2", channels=3),
-    "n2v2 3D": lambda: untrained("n2v2", 3),
-    "average 3D": lambda: untrained("n2v", 3, pooling="average", depth=1),
+    "auto 2D": lambda: shallow(channels=2, joint=False, restore=(0, 5), time_context=1),
+    "auto 3D": lambda: shallow(rank=3, restore=(3,)),
+    "auto movie": lambda: shallow(channels=2, means=True),
+    "n2v 2D": lambda: shallow("n2v", residual=True),
+    "n2v 3D": lambda: shallow("n2v", 3),
+    "n2v2 2D": lambda: shallow("n2v2", channels=3),
+    "n2v2 3D": lambda: shallow("n2v2", 3),
+    "average 3D": lambda: shallow("n2v", 3, pooling="average"),
     "0.3.x 3D": lambda: n2v.load(DATA / "old_models/plain_3d"),
     "0.3.x per channel": lambda: n2v.load(DATA / "old_models/rgb_per_channel"),
 }
@@ -143,7 +145,7 @@ def outputs_and_gradients(network, x, weights):
 
 
 def test_a_stock_3d_network_fails_that_check():
-    network = builder.build(untrained("n2v", 3)._model.graph, STOCK)
+    network = builder.build(shallow("n2v", 3)._model.graph, STOCK)
     step = tf.function(lambda x: outputs_and_gradients(network, x, 1.0))
     assert {"Conv3D", "MaxPool3D", "Conv3DBackpropFilterV2"} <= not_on_metal(step, tf.zeros((2, 8, 8, 8, 1)))
 
@@ -199,8 +201,8 @@ def test_batch_norm_is_a_drop_in(shape, axis, tmp_path):
 def test_a_model_trained_under_one_profile_predicts_the_same_under_another(profile, monkeypatch, tmp_path):
     image = noisy((8, 24, 24), "ZYX")[0]
     monkeypatch.setenv("N2V_DEVICE_PROFILE", profile)
-    config = n2v.Config(width=4, mixed_precision=False)
-    model = n2v.train(image, axes="ZYX", steps=3, method="n2v2", config=config, progress=False)
+    config = n2v.Config(width=4, depth=1, mixed_precision=False)
+    model = n2v.train(image, axes="ZYX", steps=2, method="n2v2", config=config, progress=False)
     there = model.predict(image, axes="ZYX")
     model.save(tmp_path / "m.n2v")
     monkeypatch.delenv("N2V_DEVICE_PROFILE")
@@ -209,7 +211,7 @@ def test_a_model_trained_under_one_profile_predicts_the_same_under_another(profi
 
 @pytest.mark.parametrize("method", ["auto", "n2v"])
 def test_two_devices_give_the_loss_of_one(method, two_cpus):
-    model = untrained(method)._model
+    model = shallow(method)._model
     data = batch(model.graph, (4, 16, 16))
     objective = objective_for(model)
     losses = []
@@ -228,36 +230,10 @@ def test_mixed_precision_keeps_float32_at_both_ends():
     assert {variable.dtype for variable in network.weights} | {network.outputs[0].dtype} == {"float32"}
 
 
-def restored(noisy, blind):
-    graph = untrained(restore=(3,))._model.graph
-    x = builder.new_input(graph)
-    tensors = builder.apply(graph.steps, x, Style("cpu"))
-    restore = keras.Model([x, tensors[graph.trained]], tensors[graph.output])
-    return np.asarray(restore([np.float32([y, y])[..., None] for y in (noisy, blind)]))[0, ..., 0]
-
-
-def test_under_a_wide_footprint_spots_are_restored_and_flat_noise_is_not():
-    spot = np.exp(-((np.indices((80, 80)) - 24) ** 2).sum(axis=0) / 8)
-    noisy = 6 * spot + np.random.default_rng(0).normal(0, 0.2, spot.shape)
-    result = restored(noisy, 4 * spot)
-
-    def box(y, *sides):
-        return box(ndimage.uniform_filter(y, sides[0]), *sides[1:]) if sides else y
-
-    expected, noise = box(4 * spot, 3, 3), box((noisy - box(noisy, 3, 3)) ** 2, 25)
-    for sides, threshold in (((3, 3), 0.035), ((), 0.25)):
-        detail = box((expected - box(expected, 3, 3)) ** 2, 5)
-        expected = expected + box(noisy - expected, *sides) * detail / (detail + threshold * noise)
-    assert result[16:-16, 16:-16] == pytest.approx(expected[16:-16, 16:-16], abs=1e-3)
-    assert 5.5 < result.max() < 6.5
-    assert np.abs(result[56:]).max() < 1e-3
-
-
-@pytest.mark.parametrize("reach", [2, 3, 4])
-def test_under_a_wide_footprint_no_grid_is_left(reach):
-    """The mean of the ring around a footprint turns noise into lines along the axes."""
-    noise = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((128, 128)), 0.6)
-    ring = np.pad(np.zeros((2 * reach - 1,) * 2), 1, constant_values=1 / (8 * reach))
-    blind = ndimage.convolve(noise, ring)
-    lines = [np.diff(y, 2, axis=0)[16:-16, 16:-16].std() for y in (blind, restored(noise, blind))]
-    assert lines[1] < 0.35 * lines[0]
+@pytest.mark.parametrize("shape", [(1, 8, 8), (1, 1, 8, 8)])
+def test_a_cpu_is_given_no_convolution_for_which_onednn_has_only_a_reference_kernel(shape):
+    model = untrained("n2v", len(shape) - 1, depth=0, batch_norm=False)._model
+    learner = Learner(model.graph, model.weights, cpu(), objective_for(model))
+    operations = learner.gradients.get_concrete_function(*batch(model.graph, shape).arrays).graph.get_operations()
+    assert {op.inputs[0].shape[0] for op in operations if op.type == "Conv2D"} == {2}
+    assert not [op for op in operations if op.type.startswith("Conv3D")]

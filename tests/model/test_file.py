@@ -76,8 +76,8 @@ def test_a_pickle_names_no_private_class(model):
 
 
 def test_the_folder_for_logs_stays_out_of_model_files(model_file, tmp_path):
-    config = n2v.Config(width=4, tensorboard=tmp_path / "secret")
-    n2v.train(noisy((32, 32))[0], steps=1, config=config, progress=False).save(tmp_path / "m.n2v")
+    config = n2v.Config(tensorboard=tmp_path / "secret")
+    n2v.train(noisy((32, 32))[0], time=0, config=config, progress=False).save(tmp_path / "m.n2v")
     assert b"secret" not in (tmp_path / "m.n2v").read_bytes()
     rewritten(model_file, tmp_path / "m.n2v", lambda document, _: document["chosen_settings"].update(tensorboard="x"))
     assert n2v.load(tmp_path / "m.n2v")._model.chosen.tensorboard is None
@@ -183,12 +183,12 @@ UP = ("up", 1, 1, {"size": [255, 255]})
         (appending(("pad", 1, 1, {"size": [1, 1]})), "output"),
         (appending(*[("pad", 1, 1, {"size": [255, 255]})] * 2), "pads too much"),
         (appending(*[("concat", 2, 2**power, {}) for power in range(1, 40)], FIRST), "far more"),
-        (appending(*[("relu", 1, 1, {})] * 30_000), "far more"),
+        (appending(*[("relu", 1, 1, {})] * 5_000), "far more"),
         (appending(*[("max", 1, 1, {"size": [255, 1], "stride": [1, 1], "same": True})] * 200), "reach farther"),
     ],
 )
 def test_a_graph_that_is_ill_formed_or_huge_is_refused(tmp_path, change, message):
-    untrained().save(tmp_path / "m.n2v")
+    untrained(depth=1).save(tmp_path / "m.n2v")
     rewritten(tmp_path / "m.n2v", tmp_path / "m.n2v", lambda document, _: change(document["graph"]))
     with pytest.raises(n2v.ModelError, match=rf"m\.n2v.*{message}"):
         n2v.load(tmp_path / "m.n2v")
