@@ -113,6 +113,11 @@ def ignoring(*messages):
     return pytest.mark.filterwarnings(*(f"ignore:.*{message}:n2v.N2VWarning" for message in messages))
 
 
+def slow(*values):
+    """A case of a parametrized test that runs on the schedule."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def python(code, *arguments, **environment):
     command = [sys.executable, "-c", code, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **environment}, timeout=200)

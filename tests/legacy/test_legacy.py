@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 from csbdeep.data import NoResizer, PadAndCropResizer
-from support import DATA, assert_same, gain, noisy
+from support import DATA, assert_same, gain, noisy, slow
 
 import n2v
 from n2v.internals.N2V_DataGenerator import N2V_DataGenerator
@@ -20,6 +20,7 @@ from n2v.network.backend import keras, tf
 from n2v.utils import n2v_utils
 
 OLD = DATA / "old_models"
+NAMES = sorted(path.name for path in OLD.iterdir())
 TINY = {"unet_n_first": 4, "unet_n_depth": 1, "unet_kern_size": 3, "train_batch_size": 4, "train_loss": "mse"}
 
 
@@ -32,8 +33,15 @@ def warns_of_the_last_channel_fault():
     return pytest.warns(n2v.N2VWarning, match="fed the last channel.*Retrain")
 
 
-@pytest.mark.parametrize("profile", ["cpu", "metal"])
-@pytest.mark.parametrize("name", [*sorted(path.name for path in OLD.iterdir()), "users"])
+@pytest.mark.parametrize(
+    ("name", "profile"),
+    [
+        *[(name, "cpu") for name in NAMES],
+        *[(name, "metal") if name == "plain_3d" else slow(name, "metal") for name in NAMES],
+        slow("users", "cpu"),
+        slow("users", "metal"),
+    ],
+)
 def test_old_models_give_the_same_pixels(name, profile, monkeypatch, request):
     monkeypatch.setenv("N2V_DEVICE_PROFILE", profile)
     folders = [OLD / name]
@@ -72,7 +80,7 @@ def test_the_last_channel_fault_is_kept_on_loading_and_cured_by_training(tmp_pat
     assert_reproduces(n2v.load(tmp_path / "m.n2v"), OLD / "rgb_per_channel")
     image = noisy((32, 32, 3), "YXC")[0]
     changed = image + np.float32([0, 0, 40])
-    new = n2v.train(image, axes="YXC", model=old, steps=2, progress=False)
+    new = n2v.train(image, axes="YXC", model=old, steps=1, config=n2v.Config(batch_size=2), progress=False)
     for model, independent in ((old, False), (new, True)):
         first, second = (model.predict(x, axes="YXC")[..., 0] for x in (image, changed))
         assert np.array_equal(first, second) == independent
@@ -99,9 +107,9 @@ def test_unreadable_models_say_why(damage, message, tmp_path):
     ("shape", "dims", "settings"),
     [
         ((128, 128), "YX", {}),
-        pytest.param((64, 64, 3), "YXC", {"n2v_manipulator": "uniform_withoutCP"}, marks=pytest.mark.slow),
-        ((16, 64, 64), "ZYX", {"blurpool": True, "skip_skipone": True, "n2v_manipulator": "mean"}),
-        ((2, 64, 64), "TYX", {"structN2Vmask": [[0, 1, 1, 1, 0]], "n2v_manipulator": "median"}),
+        slow((64, 64, 3), "YXC", {"n2v_manipulator": "uniform_withoutCP"}),
+        slow((16, 64, 64), "ZYX", {"blurpool": True, "skip_skipone": True, "n2v_manipulator": "mean"}),
+        slow((2, 64, 64), "TYX", {"structN2Vmask": [[0, 1, 1, 1, 0]], "n2v_manipulator": "median"}),
     ],
 )
 def test_a_script_in_the_style_of_the_examples(shape, dims, settings, tmp_path):
@@ -131,12 +139,21 @@ def test_a_script_in_the_style_of_the_examples(shape, dims, settings, tmp_path):
     assert_same(N2V(None, "m", tmp_path).predict(image, dims, n_tiles=[1 + (a in "YX") for a in dims]), result)
 
 
+def test_n2v2_trains_on_volumes_under_a_structured_mask():
+    X = noisy((2, 4, 8, 8, 1), "SZYXC")[0]
+    n2v2 = {"blurpool": True, "skip_skipone": True, "n2v_manipulator": "median", "batch_norm": False}
+    model = N2V(N2VConfig(X, structN2Vmask=[[[1, 1, 1]]], **TINY, **n2v2), basedir=None)
+    before = model.keras_model.get_weights()[0]
+    assert np.isfinite(model.train(X, X, epochs=1, steps_per_epoch=1).history["val_loss"]).all()
+    assert not np.array_equal(model.keras_model.get_weights()[0], before)
+
+
 def test_no_folder_a_custom_optimizer_callbacks_and_seeding(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     X, weights = noisy((5, 16, 16, 1), "SYXC")[0], []
     for _ in range(2):
         np.random.seed(3)
-        model = N2V(N2VConfig(X, **TINY), name=None, basedir=None)
+        model = N2V(N2VConfig(X, **TINY, batch_norm=False), name=None, basedir=None)
         model.prepare_for_training(keras.optimizers.SGD(0.125))
         model.callbacks.append(keras.callbacks.EarlyStopping(min_delta=9, patience=1))
         assert model.train(X, X, epochs=9, steps_per_epoch=2).history["lr"] == [0.125] * 2

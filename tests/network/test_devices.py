@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import assert_same, noisy, objective_for, untrained
+from support import assert_same, noisy, objective_for, slow, untrained
 
 import n2v
 from n2v.cli import doctor
@@ -233,7 +233,7 @@ layers.Conv.call = lambda self, x: os.abort() if self.is_limited and len(self.si
 
 
 @posix
-@pytest.mark.parametrize("rank", [pytest.param(2, marks=pytest.mark.slow), 3])
+@pytest.mark.parametrize("rank", [slow(2), 3])
 def test_a_gpu_that_aborts_kills_only_a_child_and_is_remembered(gpu, rank, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(ABORTS_IN_3D)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
@@ -348,7 +348,7 @@ def test_xla_that_fails_midway_is_dropped_and_the_gpu_kept(nvidia):
 def test_doctor_tests_and_names_the_speedups(nvidia, cli, monkeypatch):
     monkeypatch.setattr(doctor, "SAMPLES", ("2d",))
     monkeypatch.setattr(selftest, "step_seconds", lambda on, *_: 9 if on.gpu else 1)
-    nvidia.broken = lambda on: on.xla
+    monkeypatch.setattr(selftest, "self_test", lambda on, *_: "libdevice is missing" if on.xla else None)
     status, out, _ = cli("doctor")
     assert status == 1
     assert all(text in out for text in (tf.__version__, np.__version__, "steps per second", "because"))

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from support import DATA, assert_same, ignoring, noisy, objective_for, untrained
+from support import DATA, assert_same, ignoring, noisy, objective_for, slow, untrained
 
 import n2v
 from n2v.model.objective import Batch
@@ -64,7 +64,10 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+QUICK = ("auto 2D", "auto 3D", "auto movie", "n2v2 2D", "n2v2 3D")  # together they have every kind of step
+
+
+@pytest.mark.parametrize("name", [name if name in QUICK else slow(name) for name in MODELS])
 @ignoring("Retrain the model")
 def test_metal_has_a_kernel_for_every_operation(name):
     model = MODELS[name]()._model
@@ -93,9 +96,9 @@ def longest_axis(function, shape, *others):
     ("name", "shape", "memory"),
     [
         ("auto 3D", (1, 10, 1024, 1024), None),
-        ("auto 3D", (9000, 8, 8, 8), 64 * 10**9),
-        ("n2v2 3D", (1, 10, 1024, 1024), None),
-        ("0.3.x 3D", (1, 64, 2048, 2048), 64 * 10**9),
+        slow("auto 3D", (9000, 8, 8, 8), 64 * 10**9),
+        slow("n2v2 3D", (1, 10, 1024, 1024), None),
+        slow("0.3.x 3D", (1, 64, 2048, 2048), 64 * 10**9),
         ("0.3.x 3D", (1, 70_000, 8, 8), None),
         ("n2v2 2D", (1, 8, 65_535), None),
         ("n2v 2D", (100_000, 8, 8), 64 * 10**9),
@@ -153,7 +156,7 @@ def test_a_stock_3d_network_fails_that_check():
 @pytest.mark.parametrize(
     ("name", "profile", "shape"),
     [
-        ("n2v 3D", "metal", (4, 32, 64, 64)),  # the batch on which n2v 0.3 stops
+        slow("n2v 3D", "metal", (4, 32, 64, 64)),  # the batch on which n2v 0.3 stops
         ("n2v2 3D", "metal", (2, 8, 8, 12)),
         ("n2v2 3D", "metal in pieces", (1, 24, 4, 28)),
         ("auto 3D", "metal", (2, 5, 8, 12)),
@@ -197,7 +200,7 @@ def test_batch_norm_is_a_drop_in(shape, axis, tmp_path):
     np.testing.assert_allclose(keras.saving.load_model(tmp_path / "m.keras")(x), stock(x), atol=1e-4)
 
 
-@pytest.mark.parametrize("profile", ["metal", "cuda"])
+@pytest.mark.parametrize("profile", ["metal", slow("cuda")])
 def test_a_model_trained_under_one_profile_predicts_the_same_under_another(profile, monkeypatch, tmp_path):
     image = noisy((8, 24, 24), "ZYX")[0]
     monkeypatch.setenv("N2V_DEVICE_PROFILE", profile)
@@ -211,7 +214,7 @@ def test_a_model_trained_under_one_profile_predicts_the_same_under_another(profi
 
 @pytest.mark.parametrize("method", ["auto", "n2v"])
 def test_two_devices_give_the_loss_of_one(method, two_cpus):
-    model = shallow(method)._model
+    model = untrained(method, depth=0)._model
     data = batch(model.graph, (4, 16, 16))
     objective = objective_for(model)
     losses = []
