@@ -119,28 +119,6 @@ class Config:
             if value is not field.default:
                 object.__setattr__(self, field.name, _validated(field.name, value))
 
-    def over(self, defaults: "Config") -> "Config":
-        """Combine two sets of settings.
-
-        Parameters
-        ----------
-        defaults : Config
-            What to take where these settings make no choice.
-
-        Returns
-        -------
-        Config
-            These settings, filled in from ``defaults``.
-
-        Examples
-        --------
-        >>> import n2v
-        >>> both = n2v.Config(depth=3).over(n2v.Config(depth=2, width=8))
-        >>> both.depth, both.width
-        (3, 8)
-        """
-        return replace(defaults, **stated(self))
-
 
 _HINTS = get_type_hints(Config, include_extras=True)
 
@@ -150,13 +128,13 @@ def stated(config: Config) -> dict[str, Any]:
     return {name: value for name, value in vars(config).items() if value is not None}
 
 
-def as_config(config: Config | Mapping[str, Any] | None) -> Config:
-    """What ``config=`` takes, as a ``Config``."""
-    if isinstance(config, Config):
-        return config
+def as_config(config: Config | Mapping[str, Any] | None, **overriding: Any) -> Config:
+    """What ``config=`` takes, as a ``Config``. Each further setting overrides it, unless it is None."""
     if config is None or isinstance(config, Mapping):
-        return Config(**(config or {}))
-    raise InputError(f"config must be an n2v.Config, got {config!r}")
+        config = Config(**(config or {}))
+    if not isinstance(config, Config):
+        raise InputError(f"config must be an n2v.Config, got {config!r}")
+    return replace(config, **stated(Config(**overriding)))
 
 
 def nearest(word: object, known: Iterable[str]) -> str:

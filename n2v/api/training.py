@@ -152,7 +152,7 @@ def train(
         method=method,
         footprint=footprint,
         device=device,
-        config=Config(time_context=time_context, causal=causal).over(as_config(config)),
+        config=as_config(config, time_context=time_context, causal=causal),
         start=model._model if model else None,
         checkpoint=None if checkpoint is None else Path(checkpoint),
         resume=resume,

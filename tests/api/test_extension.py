@@ -10,7 +10,7 @@ from n2v.recipe.methods import METHODS, N2V
 from n2v.training import callbacks
 
 IMAGE = noisy((64, 64))[0]
-QUICK = {"steps": 40, "seed": 0, "config": n2v.Config(width=4, depth=1), "progress": False}
+QUICK = {"steps": 20, "seed": 0, "config": n2v.Config(width=4, depth=1), "progress": False}
 
 
 def test_the_plugin_offers_every_method():

@@ -1,8 +1,11 @@
+"""Masking, patches and batches. No network runs here."""
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy import ndimage
 from support import noisy
 
 import n2v
@@ -10,8 +13,10 @@ from n2v.imaging.movies.context import TimeContext
 from n2v.imaging.stack import Stack
 from n2v.imaging.symmetry import symmetries
 from n2v.model.normalisation import Normalisation
+from n2v.observing.corrected_stack import CorrectedStack
+from n2v.training.blindspot import movies
 from n2v.training.blindspot.batches import Batches
-from n2v.training.blindspot.masking import Masking, choose_spots, cover, hide
+from n2v.training.blindspot.masking import Masking, Patch, choose_spots, cover, filtered, hide, reliability
 from n2v.training.blindspot.patches import Patches
 
 PLAIN = Normalisation((0.0,), (1.0,))
@@ -156,3 +161,46 @@ def test_time_runs_both_ways_and_channels_stay_apart(monkeypatch):
     batch = Batches(patches, masking, 100)(0)
     seen = {tuple(x[0, 0, 2:]) for x, y in zip(batch.inputs, batch.target, strict=True) if y[0, 0, 0] == 40}
     assert seen == {(30, 31, 50, 51, 20, 21, 60, 61), (50, 51, 30, 31, 60, 61, 20, 21)}
+
+
+def test_noisier_places_count_less():
+    noise = np.random.default_rng(0).standard_normal((2, 256, 256, 1), "f4") * np.float32([2, 8]).reshape(2, 1, 1, 1)
+    per_patch = reliability(noise + 100, noise, [2.0])  # each in units of its own noise
+    assert np.median(per_patch, axis=(1, 2, 3)) == pytest.approx([1, 1 / 16], rel=0.1)
+    both = np.concatenate(noise)[None]
+    quiet, loud = np.median(reliability(both + 100, both, [2.0]).reshape(2, -1), axis=1)
+    assert quiet / loud == pytest.approx(3, rel=0.1)  # not 4, because of the floor
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, -2])
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+def test_the_quick_filters_equal_scipys(mode, axis):
+    x = np.random.default_rng(0).random((2, 9, 5, 3), "f4")
+    expected = ndimage.correlate1d(x, [0.5, 1, -2, 1, 0.5], axis, mode=mode)
+    np.testing.assert_allclose(filtered(x, [-2, 1, 0.5], axis, mirror=mode == "reflect"), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("through_time", [(), (0,)])
+def test_blind_spots_go_through_time_where_the_noise_repeats(through_time):
+    pixels = np.random.default_rng(0).normal(size=(16, 16, 3)).astype("f4")
+    masking = Masking(
+        footprints=[np.ones((1, 1), bool)],
+        fractions=[0.1],
+        joint=True,
+        replacement="gaussian",
+        through_time=through_time,
+    )
+    batch = masking([Patch(pixels, np.ones((16, 16), bool))], np.random.default_rng(0))
+    spots = batch.weights[0, ..., 0] > 0
+    np.testing.assert_array_equal(batch.inputs[0, ..., 2] != pixels[..., 2], spots & bool(through_time))
+
+
+def test_a_large_movie_is_trained_on_in_clips_that_fit_and_hold_the_specimen(monkeypatch):
+    monkeypatch.setattr(movies, "MOST_VALUES", 3 * 10 * 96**2)
+    movie = np.random.default_rng(0).normal(100, 1, (10, 384, 384))
+    movie[:, 300:340, 10:50] += 100
+    clips = movies.clips(
+        [CorrectedStack(n2v.Image(np.float32(movie), "TYX"), context=TimeContext(means=True))], (64, 64)
+    )
+    assert [clip.shape for clip in clips] == [(96, 96)] * 3
+    assert max(clip.read(0, np.s_[0:96, 0:96]).max() for clip in clips) > 150

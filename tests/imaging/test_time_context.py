@@ -12,8 +12,6 @@ from n2v.imaging.movies.track import SEGMENT, SUBPIXELS, Track
 from n2v.observing.corrected_stack import CorrectedStack
 from n2v.observing.noise.blocks import channel_of
 from n2v.observing.noise.repeats import frame_runs, repeated_share, show_one_scene
-from n2v.training.blindspot import movies as clips_module
-from n2v.training.blindspot.masking import Masking, Patch
 
 MEANS = TimeContext(means=True)
 
@@ -115,15 +113,6 @@ def test_a_region_reads_as_that_part_of_the_whole():
         np.testing.assert_allclose(stack.read(frame, region), stack.read(frame, stack.whole)[region], rtol=1e-6)
 
 
-def test_a_large_movie_is_trained_on_in_clips_that_fit_and_hold_the_specimen(monkeypatch):
-    monkeypatch.setattr(clips_module, "MOST_VALUES", 3 * 10 * 96**2)
-    movie = np.random.default_rng(0).normal(100, 1, (10, 384, 384))
-    movie[:, 300:340, 10:50] += 100
-    clips = clips_module.clips([stack_of(movie)], (64, 64))
-    assert [clip.shape for clip in clips] == [(96, 96)] * 3
-    assert max(clip.read(0, np.s_[0:96, 0:96]).max() for clip in clips) > 150
-
-
 def test_frames_of_one_scene_are_told_from_unrelated_ones():
     for positions, sigma in ((np.zeros((30, 2)), 300), (np.random.default_rng(0).normal(0, 5, (30, 2)), 20)):
         assert show_one_scene(frame_runs([stack_of(filmed(positions, sigma=sigma)[0])]))
@@ -140,18 +129,3 @@ def test_noise_that_repeats_is_told_from_a_specimen_that_does():
     assert share(np.where(np.random.default_rng(1).random((128, 128)) < 0.02, np.nan, movie)) == 0
     assert share(movie + 4 * np.random.default_rng(2).standard_normal((128, 128))) == pytest.approx(0.2, abs=0.03)
     assert share(movie[1:] + movie[:-1]) == pytest.approx(0.5, abs=0.03)
-
-
-@pytest.mark.parametrize("through_time", [(), (0,)])
-def test_blind_spots_go_through_time_where_the_noise_repeats(through_time):
-    pixels = np.random.default_rng(0).normal(size=(16, 16, 3)).astype("f4")
-    masking = Masking(
-        footprints=[np.ones((1, 1), bool)],
-        fractions=[0.1],
-        joint=True,
-        replacement="gaussian",
-        through_time=through_time,
-    )
-    batch = masking([Patch(pixels, np.ones((16, 16), bool))], np.random.default_rng(0))
-    spots = batch.weights[0, ..., 0] > 0
-    np.testing.assert_array_equal(batch.inputs[0, ..., 2] != pixels[..., 2], spots & bool(through_time))

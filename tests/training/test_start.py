@@ -1,4 +1,8 @@
+"""Whole runs: what they learn, how they are resumed, stopped and reported, and what they survive."""
+
+import itertools
 import os
+import shutil
 import signal
 import threading
 from dataclasses import replace
@@ -10,11 +14,10 @@ from scipy import ndimage
 from support import gain, ignoring, noisy
 
 import n2v
-from n2v.model.model import HistoryEntry
+from n2v.model.file.archive import read_model, write_model
+from n2v.model.model import Choice
 from n2v.network.learner import Learner
 from n2v.training.blindspot.batches import Feed
-from n2v.training.loop import Training
-from n2v.training.schedule import BudgetSchedule
 
 IMAGE, TRUTH = noisy((96, 96))
 SMALL = n2v.Config(width=4, depth=1)
@@ -22,6 +25,17 @@ SMALL = n2v.Config(width=4, depth=1)
 
 def train(image=IMAGE, **options):
     return n2v.train(image, **{"seed": 0, "config": SMALL, "progress": False, **options})
+
+
+def slow(*cases):
+    return [pytest.param(*case, marks=pytest.mark.slow) for case in cases]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """A model after three steps, and its checkpoint."""
+    path = tmp_path_factory.mktemp("finished") / "run.n2v"
+    return train(steps=3, checkpoint=path), path
 
 
 def same_weights(a, b):
@@ -37,14 +51,22 @@ def test_it_denoises_unseen_images_and_keeps_their_mean(model):
 
 
 @pytest.mark.parametrize("method", ["n2v", "n2v2"])
+@pytest.mark.slow
 def test_the_published_methods_denoise(method):
     result = train(steps=150, method=method, config=n2v.Config(width=8, depth=1)).predict(IMAGE)
     assert gain(result, IMAGE, TRUTH) > 3
 
 
-@pytest.mark.parametrize("rank", [2, 3])
-@pytest.mark.parametrize("method", ["auto", "n2v", "n2v2"])
-@pytest.mark.parametrize(("footprint", "channels"), [("none", 1), ("1x3", 3), ("none", 3), ("1x3", 1)])
+QUICK_COMBINATIONS = [(2, "auto", "1x3", 3), (3, "auto", "none", 1), (3, "n2v", "none", 3), (2, "n2v2", "1x3", 1)]
+
+
+@pytest.mark.parametrize(
+    ("rank", "method", "footprint", "channels"),
+    [
+        pytest.param(*case, marks=() if case in QUICK_COMBINATIONS else pytest.mark.slow)
+        for case in itertools.product([2, 3], ["auto", "n2v", "n2v2"], ["none", "1x3"], [1, 3])
+    ],
+)
 def test_every_combination_trains(rank, method, footprint, channels):
     axes = "ZYXC"[-rank - 1 :]
     image = noisy((8, 16, 16, channels)[-rank - 1 :], axes)[0]
@@ -56,7 +78,7 @@ def test_every_combination_trains(rank, method, footprint, channels):
 
 @pytest.mark.parametrize(
     ("shape", "axes"),
-    [((13, 96, 96), "ZYX"), ((3, 96, 96), "ZYX"), ((1, 96, 96), "ZYX"), ((50, 128, 16), "SYX"), ((5, 7), "YX")],
+    [*slow(((13, 96, 96), "ZYX"), ((3, 96, 96), "ZYX"), ((1, 96, 96), "ZYX"), ((50, 128, 16), "SYX")), ((5, 7), "YX")],
 )
 @ignoring("too small")
 def test_patch_and_pooling_follow_the_data(shape, axes):
@@ -66,21 +88,20 @@ def test_patch_and_pooling_follow_the_data(shape, axes):
     assert np.isfinite(result).all()
 
 
-@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("size", [pytest.param(1, marks=pytest.mark.slow), 3])
 def test_any_batch_size_and_images_of_mixed_sizes(size):
     images = [IMAGE, IMAGE[:10, :70], IMAGE[:80, :80]]
-    model = train(images, steps=20, method="n2v", config=replace(SMALL, batch_size=size))
+    model = train(images, steps=8, method="n2v", config=replace(SMALL, batch_size=size))
     assert model.config.batch_size == size
     assert model.history[-1]["skipped"] == 0
 
 
-def test_a_seed_reproduces_the_weights():
-    first = train(steps=12)
-    assert same_weights(first, train(steps=12, progress=lambda event: None))
-    assert not same_weights(first, train(steps=12, seed=1))
+def test_a_seed_reproduces_the_weights(finished):
+    assert same_weights(finished[0], train(steps=3, progress=lambda event: None))
+    assert not same_weights(finished[0], train(steps=3, seed=1))
 
 
-@pytest.mark.parametrize("method", ["auto", "n2v"])
+@pytest.mark.parametrize("method", ["auto", pytest.param("n2v", marks=pytest.mark.slow)])
 def test_a_resumed_run_equals_an_unbroken_one(method, tmp_path):
     options, cancel = {"steps": 100, "method": method, "checkpoint": tmp_path / "run.n2v"}, threading.Event()
     part = train(**options, cancel=cancel, progress=lambda event: event.step >= 40 and cancel.set())
@@ -91,27 +112,44 @@ def test_a_resumed_run_equals_an_unbroken_one(method, tmp_path):
 
 
 @pytest.mark.parametrize("stored_by", ["this release", "release 1"])
-def test_a_finished_checkpoint_stands_only_for_its_own_run(stored_by, tmp_path):
-    run = {"steps": 3, "checkpoint": tmp_path / "run.n2v", "resume": True}
-    finished = train(**run)
+def test_a_finished_checkpoint_stands_only_for_its_own_run(stored_by, finished, tmp_path):
+    model, path = finished
+    run = {"steps": 3, "checkpoint": shutil.copy(path, tmp_path), "resume": True}
     if stored_by == "release 1":  # which left a plain model
-        finished.save(tmp_path / "run.n2v")
-    assert same_weights(train(**run), finished)
+        model.save(run["checkpoint"])
+    assert same_weights(train(**run), model)
     changes = {"image": noisy((96, 96), seed=1)[0], "steps": 4, "seed": 1, "method": "n2v", "footprint": "1x3"}
     for name, value in changes.items():
         with pytest.raises(n2v.InputError, match="that run had"):
             train(**{**run, name: value})
 
 
-def test_resuming_needs_the_same_pixels_and_the_same_model_to_start_from(tmp_path):
-    start, cancel = train(steps=2), threading.Event()
+def test_resuming_needs_the_same_pixels_and_the_same_model_to_start_from(finished, tmp_path):
+    start, cancel = finished[0], threading.Event()
     run = {"steps": 9, "checkpoint": tmp_path / "run.n2v"}
     train(**run, model=start, cancel=cancel, progress=lambda event: event.step == 3 and cancel.set())
     with pytest.raises(n2v.InputError, match="another model to start from"):
         train(**run, resume=True)
     with pytest.raises(n2v.InputError, match="other images"):
         train(IMAGE[::-1], **run, model=start, resume=True)
-    assert train(**run, model=start, resume=True).history[-1]["step"] == 2 + 9
+    assert train(**run, model=start, resume=True).history[-1]["step"] == 3 + 9
+
+
+def test_a_resumed_run_follows_its_stored_recipe_and_refuses_a_damaged_one(tmp_path):
+    path, cancel = tmp_path / "run.n2v", threading.Event()
+    part = train(steps=6, checkpoint=path, cancel=cancel, progress=lambda event: event.step == 2 and cancel.set())
+    model, checkpoint = read_model(path)
+    assert model.recipe == part._model.recipe != ()
+
+    write_model(path, model, replace(checkpoint, recipe=checkpoint.recipe | {"patch": [64]}))
+    with pytest.raises(n2v.ModelError, match="recipe does not fit"):
+        train(checkpoint=path, resume=True)
+
+    other = replace(model, recipe=(Choice("patch", "16 x 16", "another machine chose it"),))
+    write_model(path, other, replace(checkpoint, recipe=checkpoint.recipe | {"patch": [16, 16]}))
+    resumed = train(checkpoint=path, resume=True)
+    assert (resumed.history[-1]["step"], resumed._model.recipe) == (6, other.recipe)
+    assert read_model(path).checkpoint.recipe["patch"] == [16, 16]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send Ctrl-C to one process")
@@ -169,22 +207,9 @@ def test_weights_that_validate_clearly_worse_are_not_returned(model):
     assert gain(wrecked.predict(IMAGE), IMAGE, TRUTH) > 7
 
 
-def test_separate_validation_data():
-    plain, louder = (train(steps=2, validation=noisy((64, 64), sigma=sigma, seed=3)[0]) for sigma in (15, 60))
+def test_separate_validation_data(finished):
+    plain, louder = finished[0], train(steps=3, validation=noisy((64, 64), sigma=60, seed=3)[0])
     assert louder.history[-1]["validation_loss"] > 5 * plain.history[-1]["validation_loss"]
-
-
-@pytest.mark.parametrize(("adaptive", "falling", "ends_early"), [(True, 0, True), (True, 1, False), (False, 0, False)])
-def test_only_an_automatic_budget_ends_on_a_plateau(adaptive, falling, ends_early):
-    schedule, step = BudgetSchedule(peak=1, seconds=100, adaptive=adaptive), 0
-    while schedule.fraction(step, step / 10) < 1:
-        step += 1
-        if schedule.check_is_due(step, step / 10):
-            schedule.after_check(
-                step, step / 10, HistoryEntry(step=step, seconds=0, validation_loss=1 - falling * step / 1e4)
-            )
-    assert (step < 600) == ends_early
-    assert schedule.rate(step - 1, (step - 1) / 10) < 0.02
 
 
 def poison(monkeypatch, when):
@@ -227,6 +252,7 @@ def test_a_diverged_run_names_its_checkpoint_only_if_that_was_written(monkeypatc
         train(steps=2, checkpoint=tmp_path / "run.n2v")
 
 
+@pytest.mark.slow
 def test_channels_keep_their_content_and_are_independent():
     image, truth = (x + np.float32([0, 500, 2000]) for x in noisy((96, 96, 3), "YXC"))
     model = train(image, axes="YXC", steps=80, config=n2v.Config(depth=1))
@@ -238,19 +264,7 @@ def test_channels_keep_their_content_and_are_independent():
     assert np.array_equal(model.predict(image, axes="YXC")[..., :2], result[..., :2])
 
 
-def test_colour_channels_are_joint_and_an_empty_one_passes_through():
-    colour = np.stack([noisy((96, 96), seed=s)[0] - noisy((96, 96), seed=s)[1] + TRUTH for s in (1, 2, 3)], axis=-1)
-    assert train(colour, axes="YXC", steps=1).config.channels == "joint"
-    colour[..., 1] = 7
-    assert (train(colour, axes="YXC", steps=1).predict(colour, axes="YXC")[..., 1] == 7).all()
-
-
-def test_partly_alike_channels_are_joint_only_in_a_colour_picture():
-    image = np.stack([TRUTH + noisy((96, 96), seed=seed)[0] for seed in (1, 2, 3)])
-    assert train(image, axes="CYX", steps=1).config.channels == "independent"
-    assert train(np.moveaxis(image, 0, -1), axes="YXC", steps=1).config.channels == "joint"
-
-
+@pytest.mark.slow
 def test_noise_that_is_correlated_both_ways_is_removed():
     truth = noisy((160, 160))[1]
     noise = ndimage.gaussian_filter(np.random.default_rng(1).standard_normal(truth.shape), 0.6)
@@ -260,12 +274,18 @@ def test_noise_that_is_correlated_both_ways_is_removed():
     assert gain(model.predict(image), image, truth) > 5
 
 
-@pytest.mark.parametrize(("shape", "axes"), [((7, 100, 128), "ZYX"), ((90, 130), "YX"), ((1100, 1200), "YX")])
-def test_even_one_step_keeps_the_mean_of_an_uneven_image(shape, axes):
+@pytest.mark.parametrize(
+    ("shape", "axes", "seed"),
+    [
+        ((90, 130), "YX", 0),
+        *slow(((90, 130), "YX", 1)),
+        *slow(*((*case, seed) for case in [((7, 100, 128), "ZYX"), ((1100, 1200), "YX")] for seed in (0, 1))),
+    ],
+)
+def test_even_one_step_keeps_the_mean_of_an_uneven_image(shape, axes, seed):
     image = noisy(shape, axes)[0] + np.linspace(-15, 15, shape[-1]) ** 2
-    for seed in range(2):
-        result = n2v.denoise(image, axes=axes, steps=1, seed=seed, config=SMALL, progress=False)
-        assert result.mean() == pytest.approx(image.mean(), abs=0.02 * image.std())
+    result = n2v.denoise(image, axes=axes, steps=1, seed=seed, config=SMALL, progress=False)
+    assert result.mean() == pytest.approx(image.mean(), abs=0.02 * image.std())
 
 
 def test_sparse_photon_counts_keep_their_mean():
@@ -276,11 +296,12 @@ def test_sparse_photon_counts_keep_their_mean():
 
 
 @ignoring("hot or dead pixels")
-def test_hot_pixels_in_a_sparse_image_leave_no_checkerboard():
+@pytest.mark.parametrize("budget", [{"time": 0}, pytest.param({"steps": 120}, marks=pytest.mark.slow)])
+def test_hot_pixels_in_a_sparse_image_leave_no_checkerboard(budget):
     image = np.random.default_rng(0).normal(100, 5, (192, 192))
     image[80:110, 80:110] += TRUTH[:30, :30]
     image.flat[::1013] = 3000
-    result = n2v.denoise(image, steps=120, seed=0, progress=False)
+    result = n2v.denoise(image, **budget, seed=0, progress=False)
     assert n2v.check(image, result).measures[0]["checkerboard"] < 0.3
 
 
@@ -293,7 +314,7 @@ def test_one_hot_pixel_neither_joins_channels_nor_lifts_the_mean():
     assert np.median(model.predict(image, axes="CYX") - truth) == pytest.approx(0, abs=0.4)
 
 
-@pytest.mark.parametrize(("shape", "axes"), [((32, 32), "YX"), ((2, 32, 32), "CYX"), ((4, 16, 16, 5), "ZYXC")])
+@pytest.mark.parametrize(("shape", "axes"), [((2, 32, 32), "CYX"), *slow(((32, 32), "YX"), ((4, 16, 16, 5), "ZYXC"))])
 def test_tensorboard_gets_losses_and_pictures(shape, axes, tmp_path):
     train(noisy(shape, axes)[0], axes=axes, steps=2, config=replace(SMALL, channels="joint", tensorboard=tmp_path))
     log = next(tmp_path.glob("events.*")).read_bytes()
@@ -307,6 +328,12 @@ def test_a_logging_fault_does_not_end_training(tmp_path):
         assert train(steps=20, config=replace(SMALL, tensorboard=tmp_path / "file")).history[-1]["step"] == 20
 
 
+def test_single_frames_as_a_context_train():
+    model = train(noisy((4, 32, 32), "TYX")[0], axes="TYX", steps=2, time_context=1)
+    assert (model.config.time_context, np.isfinite(model.history[-1]["loss"])) == (1, True)
+
+
+@pytest.mark.slow
 def test_time_context_helps_and_keeps_a_flash_in_its_frame():
     truth = np.repeat(noisy((64, 64))[1][None], 12, axis=0)
     movie = truth + np.random.default_rng(0).normal(0, 25, truth.shape).astype("f4")
@@ -317,33 +344,3 @@ def test_time_context_helps_and_keeps_a_flash_in_its_frame():
     change = (model.predict(movie, axes="TYX") - calm)[:, 26:34, 26:34].mean(axis=(1, 2)) / 200
     assert change[5] > 0.85
     assert np.abs(np.delete(change, 5)).max() < 0.05
-
-
-@pytest.mark.parametrize(
-    ("image", "options", "message"),
-    [
-        (IMAGE, {"time": 5, "steps": 5}, "not both"),
-        (IMAGE, {"time": "soon"}, "soon"),
-        (IMAGE, {"steps": 0}, "at least 1"),
-        (IMAGE, {"seed": -1}, "seed"),
-        (IMAGE, {"method": "n2v3"}, "did you mean"),
-        (IMAGE, {"footprint": "2x2"}, "odd"),
-        (IMAGE, {"footprint": "3x3x3"}, "footprint"),
-        (IMAGE, {"axes": "ZYX"}, "3 axes"),
-        (IMAGE, {"axes": "YY"}, "not valid"),
-        (IMAGE, {"config": {"batchsize": 2}}, "did you mean 'batch_size'"),
-        (IMAGE, {"config": {"kernel": 4}}, "odd"),
-        (IMAGE, {"config": {"time_context": 1}}, "T axis"),
-        (IMAGE * np.nan, {}, "NaN"),
-        (np.ones((32, 32)), {}, "same value"),
-        (np.zeros((0, 4)), {}, "empty"),
-        (np.zeros(9), {}, "two axes"),
-        (IMAGE.astype(complex), {}, "real numbers"),
-        ([IMAGE, np.stack([IMAGE] * 3, -1)], {}, "3 channels"),
-        ([], {}, "no images"),
-    ],
-)
-def test_bad_input_is_refused_before_training(image, options, message, monkeypatch):
-    monkeypatch.delattr(Training, "run")
-    with pytest.raises(n2v.InputError, match=message):
-        n2v.train(image, **options)

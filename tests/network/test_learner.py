@@ -2,13 +2,11 @@
 
 import numpy as np
 import pytest
-from scipy import ndimage
 
 from n2v.model.objective import Twins
 from n2v.network.backend import keras, tf
 from n2v.network.learner import INITIAL_LOG_SENSITIVITY, OWN_GAIN, blind_spot_loss, twin_loss
 from n2v.network.optimizers import MUON_RATE, Adam, Muon
-from n2v.training.blindspot.masking import filtered, reliability
 
 
 def test_the_loss_is_per_example():
@@ -16,23 +14,6 @@ def test_the_loss_is_per_example():
     weights = np.float32([[1, 0], [0, 0]]).reshape(1, 2, 2, 1).repeat(3, axis=0)
     assert blind_spot_loss(prediction, 0 * prediction, weights).numpy().tolist() == [1, 4, 9]
     assert blind_spot_loss(prediction, 0 * prediction, weights, "mae").numpy().tolist() == [1, 2, 3]
-
-
-def test_noisier_places_count_less():
-    noise = np.random.default_rng(0).standard_normal((2, 256, 256, 1), "f4") * np.float32([2, 8]).reshape(2, 1, 1, 1)
-    per_patch = reliability(noise + 100, noise, [2.0])  # each in units of its own noise
-    assert np.median(per_patch, axis=(1, 2, 3)) == pytest.approx([1, 1 / 16], rel=0.1)
-    both = np.concatenate(noise)[None]
-    quiet, loud = np.median(reliability(both + 100, both, [2.0]).reshape(2, -1), axis=1)
-    assert quiet / loud == pytest.approx(3, rel=0.1)  # not 4, because of the floor
-
-
-@pytest.mark.parametrize("axis", [0, 1, 2, -2])
-@pytest.mark.parametrize("mode", ["constant", "reflect"])
-def test_the_quick_filters_equal_scipys(mode, axis):
-    x = np.random.default_rng(0).random((2, 9, 5, 3), "f4")
-    expected = ndimage.correlate1d(x, [0.5, 1, -2, 1, 0.5], axis, mode=mode)
-    np.testing.assert_allclose(filtered(x, [-2, 1, 0.5], axis, mirror=mode == "reflect"), expected, atol=1e-6)
 
 
 def twin_gradients(answers, hidden, sensitivity, value, *, span=1, learns=True):
