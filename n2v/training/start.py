@@ -94,7 +94,7 @@ def _train(request: Request, observer: Observer, images: TrainingSet, saved: Sto
     wanted = devices.choose(request.device)
     if saved and checkpoint:
         recipe = _resumed_recipe(request, images, saved.model, checkpoint, hardware_of(wanted))
-        identity = checkpoint.identity
+        identity = replace(checkpoint.identity, images=images.digest)  # format 1 has another kind of hash
     else:
         recipe = choose(images, request, hardware_of(wanted))
         identity = _identity(request, images, recipe.model.seed or 0)

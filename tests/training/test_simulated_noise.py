@@ -89,6 +89,7 @@ def test_each_channel_learns_in_its_own_way():
     assert np.mean(batch.weights > 0, axis=(0, 1, 2)) == pytest.approx([0.2, 1], abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
     cancel = threading.Event()
     options = {"steps": 12, "seed": 0, "checkpoint": tmp_path / "c.n2v"}

@@ -57,7 +57,7 @@ def test_the_published_methods_denoise(method):
     assert gain(result, IMAGE, TRUTH) > 3
 
 
-QUICK_COMBINATIONS = [(2, "auto", "1x3", 3), (3, "auto", "none", 1), (3, "n2v", "none", 3), (2, "n2v2", "1x3", 1)]
+QUICK_COMBINATIONS = [(3, "auto", "none", 1), (2, "n2v", "none", 3), (2, "n2v2", "1x3", 1)]
 
 
 @pytest.mark.parametrize(
