@@ -1,4 +1,4 @@
-"""The list of commands. A command's docstring is its help."""
+"""The list of commands, above the modules that hold them. A command's docstring is its help."""
 
 from typing import Annotated
 

@@ -1,6 +1,6 @@
 """The commands that make or use a model: ``denoise``, ``train``, ``predict``, ``demo`` and ``export``."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -92,7 +92,12 @@ def denoise(
             model.save(save_model)
             say(f"Wrote {save_model}")
         sigterm.release()
-        batch.predict(model, overwrite=overwrite, on_result=_reporting_to(note), cancel=sigterm)
+
+        def on_result(result: n2v.FileResult) -> None:
+            note(result)
+            say_result(result)
+
+        batch.predict(model, overwrite=overwrite, on_result=on_result, cancel=sigterm)
     _judge(batch, model, report)
     raise Exit(sum_up(batch.records))
 
@@ -111,18 +116,6 @@ def _training_options(given: dict[str, Any]) -> dict[str, Any]:
     config = options.to_config(given["settings"], given["time_context"], given["causal"], given["tensorboard"])
     preview = None if config.tensorboard else lambda: None
     return options_for(n2v.train, given) | {"config": config, "preview": preview, "time_context": None, "causal": None}
-
-
-def _reporting_to(note: Callable[["n2v.FileResult"], None]) -> Callable[["n2v.FileResult"], None]:
-    """The ``on_result`` of a command's batch. An output in the way ends it, before it has written anything."""
-
-    def report(result: n2v.FileResult) -> None:
-        note(result)
-        if isinstance(result.error, OutputExistsError):
-            raise result.error
-        say_result(result)
-
-    return report
 
 
 def _judge(batch: "Batch", model: "n2v.Denoiser", report: Path | None) -> None:
@@ -258,13 +251,16 @@ def predict(
         check_new_files([summary], batch.inputs.protected, overwrite=overwrite or is_of_earlier_run)
 
     with summarising(summary, batch.records) as note:
+
+        def on_result(result: n2v.FileResult) -> None:
+            note(result)
+            if isinstance(result.error, OutputExistsError):  # it comes before anything is written
+                raise result.error
+            say_result(result)
+
+        check = summary is not None
         batch.predict(
-            denoiser,
-            overwrite=overwrite,
-            check=summary is not None,
-            scheduler=scheduler,
-            on_result=_reporting_to(note),
-            cancel=sigterm,
+            denoiser, overwrite=overwrite, check=check, scheduler=scheduler, on_result=on_result, cancel=sigterm
         )
     raise Exit(sum_up(batch.records))
 

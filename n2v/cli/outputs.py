@@ -66,7 +66,7 @@ def check_log_folder(folder: str | None, inputs: Iterable[Path]) -> None:
 
 
 def batch_inputs(inputs: list[Path]) -> Path | list[Path]:
-    """The inputs for ``predict_files``. A lone one is not a list, so a mistyped output does not become a folder."""
+    """The inputs of a batch. A lone one is not a list, so a mistyped output does not become a folder."""
     return inputs[0] if len(inputs) == 1 else inputs
 
 
