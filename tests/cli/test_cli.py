@@ -58,9 +58,9 @@ def test_denoise_keeps_metadata_and_ends_with_a_verdict(cli):
 
 
 def test_demo(cli):
-    assert cli("demo", "--steps", 2)[0] == 0
+    assert cli("demo", "--time", 0)[0] == 0
     assert n2v.read("n2v-demo/before_after.png").shape[1] > 500
-    assert cli("demo", "--steps", 2)[0] == 2
+    assert cli("demo", "--time", 0)[0] == 2
 
 
 @pytest.mark.parametrize(
