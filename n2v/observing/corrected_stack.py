@@ -166,7 +166,7 @@ STAND_IN_REACH = 2  # so near that the specimen is much the same, and 24 places 
 STAND_IN_TRIES = 8  # at least half of the places are measured, so that 1 hole in 256 stays
 
 
-def margins(reach: Sequence[int]) -> list[int]:
+def filling_margins(reach: Sequence[int]) -> list[int]:
     """How far along each axis a value of ``filled`` depends on other pixels."""
     return [max(distance, 2 * MIRROR_REACH) for distance in reach]
 

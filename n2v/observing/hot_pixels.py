@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from n2v.observing.planes import EIGHT_WAYS, places_of, widened, windows_at
+from n2v.observing.planes import EIGHT_WAYS, dilated, places_of, windows_at
 from n2v.observing.suspects import Overview, Peaks, measure_peaks, overview_of, photon_size, roughness
 
 FEWEST_PIXELS = 36  # a smaller plane does not show its noise
-ROUNDS = 4  # a bright pixel hides its fainter neighbours until it is taken out
+ROUNDS = 4  # a bright hot pixel hides its fainter neighbours until it is taken out
 
 
 def find_hot_pixels(plane: np.ndarray) -> np.ndarray | None:
@@ -28,13 +28,13 @@ def find_hot_pixels(plane: np.ndarray) -> np.ndarray | None:
     photon = photon_size(plane, overview)
     # In a cluster or a track, a pixel exceeds its neighbours' mean by only half its height.
     suspects = overview.suspects[np.abs(overview.contrasts) > PHOTONS * photon / 2]
-    groups = _credible(groups_among(suspects, plane, overview, photon), plane, overview.background)
+    groups = _credible(_groups_among(suspects, plane, overview, photon), plane, overview.background)
     if not groups:
         return None
     hot = _mask_of(groups, plane.shape)
     for _ in range(ROUNDS):
-        beside = places_of(widened(hot, 1) & ~hot)
-        groups = groups_among(beside, np.where(hot, np.nan, plane), overview, photon)
+        beside = places_of(dilated(hot, 1) & ~hot)
+        groups = _groups_among(beside, np.where(hot, np.nan, plane), overview, photon)
         if not groups:
             break
         hot |= _mask_of(groups, plane.shape)
@@ -50,7 +50,7 @@ def _credible(groups: list[Group], plane: np.ndarray, background: float) -> list
     """The groups beyond the specimen's range, and those that stand alone, unless most groups are the specimen's own."""
     if not groups:
         return []
-    specimen = ~widened(_mask_of(groups, plane.shape), HALO) & np.isfinite(plane)
+    specimen = ~dilated(_mask_of(groups, plane.shape), HALO) & np.isfinite(plane)
     darkest = float(plane.min(where=specimen, initial=background))
     brightest = float(plane.max(where=specimen, initial=background))
     floor = background - RANGE_FACTOR * (background - darkest)
@@ -88,7 +88,7 @@ class Group(NamedTuple):
     """Whether there is plain noise around it: no halo, no other detail, and nothing clipped."""
 
 
-def groups_among(suspects: np.ndarray, plane: np.ndarray, overview: Overview, photon: float) -> list[Group]:
+def _groups_among(suspects: np.ndarray, plane: np.ndarray, overview: Overview, photon: float) -> list[Group]:
     """The groups that have their peak at one of these places."""
     groups = []
     taken = np.zeros(plane.shape, bool)
@@ -199,7 +199,7 @@ def _group_around(peaks: Peaks, index: int, sigma: float, plane: np.ndarray) -> 
 
 def _alone(members: np.ndarray, in_sigmas: np.ndarray) -> bool:
     measured = np.isfinite(in_sigmas)
-    around = in_sigmas[widened(members, 1) & ~members & measured]
+    around = in_sigmas[dilated(members, 1) & ~members & measured]
     quiet = np.sum(around**2) <= len(around) * QUIET_SIGMAS**2
     clipped = np.mean(in_sigmas[measured] == in_sigmas[measured].min()) > CLIPPED_SHARE
     return bool(quiet and not clipped)

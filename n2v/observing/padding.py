@@ -14,13 +14,13 @@ from scipy import ndimage
 
 from n2v.observing.planes import (
     EIGHT_WAYS,
+    dilated,
     in_runs,
     in_squares,
     places_of,
     run_starts,
     thinned,
     values_at,
-    widened,
     windows_at,
 )
 
@@ -62,13 +62,13 @@ def _padding_of_value(plane: np.ndarray, value: float) -> np.ndarray | None:
     refusals = 0
     interpolated = False
     for box, area in _areas(_flat(equal, np.isnan(plane))):
-        rim = rim_if_padding(plane[box], area, value)
+        rim = _rim_if_padding(plane[box], area, value)
         if rim is None:
             refusals += 1
             if refusals == MOST_REFUSALS:
                 break
             continue
-        padding[box] |= widened(area, rim)
+        padding[box] |= dilated(area, rim)
         interpolated |= rim > 0
         spans = [area.any(axis=1).sum(), area.any(axis=0).sum()]
         if rim == 0 and np.divide(spans, plane.shape).max() > LEAST_SPAN:
@@ -126,7 +126,7 @@ def _with_tips(padding: np.ndarray, plane: np.ndarray, value: float) -> np.ndarr
         foreign = plane > high + margin
     else:
         return padding
-    if not (foreign & widened(padding, 1) & ~padding).any():
+    if not (foreign & dilated(padding, 1) & ~padding).any():
         return padding
     labels, _ = ndimage.label(foreign | padding, EIGHT_WAYS)
     return np.isin(labels, np.unique(labels[padding]))
@@ -143,7 +143,7 @@ LEAST_TURNS = 0.2  # white noise turns up or down at 2 pixels in 3, and noise bl
 LEAST_STRAIGHT = 0.6  # of the edge; the rest may be corners
 
 
-def rim_if_padding(pixels: np.ndarray, area: np.ndarray, value: float) -> int | None:
+def _rim_if_padding(pixels: np.ndarray, area: np.ndarray, value: float) -> int | None:
     """The width of the rim that interpolation has mixed with an area of padding, or None if the area is no padding."""
     profiles = _profiles(pixels, area) - value
     image = profiles[:, WIDEST_RIM:]
@@ -195,7 +195,7 @@ def _fades(profiles: np.ndarray) -> bool:
 
 def _fades_to_saturation(pixels: np.ndarray, area: np.ndarray, value: float) -> bool:
     """Steep saturation is narrower than that, but still wider than the one pixel that linear interpolation mixes."""
-    distances = np.abs(_profiles(pixels, widened(area, 1)) - value)
+    distances = np.abs(_profiles(pixels, dilated(area, 1)) - value)
     return _mostly_positive(distances[:, APART] - distances[:, 0], FADING_LEAD)
 
 
@@ -225,7 +225,7 @@ SHORTEST_SIDE = 16  # so many pixels in one row or column are straight too, up t
 
 
 def _straight_share(area: np.ndarray) -> float:
-    edge = widened(area, 1) & ~area
+    edge = dilated(area, 1) & ~area
     places = thinned(places_of(edge), MOST_PLACES)
     weights = (windows_at(edge, places, REACH) == 1).reshape(len(places), -1)
     weights = weights / weights.sum(axis=1, keepdims=True)

@@ -75,7 +75,7 @@ def in_squares(mask: np.ndarray, side: int) -> np.ndarray:
     return _squares_from(corners, side)[beyond:-beyond, beyond:-beyond]
 
 
-def widened(mask: np.ndarray, by: int) -> np.ndarray:
+def dilated(mask: np.ndarray, by: int) -> np.ndarray:
     """The pixels within so many rows and columns of a true one."""
     return _squares_from(np.pad(mask, (0, by)), 2 * by + 1)[by:, by:]
 

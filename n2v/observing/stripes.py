@@ -80,7 +80,7 @@ class _Rows:
         """Take the offsets that these pixels of the plane show. A row of which they say nothing keeps its own."""
         if not self.variance:
             return
-        found = fit_offsets(self._unclipped(segment_means(pixels, least_measured)), self.variance)
+        found = _fit_offsets(self._unclipped(segment_means(pixels, least_measured)), self.variance)
         self._known |= np.isfinite(found)
         if self._known.any():
             offsets = np.where(np.isfinite(found), found, self.offsets)[self._known]
@@ -118,7 +118,7 @@ class Steps(NamedTuple):
     weights: np.ndarray
 
 
-def fit_offsets(segments: np.ndarray, variance: float) -> np.ndarray:
+def _fit_offsets(segments: np.ndarray, variance: float) -> np.ndarray:
     """The offset of each row, shrunk by its uncertainty. NaN where it cannot be told.
 
     The steps between rows are measured where the specimen is flat, and joined into one profile down the plane. The

@@ -25,7 +25,7 @@ from n2v.imaging.movies.sums import within
 from n2v.imaging.stack import Region, Stack
 from n2v.io.block_writer import Writer
 from n2v.model.model import Model
-from n2v.observing.corrected_stack import CorrectedStack, margins
+from n2v.observing.corrected_stack import CorrectedStack, filling_margins
 from n2v.observing.flaws import PANEL_SIDE, Corrections
 from n2v.observing.observation import Observation
 from n2v.prediction.predictor import worker_predictor
@@ -200,7 +200,7 @@ def _cut(x: Array, cuts: Sequence[_Cut]) -> Array:
 
 def _with_margins(cuts: Sequence[_Cut], stack: Stack, model: Model) -> list[_Cut]:
     """The cuts for filling in, which takes each frame by itself, and needs no padding."""
-    needed = dict(zip(stack.spatial, margins(model.graph.halo), strict=True))
+    needed = dict(zip(stack.spatial, filling_margins(model.graph.halo), strict=True))
     return [
         _Cut(max(cut.chunk, needed[axis]), needed[axis]) if axis in needed and cut.overlap else _Cut(cut.chunk)
         for axis, cut in zip(stack.image.axes, cuts, strict=True)

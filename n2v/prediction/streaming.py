@@ -16,7 +16,7 @@ from n2v.imaging.movies.sums import widened, within
 from n2v.imaging.stack import Region, Stack
 from n2v.io.block_writer import Writer
 from n2v.model.model import Model
-from n2v.observing.corrected_stack import CorrectedStack, filled, margins
+from n2v.observing.corrected_stack import CorrectedStack, filled, filling_margins
 from n2v.prediction.predictor import Runner
 from n2v.prediction.suitability import ConstantChannels
 from n2v.prediction.tiles import Layout, Tile, Tiling, plan_layout
@@ -129,7 +129,7 @@ def _sources(stack: Stack, block: _Block, pixels: np.ndarray) -> Iterator[np.nda
 
 
 def _with_filling_margins(model: Model, stack: Stack, region: Region) -> Region:
-    return widened(region, margins(model.graph.halo), stack.whole)
+    return widened(region, filling_margins(model.graph.halo), stack.whole)
 
 
 def read_filled(model: Model, stack: Stack, sample: int, region: Region) -> np.ndarray:

@@ -14,7 +14,7 @@ from n2v.imaging.image import Image
 from n2v.imaging.stack import Region, part_counts
 from n2v.observing.corrected_stack import CorrectedStack, with_stand_ins
 from n2v.observing.flaws import ALL_CORRECTIONS
-from n2v.observing.noise.blocks import EXCERPT_SIDE, Place, channel_of, evenly_spaced, excerpt_places, excerpt_shape
+from n2v.observing.noise.blocks import EXCERPT_SHAPE, Place, channel_of, evenly_spaced, excerpt_places
 from n2v.observing.noise.record import Noise
 from n2v.observing.observation import Observation
 from n2v.trust.damage import events_lost, find_damage
@@ -109,7 +109,7 @@ class Pair:
         count = source.looped.get("S", 1)
         if count == 1 or source.pixels < count * FEWEST_PIXELS_ALONE:
             return
-        cuts = part_counts(source.shape, excerpt_shape(source.rank, EXCERPT_SIDE))
+        cuts = part_counts(source.shape, EXCERPT_SHAPE[source.rank])
         regions = [source.region(index, cuts)[1] for index in range(math.prod(cuts))]
         for image in evenly_spaced(count, min(count, MOST_IMAGES)):
             frames = source.samples_along("T", source.samples_along("S", 0)[image])

@@ -45,7 +45,7 @@ def measure(volumes: Sequence[np.ndarray], rank: int, pairs: Sequence[np.ndarray
     choice = choose_in_plane(blocks, flat, flat_block_pairs(pairs or volumes))
     if rank == 3:
         choice = extend_along_z(choice, z_correlation(volumes), flat)
-    level = noise_level(blocks, flat, choice)
+    level = _noise_level(blocks, flat, choice)
     return replace(
         pixels_only,
         footprint=choice.sizes,
@@ -66,7 +66,7 @@ def at_level_of(volumes: Sequence[np.ndarray], noise: Noise) -> Noise:
     blocks = cut_blocks(volumes)
     blocks = blocks[holds_noise(blocks)]
     kind = FoundFootprint(noise.footprint, {}, ambiguous=noise.ambiguous, smooth=noise.smooth)
-    level = noise_level(blocks, detrend(blocks[flattest(blocks)]), kind)
+    level = _noise_level(blocks, detrend(blocks[flattest(blocks)]), kind)
     pixels = _without_noise(volumes, rank=2)
     return replace(
         noise,
@@ -106,7 +106,7 @@ ABOVE_ANY_SPECIMEN = 9
 ABOVE_COARSE_STRUCTURE = 4  # for smooth noise, which has died out further up. Some of the specimen counts with it
 
 
-class Level(NamedTuple):
+class _NoiseLevel(NamedTuple):
     """The noise's standard deviation at each of some intensities, from dark to bright."""
 
     intensities: list[float]
@@ -118,7 +118,7 @@ class Level(NamedTuple):
         return float(np.sqrt(np.mean(np.square(self.sigmas))))
 
 
-def noise_level(blocks: np.ndarray, flat: np.ndarray, choice: FoundFootprint) -> Level:
+def _noise_level(blocks: np.ndarray, flat: np.ndarray, choice: FoundFootprint) -> _NoiseLevel:
     """Measure the noise where the specimen does not reach, in the calmest blocks at each intensity."""
     first_high = ABOVE_COARSE_STRUCTURE if choice.smooth else ABOVE_ANY_SPECIMEN
     correlated = [size > 1 or choice.ambiguous for size in choice.sizes[-2:]]
@@ -128,7 +128,7 @@ def noise_level(blocks: np.ndarray, flat: np.ndarray, choice: FoundFootprint) ->
         noise = flat if choice.changes is None else choice.changes
         factor *= _whole_spectrum(mean_power(noise, measured), first_high)
 
-    level = Level(intensities=[], sigmas=[])
+    level = _NoiseLevel(intensities=[], sigmas=[])
     for group in intensity_groups(blocks):
         calm = blocks[group[lowest(coarse_energy(blocks[group]), CALM_SHARE, FEWEST_CALM_BLOCKS)]]
         level.intensities.append(float(calm.mean()))

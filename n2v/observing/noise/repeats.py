@@ -65,7 +65,7 @@ LEAST_SHARE = 0.01  # of the noise's variance: about what is left of it in a lon
 STANDARD_ERRORS = 4
 
 
-def frame_runs(stacks: Sequence[Stack], axis: str = "T", frames: int = RUN_FRAMES) -> list[np.ndarray]:
+def frame_runs(stacks: Sequence[Stack], axis: str = "T") -> list[np.ndarray]:
     """Regions of planes that follow each other along an axis, as (planes, Y, X, C) arrays. Always the same ones."""
     movies = [stack for stack in stacks if stack.looped.get(axis, 1) > 1 and min(stack.shape[-2:]) >= SMALLEST_SIDE]
     chosen = [movies[index].without_context() for index in evenly_spaced(len(movies), min(RUNS, len(movies)))]
@@ -74,8 +74,8 @@ def frame_runs(stacks: Sequence[Stack], axis: str = "T", frames: int = RUN_FRAME
         places = {}  # no two overlap, as they would count as more evidence than they are
         for sample, region in stack.spread((1, RUN_SIDE, RUN_SIDE)[-stack.rank :], RUNS // len(chosen)):
             line = stack.samples_along(axis, sample)
-            first = frames * min(line.index(sample) // frames, max(0, len(line) // frames - 1))
-            places[line[first : first + frames], *(part.start for part in region)] = region
+            first = RUN_FRAMES * min(line.index(sample) // RUN_FRAMES, max(0, len(line) // RUN_FRAMES - 1))
+            places[line[first : first + RUN_FRAMES], *(part.start for part in region)] = region
         for (samples, *_), region in places.items():
             planes = np.stack([stack.read(sample, region) for sample in samples])
             runs.append(planes.reshape(len(planes), *planes.shape[-3:]))
