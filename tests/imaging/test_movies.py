@@ -39,7 +39,7 @@ def test_other_frames_are_used_by_default_and_help(still, movie_model):
 
 
 @pytest.mark.parametrize("blur", [0, 0.6], ids=["independent noise", "correlated noise"])
-@pytest.mark.parametrize("axes", ["TYX", "TZYX"])
+@pytest.mark.parametrize("axes", ["TYX", pytest.param("TZYX", marks=pytest.mark.slow)])
 def test_they_help_with_no_training(axes, blur):
     truth = noisy((4, 48, 48)[1 - len(axes) :], axes[1:])[1]
     noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(30, *truth.shape)), blur, axes=(-2, -1))
@@ -144,6 +144,7 @@ def test_so_they_are_in_a_movie_that(still, change):
         np.testing.assert_allclose(near, truth[frame][is_bright].mean(), atol=0.1 * 30)
 
 
+@pytest.mark.slow
 def test_a_fading_movie_keeps_its_decay_to_the_last_frame(still):
     movie, truth = fading(*(array[:24] for array in still), fold=10)
     result = n2v.denoise(movie, axes="TYX", steps=150, seed=0, progress=False)
@@ -236,7 +237,9 @@ def test_no_later_frame_affects_a_causal_result(causal_models, which, last, futu
     np.testing.assert_allclose(first, second, rtol=1e-5, atol=1e-3)
 
 
-@pytest.mark.parametrize(("rank", "channels", "causal"), [(2, 1, False), (2, 2, True), (3, 1, False)])
+@pytest.mark.parametrize(
+    ("rank", "channels", "causal"), [(2, 1, False), (2, 2, True), pytest.param(3, 1, False, marks=pytest.mark.slow)]
+)
 def test_tiled_and_dask_results_equal_the_whole(rank, channels, causal):
     da = need("dask.array")
     model = untrained(rank=rank, channels=channels, means=True, causal=causal, joint=False)

@@ -62,7 +62,7 @@ def test_a_faint_correlation_along_both_axes_gets_a_cross(spread, name):
     assert f"footprint: {name}" in str(n2v.inspect(TRUTH + 20 * noise / noise.std()))
 
 
-@pytest.mark.parametrize(("axes", "shape"), [("YX", (3, 3)), ("ZYX", (1, 3, 3))])
+@pytest.mark.parametrize(("axes", "shape"), [("YX", (3, 3)), pytest.param("ZYX", (1, 3, 3), marks=pytest.mark.slow)])
 def test_a_measured_cross_is_the_one_given_by_name(axes, shape, tmp_path):
     truth = noisy((8, 128, 128), "ZYX")[1] if axes == "ZYX" else TRUTH
     noise = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal(truth.shape), 0.47, axes=(-2, -1))
@@ -199,7 +199,7 @@ def test_noise_against_intensity_follows_the_photon_count():
     assert noise.sigmas == pytest.approx(np.sqrt(noise.intensities), rel=0.08)
 
 
-@pytest.mark.parametrize("shape", [(32, 32), (64, 100), (512, 512), (8, 64, 64)])
+@pytest.mark.parametrize("shape", [(32, 32), (64, 100), pytest.param((512, 512), marks=pytest.mark.slow), (8, 64, 64)])
 @pytest.mark.parametrize("kind", ["float", "uint8", "counts", "scene"])
 def test_white_noise_gets_no_warning_and_no_footprint(shape, kind):
     axes = "ZYX"[-len(shape) :]
@@ -267,6 +267,7 @@ def test_a_clean_image_is_not_taken_for_correlated_noise(image):
         ("widefield", [7, 7]),
     ],
 )
+@pytest.mark.slow
 def test_the_benchmark_images_get_their_footprints(case, footprint, shared):
     image = tifffile.imread(shared / "quality" / case / "noisy.tif")
     axes = "ZYX" if case == "volume" else "SYX"[-image.ndim :]

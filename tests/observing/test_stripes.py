@@ -205,6 +205,7 @@ def test_a_real_scanner_has_none(shared):
     assert find_stripes(np.float32(tifffile.imread(shared / "quality" / "line_noise" / "noisy.tif"))) is None
 
 
+@pytest.mark.slow
 def test_photographs_have_none(rng, shared):
     files = sorted((shared / "natural" / "bsd68").glob("*.png"))
     assert files

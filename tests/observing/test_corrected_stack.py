@@ -47,7 +47,7 @@ def test_every_form_gives_the_same_result_and_keeps_the_rest(axes, method):
         np.testing.assert_array_equal(result, results[0])
 
 
-@pytest.mark.parametrize("method", ["auto", "n2v"])
+@pytest.mark.parametrize("method", ["auto", pytest.param("n2v", marks=pytest.mark.slow)])
 def test_every_form_teaches_the_same(method):
     image = noisy((96, 96))[0]
     given = forms(image, stitched(image.shape))
@@ -80,7 +80,11 @@ def test_they_affect_no_noise_estimate_and_no_verdict(model):
 
 @pytest.mark.parametrize(
     ("axes", "shape", "settings"),
-    [("YX", (300, 560), {}), ("ZYX", (14, 150, 140), {}), ("TYX", (3, 200, 260), {"time_context": 1})],
+    [
+        ("YX", (300, 560), {}),
+        pytest.param("ZYX", (14, 150, 140), {}, marks=pytest.mark.slow),
+        ("TYX", (3, 200, 260), {"time_context": 1}),
+    ],
 )
 @pytest.mark.filterwarnings("ignore:.*(hot or dead|stripes are|smallest tiles):n2v.N2VWarning")
 def test_tiles_and_dask_equal_the_whole(axes, shape, settings):

@@ -137,7 +137,7 @@ def test_a_long_line_survives_however_sharp(rng):
     assert find_hot_pixels(plane[:40, :40]) is None
 
 
-def test_clipping_makes_no_outliers(rng):
+def test_clipping_makes_no_hot_pixels(rng):
     plane = exposure(rng, 300 * blobs(rng) + 2)
     assert find_hot_pixels(plane.clip(max=770)) is None
     assert find_hot_pixels(plane.clip(min=212)) is None
@@ -174,6 +174,7 @@ def test_real_electrons_and_photons_survive(shared, name):
 
 
 @pytest.mark.parametrize("sigma", [0, 25])
+@pytest.mark.slow
 def test_photographs_keep_their_detail(shared, rng, sigma):
     """A glint of one pixel cannot be told from a hot pixel, so a few are lost."""
     paths = sorted((shared / "natural" / "bsd68").glob("*.png"))

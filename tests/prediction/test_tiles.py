@@ -1,0 +1,84 @@
+"""A result does not depend on how the image is cut."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import assert_same, ignoring, noisy, untrained
+
+import n2v
+from n2v.observing.observation import observe
+from n2v.prediction.predictor import Predictor
+from n2v.prediction.suitability import fitting_stack
+from n2v.prediction.tiles import Axis, padding, plan_layout
+
+
+@given(st.integers(1, 400), st.sampled_from([1, 2, 4, 16]), st.integers(0, 60), st.integers(1, 12))
+def test_tiles_cover_an_axis_once_and_see_their_whole_halo(size, multiple, halo, parts):
+    axis, (before, after) = Axis(size, multiple, halo, parts), padding(size, multiple)
+    padded, written = np.pad(np.arange(size), (before, after), mode="reflect"), []
+    for index in range(axis.count):
+        read, gather, crop, write = axis.tile(index)
+        seen = np.arange(size)[read] if gather is None else np.arange(size)[read][gather]
+        start = write.start + before - crop.start
+        assert start % multiple == axis.length % multiple == 0
+        assert np.array_equal(seen, padded[start : start + axis.length])
+        assert crop.start >= halo or start == 0
+        assert axis.length - crop.stop >= halo or start + axis.length == len(padded)
+        written += seen[crop].tolist()
+    assert written == list(range(size))
+
+
+def whole(model, image, tta=False):
+    pads = [padding(n, m) for n, m in zip(image.shape, model._model.graph.multiple, strict=True)]
+    result = Predictor.on("cpu", model._model)(np.pad(image, pads, mode="reflect")[None, ..., None], tta)[0, ..., 0]
+    return result[tuple(slice(p, p + n) for (p, _), n in zip(pads, image.shape, strict=True))]
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "shape", "tta"),
+    [
+        ("auto", {}, (151, 217), True),
+        ("auto", {"restore": (7,)}, (301, 417), False),
+        ("n2v", {"kernel": 5}, (301, 417), False),
+        ("n2v2", {"depth": 3}, (301, 417), False),
+        ("auto", {"depth": 4}, (301, 417), False),
+        pytest.param("n2v", {"depth": 5, "width": 2}, (301, 1217), False, marks=pytest.mark.slow),
+        pytest.param("auto", {"depth": 6}, (301, 1817), False, marks=pytest.mark.slow),
+        ("auto", {}, (41, 67, 93), False),
+        pytest.param("n2v2", {"depth": 1}, (9, 231, 21), True, marks=pytest.mark.slow),
+    ],
+)
+@ignoring("smallest tiles need")  # the deep networks
+def test_tiled_equals_whole(method, settings, shape, tta):
+    model, axes, events = untrained(method, len(shape), **settings), "ZYX"[-len(shape) :], []
+    image = noisy(shape, axes)[0]
+    tiled = model.predict(image, axes=axes, memory="12MB", tta=tta, progress=events.append)
+    assert events[-1].step > 2
+    assert_same(tiled, whole(model, image, tta))
+
+
+@pytest.mark.parametrize("shape", [(67, 93), (5, 7), (1, 1), (9, 33, 47), (2, 5, 3)])
+@ignoring("far from the training")
+def test_any_size(model, model3d, shape):
+    result = (model if len(shape) == 2 else model3d).predict(np.full(shape, 150, "u1"), axes="ZYX"[-len(shape) :])
+    assert (result.shape, result.dtype) == (shape, np.float32)
+    assert result == pytest.approx(150, abs=15)
+
+
+def test_a_large_volume_gets_tiles_that_waste_little_on_overlap():
+    """Half the memory would double the work."""
+    model = untrained(rank=3, width=16)._model
+    volume = n2v.Image(np.broadcast_to(np.float32(0), (48, 1024, 1024)), "ZYX")
+    tiling = plan_layout(model, fitting_stack(model, observe(volume))).tiling
+    assert tiling.axes[0].count == 1
+    assert len(tiling) * tiling.pixels < 4.5 * 48 * 1024 * 1024
+
+
+def test_an_absurd_memory_gets_the_usual_tiles_and_a_small_one_is_kept():
+    model = untrained()._model
+    stack = fitting_stack(model, observe(n2v.Image(np.zeros((900, 900)), "YX")))
+    usual = plan_layout(model, stack)
+    with pytest.warns(n2v.N2VWarning, match="4 bytes.*'4GB'"):
+        assert plan_layout(model, stack, 4) == usual
+    assert plan_layout(model, stack, 4 * 10**6).tiling.pixels < usual.tiling.pixels / 4

@@ -1,0 +1,124 @@
+"""Sound results pass, and each kind of fault is named."""
+
+import numpy as np
+import pytest
+import tifffile
+from scipy import ndimage
+
+import n2v
+
+TRUTH = np.asarray(n2v.sample("2d", noisy=False))
+WHITE = np.random.default_rng(0).standard_normal(TRUTH.shape)
+IMAGE = TRUTH + 20 * WHITE
+BENCHMARK_IMAGES = ["fish", "two_photon", "nuclei", "dense", "volume", "line_noise", "widefield"]
+
+
+def as_planes(*images):
+    return [image.reshape(-1, *image.shape[-2:]) for image in np.broadcast_arrays(*images)]
+
+
+def as_bright_as(plane, truth):
+    """Single frames flicker and bleach against their average, the brightest parts most."""
+    return np.polyval(np.polyfit(truth.ravel().astype("f8"), plane.ravel(), 2), truth)
+
+
+def spoilt(image, truth):
+    sigma, (y, x) = np.std(image - truth), np.indices(truth.shape[-2:])
+    return {
+        "too little": image,
+        "blurred": ndimage.gaussian_filter(truth, 4, axes=(-2, -1)),
+        "biased": truth + 0.5 * sigma,
+        "checkerboard": truth + 0.2 * sigma * (-1.0) ** (x + y),
+    }
+
+
+@pytest.mark.parametrize("case", ["sample", *(pytest.param(case, marks=pytest.mark.slow) for case in BENCHMARK_IMAGES)])
+def test_the_truth_passes_and_spoilt_results_do_not(case, request):
+    image, truth = IMAGE, TRUTH
+    if case != "sample":
+        folder = request.getfixturevalue("shared") / "quality" / case
+        image, truth = (tifffile.imread(folder / f"{name}.tif").astype("f4") for name in ("noisy", "truth"))
+    axes = "ZYX" if case == "volume" else "SYX"[-image.ndim :]
+    sound = np.stack([as_bright_as(*planes) for planes in zip(*as_planes(image, truth), strict=True)]).reshape(
+        image.shape
+    )
+    assert n2v.check(image, sound, axes=axes).verdict == "good"
+    for reason, result in spoilt(image, sound).items():
+        found = n2v.check(image, result, axes=axes)
+        assert found.verdict != "good", reason
+        assert reason in " ".join(found.reasons)
+
+
+def test_check_needs_equal_shapes():
+    with pytest.raises(n2v.InputError, match="shape"):
+        n2v.check(IMAGE, TRUTH[1:])
+
+
+@pytest.mark.parametrize(("factor", "noticed"), [(1, False), (1.25, True), (0.7, True)])
+def test_spots_that_changed_height_are_noticed(factor, noticed):
+    spots = np.zeros(WHITE.shape)
+    spots[20::48, 20::48] = 5000
+    spots = ndimage.gaussian_filter(spots, 1.2)
+    found = n2v.check(100 + spots + 20 * WHITE, 100 + factor * spots)
+    assert any("brightest" in reason for reason in found.reasons) == noticed
+
+
+def reasons(image, result, axes=None):
+    return " ".join(n2v.check(image, result, axes=axes).reasons)
+
+
+def test_local_damage_is_found_and_placed():
+    y, x = np.indices(TRUTH.shape)
+    found = n2v.check(IMAGE, TRUTH - 150 * np.exp(-((y - 300) ** 2 + (x - 70) ** 2) / 32))
+    assert found.verdict == "bad"
+    assert found.worst_place == pytest.approx({"Y": 300, "X": 70}, abs=3)
+    assert "local damage" in " ".join(found.reasons)
+
+
+def test_a_part_that_was_left_raw_is_found():
+    assert "not denoised at all" in reasons(IMAGE, np.where(np.arange(384) < 90, IMAGE, TRUTH))
+
+
+def test_each_image_of_a_plate_is_judged_by_itself():
+    truth = np.multiply.outer([30, 30, 0.2, 30], TRUTH[:128, :128])
+    image = np.random.default_rng(0).poisson(truth)
+    assert n2v.check(image, truth, axes="SYX").verdict == "good"
+    truth[2] += 5
+    assert "in image 2 (" in reasons(image, truth, "SYX")
+
+
+def test_crowded_spots_pass_and_a_blur_that_erases_them_does_not():
+    rng = np.random.default_rng(0)
+    truth = 5 + ndimage.gaussian_filter(400.0 * (rng.random((256, 256)) < 0.04), 1.2)
+    image = rng.poisson(truth).astype("f4")
+    assert n2v.check(image, truth).verdict == "good"
+    assert "contrast" in reasons(image, ndimage.gaussian_filter(image, 2))
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)])
+def test_quick_faint_events_pass_unless_they_are_smeared_or_moved(seed):
+    rng = np.random.default_rng(seed)
+    onsets = np.zeros((80, 96, 96))
+    onsets[:, *rng.integers(8, 88, (2, 15))] = rng.random((80, 15)) < 0.05
+    fading = ndimage.convolve1d(onsets, np.r_[np.zeros(14), np.exp(-np.arange(15) / 3)], axis=0, mode="constant")
+    truth = 10 + 8 * 2 * np.pi * 9 * ndimage.gaussian_filter(fading, (0, 3, 3))
+    movie = rng.poisson(truth).astype("f4")
+    assert n2v.check(movie, truth, axes="TYX").verdict == "good"
+    for spoilt_in_time in (ndimage.uniform_filter1d(truth, 12, axis=0), np.roll(truth, 3, axis=0)):
+        assert "over time" in reasons(movie, spoilt_in_time, "TYX")
+
+
+def test_too_few_steps_are_named_as_a_cause():
+    found = n2v.check(IMAGE, IMAGE, model=n2v.train(IMAGE, steps=2, progress=False))
+    assert "only 2 training step(s)" in found.reasons[-1]
+
+
+def test_an_image_without_noise_cannot_be_judged():
+    found = n2v.check(np.zeros((64, 64)), np.zeros((64, 64)))
+    assert (found.verdict, found.measures) == ("doubtful", [{}])
+
+
+def test_the_worst_channel_decides_and_is_named():
+    found = n2v.check(np.stack([IMAGE] * 3), np.stack([TRUTH, TRUTH + 30, TRUTH + 7]), axes="CYX")
+    assert found.verdict == "bad"
+    assert {reason.partition(":")[0] for reason in found.reasons} == {"channel 1", "channel 2"}
