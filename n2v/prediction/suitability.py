@@ -117,12 +117,17 @@ def warn_if_unsuited(model: Model, observation: Observation, stack: Stack) -> No
     whole = observation.seen_as(region=None)
     seen = whole.seen_as(image=stack.image, corrections=model.corrections, rank=stack.rank, picked=stack.picked)
     noise = zip(seen.noise, seen.noise_less(stack.offsets), strict=True)
-    warn_if_unlike(model, stack, [shifted if own.std or own.mean else None for own, shifted in noise])
+    warn_if_unlike(model, stack, [_in_plane(shifted) if own.std or own.mean else None for own, shifted in noise])
     for index, own in enumerate(seen.noise if stack.context else ()):
         if own.repeated and not (model.noise and model.noise[index].repeated):
             notice = repeating(own.repeated).about(stack.title(stack.picked[index]))
             warn(replace(notice, advice="This model takes that for signal; train one on movies like this one"))
             return
+
+
+def _in_plane(noise: Noise) -> Noise:
+    """What slices share may be the specimen's, so it is no reason to doubt a prediction."""
+    return replace(noise, correlation={axis: values for axis, values in noise.correlation.items() if axis != "Z"})
 
 
 def warn_if_unlike(model: Model, stack: Stack, noise: Sequence[Noise | None]) -> None:
