@@ -28,7 +28,7 @@ class Case:
     name: str
     axes: str
     floor: float
-    """The PSNR that a minute of training must reach: release 1's, less 0.1 dB."""
+    """The PSNR that a minute of training must reach."""
     targets: tuple[float, float, float]
     """What it aims for at each of ``TARGET_SECONDS``."""
     footprints: tuple[str, ...]
