@@ -12,6 +12,7 @@ from support import assert_same, correcting, filmed, gain, ignoring, need, noisy
 import n2v
 from n2v.imaging.movies.context import TimeContext
 from n2v.observing.corrected_stack import CorrectedStack
+from n2v.observing.observation import observe
 
 
 def predict(model, movie, axes="TYX", **options):
@@ -205,13 +206,24 @@ def causal_models():
 
 
 @ignoring("hot or dead", "stripe", "corrected", "filled", "offsets")
+@pytest.mark.parametrize(("which", "last", "future"), [(0, 20, "jump"), (1, 9, "hot pixel")])
+def test_no_later_frame_affects_a_causal_result(causal_models, which, last, future):
+    assert_causal(causal_models[which], last, future)
+
+
+@pytest.mark.slow
+@ignoring("hot or dead", "stripe", "corrected", "filled", "offsets")
 @settings(max_examples=12)
 @given(
     which=st.integers(0, 1),
     last=st.integers(0, 34),
     future=st.sampled_from(["cut", "jump", "hot pixel", "stripes", "padding", "NaN", "none"]),
 )
-def test_no_later_frame_affects_a_causal_result(causal_models, which, last, future):
+def test_no_future_at_all_affects_a_causal_result(causal_models, which, last, future):
+    assert_causal(causal_models[which], last, future)
+
+
+def assert_causal(model, last, future):
     rng = np.random.default_rng(last)
     movie = wandering(36, seed=last)
     movie[:, 20, 20] += 45  # a pixel so faintly hot that only many frames could tell
@@ -233,12 +245,17 @@ def test_no_later_frame_affects_a_causal_result(causal_models, which, last, futu
             later[:, 10:30] = np.nan
         case "none":
             other = other[: last + 1]
-    first, second = (predict(causal_models[which], each)[: last + 1] for each in (movie, other))
+    first, second = (predict(model, each)[: last + 1] for each in (movie, other))
     np.testing.assert_allclose(first, second, rtol=1e-5, atol=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("rank", "channels", "causal"), [(2, 1, False), (2, 2, True), pytest.param(3, 1, False, marks=pytest.mark.slow)]
+    ("rank", "channels", "causal"),
+    [
+        (2, 1, False),
+        pytest.param(2, 2, True, marks=pytest.mark.slow),
+        pytest.param(3, 1, False, marks=pytest.mark.slow),
+    ],
 )
 def test_tiled_and_dask_results_equal_the_whole(rank, channels, causal):
     da = need("dask.array")
@@ -255,7 +272,7 @@ def test_tiled_and_dask_results_equal_the_whole(rank, channels, causal):
 def test_a_resumed_movie_equals_the_whole(tmp_path):
     need("zarr")
     model = untrained(means=True)
-    movie = wandering(150)
+    movie = wandering(150, side=32)
     cancel = threading.Event()
     options = {"axes": "TYX", "out": tmp_path / "out.zarr", "resume": True}
     with pytest.raises(n2v.CancelledError):
@@ -263,8 +280,9 @@ def test_a_resumed_movie_equals_the_whole(tmp_path):
     assert_same(np.asarray(model.predict(movie, progress=False, **options)), predict(model, movie))
 
 
-def test_each_frame_of_a_long_movie_is_read_a_few_times():
-    movie = noisy((900, 48, 48), "TYX")[0]
+@pytest.mark.parametrize("frames", [100, pytest.param(900, marks=pytest.mark.slow)])
+def test_each_frame_of_a_long_movie_is_read_a_few_times(frames):
+    movie = noisy((frames, 48, 48), "TYX")[0]
     reads = np.zeros(len(movie))
 
     class Counting:
@@ -274,18 +292,24 @@ def test_each_frame_of_a_long_movie_is_read_a_few_times():
             reads[key[0]] += 1
             return movie[key]
 
-    predict(correcting(untrained(means=True)), Counting())
+    observation = observe(Counting(), axes="TYX")
+    assert observation.noise
+    assert reads.sum() <= len(movie) + 200  # its excerpts, and a fixed number of pairs and runs
+    reads[:] = 0
+    predict(correcting(untrained(means=True)), observation)
     assert reads.min() >= 1
     assert reads.mean() <= 4
 
 
-@pytest.mark.parametrize(("shape", "axes"), [((8, 4, 32, 32), "TZYX"), ((8, 2, 48, 48), "TCYX")])
+@pytest.mark.parametrize(
+    ("shape", "axes"), [pytest.param((8, 4, 32, 32), "TZYX", marks=pytest.mark.slow), ((8, 2, 48, 48), "TCYX")]
+)
 def test_volumes_and_channels_use_time_too(shape, axes):
     truth = noisy(shape[1:], axes[1:])[1]
     movie = truth + np.random.default_rng(1).normal(0, 15, shape).astype("f4")
     events = []
     model = n2v.train(movie, axes=axes, steps=3, progress=events.append)
-    assert any("frames before and after" in event.message for event in events)
+    assert any("before and after each frame" in event.message for event in events)
     assert gain(predict(model, movie, axes), movie, truth) > 5
 
 

@@ -35,7 +35,14 @@ def calls_of(monkeypatch):
     return watch
 
 
-@pytest.mark.parametrize(("axes", "shape"), [("YX", (96, 96)), ("ZYX", (6, 48, 48)), ("SCYX", (2, 2, 64, 64))])
+@pytest.mark.parametrize(
+    ("axes", "shape"),
+    [
+        ("ZYX", (6, 48, 48)),
+        pytest.param("YX", (96, 96), marks=pytest.mark.slow),
+        pytest.param("SCYX", (2, 2, 64, 64), marks=pytest.mark.slow),
+    ],
+)
 def test_a_job_with_a_report_measures_once_and_searches_each_plane_once(cli, calls_of, axes, shape):
     np.save("a.npy", noisy(shape, axes)[0])
     measured, searched = calls_of(measure), calls_of(find_flaws)
@@ -44,11 +51,12 @@ def test_a_job_with_a_report_measures_once_and_searches_each_plane_once(cli, cal
     assert len(searched) == np.prod(shape[:-2])
 
 
-def test_a_movie_is_measured_searched_and_tracked_once(calls_of):
+@pytest.mark.parametrize("budget", [{"time": 0}, pytest.param({"steps": 1}, marks=pytest.mark.slow)])
+def test_a_movie_is_measured_searched_and_tracked_once(calls_of, budget):
     job = n2v.Job(filmed(np.zeros((20, 2)), side=48)[0], axes="TYX")
     measured, searched = calls_of(measure), calls_of(find_flaws)
     matched = calls_of(match, only_in="n2v.imaging.movies.track")
-    model = n2v.train(job, steps=1, seed=0, progress=False)
+    model = n2v.train(job, **budget, seed=0, progress=False)
     job.predict(model, progress=False)
     job.check(model)
     assert (len(measured), len(searched), len(matched)) == (1, 20, 19)

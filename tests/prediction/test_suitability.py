@@ -34,7 +34,7 @@ def test_alpha_passes_through_and_a_mismatch_names_both_counts(model_rgb):
 
 @pytest.fixture(scope="module")
 def papers_model():
-    return n2v.train(noisy((128, 128))[0], method="n2v", steps=1, config=n2v.Config(width=4), progress=False)
+    return n2v.train(noisy((128, 128))[0], method="n2v", steps=1, config=n2v.Config(width=4, depth=1), progress=False)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_like_images_get_none(model):
 
 def test_signal_in_a_channel_that_was_constant_gets_a_warning():
     image = np.stack([noisy((600, 600))[0], np.zeros((600, 600), "f4")])
-    model = n2v.train(image[:, :128, :128], axes="CYX", steps=1, config=n2v.Config(width=4), progress=False)
+    model = n2v.train(image[:, :128, :128], axes="CYX", steps=1, config=n2v.Config(width=4, depth=1), progress=False)
     model.predict(image, axes="CYX")
     image[1, 599, 599] = 50
     with pytest.warns(n2v.N2VWarning, match="channel 1: it was constant") as caught:

@@ -42,7 +42,7 @@ def whole(model, image, tta=False):
         ("auto", {"restore": (7,)}, (301, 417), False),
         ("n2v", {"kernel": 5}, (301, 417), False),
         ("n2v2", {"depth": 3}, (301, 417), False),
-        ("auto", {"depth": 4}, (301, 417), False),
+        pytest.param("auto", {"depth": 4}, (301, 417), False, marks=pytest.mark.slow),
         pytest.param("n2v", {"depth": 5, "width": 2}, (301, 1217), False, marks=pytest.mark.slow),
         pytest.param("auto", {"depth": 6}, (301, 1817), False, marks=pytest.mark.slow),
         ("auto", {}, (41, 67, 93), False),

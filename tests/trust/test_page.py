@@ -96,13 +96,11 @@ def test_an_odd_record_gives_what_can_be_told(record, expected):
     assert expected in methods_paragraph(ModelSummary.from_record(record, 2)).text
 
 
-def test_a_report_keeps_an_odd_record_as_text(tmp_path):
+def test_a_report_takes_an_odd_record_with_too_few_footprints(tmp_path):
     record = RECORD | {"method": "<b>mine</b>", "steps": [], "history": [{"loss": "low"}, 3]}
-    assert html.escape("(method <b>mine</b>)") in report_with(record, tmp_path)
-
-
-def test_a_report_takes_a_record_with_too_few_footprints(tmp_path):
-    assert "footprint: 1x5" in report_with(RECORD, tmp_path, "CYX", copies=(2,))
+    page = report_with(record, tmp_path, "CYX", copies=(2,))
+    assert html.escape("(method <b>mine</b>)") in page
+    assert "footprint: 1x5" in page
 
 
 def test_a_model_of_0_3_is_described_without_settings_or_pictures():

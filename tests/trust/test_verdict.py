@@ -109,7 +109,9 @@ def test_quick_faint_events_pass_unless_they_are_smeared_or_moved(seed):
 
 
 def test_too_few_steps_are_named_as_a_cause():
-    found = n2v.check(IMAGE, IMAGE, model=n2v.train(IMAGE, steps=2, progress=False))
+    found = n2v.check(
+        IMAGE, IMAGE, model=n2v.train(IMAGE, steps=2, config=n2v.Config(width=4, depth=1), progress=False)
+    )
     assert "only 2 training step(s)" in found.reasons[-1]
 
 
