@@ -272,7 +272,7 @@ def test_tiled_and_dask_results_equal_the_whole(rank, channels, causal):
 def test_a_resumed_movie_equals_the_whole(tmp_path):
     need("zarr")
     model = untrained(means=True)
-    movie = wandering(150, side=32)
+    movie = wandering(150)
     cancel = threading.Event()
     options = {"axes": "TYX", "out": tmp_path / "out.zarr", "resume": True}
     with pytest.raises(n2v.CancelledError):

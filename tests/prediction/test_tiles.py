@@ -38,7 +38,7 @@ def whole(model, image, tta=False):
 @pytest.mark.parametrize(
     ("method", "settings", "shape", "tta"),
     [
-        ("auto", {}, (201, 317), True),
+        ("auto", {}, (301, 417), True),
         ("auto", {"restore": (7,)}, (301, 417), False),
         ("n2v", {"kernel": 5}, (301, 417), False),
         ("n2v2", {"depth": 3}, (301, 417), False),
