@@ -29,7 +29,8 @@ _PAUSES = (0.02, 0.08, 0.2, 0.4, 0.8, 1.5)  # seconds, 3 in all: a virus scanner
 _BUSY = (errno.EBUSY, errno.ETXTBSY)  # as a Windows share answers other systems. Windows itself denies permission
 _ENDING = re.compile(r"(\.ome|\.bioimageio)?\.[^.]*$|$", re.IGNORECASE)
 _WORD_START = r"(?<![^\s('\"])"
-_ABSOLUTE_FOLDER = r"(?:[A-Za-z]:|\\)?[/\\](?:[^/\\:\n]*[^/\\:\s][/\\])+"  # its names may hold spaces, but end in none
+_ROOT = r"(?:[A-Za-z]:|\\|\.\.)?[/\\]"  # of a path that is absolute, or leaves the working folder
+_FOLDER = r"(?:(?:[^/\\:\n]|:(?=[^\s/\\]))*[^/\\:\s][/\\])"  # a name may hold spaces, but ends in none
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)  # as some network disks answer
 
 _reserved_here: set[tuple[int, Path]] = set()
@@ -238,11 +239,23 @@ def write_bytes(path: Path, content: bytes) -> None:
 def without_folders(text: str, folders: Iterable[Path]) -> str:
     """For a file that is passed on: ``text`` with its paths starting below these folders, whose names may be private.
 
-    Of an absolute path that lies elsewhere, only the last part stays.
+    Of a path that lies elsewhere, and is absolute or starts with ``..``, only the last part stays.
     """
     spellings = {Path(spell(folder)) for folder in folders for spell in (str, os.path.abspath, os.path.realpath)}
-    known = sorted((re.escape(os.path.join(folder, "")) for folder in spellings if folder.parts), key=len, reverse=True)
-    return re.sub(f"{_WORD_START}(?:{'|'.join([*known, _ABSOLUTE_FOLDER])})", "", text)
+    known = _longest_first(os.path.join(folder, "") for folder in spellings if folder.parts)
+    others = "|".join([*_longest_first(_existing_folders(text)), _ROOT + _FOLDER, r"\.\.[/\\]"])
+    return re.sub(f"{_WORD_START}(?:{'|'.join([*known, f'(?:{others}){_FOLDER}*'])})", "", text)
+
+
+def _longest_first(texts: Iterable[str]) -> list[str]:
+    return sorted(map(re.escape, texts), key=len, reverse=True)
+
+
+def _existing_folders(text: str) -> Iterator[str]:
+    """Those that paths in the text lead through. A name may hold any character, so only the disk knows its end."""
+    for root in re.finditer(_WORD_START + _ROOT, text):
+        ends = (separator.end() for separator in re.compile(r"[/\\]").finditer(text, root.end()))
+        yield from itertools.takewhile(os.path.isdir, (text[root.start() : end] for end in ends))
 
 
 def common_folder(folders: Sequence[Path]) -> Path:

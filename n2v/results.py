@@ -48,6 +48,8 @@ class FileResult:
         Whether ``resume=True`` found the output finished, and left it as it was.
     folder : pathlib.Path or None
         The input folder in which it was found. None if it was named itself.
+    output_folder : pathlib.Path or None
+        The folder that the batch's results go into. ``output`` may lie in a subfolder of it.
 
     Examples
     --------
@@ -70,6 +72,7 @@ class FileResult:
     error: N2VError | None = None
     skipped: bool = False
     folder: Path | None = field(default=None, compare=False)
+    output_folder: Path | None = field(default=None, compare=False)
 
 
 def failed(result: FileResult, error: N2VError) -> FileResult:
@@ -78,11 +81,34 @@ def failed(result: FileResult, error: N2VError) -> FileResult:
     return replace(result, error=error)
 
 
-def top_folders(results: Sequence[FileResult]) -> list[Path]:
-    """The folders below which a report or a table names a batch's files. Several input folders keep their names."""
-    inputs = {result.folder or result.input.parent for result in results}
-    outputs = common_folder([result.output.parent for result in results if result.output is not None])
-    return [outputs, *(inputs if len(inputs) == 1 else (folder.parent for folder in inputs))]
+def shortened(results: Sequence[FileResult], *, all_paths: bool) -> list[FileResult]:
+    """For a report or a table: inputs from their common folder on, and outputs from the output folder on.
+
+    Without ``all_paths``, those within the working folder stay as they were typed, for programs that read a table.
+    """
+
+    def kind(folder: Path) -> tuple[str, bool]:
+        return folder.anchor, os.pardir in folder.parts
+
+    def short(text: object, *folders: Path | None) -> str:
+        return without_folders(str(text), [top for top in folders if top and (all_paths or any(kind(top)))])
+
+    sources = {result.folder or result.input.parent for result in results}
+    tops = {own: common_folder([top for top in sources if kind(top) == own]) for own in set(map(kind, sources))}
+    records = []
+    for result in results:
+        source = result.folder or result.input.parent
+        target = result.output_folder or (result.output and result.output.parent)
+        # A message is cut below the image's own folders, since a mask's folder may lie in the common one.
+        record = replace(
+            result,
+            input=Path(short(result.input, tops[kind(source)])),
+            output=result.output and Path(short(result.output, target)),
+            warnings=[short(warning, source, target) for warning in result.warnings],
+            error=result.error and type(result.error)(short(result.error, source, target)),
+        )
+        records.append(record)
+    return records
 
 
 def write_summary(path: Path, results: Iterable[FileResult]) -> None:
@@ -101,29 +127,24 @@ def is_summary(path: Path) -> bool:
 
 
 def _table(results: Sequence[FileResult]) -> str:
-    """Paths within the working folder stay as they were typed, for the programs that read the table."""
-    hidden = [folder for folder in top_folders(results) if folder.anchor or os.pardir in folder.parts]
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(COLUMNS)
-    writer.writerows(_row(result, hidden) for result in results)
+    writer.writerows(map(_row, shortened(results, all_paths=False)))
     return text.getvalue()
 
 
-def _row(result: FileResult, hidden: Sequence[Path]) -> list[str | float | None]:
-    def short(text: object) -> str:
-        return without_folders(str(text), hidden)
-
+def _row(result: FileResult) -> list[str | float | None]:
     return [
-        _path_cell(Path(short(result.input))),
+        _path_cell(result.input),
         result.series,
-        None if result.output is None else _path_cell(Path(short(result.output))),
+        None if result.output is None else _path_cell(result.output),
         _status(result),
         _noise_cell(result.noise),
         result.verdict,
         _text_cell("; ".join(result.reasons)),
-        _text_cell(short("; ".join(result.warnings))),
-        None if result.error is None else _text_cell(short(result.error)),
+        _text_cell("; ".join(result.warnings)),
+        None if result.error is None else _text_cell(str(result.error)),
     ]
 
 

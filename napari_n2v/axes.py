@@ -24,6 +24,7 @@ LETTER_OF_LABEL = {
     "channel": "C",
 }
 MOST_CHANNELS = 4  # a rule of thumb: a longer unnamed axis is more likely slices or time points
+_TURNED_BY_SOME = (".mrc", ".mrcs", ".map", ".rec", ".st", ".ali", ".dv", ".r3d")
 
 
 def pixels(layer: Any) -> Any:
@@ -93,8 +94,10 @@ def image_in_file(layer: Any) -> n2v.Image | None:
         image = n2v.read(layer.source.path)
     except n2v.N2VError:
         return None
-    image = replace(image, metadata={**image.metadata, "bottom_up": None})  # readers differ in their order of rows
-    if stored := image.metadata.get("stored_axes"):  # and none gives a result's axes in its input's order
+    # Readers differ in whether they turn MRC and DeltaVision over, but agree on the other formats.
+    bottom_up = None if str(layer.source.path).lower().endswith(_TURNED_BY_SOME) else False
+    image = replace(image, metadata={**image.metadata, "bottom_up": bottom_up})
+    if stored := image.metadata.get("stored_axes"):  # no reader gives a result's axes in its input's order
         outline = np.broadcast_to(0, [image.sizes.get(axis, 1) for axis in stored])
         image = replace(image, data=outline, axes=stored, metadata={**image.metadata, "labels": []})
     of_a_channel = tuple(length for axis, length in image.sizes.items() if axis != "C")

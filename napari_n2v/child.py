@@ -14,7 +14,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import IO, assert_never
+from typing import IO, Any, NamedTuple, assert_never
 
 import numpy as np
 
@@ -23,6 +23,15 @@ from napari_n2v import messages
 from napari_n2v.messages import Line, Status
 
 WARM_UP_SHAPE = (64, 64)  # of an image that is denoised at the start, so that all is imported for the first picture
+
+
+class _Denoising(NamedTuple):
+    """A job, with what it was made of."""
+
+    image: n2v.Image
+    options: messages.PredictionOptions
+    output: Path
+    job: n2v.Job
 
 
 class Worker:
@@ -130,14 +139,13 @@ class Worker:
             return replace(order.shown, data=order.shown[self._previewed])
 
         folders = order.folders
-        output = self._new_file(".tif")
-        job = None if order.shown is None else n2v.Job(order.shown, output, **asdict(order.prediction))
+        denoising = None if order.shown is None else self._denoising(order.shown, order.prediction)
 
         def source(image: n2v.Image | Path) -> n2v.Job | Path | None:
             """A layer keeps its own axes as a job, while the files of a folder get those of the controls."""
             if isinstance(image, Path):
                 return image
-            return job if image is order.shown else n2v.Job(image)
+            return denoising.job if denoising and image is order.shown else n2v.Job(image)
 
         start = n2v.load(order.model) if order.model else None
         self._send(Status("Measuring the noise, and setting up the training…"))
@@ -159,19 +167,28 @@ class Worker:
             raise n2v.CancelledError("stopped before the first step")
         path = self._keep(model)
         self._stop.clear()  # a stopped training still gives a result
-        if job is not None:
-            self._predict(job, output, model, path)
+        if denoising is not None:
+            self._predict(denoising, model, path)
 
     def _apply(self, order: messages.Apply) -> None:
-        output = self._new_file(".tif")
-        self._predict(
-            n2v.Job(order.image, output, **asdict(order.prediction)), output, n2v.load(order.model), order.model
-        )
+        self._predict(self._denoising(order.image, order.prediction), n2v.load(order.model), order.model)
 
-    def _predict(self, job: n2v.Job, output: Path, model: n2v.Denoiser, model_path: Path) -> None:
+    def _denoising(self, image: n2v.Image, options: messages.PredictionOptions, dtype: Any = None) -> _Denoising:
         """The result goes to a file, since it may be larger than the memory."""
+        output = self._new_file(".ome.tif" if dtype == "float64" else ".tif")
+        return _Denoising(image, options, output, n2v.Job(image, output, dtype=dtype, **asdict(options)))
+
+    def _predict(self, denoising: _Denoising, model: n2v.Denoiser, model_path: Path) -> None:
+        image, options, output, job = denoising
         self._send(Status("Denoising…"))
-        job.predict(model, progress=self._send_progress, cancel=self._stop)
+        try:
+            job.predict(model, progress=self._send_progress, cancel=self._stop)
+        except n2v.InputError as error:
+            if error.notice.code != "offset":
+                raise
+            # float32 cannot hold the result. The error comes before any work, and names a type that can.
+            image, options, output, job = self._denoising(image, options, error.notice.value)
+            job.predict(model, progress=self._send_progress, cancel=self._stop)
         self._send(Status("Checking the result…"))
         found = job.check(model)
         self._send(messages.ResultWritten(output, model_path, found.verdict, found.reasons))

@@ -64,18 +64,24 @@ def folders_to_apply_to(parent: QWidget) -> tuple[str, str] | None:
 
 
 class SeriesList(QListWidget):
-    """An image is open while it is ticked. The first is being opened already."""
+    """An image is open while it is ticked. Number ``opened`` is being opened already, as these ``layers``."""
 
     def __init__(
-        self, viewer: Any, titles: Sequence[str], layers_of: Callable[[int], list[LayerData]], first: list[LayerData]
+        self,
+        viewer: Any,
+        titles: Sequence[str],
+        layers_of: Callable[[int], list[LayerData]],
+        opened: int,
+        layers: list[LayerData],
     ) -> None:
         super().__init__()
         self._viewer = viewer
         self._layers_of = layers_of
-        self._groups = {0: _group(first)}
+        self._groups = {opened: _group(layers)}
         self.setToolTip("Tick the images to open")
         for index, title in enumerate(titles):
-            QListWidgetItem(title, self).setCheckState(Qt.CheckState.Unchecked if index else Qt.CheckState.Checked)
+            state = Qt.CheckState.Checked if index == opened else Qt.CheckState.Unchecked
+            QListWidgetItem(title, self).setCheckState(state)
         self.itemChanged.connect(self._follow)
 
     def _follow(self, item: QListWidgetItem) -> None:

@@ -301,7 +301,7 @@ def as_control(option: str, value: object) -> str | None:
     if control is None or value is None or option == "only_channels":  # a layer has no number
         return control
     if option == "dtype" and value not in RESULT_TYPES:
-        return None
+        value = "same"  # which holds whatever the input does
     if isinstance(value, bool):
         return f"{control} {'ticked' if value else 'unticked'}"
     return f"'{RESULT_TYPES.get(str(value), value)}' under {control}"

@@ -25,7 +25,7 @@ def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerD
 
 
 def read(path: str | list[str]) -> list[LayerData]:
-    """The file's first image. If it holds more, a list of them is docked in the viewer."""
+    """The file's first image that opens. If it holds more, a list of them is docked in the viewer."""
     file = Path(path if isinstance(path, str) else path[0])
     with naming_controls():
         try:
@@ -42,18 +42,29 @@ def read(path: str | list[str]) -> list[LayerData]:
         with naming_controls():
             return _layers(n2v.read(file, series=index), f"{short_name(file)} {names[index]}", file)
 
-    first = layers_of(0)
+    index, first = _first_that_opens(layers_of, len(series))
     if viewer := napari.current_viewer():
         from napari_n2v.dialogs import SeriesList
 
         sizes = [" × ".join(map(str, entry["shape"])) for entry in series]
         titles = [f"{name} ({size})" for name, size in zip(names, sizes, strict=True)]
         viewer.window.add_dock_widget(
-            SeriesList(viewer, titles, layers_of, first), name=f"Images in {file.name}", area="left"
+            SeriesList(viewer, titles, layers_of, index, first), name=f"Images in {file.name}", area="left"
         )
     else:
-        warnings.warn(f"{file}: only the first of its {len(series)} images was opened", n2v.N2VWarning, stacklevel=2)
+        warnings.warn(
+            f"{file}: only {names[index]} of its {len(series)} images was opened", n2v.N2VWarning, stacklevel=2
+        )
     return first
+
+
+def _first_that_opens(layers_of: Callable[[int], list[LayerData]], count: int) -> tuple[int, list[LayerData]]:
+    for index in range(count - 1):
+        try:
+            return index, layers_of(index)
+        except n2v.InputError as error:
+            warnings.warn(str(error), n2v.N2VWarning, stacklevel=2)
+    return count - 1, layers_of(count - 1)
 
 
 def _layers(image: n2v.Image, name: str, file: Path) -> list[LayerData]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 import weakref
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -158,6 +158,10 @@ class Result:
         """The result as one image."""
         return Picture(tuple(self.layers), self.source.leading)
 
+    def image(self) -> n2v.Image:
+        """Under its own name. What its layers' names have in common is that of its source."""
+        return replace(self.picture.image(), name=self.name)
+
     def hide_over(self, picture: Picture) -> None:
         """Hide what it shows of this picture, which would add to another result."""
         for layers in (self.layers, self.residuals):
@@ -171,7 +175,8 @@ class Result:
         self.residuals = []
         axes = self.source.layer_axes
         for source, result in zip(self.source.layers, self.layers, strict=True):
-            difference = lazy(pixels(source), axes).astype(np.float32) - lazy(pixels(result), axes)
+            denoised = lazy(pixels(result), axes)
+            difference = lazy(pixels(source), axes).astype(np.promote_types(denoised.dtype, np.float32)) - denoised
             if source.rgb:
                 difference = difference[..., : len("RGB")]
             half = np.ptp(source.contrast_limits) / 2

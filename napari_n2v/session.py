@@ -203,15 +203,13 @@ class Session(Workspace):
         check_is_no_source(path, self.viewer.layers)
         for caveat in caveats(result.picture):
             self.findings.add("warning", caveat)
-        self._start(messages.SaveImage(image=result.picture.image(), path=path), f"Saving {result.name}…")
+        self._start(messages.SaveImage(image=result.image(), path=path), f"Saving {result.name}…")
 
     @_action
     def save_report(self, path: Path) -> None:
         """Write the HTML report on the result."""
         result = self._result()
-        job = messages.Report(
-            noisy=result.source.image(), denoised=result.picture.image(), model=result.model.path, path=path
-        )
+        job = messages.Report(noisy=result.source.image(), denoised=result.image(), model=result.model.path, path=path)
         self._start(job, f"Writing the report on {result.name}…")
 
     def stop(self) -> None:

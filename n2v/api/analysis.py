@@ -18,17 +18,17 @@ from n2v.imaging.metadata import is_bottom_up
 from n2v.imaging.stack import spatial_rank
 from n2v.io.formats import SUFFIXES, is_folder
 from n2v.io.open_files import keeping_files_open
-from n2v.io.reading import SeriesSummary, list_series, needs_series
+from n2v.io.reading import SeriesSummary, first_readable, list_series, needs_series
 from n2v.io.sources import as_image
 from n2v.model.model import Model
 from n2v.notices import Notice
 from n2v.observing.noise.record import Noise
 from n2v.observing.observation import Observation, observe
 from n2v.prediction.predictor import Predictors
-from n2v.results import FileResult, top_folders
+from n2v.results import FileResult, shortened
 from n2v.trust import page
 from n2v.trust.response import Response
-from n2v.trust.summary import ModelSummary, noise_in_words
+from n2v.trust.summary import ModelSummary, intensity_in_words, noise_in_words
 from n2v.trust.verdict import Judgement, Pair, Verdict, judge
 
 
@@ -147,11 +147,13 @@ class Inspection:
             choice = Notice("series", f"the file holds {len(self.series)} images", "Choose one with {}", "series")
             lines.append(f"  {choice}:")
             for entry in self.series:
-                lines.append(f"    {entry['index']}: {entry['name']} {entry['axes']} {tuple(entry['shape'])}")
+                content = f"{entry['axes']} {tuple(entry['shape'])}" if entry["axes"] else "cannot be read"
+                lines.append(f"    {entry['index']}: {entry['name']} {content}")
         for channel, noise in enumerate(self.noise):
             name = self.channel_names[channel] if self.channel_names else ""
             title = f"channel {channel} {name}".strip()
-            lines.append(f"  {title}: intensities {noise.low:.5g} to {noise.high:.5g}")
+            low, high = (intensity_in_words(end, noise, 5) for end in (noise.low, noise.high))
+            lines.append(f"  {title}: intensities {low} to {high}")
             lines += [f"    {line}" for line in noise_in_words(noise)]
         lines += [f"  warning: {warning['message']}" for warning in self.warnings]
         return "\n".join(lines)
@@ -264,13 +266,14 @@ class Check:
         if model and response is None:
             with suppress(InputError):  # an image that is too small, or that the model does not take
                 response = model.response(self._observation)
+        tops = {top for result in results for top in (result.folder or result.input.parent, result.output_folder)}
         text = page.report_page(
             self._judgement(),
             Pair(self._observation, denoised),
             model=_summary(model, noisy, denoised),
             response=response,
-            results=results,
-            hidden=top_folders(results) if results else _folders_of(noisy.name, denoised.name),
+            results=shortened(results, all_paths=True),
+            hidden=[*filter(None, tops)] or _folders_of(noisy.name, denoised.name),
         )
         _write_page(path, text)
 
@@ -298,7 +301,7 @@ def inspect(image: Any, *, axes: str | None = None, series: int | None = None, m
     axes : str, optional
         One letter from STCZYX for each axis. By default they are the file's, or are guessed from the shape.
     series : int, optional
-        Which image to describe, of a file that holds several. By default it is the first. All of them are listed.
+        Which image to describe, of a file that holds several. By default it is the first that opens. All are listed.
     mask : array, path or Image, optional
         True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
         The other pixels are left out, as NaN and padding are.
@@ -323,8 +326,11 @@ def inspect(image: Any, *, axes: str | None = None, series: int | None = None, m
     >>> n2v.inspect(n2v.sample("line_noise")).footprint
     [1, 5]
     """
-    is_one_image = _is_file(image) and not needs_series(image)
-    observation = observe(image, axes=axes, series=series if is_one_image else series or 0, mask=mask)
+    if series is None and not _is_file(image):
+        series = 0  # of each file of a folder
+    elif series is None and needs_series(image):
+        series = first_readable(image, axes)
+    observation = observe(image, axes=axes, series=series, mask=mask)
     source = observation.image
     listing = list_series(image) if _is_file(image) else None
     noises = observation.noise_less()

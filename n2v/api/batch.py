@@ -21,6 +21,7 @@ from n2v.api.paths import (
     in_folder,
     open_inputs,
     outputs_for,
+    resumed_name,
 )
 from n2v.errors import (
     CancelledError,
@@ -84,7 +85,8 @@ class Batch:
         self._waiting: dict[int, Job] = {}
         self._refused = [number for number, record in enumerate(self.records) if record.error is not None]
         for source, output in zip(inputs.sources, outputs, strict=True):
-            self.records[source.number] = replace(source.record, output=output)
+            folder = output and output.parents[len(source.subfolder.parts)]
+            self.records[source.number] = replace(source.record, output=output, output_folder=folder)
             try:
                 self._waiting[source.number] = Job(source.image, output, **options)
             except N2VError as error:
@@ -108,7 +110,10 @@ class Batch:
         masks = mask_files(options.get("mask"))
         opened = open_inputs(paths, Path(out), axes=axes, series=series, recursive=recursive, masks=masks)
         is_list = not isinstance(inputs, str | os.PathLike)
-        return cls(opened, outputs_for(opened, out, dtype=options.get("dtype"), is_list=is_list), options)
+        outputs = outputs_for(opened, out, dtype=options.get("dtype"), is_list=is_list)
+        if options.get("resume") and Path(out) not in outputs:
+            outputs = list(map(resumed_name, opened.sources, outputs))
+        return cls(opened, outputs, options)
 
     @classmethod
     def to_examine(
@@ -199,14 +204,16 @@ class Batch:
         finished = {number: job for number, job in self._waiting.items() if run.is_finished(job)}
         for number in finished:
             del self._waiting[number]
-        if self._options.resume:
+        self.check_outputs(overwrite=overwrite or self._options.resume)
+        if self._options.resume:  # second, so that its advice to overwrite is never about an input
             self._require(run.check_is_no_foreign_file)
-        self.check_outputs(overwrite=overwrite or self._options.resume)  # resuming has refused what it may not replace
 
         for record in self.take_refused():
             report(record)
         if finished:
             run.say(f"Skipping {len(finished)} finished image(s).")
+        if outdated := [job._out for job in self.jobs if job._out.exists() and run.resumes(job)]:
+            run.say(f"Redoing {len(outdated)} result(s) of another release under their names, such as {outdated[0]}.")
         for number in list(finished):
             report(self._keep(number, run.outcome(finished.pop(number), self.records[number], is_finished=True)))
         with connected(scheduler) if scheduler is not None and self._waiting else nullcontext() as client:
@@ -281,13 +288,14 @@ class _Run:
 
     def is_finished(self, job: Job) -> bool:
         """Whether resuming skips the job. It redoes what another release made, so that no batch mixes two."""
-        return self._resumes(job) and is_of_this_release(job._out)
+        return self.resumes(job) and is_of_this_release(job._out)
 
-    def _resumes(self, job: Job) -> bool:
+    def resumes(self, job: Job) -> bool:
+        """Whether resuming finds the job's result, from any release."""
         return job._options.resume and job._is_in_its_file(self.model._predictors)
 
     def _may_replace(self, job: Job) -> bool:
-        return self.overwrite or self._resumes(job)
+        return self.overwrite or self.resumes(job)
 
     def check_is_no_foreign_file(self, job: Job) -> None:
         """Raise if resuming would replace some other file than the job's result."""

@@ -193,6 +193,13 @@ def existing_results(sources: Sequence[OpenImage], folder: Path) -> list[Path | 
     return results
 
 
+def resumed_name(source: OpenImage, output: Path) -> Path:
+    """``output``, unless the image's result lies beside it as a plain TIFF, which is how earlier releases named it."""
+    plain = (output.with_name(_split(output)[0] + suffix) for suffix in (".tif", ".tiff"))
+    own = (path for path in plain if path.exists() and _made_from(path) == _name_of(source.record.input))
+    return output if output.exists() else next(own, output)
+
+
 def _is_image_name(path: Path) -> bool:
     """Whether a format is written under such a name."""
     try:
@@ -212,10 +219,10 @@ def _check_can_be_folder(out: Path) -> None:
 
 def in_folder(sources: Sequence[OpenImage], folder: Path, dtype: DTypeLike | None) -> list[Path]:
     """A path for each image. Names that would clash keep their old suffix: ``a_png.tif`` and ``a_tif.tif``."""
-    plain = [source.subfolder / _name(source, dtype, tell_apart=False) for source in sources]
+    plain = [source.subfolder / _name(source, folder, dtype, tell_apart=False) for source in sources]
     uses = Counter(str(path).lower() for path in plain)  # many file systems ignore case
     return [
-        folder / source.subfolder / _name(source, dtype, tell_apart=uses[str(path).lower()] > 1)
+        folder / source.subfolder / _name(source, folder, dtype, tell_apart=uses[str(path).lower()] > 1)
         for source, path in zip(sources, plain, strict=True)
     ]
 
@@ -228,7 +235,7 @@ def _split(path: Path) -> tuple[str, str]:
     return path.stem, path.suffix
 
 
-def _name(source: OpenImage, dtype: DTypeLike | None, *, tell_apart: bool) -> str:
+def _name(source: OpenImage, folder: Path, dtype: DTypeLike | None, *, tell_apart: bool) -> str:
     """The input's name, with the suffix of a format that can hold the result."""
     path = source.record.input
     stem, suffix = (_name_of(path), "") if is_folder(path) else _split(path)
@@ -236,20 +243,25 @@ def _name(source: OpenImage, dtype: DTypeLike | None, *, tell_apart: bool) -> st
         stem += suffix.replace(".", "_")
     if source.record.series is not None:
         stem += f"_series{source.record.series}"
-    return stem + _result_suffix(source, suffix, dtype)
+    return stem + _result_suffix(source, folder, suffix, dtype)
 
 
-def _result_suffix(source: OpenImage, suffix: str, dtype: DTypeLike | None) -> str:
+def _result_suffix(source: OpenImage, folder: Path, suffix: str, dtype: DTypeLike | None) -> str:
     """The input's own where that format suits the result, and else the one under which Fiji opens it rightly."""
     own = suffix.lower()
     output = Output(source.record.input, source.image, output_dtype(dtype, source.image))
     stays_png = own == ".png" and isinstance(dtype, str) and dtype == "same"
-    stays_mrc = own in mrc.SAVER.endings and mrc.can_hold(output)
+    stays_mrc = own in mrc.SAVER.endings and mrc.can_hold(output) and not _lies_in(source, folder)
     if stays_png or stays_mrc or own.endswith((".zarr", ".ome.tif", ".ome.tiff")):
         return suffix
     if needs_ome(output):
         return ".ome.tif"
     return suffix if own in (".tif", ".tiff") else ".tif"
+
+
+def _lies_in(source: OpenImage, folder: Path) -> bool:
+    """Whether the input lies where its result goes, so that its own name is taken."""
+    return real_path(folder / source.subfolder) == real_path(_holder(source.record.input))
 
 
 class TakenPaths:

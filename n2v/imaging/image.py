@@ -208,13 +208,15 @@ def relabel(image: Image, axes: str) -> Image:
     axes = check_axes(axes, image.shape, image.name)
     kept = {new for new, old in zip(axes, image.axes, strict=True) if new == old}
     same_channels = axes.find("C") == image.axes.find("C")  # also where neither has a C axis
+    metadata = for_new_axes(image.metadata, image.axes, axes).copy()
+    metadata.pop("samples_assumed", None)
     return replace(
         image,
         axes=axes,
         scale={axis: step for axis, step in image.scale.items() if axis in kept},
         channel_names=image.channel_names if same_channels else (),
         alpha=image.alpha and "C" in kept,
-        metadata={**for_new_axes(image.metadata, image.axes, axes), "axes_guessed": False},
+        metadata={**metadata, "axes_guessed": False},
     )
 
 

@@ -115,6 +115,8 @@ class Metadata(Description, total=False):
     """Whether the file may hold planes that are no part of the image, such as a scanner's flyback."""
     axes_guessed: bool
     """Whether the axes were assumed, because neither the file nor the user named them."""
+    samples_assumed: bool
+    """Whether the planes along S are independent only by a guess or a format's custom. A copy keeps this."""
     series: int | None
     """Which image of its file this is, counted from 0. None if the file holds only one."""
     files: list[str]
@@ -137,9 +139,15 @@ def is_bottom_up(metadata: Metadata) -> bool | None:
     return metadata.get("bottom_up", False if is_from_file else None)
 
 
+def are_samples_assumed(metadata: Metadata) -> bool:
+    """Whether no user has said that the planes along S are independent."""
+    return bool(metadata.get("axes_guessed") or metadata.get("samples_assumed"))
+
+
 def for_result(source: Metadata, record: ResultRecord) -> Metadata:
     """The metadata of a result: its source's description and order of rows, and how it was made."""
     described = {key: value for key, value in source.items() if key in Description.__annotations__}
+    described["samples_assumed"] = are_samples_assumed(source)
     return cast(Metadata, {**described, "bottom_up": is_bottom_up(source), "n2v": record})
 
 

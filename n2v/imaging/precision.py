@@ -50,6 +50,11 @@ class Level(NamedTuple):
         # An integer type was asked for, so its rounding is wanted.
         return dtype.kind != "f" or all(np.spacing(dtype.type(abs(end))) <= self.coarsest_step for end in ends)
 
+    def covers(self, stored: np.ndarray, dtype: np.dtype, less: float) -> bool:
+        """Whether a float type is fine enough for even the largest of these pixels. That is quick to see."""
+        reach = max(abs(float(end.reduce(stored, axis=None)) - less) for end in (np.fmin, np.fmax))
+        return bool(self.ends) and reach * float(np.finfo(dtype).eps) <= self.coarsest_step
+
 
 class Detail(NamedTuple):
     """The pixels of one part and channel that differ from their neighbour. Constant padding is not among them."""

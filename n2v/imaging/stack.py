@@ -30,6 +30,10 @@ _SCAN_PIXELS = 2**19  # and as many small slices as make up this count
 _LEVEL_PART = (1, 64, 64)  # an image's levels are taken from parts of this size:
 _LEVEL_PARTS = 8  # from so many that hold detail,
 _LEVEL_TRIES = 256  # out of this many at most
+_NOT_ONE_OFFSET = (
+    "That is not one offset that can be taken off here, and float32, which n2v computes in, would round the detail "
+    "away. Subtract the offset first"
+)
 
 
 def spatial_rank(image: Image) -> int:
@@ -149,10 +153,7 @@ class Stack:
         if offsets.any() or not np.can_cast(self.image.dtype, np.float32):
             for channel, offset in zip(self.picked, offsets, strict=True):
                 if not self._levels[channel].fits(np.dtype(np.float32), less=offset):
-                    raise InputError(
-                        f"{self._level_in_words(channel)}. That is not one offset that can be taken off here, and "
-                        "float32, which n2v computes in, would round the detail away. Subtract the offset first"
-                    )
+                    raise InputError(f"{self._level_in_words(channel)}. {_NOT_ONE_OFFSET}")
         return offsets
 
     def use_offsets(self, offsets: ArrayLike | None) -> None:
@@ -170,9 +171,40 @@ class Stack:
                 facts = f"{self._level_in_words(channel)}. Under that offset, a result in {dtype} would lose the detail"
                 raise InputError(Notice("offset", facts, "Ask for {}, or subtract the offset first", "dtype", wider))
 
-    def _level_in_words(self, channel: int) -> str:
-        ends = dict.fromkeys(f"{end:.4g}" for end in self._levels[channel].ends)
-        return f"{self.title(channel)}: its values lie around {' and '.join(ends)}"
+    def flattened(
+        self, sample: int, region: Region, stored: np.ndarray, dtype: np.dtype, offsets: Mapping[int, float]
+    ) -> str | None:
+        """In words, the level at which a float type would lose a block's detail, with these channels' offsets off.
+
+        The image's levels come from a few parts, and any other may lie elsewhere.
+        """
+        for channel, offset in offsets.items():
+            level, pixels = self._levels[channel], stored[..., channel]
+            if level.covers(pixels, dtype, offset):
+                continue
+            is_measured = self._in_masks(sample, region)[..., channel]
+            for part in grid(pixels.shape, _LEVEL_PART[-self.rank :]):
+                if level.covers(pixels[part], dtype, offset):
+                    continue
+                own = level_of([Detail.of(pixels[part], is_measured[part])], self.image.dtype)
+                if level.ends:  # a smooth part needs no finer steps than the image does
+                    own = own._replace(coarsest_step=max(own.coarsest_step, level.coarsest_step))
+                if (own.offset or offset) and not own.fits(dtype, less=offset):
+                    return self._level_in_words(channel, *own.ends)
+        return None
+
+    def _level_in_words(self, channel: int, *others: float) -> str:
+        ends = sorted([*self._levels[channel].ends, *others])
+        words = dict.fromkeys(f"{end:.4g}" for end in (ends[0], ends[-1]))
+        return f"{self.title(channel)}: its values lie around {' and '.join(words)}"
+
+    def _less_offsets(self, sample: int, region: Region, stored: np.ndarray) -> np.ndarray:
+        """The picked channels of what ``stored`` gave, as a new float32 array. Raises if that loses their detail."""
+        if self.offsets.any() or not np.can_cast(self.image.dtype, np.float32):
+            offsets = dict(zip(self.picked, self.offsets.tolist(), strict=True))
+            if level := self.flattened(sample, region, stored, np.dtype(np.float32), offsets):
+                raise InputError(f"{level}. {_NOT_ONE_OFFSET}")
+        return taken_off(stored.take(self.picked, axis=-1), self.offsets)
 
     def _in_masks(self, sample: int, region: Region) -> np.ndarray:
         """For each pixel of ``stored``, whether no mask hides it."""
@@ -273,7 +305,7 @@ class Stack:
 
     def _frame(self, sample: int, region: Region) -> np.ndarray:
         """Every pixel counts as measured here, as the 0.3.x API has it. ``CorrectedStack`` knows better."""
-        block = taken_off(self.stored(sample, region).take(self.picked, axis=-1), self.offsets)
+        block = self._less_offsets(sample, region, self.stored(sample, region))
         if self.image.dtype.kind == "f" and not np.isfinite(block).all():
             raise InputError(
                 f"{self.image.name}: the image holds NaN or infinite pixels. Replace them, or crop them off"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 from typing import TypedDict
@@ -12,6 +13,7 @@ from n2v.errors import InputError
 from n2v.files import PathLike
 from n2v.imaging.axes import UNKNOWN, check_axes, fill_unknown
 from n2v.imaging.image import Image, relabel, usable_scale
+from n2v.imaging.metadata import Metadata
 from n2v.io.folders import find_files, image_files, is_folder
 from n2v.io.formats.base import Series
 from n2v.io.open_files import FileArray, opened
@@ -50,6 +52,15 @@ def needs_series(path: PathLike) -> bool:
     """Whether a file can only be read with a choice among its images."""
     with opened(Path(path)) as found:
         return len(found) > 1 and not found[-1].joins_others
+
+
+def first_readable(path: PathLike, axes: str | None = None) -> int:
+    """The number of the first image in a file that opens, or 0 if none does."""
+    for summary in list_series(path):
+        with suppress(InputError):
+            read(path, axes=axes, series=summary["index"])
+            return summary["index"]
+    return 0
 
 
 def _numbered(found: list[Series]) -> list[Series]:
@@ -139,6 +150,7 @@ def _read_file(path: Path, axes: str | None, series: int | None) -> Image:
         if source.refusal:
             raise InputError(f"{name}: {source.refusal}")
         letters = _image_axes(source, axes, name)
+        unless_noted = Metadata(samples_assumed=True) if "S" in letters else Metadata()
         image = Image(
             FileArray(path, index, source.data.shape, source.data.dtype),
             letters,
@@ -147,6 +159,7 @@ def _read_file(path: Path, axes: str | None, series: int | None) -> Image:
             name=name,
             alpha=source.alpha,
             metadata={
+                **unless_noted,
                 **source.metadata,
                 "axes_guessed": _has_unknown_axis(source),
                 "series": index if several else None,

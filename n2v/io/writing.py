@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
+from n2v.errors import InputError
 from n2v.files import PathLike, atomic, check_output
 from n2v.imaging.calibration import as_shown, warn_of_hidden_calibration
 from n2v.imaging.image import Image
@@ -24,6 +25,7 @@ from n2v.io.open_files import FileArray, close_files, keeping_files_open
 from n2v.io.reading import list_series
 from n2v.io.sources import as_image
 from n2v.io.storage import Protected
+from n2v.notices import Notice
 
 COPY_BLOCK = (2048, 2048)  # pixels that `write` moves at a time: a camera's frame, 16 MB in float32
 
@@ -65,7 +67,8 @@ def write(path: PathLike, image: object, *, axes: str | None = None, dtype: npt.
     Raises
     ------
     InputError
-        If the name has no known ending, or the format cannot hold these axes or this type.
+        If the name has no known ending, or the format cannot hold these axes or this type. Also if a float
+        type would round away the detail of an image that lies on a large offset.
     FileError
         If the file cannot be written, or the disk lacks the space.
     MissingPackageError
@@ -74,7 +77,7 @@ def write(path: PathLike, image: object, *, axes: str | None = None, dtype: npt.
     Warns
     -----
     N2VWarning
-        If pixels were clipped.
+        If pixels were clipped, or ImageJ cannot hold what is written as a plain ``.tif``.
 
     See Also
     --------
@@ -102,8 +105,18 @@ def write(path: PathLike, image: object, *, axes: str | None = None, dtype: npt.
     with open_writer(Path(path), source, stored_dtype) as writer, storage.unchanged(watched, source.name):
         for sample in range(planes.samples):
             for region in grid(planes.shape, COPY_BLOCK):
-                block = planes.in_image_order(planes.stored(sample, region))
-                writer.put(planes.key(sample, region), block)
+                block = planes.stored(sample, region)
+                _check_keeps_detail(planes, sample, region, block, stored_dtype)
+                writer.put(planes.key(sample, region), planes.in_image_order(block))
+
+
+def _check_keeps_detail(planes: Stack, sample: int, region: Region, block: np.ndarray, dtype: np.dtype) -> None:
+    """Raise if a float type would flatten a block that lies on an offset. An integer type's rounding is wanted."""
+    may_round = dtype.kind == "f" and dtype.itemsize <= block.itemsize and dtype.name != block.dtype.name
+    if may_round and (level := planes.flattened(sample, region, block, dtype, dict.fromkeys(planes.picked, 0))):
+        facts = f"{level}. Under that offset, {dtype} would lose the detail"
+        advice = "Keep the type with {} in an .ome.tif, or subtract the offset first"
+        raise InputError(Notice("offset", facts, advice, "dtype", "same"))
 
 
 def _is_lossless_rewrite(source: Image, inputs: Sequence[Path], dtype: np.dtype) -> bool:

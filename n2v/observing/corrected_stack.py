@@ -17,7 +17,6 @@ from n2v.errors import InputError
 from n2v.imaging.image import Image
 from n2v.imaging.mask import Mask, own_mask
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
-from n2v.imaging.precision import taken_off
 from n2v.imaging.stack import Region, Stack, part_counts
 from n2v.observing.flaws import NO_CORRECTIONS, Corrections, Flaws, Overlap, Tally, find_flaws, overlaps, panel_count
 
@@ -115,12 +114,12 @@ class CorrectedStack(Stack):
 
     def uncorrected(self, sample: int, region: Region) -> np.ndarray:
         """A new float32 array, with NaN for what is masked or not finite."""
-        stored = self.stored(sample, region).take(self.picked, axis=-1)
-        block = taken_off(stored, self.offsets)
+        stored = self.stored(sample, region)
+        block = self._less_offsets(sample, region, stored)
         if self.masks:
             block[~self._in_masks(sample, region)[..., self.picked]] = np.nan
         if stored.dtype.kind == "f" and (is_infinite := np.isinf(block)).any():
-            if np.isfinite(stored[is_infinite]).any():
+            if np.isfinite(stored[..., self.picked][is_infinite]).any():
                 raise InputError(f"{self.image.name}: some pixels are too large for float32, which n2v computes in")
             block[is_infinite] = np.nan
         return block

@@ -171,7 +171,11 @@ def is_result_of(output: Path, model: Model, stack: CorrectedStack, *, tta: bool
         return False
     if tta and found.get("footprints") != wanted["footprints"]:  # which decide the views, and not the fingerprint
         return False
-    if any(found.get(key) != wanted.get(key) for key in ("tta", "mask", "only_channels", "dtype", "axes", "source")):
+    if any(found.get(key) != wanted.get(key) for key in ("tta", "only_channels", "dtype", "axes", "source")):
+        return False
+    masks = found.get("mask"), wanted["mask"]
+    is_digest_alike = found.get("version") == __version__  # another release's tells only that there was a mask
+    if masks[0] != masks[1] and (is_digest_alike or not all(masks)):
         return False
     if "source_state" in found:
         return found["source_state"] == wanted["source_state"]

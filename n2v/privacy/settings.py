@@ -35,8 +35,8 @@ class Privacy:
         The chance that the bound fails. It should be far below one over the number of units.
     unit : str, default "image"
         What is hidden: an ``"image"`` (each S index; a whole volume or movie is one), a ``"file"``, or a
-        ``"folder"``, which is the one that directly holds a file. It must be given where several images may show one
-        specimen, such as numbered files or the planes along an unnamed axis.
+        ``"folder"``, which is the one that directly holds a file. It must be given for several files, series or arrays,
+        and for planes that you have not called S yourself, since they may show one specimen.
     microbatches : int, optional
         Clip the gradients of so many random groups of units, which needs twice the noise. By default each unit's
         gradient is clipped by itself, which gives the better model.

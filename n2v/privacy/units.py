@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 from scipy.cluster.hierarchy import DisjointSet
 
 from n2v.errors import InputError, warn
+from n2v.imaging.metadata import are_samples_assumed
 from n2v.imaging.stack import Stack
 from n2v.io.open_files import FileArray
 from n2v.io.plane_folder import FolderArray
@@ -24,12 +24,6 @@ from n2v.training.blindspot.masking import Patch
 from n2v.training.blindspot.patches import at_least
 
 TRIES = 8  # to find a patch with something measured in it
-
-# In a path in lower case. A number tells specimens apart only if it says so; a folder p01 is taken to.
-_SPECIMEN = r"(?:patient|subject|sub|participant|donor|case|specimen|animal|mouse)[-_ ]?\d+|p\d+/"
-_WORD = re.compile(rf"{_SPECIMEN}|[^\W\d_]+|/")
-# After the number of a slice, frame, channel or site, microscopes add a dye's name or a random ID.
-_AFTER_AN_INDEX = re.compile(r"(?<![a-z])([ztcws]|ch)\d[^/]*$")
 
 Samples = list[tuple[Stack, int]]
 """The planes or volumes of one unit."""
@@ -55,7 +49,7 @@ def units_of(stacks: Sequence[Stack], unit: Unit | None) -> list[Samples]:
     """What was given twice is still one unit. With no unit named each image is one, unless that is in doubt."""
     sources = [source for stack in stacks for source in _sources(stack)]
     origins = _origins(sources)
-    if unit is None and (doubt := next(_doubts(origins), None)):
+    if unit is None and (doubt := _doubt(stacks, origins)):
         advice = "Name the unit that holds all images of a patient, image, file or folder, with {}"
         raise InputError(Notice("privacy_unit", f"the privacy unit is in doubt: {doubt}", advice, "unit"))
     if unit == "folder":
@@ -113,27 +107,21 @@ def _origins(sources: Sequence[_Source]) -> dict[_Source, Hashable]:
     return {source: joined[source.homes[0]] for source in sources}
 
 
-def _doubts(origins: dict[_Source, Hashable]) -> Iterator[str]:
-    """Reasons to think that one specimen is spread over several images."""
-    first_in: dict[Hashable, _Source] = {}
-    first_named: dict[Hashable, _Source] = {}
-    for source, origin in origins.items():
-        stack = source.stack
-        has_samples = stack.looped.get("S", 1) > 1
-        if has_samples and stack.image.metadata.get("axes_guessed"):
-            yield f"{stack.image.name} does not name its axes, and its planes may show one specimen"
-        if first_in.setdefault(origin, source).part != source.part:
-            yield f"{source.path} holds several series or positions, which may show one specimen"
-        if source.path and not has_samples:  # the user, or the file, has called those independent
-            other = first_named.setdefault((_wording(source.path), stack.shape[-2:]), source)
-            if origins[other] != origin:
-                yield f"{other.path} and {source.path} are named like slices, frames or fields of one specimen"
+def _doubt(stacks: Sequence[Stack], origins: dict[_Source, Hashable]) -> str | None:
+    """Why one specimen may be spread over several images. Neither names nor sizes can rule that out."""
+    for stack in stacks:
+        if stack.looped.get("S", 1) > 1 and are_samples_assumed(stack.image.metadata):
+            return f"{stack.image.name} does not name its axes as independent, and its planes may show one specimen"
+    count = len({(origin, source.part) for source, origin in origins.items()})
+    if count > 1 and len(stacks) > 1 and not all(map(_is_built_by_hand, stacks)):
+        return f"some of the {count} images may show one specimen"
+    return None
 
 
-def _wording(path: Path) -> tuple[str, ...]:
-    """What is left of a path without the numbers that may count parts of one specimen."""
-    stem = Path(os.path.abspath(path)).with_suffix("").as_posix().casefold().removesuffix(".ome")
-    return tuple(_WORD.findall(_AFTER_AN_INDEX.sub("", stem)))
+def _is_built_by_hand(stack: Stack) -> bool:
+    """Whether the caller has made an array an image by naming its axes, and it is no part of another array."""
+    data = stack.image.data
+    return isinstance(data, np.ndarray) and data.base is None and "axes_guessed" not in stack.image.metadata
 
 
 def _folder(source: _Source) -> Path:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple, TypeVar
@@ -214,12 +215,21 @@ def _network_and_masks(settings: Settings, model: ModelSummary) -> list[str]:
     return sentences
 
 
+def intensity_in_words(value: float, noise: Noise, digits: int = 4) -> str:
+    """With as many more digits as an offset takes up, so that the channel's intensities can be told apart."""
+    if abs(value) > noise.high - noise.low > 0:
+        digits += int(math.log10(abs(value) / (noise.high - noise.low)))
+    return f"{value:.{digits}g}"
+
+
 def noise_in_words(noise: Noise) -> list[str]:
     """Lines of text on the level, the correlation and the footprint of one channel."""
     footprint = f"footprint: {footprint_name(covering([noise]))}"
     if not noise.sigma:
         return [footprint]
-    darkest, brightest = (f"{noise.sigmas[end]:.3g} at intensity {noise.intensities[end]:.4g}" for end in (0, -1))
+    darkest, brightest = (
+        f"{noise.sigmas[end]:.3g} at intensity {intensity_in_words(noise.intensities[end], noise)}" for end in (0, -1)
+    )
     level = darkest if darkest == brightest else f"{darkest}, {brightest}"
     correlation = ", ".join(f"{axis} {values[0]:+.2f}" for axis, values in noise.correlation.items())
     return [f"noise (standard deviation): {level}", f"correlation between neighbours: {correlation}", footprint]

@@ -1,5 +1,7 @@
 """Denoiser.predict_files. What the commands make of its records is in test_cli.py."""
 
+import csv
+import os
 import threading
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import tifffile
 from support import assert_same, noisy
 
 import n2v
+from n2v.results import write_summary
 
 IMAGE = noisy((64, 64))[0]
 
@@ -170,3 +173,21 @@ def test_a_mistake_that_concerns_the_whole_batch_raises(model, inputs, out, opti
     with pytest.raises(n2v.N2VError, match=words):
         model.predict_files(inputs, out, **options)
     assert [path.name for path in Path().iterdir()] == ["in"]
+
+
+@pytest.mark.parametrize("mask_folder", ["SECRET", "SECRET, run 10.30" if os.name == "nt" else "run: 10:30 /SECRET"])
+def test_a_summary_and_a_report_name_files_from_the_common_folder_and_the_output_folder(model, tmp_path, mask_folder):
+    write_inputs("p1/img/A/a.tif", "p2/img/A/a.tif")
+    n2v.write("in/p1/img/A/b.tif", IMAGE[:40])
+    n2v.write(mask := tmp_path / "in" / mask_folder / "m.tif", np.ones(IMAGE.shape, "u1"))
+    for folders, below in ((["p1/img"], ["A/a.tif"]), (["p1/img", "p2/img"], ["p1/img/A/a.tif", "p2/img/A/a.tif"])):
+        inputs, out = [tmp_path / "in" / folder for folder in folders], tmp_path / f"out{len(folders)}"
+        results = model.predict_files(inputs, out, recursive=True, mask=mask, check=False, progress=False)
+        write_summary(Path("a.csv"), results)
+        n2v.check(results[0].input, results[0].output).save_report("a.html", results=results)
+        table, page = (Path(name).read_text(encoding="utf-8-sig") for name in ("a.csv", "a.html"))
+        done = [row for row in csv.DictReader(table.splitlines()) if row["status"] == "done"]
+        assert [(Path(row["input"]), Path(row["output"])) for row in done] == [(Path(name),) * 2 for name in below]
+        for text in (table, page):
+            assert "m.tif" in text
+            assert not any(name in text for name in ("SECRET", tmp_path.name))

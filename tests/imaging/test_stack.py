@@ -32,6 +32,19 @@ def test_an_offset_changes_nothing_but_the_level(model, dtype, offset):
     assert n2v.check(image, found).measures[0] == pytest.approx(n2v.check(counts, expected).measures[0], abs=0.01)
 
 
+@pytest.mark.parametrize(("usual", "odd"), [(0, 4_000_000_000), (4_000_000_000, 0)])
+def test_a_plane_on_another_offset_is_refused_wherever_it_lies(model, usual, odd):
+    for plane in range(12):
+        image = raised(np.stack([COUNTS[:64, :64]] * 12), "u4", usual)
+        image[plane] = raised(COUNTS[:64, :64], "u4", odd)
+        with pytest.raises(n2v.InputError, match="not one offset"):
+            model.predict(image, axes="SYX", dtype="f8")
+
+
+def test_an_inspection_tells_intensities_on_an_offset_apart():
+    assert "e+09" not in str(n2v.inspect(raised(COUNTS, *OFFSETS[0])))
+
+
 def test_the_response_is_that_without_the_offset(model):
     found, expected = (model.response(pixels).spots for pixels in (raised(COUNTS, *OFFSETS[0]), COUNTS))
     assert [spot["kept"] for spot in found] == pytest.approx([spot["kept"] for spot in expected], abs=0.01)

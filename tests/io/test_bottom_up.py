@@ -80,6 +80,13 @@ def test_a_mask_drawn_in_fiji_lies_on_the_image(source, drawn, tmp_path):
     assert np.array_equal(in_fiji(tmp_path / "b.tif") != SHOWN, mask)
 
 
+def test_denoise_lays_a_mask_as_predict_does(tmp_path):
+    mask = np.ones_like(SHOWN)
+    mask[:10] = 0
+    result = n2v.denoise(saved(tmp_path / "a.mrc"), mask=saved(tmp_path / "mask.tif", mask), time=0, progress=False)
+    assert np.array_equal(result[::-1] != SHOWN, mask)
+
+
 def smoothed(tmp_path):
     """An MRC, its truth as Fiji shows it, and the verdict on the two as arrays."""
     image, truth = noisy((96, 96))
@@ -103,6 +110,42 @@ def test_a_mirrored_result_of_release_2_reads_as_before_and_is_mended_by_a_copy(
     assert [(record.output, record.error) for record in batch.records] == [(old, None)]
     n2v.write(tmp_path / "new.tif", old)
     assert np.array_equal(in_fiji(tmp_path / "new.tif"), truth)
+
+
+def test_release_2s_result_of_a_folder_of_mrc_planes_is_paired_as_it_is_stored(tmp_path):
+    (tmp_path / "planes").mkdir()
+    _, truth, expected = smoothed(tmp_path / "planes")
+    note = {"n2v": {"version": "1.0.0", "source": ["planes", None, None, None]}}
+    tifffile.imwrite(tmp_path / "old.tif", truth[::-1], imagej=True, metadata={"Properties": {"n2v": json.dumps(note)}})
+    assert n2v.check(tmp_path / "planes", tmp_path / "old.tif", axes="SYX").verdict == expected
+
+
+def test_resuming_redoes_release_2s_mirrored_result_with_a_mask_under_its_name(tmp_path):
+    raw, old, said = saved(tmp_path / "a.mrc"), tmp_path / "out/a.tif", []
+    options = {"mask": SHOWN > 0, "progress": said.append}
+    result = untrained().predict(raw, out=tmp_path / "new.tif", **options)
+    note = {"n2v": result.metadata["n2v"] | {"version": "1.0.0", "mask": "another kind of digest"}}
+    old.parent.mkdir()
+    tifffile.imwrite(old, np.asarray(result), imagej=True, metadata={"Properties": {"n2v": json.dumps(note)}})
+    options |= {"resume": True, "check": False}
+    assert "these options" in str(untrained().predict_files(raw, old.parent, **options | {"mask": None})[0].error)
+    records = [untrained().predict_files(raw, old.parent, **options)[0] for _ in range(2)]
+    assert [(record.output, record.error, record.skipped) for record in records] == [
+        (old, None, False),
+        (old, None, True),
+    ]
+    assert sum("another release" in (event.message or "") for event in said) == 1
+    assert list(old.parent.iterdir()) == [old]
+    assert_same(in_fiji(old), in_fiji(tmp_path / "new.tif"))
+
+
+def test_a_batch_into_its_own_folder_gives_an_mrc_a_tif_and_never_advises_overwriting(tmp_path):
+    saved(tmp_path / "a.mrc"), saved(tmp_path / "b.tif")
+    for is_repeat in (False, True):
+        first, second = untrained().predict_files(tmp_path, tmp_path, resume=True, check=False, progress=False)
+        assert (first.output.name, first.error, first.skipped) == ("a.tif", None, is_repeat)
+        assert "input" in str(second.error)
+        assert "overwrite=" not in str(second.error)
 
 
 @pytest.mark.parametrize(("dtype", "names"), [(None, "a.mrc b.tif c.st"), ("int32", "a.ome.tif b.ome.tif c.ome.tif")])

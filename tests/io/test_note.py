@@ -90,3 +90,11 @@ def test_new_axes_drop_what_they_make_untrue():
     sideways = relabel(IMAGE, "CYTX").metadata
     assert set(ENTRIES) - set(sideways) == {"times", "labels"}
     assert sideways["origin"] == {"Z": -3.0, "X": 10.0}
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.ome.tif"])
+@pytest.mark.parametrize("record", [{}, {"version": "3.0.0", "steps": 5}])
+def test_a_users_text_stays_even_if_it_looks_like_the_record(name, record, tmp_path):
+    info = "n2v steps = too few\n  try again"
+    n2v.write(tmp_path / name, n2v.Image(np.zeros((8, 9), "f4"), "YX", metadata={"info": info, "n2v": record}))
+    assert n2v.read(tmp_path / name).metadata["info"] == info

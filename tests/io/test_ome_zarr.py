@@ -101,8 +101,8 @@ def test_a_plate_opens_without_metadata_for_its_rows_and_despite_a_damaged_well(
     zarr.open_group(plate, mode="w", zarr_format=2, attributes={"plate": {"wells": [{"path": at} for at in wells]}})
     for well in wells:
         zarr.open_group(plate / well, mode="w", zarr_format=2, attributes={"well": {"images": [{"path": "0"}]}})
-        save(plate / well / "0", {"path": "absent" if well == "A/10" else "0"})
+        save(plate / well / "0", {"path": "absent" if well == "A/2" else "0"})
     assert [entry["name"] for entry in n2v.inspect(plate).series] == [f"{well}/0" for well in wells]
     assert np.array_equal(n2v.read(plate, series=2), pixels(2, 8, 8))
-    with pytest.raises(n2v.InputError, match=r"series 1\): damaged"):
-        n2v.read(plate, series=1)
+    with pytest.raises(n2v.InputError, match=r"series 0\): damaged"):
+        n2v.read(plate, series=0)

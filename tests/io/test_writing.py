@@ -120,3 +120,28 @@ def test_a_png_keeps_the_note_as_text(tmp_path):
     assert np.array_equal(n2v.read(tmp_path / "a.png"), calibrated("YX"))
     with PIL.Image.open(tmp_path / "a.png") as independent:
         assert list(independent.text) == ["n2v"]
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.mrc"])
+def test_no_plane_on_an_offset_is_flattened(name, tmp_path):
+    if name == "a.mrc":
+        need("mrcfile")
+    counts = np.random.default_rng(0).poisson(400, (12, 32, 32)).astype("u4")
+    for planes in (slice(None), *range(12)):
+        image = counts.copy()
+        image[planes] += 4_000_000_000
+        with pytest.raises(n2v.InputError, match="offset"):
+            n2v.write(tmp_path / name, image, dtype="float32")
+    assert not list(tmp_path.iterdir())
+    counts[0, 5, 5] = 2**32 - 1  # a detector's mark is no offset, and neither is the background of a smooth image
+    for image in (counts, 100 + 1000 * np.exp(-np.square(np.mgrid[:256, :256] - 40).sum(axis=0) / 200)):
+        n2v.write(tmp_path / name, image, dtype="float32")
+        assert np.array_equal(n2v.read(tmp_path / name), image.astype("f4"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "words"), [("i1", ".ome.tif"), ("u4", ".ome.tif"), ("f8", ".ome.tif"), ("i8", "not open")]
+)
+def test_a_plain_tif_that_imagej_cannot_hold_is_warned_of(dtype, words, tmp_path):
+    with pytest.warns(n2v.N2VWarning, match=f"ImageJ's TIFF cannot hold.*{words}"):
+        n2v.write(tmp_path / "a.tif", np.ones((8, 8), dtype))

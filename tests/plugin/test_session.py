@@ -1,6 +1,7 @@
 """The plugin's state, its reader and its writer, with no Qt and no child process."""
 
 import queue
+import shutil
 import subprocess
 import sys
 import uuid
@@ -12,12 +13,14 @@ import numpy as np
 import pytest
 import yaml
 from napari.components import ViewerModel
+from support import need
 from viewer_support import two_channels
 
 import n2v
 import napari_n2v
 from n2v.io.formats import FORMATS
 from napari_n2v import messages
+from napari_n2v.from_layers import Picture
 from napari_n2v.results import Shown
 from napari_n2v.session import Choices, Session
 from napari_n2v.writer import caveats
@@ -365,6 +368,34 @@ def test_a_calibrated_hyperstack_is_opened_and_saved_whole(tmp_path, suffix):
     saved = n2v.read(tmp_path / f"out{suffix}")
     assert (saved.scale, saved.channel_names) == (pytest.approx(scale), ("a", "b"))
     assert np.array_equal(np.einsum(f"{saved.axes}->TCZYX", saved), image)
+
+
+@pytest.mark.parametrize("plugin", ["n2v", "napari"])
+def test_a_tiff_that_is_saved_as_mrc_is_turned_over(tmp_path, plugin):
+    n2v.write(tmp_path / "a.tif", PLANE)
+    viewer = ViewerModel()
+    viewer.open(tmp_path / "a.tif", plugin=plugin)
+    n2v.write(tmp_path / "a.mrc", Picture.of(viewer.layers).image())
+    assert np.array_equal(need("mrcfile").read(tmp_path / "a.mrc"), PLANE[::-1])
+
+
+def test_a_file_opens_at_its_first_readable_image(tmp_path):
+    plate = tmp_path / "plate.zarr"
+    for well in ("A/1", "A/2"):
+        n2v.write(tmp_path / "well.zarr", PLANE)
+        shutil.move(tmp_path / "well.zarr", plate / well / "0")
+    (plate / ".zgroup").write_text('{"zarr_format": 2}')
+    shutil.rmtree(plate / "A/1/0/0")
+    with pytest.warns(n2v.N2VWarning, match="series 0|only A/2"):
+        [layer] = ViewerModel().open(plate, plugin="n2v")
+    assert np.array_equal(layer.data.compute(), PLANE)
+
+
+def test_a_result_of_several_channels_is_saved_under_its_own_name(session, tmp_path):
+    session.viewer.add_image(np.stack([PLANE, PLANE]), channel_axis=0, name=["c DAPI", "c GFP"])
+    halve(session)
+    session.save_result(tmp_path / "a.tif")
+    assert session.job.image.name == "c DAPI denoised and 1 more channel"
 
 
 def test_saving_never_spoils_the_file_that_a_layer_is_read_from(tmp_path):

@@ -105,6 +105,16 @@ def test_the_selected_one_of_two_results_is_saved(viewer, widget, finish, qtbot,
     assert (widget.save_row.visible, "Verdict" in widget.messages.text) == (False, False)
 
 
+def test_a_layer_on_a_large_offset_gets_a_result_that_holds_its_detail(viewer, widget, finish):
+    noisy, truth = (np.asarray(n2v.sample(noisy=kind), np.float64)[:96, :96] for kind in (True, False))
+    widget.time.value = "0"
+    viewer.add_image(np.uint32(noisy + 4e9))
+    widget.denoise_button.native.click()
+    finish()
+    assert np.std(viewer.layers[-1].data - 4e9 - truth) < np.std(noisy - truth) / 2
+    assert "ImageJ" not in widget.messages.text
+
+
 def test_removing_a_layer_after_a_dock_was_drawn_does_not_crash(viewer, widget, qtbot):
     window = viewer.window._qt_window
     for _ in range(4):

@@ -120,7 +120,7 @@ def test_no_training_gives_a_file_that_holds_nothing_of_the_images():
 
 
 def untrained(images, **options):
-    return n2v.train(images, time=0, privacy=n2v.Privacy(epsilon=1), progress=False, **options)
+    return n2v.train(images, time=0, privacy=n2v.Privacy(epsilon=1, unit="image"), progress=False, **options)
 
 
 @pytest.mark.parametrize("odd", [("HER2", "GFP", "DAPI"), ("GFP", "DAPI"), ("DAPI",)])

@@ -56,7 +56,7 @@ def assert_in_doubt(sources, cause, **options):
 def test_the_units_are_images_files_or_folders():
     for name, axes in (("anna/a.ome.tif", "TYX"), ("anna/b.tif", "SYX"), ("ben/a.tif", "SYX")):
         n2v.write(name, IMAGES, axes=axes)
-    assert [count(["anna", "ben", "ben/../anna/b.tif"], unit) for unit in (None, *UNITS)] == [11, 11, 3, 2]
+    assert [count(["anna", "ben", "ben/../anna/b.tif"], unit) for unit in UNITS] == [11, 3, 2]
     with pytest.raises(n2v.InputError, match="in no folder"):
         units(n2v.Image(IMAGES, "SYX"), "folder")
 
@@ -100,67 +100,54 @@ def test_a_folder_of_samples_counts_each_file_once():
 
 
 def test_an_array_is_one_unit_however_often_it_is_given():
-    assert [count([*IMAGES, IMAGES[0], IMAGES[1][:]], unit) for unit in (None, "image", "file")] == [5] * 3
+    assert [count([*IMAGES, IMAGES[0], IMAGES[1][:]], unit) for unit in ("image", "file")] == [5, 5]
 
 
 def test_an_array_that_maps_a_file_has_no_known_folder():
     np.save("a.npy", IMAGES)
     planes = list(np.load("a.npy", mmap_mode="r"))
-    assert_in_doubt(planes, "several series")
+    assert_in_doubt(planes, "5 images")
     assert [count(planes, unit) for unit in ("image", "file")] == [5, 1]
     with pytest.raises(n2v.InputError, match="Give the files' paths"):
         units(planes, "folder")
 
 
-@pytest.mark.parametrize(
-    "names",
-    [
-        "z000.tif z001.tif",
-        "9.tif 10.tif",
-        "anna_t001_z003.tif anna_t002_z001.tif",
-        "Series001_z00_ch00.tif Series001_z00_ch01.tif",
-        "r01c01f01p01-ch1sk1fk1fl1.tiff r01c01f01p02-ch1sk1fk1fl1.tiff",
-        "img_channel000_position000_time000000000_z000.tif img_channel000_position000_time000000001_z000.tif",
-        "plate_A01_s1_w1F3A2-BC.tif plate_A01_s2_w19E0D-77.tif",
-        "anna_w1DAPI.tif anna_w2GFP.tif",
-        "C1-anna.tif C2-anna.tif",
-        "depth-1.5um.tif depth0um.tif",
-        "2024-01-31T10.59.59.tif 2024-01-31T11.00.04.tif",
-        "scan.tif Scan(2).tif",
-        "anna.ome.tif anna.tif",
-        "t1/scan.tif t2/scan.tif",
-        "day1/anna.tif day2/anna.tif",
-        "patient01_1.tif patient01_2.tif",
-        "p01/slice1.tif p01/slice2.tif",
-    ],
-)
-def test_files_that_are_named_like_parts_of_one_specimen_need_a_named_unit(names):
-    first, second = written(f"{names} overview.tif")[:2]
-    assert_in_doubt(".", "named like slices", recursive=True)
-    assert_in_doubt([first, Path(second).absolute()], "named like slices")
+@pytest.mark.parametrize("names", ["z000.tif z001.tif", "p07_DAPI.tif p07_GFP.tif", "p07/left.tif p07/right.tif"])
+def test_several_files_need_a_named_unit_whatever_their_names_and_sizes(names):
+    first, second = written(names)
+    n2v.write(second, IMAGES[0, :12])
+    assert_in_doubt(".", "2 images", recursive=True)
     assert count([first, second], "image") == count([first, second], "file") == 2
 
 
-@pytest.mark.parametrize(
-    "names",
-    [
-        "anna.tif ben.tif",
-        "01_anna.tif 02_ben.tif",
-        "patient01.tif patient02.tif",
-        "sub-01_t1.tif sub-02_t1.tif",
-        "anna/z1.tif ben/z1.tif",
-        "p01/scan.tif p02/scan.tif",
-    ],
-)
-def test_files_of_different_patients_need_none(names):
-    assert count(written(names), None) == 2
+def test_numbered_files_need_none_as_one_volume():
+    written("p01/z1.tif p01/z2.tif")
+    assert count("p01", None, axes="ZYX") == 1
 
 
-def test_numbered_files_need_none_as_one_volume_or_in_different_sizes():
-    written("p01/z1.tif p01/z2.tif p02/z1.tif p02/z2.tif")
-    assert count(".", None, recursive=True, axes="ZYX") == 2
-    n2v.write("p01/z2.tif", IMAGES[0, :12])
-    assert count("p01", None) == 2
+def test_several_arrays_need_a_named_unit_unless_each_was_made_an_image_of_its_own():
+    copies = [plane.copy() for plane in IMAGES]
+    for arrays in (list(IMAGES), copies, [n2v.Image(plane, "YX") for plane in IMAGES]):
+        assert_in_doubt(arrays, "5 images")
+    assert count([n2v.Image(plane, "YX") for plane in copies], None) == 5
+
+
+@pytest.mark.parametrize("name", ["b.tif", "b.ome.tif", "b.ome.zarr", "b.st"])
+def test_saving_does_not_turn_a_guess_or_a_tilt_series_into_independent_images(name):
+    if not name.endswith(".tif"):
+        need("zarr", "mrcfile")
+    tifffile.imwrite("plain.tif", IMAGES, metadata=None)
+    sources = [IMAGES, "plain.tif"]
+    if name == "b.st":
+        need("mrcfile").write("tilts.st", IMAGES)
+        assert_in_doubt("tilts.st", "its planes")
+        sources.append("tilts.st")
+    for source in sources:
+        n2v.write(name, source)
+        assert_in_doubt(name, "its planes")
+        assert count(name, None, axes="SYX") == 5
+    n2v.write(name, IMAGES, axes="SYX")
+    assert count(name, None) == 5
 
 
 @ignoring("not named")
@@ -186,7 +173,7 @@ def test_several_series_of_a_file_need_a_named_unit():
     with tifffile.TiffWriter("slide.ome.tif") as file:
         for plane in IMAGES[:3]:
             file.write(plane)
-    assert_in_doubt("slide.ome.tif", "several series", series="all")
+    assert_in_doubt("slide.ome.tif", "3 images", series="all")
     assert [count(["slide.ome.tif"] * 2, unit, series="all") for unit in UNITS] == [3, 1, 1]
     assert count("slide.ome.tif", None, series=1) == 1
 

@@ -20,6 +20,7 @@ from n2v.imaging.axes import UNKNOWN, axis_order
 from n2v.imaging.calibration import MICROMETRES_PER_ANGSTROM
 from n2v.imaging.image import Image
 from n2v.imaging.lazy import MappedArray
+from n2v.imaging.metadata import are_samples_assumed
 from n2v.imaging.stack import Region
 from n2v.io.block_writer import Writer, write_block
 from n2v.io.formats.base import Format, Output, Saver, Series, Steps, add_notice, describe
@@ -239,6 +240,7 @@ def _labels(image: Image, sizes: dict[str, int], *, room: int) -> list[str]:
     record = {key: value for key, value in image.metadata.get("n2v", {}).items() if key not in _LONG_RECORD_ENTRIES}
     note: dict[str, object] = {"sizes": sizes, "interval": image.scale.get("T", 0)}
     note["bottom_up"] = image.metadata.get("bottom_up")
+    note["samples_assumed"] = are_samples_assumed(image.metadata)
     calibration = description(image).get("calibration")
     if calibration is not None:
         note["described"] = {"axes": "", "shape": [], "entries": {"calibration": calibration}}  # true for any size

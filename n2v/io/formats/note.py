@@ -26,6 +26,7 @@ from n2v.imaging.metadata import (
     Description,
     Metadata,
     ResultRecord,
+    are_samples_assumed,
     description_of,
     reorder_labels,
     without_faults,
@@ -48,6 +49,7 @@ class Note(TypedDict):
     n2v: Mapping[str, object]
     channel_names: NotRequired[OnErrorOmit[tuple[str, ...]]]
     samples_axis: NotRequired[OnErrorOmit[Annotated[str, Field(pattern="^[TZ]$")]]]
+    samples_assumed: NotRequired[OnErrorOmit[bool]]
     described: NotRequired[OnErrorOmit[_Described]]
     sizes: NotRequired[OnErrorOmit[dict[Annotated[str, Field(pattern="^[STCZYX]$")], int]]]
     """The image's axes in their own order, which the format's may not be."""
@@ -80,6 +82,8 @@ def make_note(image: Image, *, omit: Collection[str] = ()) -> Note:
     note = Note(n2v=image.metadata.get("n2v", {}), channel_names=image.channel_names)
     if image.metadata.get("bottom_up") is not None:
         note["bottom_up"] = bool(image.metadata["bottom_up"])
+    if "S" in image.axes and are_samples_assumed(image.metadata):
+        note["samples_assumed"] = True
     entries = description(image)
     channels = [_without(channel, omit) for channel in entries.get("channels", ())]
     left = description_of(_without({**entries, "channels": channels}, omit))
@@ -90,14 +94,17 @@ def make_note(image: Image, *, omit: Collection[str] = ()) -> Note:
 
 def shown_text(image: Image) -> str | None:
     """For the field that viewers show: how a result was made, in a few lines, and then the image's own text."""
-    record: Mapping[str, object] = image.metadata.get("n2v", {})
+    shown = "".join(f"{line}\n" for line in _shown_lines(image.metadata.get("n2v", {})))
+    return "\n".join(filter(None, [shown, description(image).get("info")])) or None
+
+
+def _shown_lines(record: Mapping[str, object]) -> list[str]:
     lines = []
     for key in (*_SHOWN_OF_RECORD, "settings"):
         if record.get(key) not in (None, {}):
             line = printable(f"n2v {key} = {_in_words(record[key])}")
             lines += textwrap.wrap(line, _SHOWN_WIDTH, subsequent_indent="  ")
-    shown = "".join(f"{line}\n" for line in lines)
-    return "\n".join(filter(None, [shown, description(image).get("info")])) or None
+    return lines
 
 
 def _in_words(value: object) -> str:
@@ -154,6 +161,8 @@ def apply_note(series: Series, stored: object) -> None:
         return
     series.metadata["n2v"] = cast(ResultRecord, note["n2v"])
     series.metadata["samples_axis"] = note.get("samples_axis")
+    if "S" in _sizes(series):
+        series.metadata["samples_assumed"] = note.get("samples_assumed", False)
     names = note.get("channel_names", ())
     if series.channel_names == tuple(map(printable, names)):
         series.channel_names = names
@@ -166,7 +175,8 @@ def apply_note(series: Series, stored: object) -> None:
         _fill_gaps(series.metadata, noted)
         series.data, series.metadata = as_measured(series.data, series.metadata)
     series.channel_names = series.channel_names or names
-    if info := series.metadata.get("info"):
+    info, shown = series.metadata.get("info"), _shown_lines(note["n2v"])
+    if info and shown and info.startswith(shown[0]):  # a user's own text may have the same form
         series.metadata["info"] = _SHOWN_LINES.sub("", info)
     _restore_rows(series, note)
     _restore_axes(series, note)
@@ -182,6 +192,8 @@ def _restore_rows(series: Series, note: Note) -> None:
     match note["n2v"].get("source"):
         case [str(name), int(), *_]:  # releases 1 and 2 stored the rows of a file's result as that file has them
             series.metadata["bottom_up"] = name.lower().endswith(_BOTTOM_UP_SUFFIXES)
+        case [str(), None, *_]:  # and of a folder's too, without saying what kind of files it held
+            series.metadata["bottom_up"] = None
 
 
 def _restore_axes(series: Series, note: Note) -> None:

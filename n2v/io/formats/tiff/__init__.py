@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from n2v.errors import warn
 from n2v.imaging.axes import POSITION, from_foreign
 from n2v.imaging.calibration import shows_curve
 from n2v.imaging.metadata import without_faults
@@ -42,6 +43,7 @@ from n2v.io.formats.tiff.pages import (
     without_unwritten,
 )
 from n2v.io.formats.tiff.pixels import lazy_pixels, refusing_damage
+from n2v.notices import Notice
 
 # A file may match several dialects, and the first of them describes it. That goes before the vendors' tags.
 _DIALECTS = (ome.DIALECT, vendors.LSM, imagej.DIALECT, SHAPED, scanimage.DIALECT)
@@ -136,7 +138,13 @@ def _best_layout(output: Output) -> Layout:
     """That of the most widely read dialect that can hold the output."""
     if imagej.can_hold(output):
         return imagej.layout(output)
-    return ome.layout(output) if ome.can_hold(output) else shaped_layout(output)
+    facts = f"{output.path}: ImageJ's TIFF cannot hold this image ({output.dtype}, axes {output.image.axes})"
+    if not ome.can_hold(output):
+        warn(Notice("not_for_imagej", f"{facts}, so ImageJ will not open it rightly"))
+        return shaped_layout(output)
+    advice = "End the name in .ome.tif, so that Fiji opens it with its axes and calibration"
+    warn(Notice("not_for_imagej", f"{facts}, so it is written as OME-TIFF", advice))
+    return ome.layout(output)
 
 
 def needs_ome(output: Output) -> bool:
