@@ -138,7 +138,7 @@ def test_an_even_grain_with_no_evidence_is_kept_and_named():
 
 
 def test_training_warns_of_an_ambiguous_grain_unless_a_footprint_is_given(tmp_path):
-    options = {"steps": 1, "config": n2v.Config(width=4)}
+    options = {"time": 0}
     with pytest.warns(UserWarning, match="fine grain"):
         n2v.train(EVEN_GRAIN[0], **options).save(tmp_path / "m.n2v")
     assert n2v.load(tmp_path / "m.n2v")._model.noise[0].ambiguous
@@ -190,7 +190,7 @@ def test_correlation_along_z_and_per_channel():
 
 def test_training_takes_and_saves_each_channels_footprint(tmp_path):
     image = np.stack([IMAGE, TRUTH[::-1] + 30 * ndimage.uniform_filter1d(WHITE, 2, 1)])
-    n2v.train(image, axes="CYX", steps=1, config=n2v.Config(width=4)).save(tmp_path / "m.n2v")
+    n2v.train(image, axes="CYX", time=0).save(tmp_path / "m.n2v")
     assert [footprint.shape for footprint in n2v.load(tmp_path / "m.n2v").footprints] == [(1, 1), (1, 3)]
 
 
@@ -275,6 +275,7 @@ def test_the_benchmark_images_get_their_footprints(case, footprint, shared):
 
 
 @pytest.mark.parametrize("name", ["calcium_imaging", "two_photon_movie"])
+@pytest.mark.slow
 def test_real_scanners_get_a_footprint_along_their_lines(name, shared):
     assert n2v.inspect(shared / "real" / f"{name}.tif").footprint == [1, 3]
 
