@@ -240,6 +240,7 @@ KINDS = {
 
 
 def test_layers_of_every_kind_work_with_defaults(viewer, widget, finish):
+    viewer.window._qt_window.hide()  # drawing without a GPU would take most of the time
     widget.time.value = "0"
     for kind, (data, options) in KINDS.items():
         viewer.layers.clear()
@@ -295,11 +296,13 @@ def test_settings_hold_and_what_was_there_stays(viewer, widget, train_for, finis
     qtbot.waitUntil(lambda: "Footprint" in widget.messages.text, timeout=120_000)
     widget.child.process.kill()
     finish(fails=True)
-    assert state() == before
+    assert ("ended unexpectedly" in widget.messages.text, state()) == (True, before)
 
 
-def test_axes_in_words_errors_and_a_killed_child(viewer, widget, train_for, finish, qtbot):
-    train_for(UNTIL_STOPPED)
+def test_axes_in_words_errors_and_a_new_child_after_a_killed_one(viewer, widget, finish):
+    widget.child.process.kill()
+    widget.child.process.wait()
+    widget.time.value = "0"
     widget.denoise_button.native.click()
     assert "Open an image" in widget.messages.text
     viewer.add_image(np.full((40, 2, 32, 32), np.nan, "f4"), name="<b>x</b>", contrast_limits=(0, 1))
@@ -309,12 +312,8 @@ def test_axes_in_words_errors_and_a_killed_child(viewer, widget, train_for, fini
     assert "<b>x</b>: " in widget.messages.native.toPlainText()
     viewer.open_sample("n2v", "line_noise")
     widget.denoise_button.native.click()
-    qtbot.waitUntil(lambda: "Footprint: 1x" in widget.messages.text, timeout=120_000)
-    widget.child.process.kill()
-    finish(fails=True)
-    assert "ended unexpectedly" in widget.messages.text
-    widget.denoise_button.native.click()
-    qtbot.waitUntil(lambda: "Footprint" in widget.messages.text, timeout=120_000)
+    finish()
+    assert "Footprint: 1x" in widget.messages.text
 
 
 @pytest.mark.parametrize("closed", ["the dock", "the viewer"])
