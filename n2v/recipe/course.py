@@ -37,7 +37,7 @@ class Hardware(NamedTuple):
     devices: int = 1
 
 
-CPU = Hardware()
+CPU: Hardware = Hardware()
 
 # The budget
 
