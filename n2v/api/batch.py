@@ -72,7 +72,7 @@ def with_inspection(record: FileResult, inspection: Inspection) -> FileResult:
     return replace(record, noise=[noise.sigma for noise in inspection.noise], warnings=list(dict.fromkeys(warnings)))
 
 
-class Batch:
+class FileBatch:
     """Planning opens the images, but loads no pixels, needs no model and writes nothing."""
 
     def __init__(self, inputs: Inputs, outputs: Sequence[Path | None], options: dict[str, Any]) -> None:
@@ -102,7 +102,7 @@ class Batch:
         series: SeriesChoice,
         recursive: bool,
         **options: Any,
-    ) -> Batch:
+    ) -> FileBatch:
         """Give each image an output. ``options`` are those of its job."""
         paths = as_paths(inputs)
         if recursive:
@@ -125,7 +125,7 @@ class Batch:
         series: SeriesChoice,
         recursive: bool,
         **options: Any,
-    ) -> Batch:
+    ) -> FileBatch:
         """Given the folder ``denoised``, pair each image with the result that a batch would have put there."""
         if denoised is not None and not is_folder(denoised):
             raise InputError(
@@ -252,7 +252,7 @@ def _check_has_result(job: Job, results: set[Path | None]) -> None:
 
 @dataclass(kw_only=True)
 class _Run:
-    """What one call of ``Batch.predict`` does with each job."""
+    """What one call of ``FileBatch.predict`` does with each job."""
 
     model: Trained
     overwrite: bool

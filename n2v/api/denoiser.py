@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from n2v.api.batch import Batch
+from n2v.api.batch import FileBatch
 from n2v.api.job import SPOT_SIGMA, Job, Options, options_for
 from n2v.config import Config
 from n2v.export import export_model
@@ -303,10 +303,10 @@ class Denoiser:
         denoised/b.ome.tif None
         """
         given = locals()
-        batch = Batch.to_denoise(
+        batch = FileBatch.to_denoise(
             inputs, out, axes=axes, series=series, recursive=recursive, **options_for(Options, given)
         )
-        return batch.predict(self, **options_for(Batch.predict, given))
+        return batch.predict(self, **options_for(FileBatch.predict, given))
 
     @keeping_files_open()
     def response(

@@ -12,7 +12,7 @@ from n2v.cli.console import say
 from n2v.cli.outputs import check_new_files, image_files, mask_files, model_files, say_result, sum_up, summarising
 
 if TYPE_CHECKING:
-    from n2v.api.batch import Batch
+    from n2v.api.batch import FileBatch
 
 
 def inspect(
@@ -27,13 +27,13 @@ def inspect(
     mask: options.Mask = None,
 ) -> None:
     """Say what files hold and what their noise is like, without training."""
-    from n2v.api.batch import Batch, with_inspection
+    from n2v.api.batch import FileBatch, with_inspection
     from n2v.io.sources import series_index
 
     if not _is_one_image(inputs, axes, series, recursive=recursive):
         if report:
             raise n2v.InputError("--report shows one image. Name one file, or use --summary for a table of all")
-        batch = Batch.to_examine(inputs, None, axes=axes, series=series, recursive=recursive, mask=mask)
+        batch = FileBatch.to_examine(inputs, None, axes=axes, series=series, recursive=recursive, mask=mask)
         check_new_files([summary], batch.inputs.protected, overwrite=overwrite)
         _go_through(batch, None, summary, as_json=as_json)
         raise Exit(sum_up(batch.records))
@@ -67,14 +67,14 @@ def check(
 ) -> None:
     """Judge denoised images: good, doubtful or bad, and why."""
     given = dict(locals())
-    from n2v.api.batch import Batch, examine
+    from n2v.api.batch import FileBatch, examine
     from n2v.api.job import Options, options_for
     from n2v.io.folders import is_one_image
     from n2v.io.sources import series_index
 
     job_options = options_for(Options, given)
     if not (_is_one_image([noisy], axes, series, recursive=recursive) and is_one_image(denoised, axes)):
-        batch = Batch.to_examine([noisy], denoised, axes=axes, series=series, recursive=recursive, **job_options)
+        batch = FileBatch.to_examine([noisy], denoised, axes=axes, series=series, recursive=recursive, **job_options)
         read = [*batch.inputs.protected, *(record.output for record in batch.records), *model_files(model)]
         check_new_files([report, summary], read, overwrite=overwrite)
         denoiser = n2v.load(model) if model else None
@@ -114,7 +114,7 @@ def _is_one_image(paths: list[Path], axes: str | None, series: str | None, *, re
     return len(paths) == 1 and not is_all(series) and find_files(paths[0], axes=axes, recursive=recursive) == paths
 
 
-def _go_through(batch: "Batch", model: "n2v.Denoiser | None", summary: Path | None, *, as_json: bool) -> None:
+def _go_through(batch: "FileBatch", model: "n2v.Denoiser | None", summary: Path | None, *, as_json: bool) -> None:
     """Print what is found in each image."""
     entries = []
     with summarising(summary, batch.records) as note:

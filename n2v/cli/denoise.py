@@ -26,7 +26,7 @@ from n2v.errors import OutputExistsError
 from n2v.files import check_output, reserved, write_bytes
 
 if TYPE_CHECKING:
-    from n2v.api.batch import Batch
+    from n2v.api.batch import FileBatch
 
 Resume = Annotated[bool, Option("--resume", help="Skip the files and Zarr blocks that this model has finished.")]
 
@@ -63,13 +63,13 @@ def denoise(
 ) -> None:
     """Train on the images, denoise them, and judge the result. Ctrl-C ends the training early."""
     given = dict(locals())
-    from n2v.api.batch import Batch
+    from n2v.api.batch import FileBatch
     from n2v.recipe.request import Budget
 
     training = _training_options(given)
     del training["mask"]  # each job has it
     Budget.parse(time, steps)  # a mistake here must not leave a summary
-    batch = Batch.to_denoise(
+    batch = FileBatch.to_denoise(
         batch_inputs(inputs), output, axes=axes, series=series, recursive=recursive, **_job_options(given)
     )
 
@@ -118,7 +118,7 @@ def _training_options(given: dict[str, Any]) -> dict[str, Any]:
     return options_for(n2v.train, given) | {"config": config, "preview": preview, "time_context": None, "causal": None}
 
 
-def _judge(batch: "Batch", model: "n2v.Denoiser", report: Path | None) -> None:
+def _judge(batch: "FileBatch", model: "n2v.Denoiser", report: Path | None) -> None:
     """Say each verdict. The report and the test signals are those of the worst result."""
     worst = batch.worst
     if not (worst and worst.job and worst.check):
@@ -239,12 +239,14 @@ def predict(
 ) -> None:
     """Denoise images with a trained model."""
     job_options = _job_options(locals())
-    from n2v.api.batch import Batch
+    from n2v.api.batch import FileBatch
     from n2v.api.paths import check_distinct
     from n2v.results import is_summary
 
     denoiser = n2v.load(model)
-    batch = Batch.to_denoise(batch_inputs(inputs), output, axes=axes, series=series, recursive=recursive, **job_options)
+    batch = FileBatch.to_denoise(
+        batch_inputs(inputs), output, axes=axes, series=series, recursive=recursive, **job_options
+    )
     check_distinct([*batch.outputs, summary] if summary else batch.outputs, model_files(model))
     if summary:
         is_of_earlier_run = resume and is_summary(summary)

@@ -12,7 +12,7 @@ from made_files import save_dv
 from support import assert_same, need, noisy, untrained
 
 import n2v
-from n2v.api.batch import Batch
+from n2v.api.batch import FileBatch
 from n2v.io.sources import read_all
 
 mrcfile = need("mrcfile", "mrc", "zarr")
@@ -106,7 +106,7 @@ def test_a_mirrored_result_of_release_2_reads_as_before_and_is_mended_by_a_copy(
     tifffile.imwrite(old, truth[::-1], imagej=True, metadata={"Properties": {"n2v": json.dumps(note)}})
     assert np.array_equal(n2v.read(old), truth[::-1])
     assert n2v.check(raw, old).verdict == expected
-    batch = Batch.to_examine([raw], old.parent, axes=None, series=None, recursive=False, mask=None)
+    batch = FileBatch.to_examine([raw], old.parent, axes=None, series=None, recursive=False, mask=None)
     assert [(record.output, record.error) for record in batch.records] == [(old, None)]
     n2v.write(tmp_path / "new.tif", old)
     assert np.array_equal(in_fiji(tmp_path / "new.tif"), truth)
