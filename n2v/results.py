@@ -54,7 +54,7 @@ class FileResult:
     Examples
     --------
     >>> import n2v
-    >>> model = n2v.train(n2v.sample(), steps=2, progress=False)
+    >>> model = n2v.train(n2v.sample(), time=0, progress=False)
     >>> (result,) = model.predict_files("absent.tif", "denoised.tif", progress=False)
     >>> print(result.error)
     absent.tif: no such file or folder

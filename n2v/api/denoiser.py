@@ -201,7 +201,7 @@ class Denoiser:
         --------
         >>> import n2v
         >>> noisy = n2v.sample()
-        >>> model = n2v.train(noisy, steps=2, progress=False)
+        >>> model = n2v.train(noisy, time=0, progress=False)
         >>> model.predict(noisy, progress=False).shape
         (384, 384)
         >>> model.predict(noisy, out="denoised.tif", dtype="same", progress=False).dtype.name
@@ -296,7 +296,7 @@ class Denoiser:
         >>> noisy = n2v.sample()
         >>> n2v.write("raw/a.tif", noisy)
         >>> n2v.write("raw/b.ome.tif", noisy)
-        >>> model = n2v.train(noisy, steps=2, progress=False)
+        >>> model = n2v.train(noisy, time=0, progress=False)
         >>> for result in model.predict_files("raw", "denoised", progress=False):
         ...     print(result.output.as_posix(), result.error)
         denoised/a.tif None
@@ -365,7 +365,7 @@ class Denoiser:
         Examples
         --------
         >>> import n2v
-        >>> n2v.train(n2v.sample(), steps=2, progress=False).save("cells.n2v")
+        >>> n2v.train(n2v.sample(), time=0, progress=False).save("cells.n2v")
         """
         check_output(Path(path), overwrite=True)
         write_model(Path(path), self._model)
@@ -391,7 +391,7 @@ class Denoiser:
         Examples
         --------
         >>> import n2v
-        >>> n2v.train(n2v.sample(), steps=2, progress=False).export("cells.onnx")
+        >>> n2v.train(n2v.sample(), time=0, progress=False).export("cells.onnx")
         """
         export_model(self._model, Path(path), with_context=with_context)
 
@@ -418,7 +418,7 @@ def load(path: PathLike) -> Denoiser:
     Examples
     --------
     >>> import n2v
-    >>> n2v.train(n2v.sample(), steps=2, progress=False).save("cells.n2v")
+    >>> n2v.train(n2v.sample(), time=0, progress=False).save("cells.n2v")
     >>> n2v.load("cells.n2v").axes
     'YX'
     """
