@@ -29,7 +29,7 @@ class Image:
     """Pixels, which may still be on disk, with their axes and calibration.
 
     ``numpy.asarray(image)`` loads all pixels, and indexing loads a part. An image cannot be changed;
-    ``dataclasses.replace`` makes one that differs.
+    ``dataclasses.replace`` makes one that differs. Each parameter is also an attribute.
 
     Parameters
     ----------
@@ -71,6 +71,8 @@ class Image:
     >>> import n2v
     >>> import numpy as np
     >>> image = n2v.Image(np.zeros((5, 64, 48), "uint16"), "ZYX", scale={"Z": 2, "Y": 0.1, "X": 0.1})
+    >>> image.sizes, image.dtype.name
+    ({'Z': 5, 'Y': 64, 'X': 48}, 'uint16')
     >>> image.scale
     {'Z': 2.0, 'Y': 0.1, 'X': 0.1}
     >>> image[0, :10].shape
@@ -78,19 +80,12 @@ class Image:
     """
 
     data: PixelArray = field(repr=False)
-    """The array that holds the pixels, or reads them on demand."""
     axes: str
-    """One upper-case letter for each axis."""
     scale: Mapping[str, float] = field(default_factory=dict, kw_only=True)
-    """The step along each calibrated axis: micrometres for space, seconds for T."""
     channel_names: tuple[str, ...] = field(default=(), kw_only=True)
-    """One name for each channel, or none at all."""
     name: str = field(default="image", kw_only=True)
-    """What messages call this image."""
     alpha: bool = field(default=False, kw_only=True)
-    """Whether the last channel is transparency, which denoising passes through."""
     metadata: Metadata = field(default_factory=Metadata, kw_only=True, repr=False)
-    """What the reader learnt. The entry ``n2v`` records how a result was made, and is saved with it."""
 
     def __post_init__(self) -> None:
         # The class is frozen, so the tidied fields are set the long way.
@@ -118,74 +113,22 @@ class Image:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The length of each axis.
-
-        Returns
-        -------
-        tuple of int
-            The lengths, in the order of ``axes``.
-
-        Examples
-        --------
-        >>> import n2v
-        >>> import numpy as np
-        >>> n2v.Image(np.zeros((5, 64, 48)), "ZYX").shape
-        (5, 64, 48)
-        """
+        """The length of each axis, in the order of ``axes``."""
         return tuple(int(length) for length in self.data.shape)
 
     @property
     def ndim(self) -> int:
-        """The number of axes.
-
-        Returns
-        -------
-        int
-            The count of all axes, whether spatial or not.
-
-        Examples
-        --------
-        >>> import n2v
-        >>> import numpy as np
-        >>> n2v.Image(np.zeros((64, 48, 3)), "YXC").ndim
-        3
-        """
+        """The number of axes, whether spatial or not."""
         return len(self.shape)
 
     @property
     def dtype(self) -> np.dtype:
-        """The type of the pixels.
-
-        Returns
-        -------
-        numpy.dtype
-            A boolean, integer or floating-point type.
-
-        Examples
-        --------
-        >>> import n2v
-        >>> import numpy as np
-        >>> n2v.Image(np.zeros((64, 48), "uint16"), "YX").dtype
-        dtype('uint16')
-        """
+        """The type of the pixels: boolean, integer or floating-point."""
         return np.dtype(self.data.dtype)
 
     @property
     def sizes(self) -> dict[str, int]:
-        """The length of each axis, by its letter.
-
-        Returns
-        -------
-        dict of str to int
-            The lengths, in the order of ``axes``.
-
-        Examples
-        --------
-        >>> import n2v
-        >>> import numpy as np
-        >>> n2v.Image(np.zeros((5, 64, 48)), "ZYX").sizes
-        {'Z': 5, 'Y': 64, 'X': 48}
-        """
+        """The length of each axis, by its letter."""
         return dict(zip(self.axes, self.shape, strict=True))
 
     def __getitem__(self, key: Key) -> np.ndarray:
