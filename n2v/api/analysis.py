@@ -378,18 +378,13 @@ def check(
     Parameters
     ----------
     noisy : array, str, path or Image
-        The image before denoising. A folder of numbered files is one image if ``axes`` has one more letter than
-        each file.
+        The image before denoising, as ``inspect`` takes it.
     denoised : array, str, path or Image
         The result, with the same shape and units.
-    axes : str, optional
-        One letter from STCZYX for each axis of the noisy image. By default they are the file's, or are guessed from
-        the shape.
+    axes, mask
+        Those of the noisy image, as ``inspect`` takes them. Masked pixels, NaN, padding and hot pixels are not judged.
     series : int, optional
         Which image is the noisy one, of a file that holds several.
-    mask : array, path or Image, optional
-        True, or not 0, where a pixel was measured. It has the image's shape, or that of one plane or volume.
-        The other pixels are not judged, and neither are NaN, padding and hot pixels.
     model : Denoiser, optional
         The model that made the result, so that too little training can be named as a cause. By default that is
         taken from the result's own file, if n2v wrote it.

@@ -249,13 +249,11 @@ class Denoiser:
             ending of a TIFF, a Zarr or an MRC, and of a PNG with ``dtype="same"``, where that format suits it, and
             otherwise ends in ``.tif`` or ``.ome.tif``. For one image, ``out`` may be the file to write.
             If two inputs have the same name, the results keep their folders: ``p1/a.tif`` and ``p2/a.tif``.
-        axes : str, optional
-            Letters from ``STCZYX``, for every image. By default, what each file says.
         series : int or "all", optional
             Which image to take from a file that holds several, counted from 0.
         recursive : bool, default False
             Also search subfolders, and mirror them in ``out``. Hidden folders and ``out`` itself are not searched.
-        mask, only_channels, dtype, memory, tta, device, scheduler
+        axes, mask, only_channels, dtype, memory, tta, device, scheduler, progress
             As ``predict`` takes them, for every image.
         overwrite : bool, default False
             Replace outputs that exist. Otherwise they are left alone, and their records hold a ``FileExistsError``.
@@ -265,8 +263,6 @@ class Denoiser:
         check : bool, default True
             Measure each input's noise and give its output a verdict, as ``n2v.inspect`` and ``n2v.check`` do. That
             takes a few seconds for a large image.
-        progress : callable or bool, optional
-            A function for the ``Progress`` events of each image, or False for silence. By default, a bar.
         on_result : callable, optional
             Called with each ``FileResult`` as soon as it is known. Images that are refused at the outset come
             before anything is written, and an exception from this function ends the batch. Without it, errors go

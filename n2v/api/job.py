@@ -73,15 +73,10 @@ class Job:
     ----------
     image : array, path or Image
         The noisy image.
-    out : array or path, optional
-        An array to fill, or a file to stream to. An existing file is replaced once the new one is whole.
-    axes : str, optional
-        Letters from ``STCZYX``. By default, what the file or the ``Image`` says.
-    series : int, optional
-        Which image to take from a file that holds several, counted from 0.
+    out, axes, series
+        As ``Denoiser.predict`` takes them.
     **options
-        ``mask``, ``only_channels``, ``memory``, ``tta``, ``device``, ``dtype`` and ``resume``, as
-        ``Denoiser.predict`` takes them.
+        Its ``mask``, ``only_channels``, ``memory``, ``tta``, ``device``, ``dtype`` and ``resume``.
 
     Examples
     --------

@@ -225,14 +225,12 @@ def denoise(
     ----------
     image : array, path or Image
         The noisy image.
-    axes, series, mask, only_channels, memory, tta, dtype
+    axes, series, mask, only_channels, memory, tta, dtype, progress
         As ``Denoiser.predict`` takes them. The first four hold for the training too.
     region : array, path or Image, optional
         The same form as `mask`. The model learns only where it is true, and denoises everywhere.
     time, steps, seed, method, footprint, time_context, causal, device, config
         As ``train`` takes them. By default it trains for about 15 s, and ``time=0`` needs no training.
-    progress : callable or bool, optional
-        A function for ``Progress`` events, or False for silence. By default, a bar.
     cancel : threading.Event, optional
         Setting it, like Ctrl-C, ends the training early. The image is still denoised.
 
