@@ -86,7 +86,6 @@ class Stack:
         context: TimeContext = SINGLE_FRAME,
         *,
         picked: Sequence[int] | None = None,
-        changed: Sequence[int] | None = None,
         offsets: ArrayLike | None = 0,
     ) -> None:
         self.image = image
@@ -98,7 +97,7 @@ class Stack:
         self.shape = tuple(self.sizes.get(axis, 1) for axis in self.spatial)
         self.picked = list(picked or range(channel_count(image)))
         """The image's channels that are read."""
-        self.changed = list(changed or self.picked)
+        self.changed = list(self.picked)
         """Those among them that a result changes. All others pass through."""
         self.channels = len(self.picked)
         self.whole: Region = tuple(slice(0, length) for length in self.shape)

@@ -137,14 +137,14 @@ def output_dtype(dtype: npt.DTypeLike | None, image: Image, path: Path | None = 
     return resolve_dtype(dtype, image.dtype)
 
 
-def check_writable(path: Path, image: Image, dtype: np.dtype, *, overwrite: bool = True) -> None:
+def check_writable(path: Path, image: Image, dtype: np.dtype) -> None:
     """Raise before the work what would otherwise go wrong after it."""
     saver = saver_for(path)
     output = Output(path, image, dtype)
     if saver.check is not None:
         saver.check(output)
     size = output.nbytes // _HOPED_COMPRESSION if saver.compresses else output.nbytes
-    check_output(path, overwrite=overwrite, size=size)
+    check_output(path, overwrite=True, size=size)
 
 
 @contextmanager

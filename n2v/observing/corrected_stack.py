@@ -42,10 +42,9 @@ class CorrectedStack(Stack):
         corrections: Corrections = NO_CORRECTIONS,
         masks: Iterable[Mask | None] = (),
         picked: Sequence[int] | None = None,
-        changed: Sequence[int] | None = None,
         offsets: ArrayLike | None = None,
     ) -> None:
-        super().__init__(image, rank, context, picked=picked, changed=changed, offsets=offsets)
+        super().__init__(image, rank, context, picked=picked, offsets=offsets)
         self.corrections = corrections
         self.masks = [mask for mask in (*masks, own_mask(image)) if mask is not None]
         self.tallies = [Tally() for _ in self.picked]
