@@ -213,16 +213,16 @@ class Protected:
     """Files, and folders that are one image, which no output may harm. An ordinary folder may still get outputs."""
 
     def __init__(self, inputs: Iterable[Path], plane_folders: Iterable[Path] = ()) -> None:
-        self._plane_folders = set(map(_identity, plane_folders))
+        self._plane_folders = set(map(file_identity, plane_folders))
         """Folders whose files are one input image."""
         self._inputs: dict[Hashable, Path] = {}
         folders: dict[Path, Path] = {}
         for path in inputs:
             for name in _real_names(path):
                 if not is_folder(name):
-                    self._inputs[_identity(name)] = path
+                    self._inputs[file_identity(name)] = path
                 folders.update(dict.fromkeys((name, *name.parents) if name.is_dir() else name.parents, path))
-        self._holders = {_identity(folder): path for folder, path in folders.items()}
+        self._holders = {file_identity(folder): path for folder, path in folders.items()}
         """The folders above the inputs, each with an input that it holds."""
 
     @classmethod
@@ -233,7 +233,7 @@ class Protected:
 
     def check(self, output: Path) -> None:
         """Raise an ``InputError`` if writing ``output`` would change an input."""
-        if _identity(output.parent) in self._plane_folders:
+        if file_identity(output.parent) in self._plane_folders:
             raise InputError(
                 f"{output}: the files of this folder are one input image, and the result would become a part of it. "
                 "Choose another folder"
@@ -242,17 +242,17 @@ class Protected:
             raise InputError(f"{output}: this {relation}. The raw data is never replaced; choose another name")
 
     def _relation(self, output: Path) -> str | None:
-        if _identity(output) in self._inputs:
+        if file_identity(output) in self._inputs:
             return "is also an input"
         for replaced in (output, *working_names(output)):
-            identity = _identity(replaced)
+            identity = file_identity(replaced)
             # An ordinary folder is never replaced: it is refused as an output file, or receives outputs.
             is_safe = replaced == output and is_folder(output)
             if not is_safe and (held := self._inputs.get(identity) or self._holders.get(identity)):
                 return f"would replace the input {held}"
         for name in (real_path(output), real_path(output.parent) / output.name):
             for parent in name.parents:
-                if around := self._inputs.get(_identity(parent)):
+                if around := self._inputs.get(file_identity(parent)):
                     return f"lies inside the input {around}"
         return None
 
@@ -265,7 +265,7 @@ def _real_names(path: Path) -> list[Path]:
     return names
 
 
-def _identity(path: Path) -> Hashable:
+def file_identity(path: Path) -> Hashable:
     """The same for two names of one file: through links, hard links, mounts, or a disk that ignores case."""
     try:
         status = path.stat()

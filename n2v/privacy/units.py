@@ -17,7 +17,7 @@ from n2v.imaging.metadata import are_samples_assumed
 from n2v.imaging.stack import Stack
 from n2v.io.open_files import FileArray
 from n2v.io.plane_folder import FolderArray
-from n2v.io.storage import places
+from n2v.io.storage import file_identity, places
 from n2v.model.model import Unit
 from n2v.notices import Notice
 from n2v.training.blindspot.masking import Patch
@@ -56,7 +56,7 @@ def units_of(stacks: Sequence[Stack], unit: Unit | None) -> list[Samples]:
         _check_folders(origins)
     units: dict[Hashable, Samples] = {}
     for source, origin in origins.items():
-        whole = _identity(_folder(source)) if unit == "folder" else origin
+        whole = file_identity(_folder(source)) if unit == "folder" else origin
         for sample in source.samples:
             index = source.stack.place(sample).get("S", 0) if source.has_own_samples else 0
             within = None if unit in ("file", "folder") else (source.part, index)
@@ -66,12 +66,6 @@ def units_of(stacks: Sequence[Stack], unit: Unit | None) -> list[Samples]:
         if unit_counts[stack] > 1:
             stack.use_offsets(0)  # its own come from all its units, so each would have a part in the others' patches
     return list(units.values())
-
-
-def _identity(path: Path) -> Hashable:
-    """The same for every link to it, and every spelling. Some network disks give no number."""
-    status = path.stat()
-    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
 
 
 def _sources(stack: Stack) -> list[_Source]:
@@ -85,7 +79,7 @@ def _sources(stack: Stack) -> list[_Source]:
         for sample in samples:
             by_file.setdefault(data.parts[stack.place(sample)["S"]].path, []).append(sample)
         return [
-            _Source(stack, own, [_identity(path)], (series, frozenset()), path, has_own_samples=False)
+            _Source(stack, own, [file_identity(path)], (series, frozenset()), path, has_own_samples=False)
             for path, own in by_file.items()
         ]
     on_disk = {(place.home, place.part) for place in places(image) if isinstance(place.home, Path)}
@@ -95,7 +89,7 @@ def _sources(stack: Stack) -> list[_Source]:
     files = sorted({file for file, _ in on_disk})
     parts = frozenset(part for _, part in on_disk if part is not None)
     path = data.source_files()[0] if isinstance(data, FileArray | FolderArray) else files[0]
-    return [_Source(stack, samples, [_identity(file) for file in files], (series, parts), path)]
+    return [_Source(stack, samples, [file_identity(file) for file in files], (series, parts), path)]
 
 
 def _origins(sources: Sequence[_Source]) -> dict[_Source, Hashable]:
@@ -138,7 +132,7 @@ def _check_folders(origins: dict[_Source, Hashable]) -> None:
     first_in: dict[Hashable, _Source] = {}
     for source, origin in origins.items():
         other = first_in.setdefault(origin, source)
-        if _identity(_folder(other)) != _identity(_folder(source)):
+        if file_identity(_folder(other)) != file_identity(_folder(source)):
             raise InputError(
                 f"{other.path} and {source.path} are one file in two folders, and would be in two privacy units. "
                 "Give only the folders that each hold one patient"
