@@ -43,9 +43,10 @@ def public_names():
     paths = [f"n2v:{name}" for name in n2v.__all__] + list(RELEASED)
     found = {}
     for path in paths:
+        if "." in path.partition(":")[2]:  # a member is found through its class
+            continue
         value = pkgutil.resolve_name(path)
-        is_top_level = "." not in path.partition(":")[2]
-        if not is_top_level or not callable(value) or value in found.values():
+        if not callable(value) or value in found.values():
             continue
         found[path] = value
         if inspect.isclass(value):
