@@ -9,9 +9,17 @@ from dataclasses import dataclass
 
 Spelling = Callable[[str, object], str | None]
 
+# The options that the calls take inside another argument.
+_WITHIN = {
+    "hot_pixels": "config=n2v.Config({})",
+    "stripes": "config=n2v.Config({})",
+    "unit": "privacy=n2v.Privacy({})",
+}
+
 
 def _as_keyword(option: str, value: object) -> str:
-    return f"{option}=" if value is None else f"{option}={value!r}"
+    keyword = f"{option}=" if value is None else f"{option}={value!r}"
+    return _WITHIN.get(option, "{}").format(keyword)
 
 
 _spelling: ContextVar[Spelling] = ContextVar("spelling", default=_as_keyword)

@@ -147,12 +147,13 @@ class Worker:
                 return image
             return denoising.job if denoising and image is order.shown else n2v.Job(image)
 
+        has_folders = any(isinstance(image, Path) for image in (*order.images, *order.validation))
         start = n2v.load(order.model) if order.model else None
         self._send(Status("Measuring the noise, and setting up the training…"))
         model = n2v.train(
             [source(image) for image in order.images],
             validation=[source(image) for image in order.validation] or None,
-            axes=folders.axes,
+            axes=folders.axes if has_folders else None,
             series=folders.series,
             recursive=folders.recursive,
             region=order.region,

@@ -18,6 +18,7 @@ from n2v.errors import InputError, warn
 from n2v.imaging.image import ChannelChoice
 from n2v.io.open_files import keeping_files_open
 from n2v.io.sources import announce
+from n2v.io.storage import pixel_state
 from n2v.io.writing import output_dtype
 from n2v.observing.corrected_stack import CorrectedStack
 from n2v.observing.observation import observe
@@ -67,7 +68,7 @@ def options_for(callee: Callable[..., object], arguments: Mapping[str, Any]) -> 
 class Job:
     """One image to train on, denoise and judge. What is found out about it serves all those steps.
 
-    ``train`` takes a job in the place of an image.
+    ``train`` takes a job in the place of an image. If the pixels change between two steps, the image is looked at anew.
 
     Parameters
     ----------
@@ -97,6 +98,7 @@ class Job:
         self._options = Options(**options)
         self._observation = observe(image, axes=axes, series=series, mask=self._options.mask)
         self._image = self._observation.image
+        self._state = self._pixel_states()
         self._out = out
         self._result = out
         self._is_announced = False
@@ -127,6 +129,7 @@ class Job:
         >>> job.predict(n2v.train(job, time=0, progress=False), progress=False).dtype.name
         'float32'
         """
+        self._refresh()
         result = self._denoised(model._predictors, scheduler, progress, cancel)
         if self._out is None:
             self._result = result
@@ -154,6 +157,7 @@ class Job:
         """
         if self._result is None:
             raise InputError(f"{self._image.name}: there is no result to check yet")
+        self._refresh()
         return analysis.check(self._observation, self._result, model=model)
 
     @keeping_files_open()
@@ -181,11 +185,23 @@ class Job:
         """
         if not (isinstance(sigma, Real) and SPOT_SIGMAS[0] <= sigma <= SPOT_SIGMAS[1]):
             raise InputError(f"sigma must be from {SPOT_SIGMAS[0]} to {SPOT_SIGMAS[1]} pixels, got {sigma!r}")
+        self._refresh()
         stack = self._stack(model._predictors)
         multiplications = model._model.graph.multiplications
         # Not one of the model's own predictors: after a large job, TensorFlow would build a graph for these parts.
         runner = Predictors(model._model).for_job(self._options.device, int(MOST_MULTIPLICATIONS / multiplications))
         return measure_response(stack, partial(predict_frames, runner), multiplications, sigma)
+
+    def _pixel_states(self) -> list[object]:
+        mask = self._observation.mask
+        return [pixel_state(self._image), mask and pixel_state(mask.source)]
+
+    def _refresh(self) -> None:
+        """Forget all that was found out, and read, if the image or its mask has changed since."""
+        state = self._pixel_states()
+        if state != self._state:
+            self._observation = self._observation.anew()
+            self._state = state
 
     def _stack(self, predictors: Predictors) -> CorrectedStack:
         """The image as the model reads it. Raises if it does not suit the model."""

@@ -143,6 +143,12 @@ def train(
     opened = partial(_opened, axes=axes, series=series, recursive=recursive)
     sources = _without_masks(opened(images), mask_files(mask, region))
     masks = for_each_image(mask, len(sources))
+    jobs = [source for source in sources if isinstance(source, Job)]
+    are_axes_unused = axes and validation is None and len(jobs) == len(sources)
+    if are_axes_unused and any(job._image.axes != str(axes).upper() for job in jobs):
+        raise InputError(f"{jobs[0]._image.name}: a job has its own axes, so give the axes to the job")
+    if only_channels is None and jobs:
+        only_channels = jobs[0]._options.only_channels
     request = Request(
         observations=list(map(_observation_of, sources, masks, for_each_image(region, len(sources), "region"))),
         only_channels=only_channels,
@@ -157,9 +163,8 @@ def train(
         checkpoint=None if checkpoint is None else Path(checkpoint),
         resume=resume,
     )
-    for source in sources:
-        if isinstance(source, Job):
-            source._is_announced = True  # training does that
+    for job in jobs:
+        job._is_announced = True  # training does that
     try:
         with listening(progress) as listener:
             observer = Observer(listener=listener, wants_previews=callable(progress), preview=preview, cancel=cancel)
@@ -185,7 +190,8 @@ def _observation_of(source: Image | Job, mask: object, region: object) -> Observ
         return Observation(source, mask=mask, region=region)
     if mask is not None:
         raise InputError(f"{source._image.name}: a job has its own mask, so give the mask to the job")
-    return source._observation.seen_as(region=region)
+    source._refresh()
+    return source._observation if region is None else source._observation.anew(region)
 
 
 def _without_masks(sources: list[Image | Job], masks: list[Path]) -> list[Image | Job]:

@@ -18,7 +18,7 @@ TRAINING = "Training"
 PREDICTION = "Prediction"
 PRIVACY = "Privacy"
 
-_FLAG_OF = {"out": "output", "unit": "privacy-unit"}  # where it is not the option's name in Python
+_FLAG_OF = {"out": "output", "privacy": "epsilon", "unit": "privacy-unit"}  # where Python has another name
 _SETTINGS_WITH_FLAGS = ("time_context", "causal", "tensorboard")
 _WORDS = {"true": True, "false": False, "null": None, "none": None}  # in the value of a --set
 

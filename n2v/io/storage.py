@@ -11,6 +11,7 @@ import mmap
 import os
 import pickle
 import sys
+import zlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -190,6 +191,20 @@ def state(sources: Iterable[Path]) -> str:
     for name, status in _statuses(sources):
         digest.update(repr((name, status.st_size, status.st_mtime_ns)).encode())
     return digest.hexdigest()[:_DIGEST_DIGITS]
+
+
+def pixel_state(image: Image) -> object:
+    """A value that changes when the pixels do. Where that cannot be told, it is new each time."""
+    with reporting_errors(Path(image.name)):
+        if files := pixel_files_of(image):
+            return state(files)
+    if not isinstance(image.data, np.ndarray):
+        return object()
+    checksum = 0
+    for array in (np.ma.getdata(image.data), np.asarray(np.ma.getmask(image.data))):
+        for part in np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], [["readonly", "contig"]]):
+            checksum = zlib.crc32(np.asarray(part).data, checksum)
+    return checksum
 
 
 @contextmanager

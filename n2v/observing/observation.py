@@ -98,6 +98,10 @@ class Observation:
             )
         return self._siblings[key]
 
+    def anew(self, region: object = None) -> Observation:
+        """The same image and mask, of which nothing is known yet."""
+        return Observation(self.image, mask=self._given_mask, region=region)
+
     def __reduce__(self) -> tuple[object, ...]:
         """A copy begins anew, since readers and caches belong to one process."""
         mask, region = (own and Mask(own.source, own.axes) for own in (self.mask, self.region))

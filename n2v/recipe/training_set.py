@@ -36,14 +36,17 @@ MAX_CHANNELS = 512
 class TrainingSet:
     """A request's observations together, with what is measured of them. It holds no choice.
 
-    ``corrections`` are those of a run that is resumed.
+    ``corrections`` and ``offsets`` are those of a run that is resumed.
     """
 
-    def __init__(self, request: Request, corrections: Corrections | None = None) -> None:
+    def __init__(
+        self, request: Request, corrections: Corrections | None = None, offsets: ArrayLike | None = None
+    ) -> None:
         observations = trainable(request, corrections)
         count = len(request.observations)
         announce([observation.image for observation in request.observations])
-        offsets = _shared_offsets(request, observations[0])
+        if offsets is None:
+            offsets = _shared_offsets(request, observations[0])
         stacks = [observation.stack_for(offsets=offsets) for observation in observations]
         self.stacks, self.validation = stacks[:count], stacks[count:]
         """Of single frames."""

@@ -45,7 +45,7 @@ def train_model(request: Request, observer: Observer) -> Model:
         if saved and saved.model.guarantee:
             facts = f"{request.checkpoint} is of a private run"
             raise InputError(Notice("private_checkpoint", facts, "Resume it with the same {}", "privacy"))
-        images = TrainingSet(request, saved.model.corrections if saved else None)
+        images = TrainingSet(request, saved.model.corrections, _offsets(saved)) if saved else TrainingSet(request)
         if request.start:
             warn_if_unlike(request.start, images.stacks[0], images.noise)
             if request.start.guarantee and request.budget.seconds != 0:
@@ -145,6 +145,11 @@ def _announcement(recipe: Recipe, images: TrainingSet) -> str:
 
 
 # Resuming
+
+
+def _offsets(saved: Stored) -> tuple[float, ...] | float | None:
+    """What the run took off its images. A checkpoint without a recipe is of a release that took nothing off."""
+    return 0.0 if saved.checkpoint and saved.checkpoint.recipe is None else saved.model.offsets
 
 
 def _resumed_recipe(

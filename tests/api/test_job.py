@@ -4,11 +4,13 @@ import inspect
 import sys
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from support import assert_same, ignoring, noisy
+import tifffile
+from support import assert_same, filmed, ignoring, noisy
 
 import n2v
 from n2v.api.job import Options
@@ -91,3 +93,40 @@ def test_every_keyword_of_a_call_reaches_the_job(call, own):
     """They are passed on by name, so one that is misspelt would be dropped in silence."""
     keywords = {name for name, one in inspect.signature(call).parameters.items() if one.kind is one.KEYWORD_ONLY}
     assert keywords <= own | set(vars(Options()))
+
+
+@ignoring("stripes are removed")
+def test_a_job_follows_an_array_that_changes_between_its_steps():
+    image = IMAGE + np.random.default_rng(0).normal(0, 15, 96).astype("f4")
+    image[:, :12] = 0
+    job = n2v.Job(image)
+    model = n2v.train(job, **QUIET)
+    image[:] = noisy((96, 96), seed=1)[0]
+    assert_same(job.predict(model, progress=False), model.predict(image, progress=False))
+
+
+def test_a_job_does_not_denoise_the_pixels_that_a_file_used_to_hold(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", IMAGE, compression="zlib")
+    job = n2v.Job(path)
+    model = n2v.train(job, **QUIET)
+    tifffile.imwrite(path, IMAGE.round(), compression="zlib")
+    with pytest.raises(n2v.InputError, match="changed"):
+        job.predict(model, progress=False)
+
+
+def test_threads_may_share_a_job():
+    movie = filmed([(0.5 * frame, 0) for frame in range(20)], side=48)[0]
+    model = n2v.train(movie, axes="TYX", **QUIET)
+    job = n2v.Job(movie, axes="TYX")
+    with ThreadPoolExecutor(3) as threads:
+        results = list(threads.map(lambda _: job.predict(model, progress=False), range(3)))
+    expected = model.predict(movie, axes="TYX", progress=False)
+    for result in results:
+        assert_same(result, expected)
+
+
+def test_training_drops_no_option_of_a_job_and_none_for_it():
+    image = noisy((2, 48, 48), "CYX")[0]
+    assert n2v.train(n2v.Job(image, axes="CYX", only_channels=[1]), **QUIET).channels == 1
+    with pytest.raises(n2v.InputError, match="give the axes to the job"):
+        n2v.train(n2v.Job(image, axes="CYX"), axes="ZYX", **QUIET)

@@ -6,6 +6,7 @@ Each frame's spectrum is matched with that of a template, which is the mean of t
 from __future__ import annotations
 
 import functools
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -206,12 +207,14 @@ class Track:
         )
         self._is_known = np.full(length, min(shape[-2:]) < SMALLEST_SIDE)
         self._templates: dict[int, _Template] = {}
+        self._following = threading.Lock()  # all uses of an image share its tracks, from any thread
 
     def follow(self, frames: range, read_view: Callable[[int], np.ndarray]) -> None:
         """Find the steps and cuts of these frames."""
         first = frames.start - frames.start % SEGMENT
-        for frame in first + np.flatnonzero(~self._is_known[first : frames.stop]):
-            self._take(int(frame), read_view)
+        with self._following:
+            for frame in first + np.flatnonzero(~self._is_known[first : frames.stop]):
+                self._take(int(frame), read_view)
 
     def _take(self, frame: int, read_view: Callable[[int], np.ndarray]) -> None:
         segment, place = divmod(frame, SEGMENT)
