@@ -82,7 +82,7 @@ def failed(result: FileResult, error: N2VError) -> FileResult:
 
 
 def shortened(results: Sequence[FileResult], *, all_paths: bool) -> list[FileResult]:
-    """For a report or a table: inputs from their common folder on, and outputs from the output folder on.
+    """For a report or a table: inputs and outputs without the folders above those that were given.
 
     Without ``all_paths``, those within the working folder stay as they were typed, for programs that read a table.
     """
@@ -91,10 +91,18 @@ def shortened(results: Sequence[FileResult], *, all_paths: bool) -> list[FileRes
         return folder.anchor, os.pardir in folder.parts
 
     def short(text: object, *folders: Path | None) -> str:
-        return without_folders(str(text), [top for top in folders if top and (all_paths or any(kind(top)))])
+        return without_folders(str(text), [own for own in folders if own and (all_paths or any(kind(own)))])
 
     sources = {result.folder or result.input.parent for result in results}
-    tops = {own: common_folder([top for top in sources if kind(top) == own]) for own in set(map(kind, sources))}
+
+    def top(source: Path) -> Path:
+        """Several input folders keep their names, and as much of what is above as tells equal names apart."""
+        if len(sources) == 1:
+            return source
+        namesakes = [other for other in sources if other.name == source.name and kind(other) == kind(source)]
+        return common_folder([other.parent for other in namesakes])
+
+    tops = {source: top(source) for source in sources}
     records = []
     for result in results:
         source = result.folder or result.input.parent
@@ -102,7 +110,7 @@ def shortened(results: Sequence[FileResult], *, all_paths: bool) -> list[FileRes
         # A message is cut below the image's own folders, since a mask's folder may lie in the common one.
         record = replace(
             result,
-            input=Path(short(result.input, tops[kind(source)])),
+            input=Path(short(result.input, tops[source])),
             output=result.output and Path(short(result.output, target)),
             warnings=[short(warning, source, target) for warning in result.warnings],
             error=result.error and type(result.error)(short(result.error, source, target)),

@@ -282,7 +282,7 @@ def test_nothing_that_is_passed_on_names_a_folder_above_the_input(cli, tmp_path,
         assert not any(word.encode() in file.read_bytes() for word in ("Jane Doe", tmp_path.name)), file
 
 
-def test_several_input_folders_are_named_from_their_common_folder(cli, tmp_path):
+def test_several_input_folders_keep_only_their_own_names(cli, tmp_path):
     write("Doe/left/a.tif", "Roe/right/b.tif")
     assert cli("inspect", tmp_path / "Doe/left", tmp_path / "Roe/right", "--summary", "s.csv")[0] == 0
-    assert list(map(Path, column("input"))) == [Path("Doe/left/a.tif"), Path("Roe/right/b.tif")]
+    assert list(map(Path, column("input"))) == [Path("left/a.tif"), Path("right/b.tif")]
