@@ -202,8 +202,8 @@ def pixel_state(image: Image) -> object:
         return object()
     checksum = 0
     for array in (np.ma.getdata(image.data), np.asarray(np.ma.getmask(image.data))):
-        for part in np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], [["readonly", "contig"]]):
-            checksum = zlib.crc32(np.asarray(part).data, checksum)
+        for part in np.nditer(array, ["external_loop", "buffered", "zerosize_ok"]):
+            checksum = zlib.crc32(np.asarray(part).tobytes(), checksum)
     return checksum
 
 
