@@ -98,7 +98,8 @@ class Job:
         self._options = Options(**options)
         self._observation = observe(image, axes=axes, series=series, mask=self._options.mask)
         self._image = self._observation.image
-        self._state = self._pixel_states()
+        self._states = self._pixel_states()
+        self._has_begun = False
         self._out = out
         self._result = out
         self._is_announced = False
@@ -194,14 +195,15 @@ class Job:
 
     def _pixel_states(self) -> list[object]:
         mask = self._observation.mask
-        return [pixel_state(self._image), mask and pixel_state(mask.source)]
+        return [pixel_state(image) for image in ([self._image, mask.source] if mask else [self._image])]
 
     def _refresh(self) -> None:
-        """Forget all that was found out, and read, if the image or its mask has changed since."""
-        state = self._pixel_states()
-        if state != self._state:
+        """Forget all that was found out, and read, if the image or its mask may have changed since."""
+        states = self._pixel_states()
+        if states != self._states or (self._has_begun and None in states):
             self._observation = self._observation.anew()
-            self._state = state
+        self._states = states
+        self._has_begun = True
 
     def _stack(self, predictors: Predictors) -> CorrectedStack:
         """The image as the model reads it. Raises if it does not suit the model."""

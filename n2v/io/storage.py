@@ -193,13 +193,13 @@ def state(sources: Iterable[Path]) -> str:
     return digest.hexdigest()[:_DIGEST_DIGITS]
 
 
-def pixel_state(image: Image) -> object:
-    """A value that changes when the pixels do. Where that cannot be told, it is new each time."""
+def pixel_state(image: Image) -> str | int | None:
+    """A value that changes when the pixels do. None where only reading a lazy array could tell."""
     with reporting_errors(Path(image.name)):
         if files := pixel_files_of(image):
             return state(files)
     if not isinstance(image.data, np.ndarray):
-        return object()
+        return None
     checksum = 0
     for array in (np.ma.getdata(image.data), np.asarray(np.ma.getmask(image.data))):
         for part in np.nditer(array, ["external_loop", "buffered", "zerosize_ok"]):
