@@ -1,4 +1,4 @@
-from .api.analysis import Check, Inspection, check, inspect
+from .api.analysis import Check, Inspection, check, inspect, measure
 from .api.denoiser import Denoiser, load
 from .api.job import Job
 from .api.training import denoise, train
@@ -52,6 +52,7 @@ __all__ = [
     "denoise",
     "inspect",
     "load",
+    "measure",
     "read",
     "sample",
     "train",

@@ -150,9 +150,9 @@ def _row(result: FileResult) -> list[str | float | None]:
         _status(result),
         _noise_cell(result.noise),
         result.verdict,
-        _text_cell("; ".join(result.reasons)),
-        _text_cell("; ".join(result.warnings)),
-        None if result.error is None else _text_cell(str(result.error)),
+        text_cell("; ".join(result.reasons)),
+        text_cell("; ".join(result.warnings)),
+        None if result.error is None else text_cell(str(result.error)),
     ]
 
 
@@ -182,7 +182,7 @@ def _path_cell(path: Path) -> str:
     return text if looks_like_a_file else os.path.join(os.curdir, text)
 
 
-def _text_cell(text: str) -> str:
-    """A message may begin with a file's name. An apostrophe keeps it from being run as a formula."""
+def text_cell(text: str) -> str:
+    """Users' text, such as a name. An apostrophe keeps it from being run as a formula."""
     could_be_run = text.startswith(_FORMULA_STARTS) or text[:1].isspace()
     return f"'{text}" if could_be_run else text

@@ -1,4 +1,4 @@
-"""Inspecting an image and checking a result. Neither needs TensorFlow."""
+"""Inspecting an image, and checking a result or measuring in it. None of these needs TensorFlow."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from n2v.imaging.stack import spatial_rank
 from n2v.io.formats import SUFFIXES, is_folder
 from n2v.io.open_files import keeping_files_open
 from n2v.io.reading import SeriesSummary, first_readable, list_series, needs_series
-from n2v.io.sources import as_image
+from n2v.io.sources import announce, as_image
 from n2v.model.model import Model
 from n2v.notices import Notice
 from n2v.observing.noise.record import Noise
@@ -27,6 +27,7 @@ from n2v.observing.observation import Observation, observe
 from n2v.prediction.predictor import Predictors
 from n2v.results import FileResult, shortened
 from n2v.trust import page
+from n2v.trust.measuring import Measuring
 from n2v.trust.response import Response
 from n2v.trust.summary import ModelSummary, intensity_in_words, noise_in_words
 from n2v.trust.verdict import Judgement, Pair, Verdict, judge
@@ -237,6 +238,7 @@ class Check:
         model: Trained | None = None,
         results: Sequence[FileResult] = (),
         response: Response | None = None,
+        labels: Any = None,
     ) -> None:
         """Write the verdict, pictures of the result, the noise and a methods paragraph as one self-contained HTML page.
 
@@ -251,6 +253,8 @@ class Check:
             The batch that the result belongs to, which the page then lists.
         response : Response, optional
             The model's response in the noisy image, if that has been measured already.
+        labels : array, str, path or Image, optional
+            Objects, as ``measure`` takes them. The page then plots their raw means against the denoised ones.
 
         Raises
         ------
@@ -274,6 +278,7 @@ class Check:
             response=response,
             results=shortened(results, all_paths=True),
             hidden=[*filter(None, tops)] or _folders_of(noisy.name, denoised.name),
+            measurements=() if labels is None else Measuring(self._observation, denoised, labels),
         )
         _write_page(path, text)
 
@@ -415,10 +420,76 @@ def check(
     """
     observation = observe(noisy, axes=axes, series=series, mask=mask)
     before = observation.image
-    is_plane_folder = isinstance(denoised, str | os.PathLike) and is_folder(Path(denoised))
-    after = _arranged_like(before, as_image(denoised, before.axes if is_plane_folder else None))
+    after = _result_of(before, denoised)
     found = judge(Pair(observation, after), _summary(model, before, after))
     return Check(**vars(found), images=(observation, after))
+
+
+@keeping_files_open()
+def measure(
+    noisy: Any,
+    denoised: Any,
+    labels: Any,
+    *,
+    axes: str | None = None,
+    series: int | None = None,
+    mask: Any = None,
+) -> list[dict[str, Any]]:
+    """Give the mean of each labelled object in a noisy image and in its result, with the raw mean's error.
+
+    The images are read block by block, so they may be larger than the memory. No background is subtracted.
+
+    Parameters
+    ----------
+    noisy, denoised : array, str, path or Image
+        The image and its result, from any tool, as ``check`` takes them.
+    labels : array, str, path or Image
+        A whole number for each object, and 0 for the background. A boolean mask is one object. Labels hold at every
+        place along the axes that they lack: one plane serves for all frames, and goes through all slices of a volume.
+        Labels with a T axis follow objects that move.
+    axes, series, mask
+        Those of the noisy image, as ``check`` takes them. Masked pixels, NaN and padding are left out of the means.
+
+    Returns
+    -------
+    list of dict
+        A row for each label, frame and channel, which ``pandas.DataFrame`` takes as it is. An object has no row in a
+        frame that it is not in. The keys are:
+
+        - ``label``, and ``frame`` and ``channel``, which count from 0;
+        - ``sample``, ``seconds`` and ``channel_name``, if the image has an S axis, a time scale or such names;
+        - ``pixels``: how many of the object's pixels were measured. If none was, the next three are NaN;
+        - ``raw`` and ``denoised``: the means of those pixels, in the image's units;
+        - ``raw_error``: the standard error that the noise gives ``raw``. It allows for noise that grows with the
+          intensity, and for noise that neighbours share. The object's own texture is no part of it.
+
+    Raises
+    ------
+    InputError
+        If the shapes or the axes do not fit, or the labels are not whole numbers, are in colour or hold no object.
+    FileError
+        If a file cannot be opened.
+
+    Examples
+    --------
+    >>> import n2v
+    >>> import numpy as np
+    >>> labels = np.zeros((384, 384), int)
+    >>> labels[100:120, 100:120] = 7
+    >>> (row,) = n2v.measure(n2v.sample(), n2v.sample(noisy=False), labels)
+    >>> row["label"], row["pixels"]
+    (7, 400)
+    >>> abs(row["denoised"] - row["raw"]) < 3 * row["raw_error"]
+    True
+    """
+    return list(measuring(noisy, denoised, labels, axes=axes, series=series, mask=mask))
+
+
+def measuring(noisy: Any, denoised: Any, labels: Any, **options: Any) -> Measuring:
+    """What ``measure`` gives, as rows that are found one after another."""
+    observation = observe(noisy, **options)
+    announce([observation.image])
+    return Measuring(observation, _result_of(observation.image, denoised), labels)
 
 
 def _summary(model: Trained | None, noisy: Image, denoised: Image) -> ModelSummary | None:
@@ -442,8 +513,11 @@ def _write_page(path: PathLike, text: str) -> None:
     write_bytes(Path(path), text.encode(errors="replace"))  # a file's name need not be valid Unicode
 
 
-def _arranged_like(noisy: Image, result: Image) -> Image:
-    """Undo what saving did to a result: formats reorder axes, drop those of length one, and turn rows over."""
+def _result_of(noisy: Image, denoised: object) -> Image:
+    """Open a result, and undo what saving did to it: formats reorder axes, drop short ones, and turn rows over."""
+    is_plane_folder = isinstance(denoised, str | os.PathLike) and is_folder(Path(denoised))
+    is_bare = not isinstance(denoised, Image) and getattr(denoised, "shape", None) == noisy.shape
+    result = as_image(denoised, noisy.axes if is_plane_folder or is_bare else None)
     result = with_rows(result, bottom_up=is_bottom_up(noisy.metadata))
     has_reliable_axes = "n2v" in result.metadata
     differs = result.shape != noisy.shape or (has_reliable_axes and result.axes != noisy.axes)

@@ -1,4 +1,4 @@
-"""``n2v inspect`` and ``n2v check``."""
+"""``n2v inspect``, ``n2v check`` and ``n2v measure``."""
 
 import json
 from pathlib import Path
@@ -13,6 +13,8 @@ from n2v.cli.outputs import check_new_files, image_files, mask_files, model_file
 
 if TYPE_CHECKING:
     from n2v.api.batch import FileBatch
+
+_LABELS_HELP = "An image with a whole number for each object, and 0 for the background."
 
 
 def inspect(
@@ -64,6 +66,7 @@ def check(
     summary: options.Summary = None,
     overwrite: options.Overwrite = False,
     mask: options.Mask = None,
+    labels: Annotated[Path | None, Option(help=f"{_LABELS_HELP} The report plots their means.")] = None,
 ) -> None:
     """Judge denoised images: good, doubtful or bad, and why."""
     given = dict(locals())
@@ -73,7 +76,11 @@ def check(
     from n2v.io.sources import series_index
 
     job_options = options_for(Options, given)
+    if labels and not report:
+        raise n2v.InputError("--labels are plotted in a --report. For a table of their means, use n2v measure")
     if not (_is_one_image([noisy], axes, series, recursive=recursive) and is_one_image(denoised, axes)):
+        if labels:
+            raise n2v.InputError("--labels belong to one image. Name one file and its result")
         batch = FileBatch.to_examine([noisy], denoised, axes=axes, series=series, recursive=recursive, **job_options)
         read = [*batch.inputs.protected, *(record.output for record in batch.records), *model_files(model)]
         check_new_files([report, summary], read, overwrite=overwrite)
@@ -84,7 +91,7 @@ def check(
             say(f"Wrote {report}")
         raise Exit(sum_up(batch.records))
 
-    read = [*image_files([noisy, denoised]), *model_files(model), *mask_files(mask)]
+    read = [*image_files([noisy, denoised]), *model_files(model), *mask_files(mask, labels)]
     check_new_files([report, summary], read, overwrite=overwrite)
     record = n2v.FileResult(input=noisy, series=series_index(series), output=denoised)
     denoiser = n2v.load(model) if model else None
@@ -99,12 +106,41 @@ def check(
     except n2v.InputError as error:
         say(f"The model's response was not measured: {error}")
     if report:
-        found.save_report(report, model=denoiser, response=response)
+        found.save_report(report, model=denoiser, response=response, labels=labels)
         say(f"Wrote {report}")
     if as_json:
         print(json.dumps(found.to_dict() | ({"response": response.to_dict()} if response else {}), indent=2))
     else:
         print(f"{found}\n{response}" if response else found)
+
+
+def measure(
+    noisy: Annotated[Path, Argument(help="An image file.", show_default=False)],
+    denoised: Annotated[Path, Argument(help="Its result.", show_default=False)],
+    labels: Annotated[Path, Option(help=_LABELS_HELP, show_default=False)],
+    output: Annotated[Path, Option("--output", "-o", help="The CSV table to write.", show_default=False)],
+    axes: options.Axes = None,
+    series: Annotated[int | None, Option(help="Which image of a file that holds several: a number from 0.")] = None,
+    report: options.Report = None,
+    overwrite: options.Overwrite = False,
+    mask: options.Mask = None,
+) -> None:
+    """List each labelled object's raw and denoised mean, with the raw one's error."""
+    from n2v.api.analysis import measuring
+    from n2v.io.open_files import keeping_files_open
+    from n2v.trust.measuring import write_table
+
+    if output.suffix.lower() != ".csv":
+        raise n2v.InputError(f"{output}: the table is written as CSV. End the name in .csv")
+    read = [*image_files([noisy, denoised]), *mask_files(mask, labels)]
+    check_new_files([output, report], read, overwrite=overwrite)
+    with keeping_files_open():
+        rows = measuring(noisy, denoised, labels, axes=axes, series=series, mask=mask)
+        write_table(output, rows)
+    say(f"Wrote {output}")
+    if report:
+        n2v.check(rows.observation, denoised).save_report(report, labels=labels)
+        say(f"Wrote {report}")
 
 
 def _is_one_image(paths: list[Path], axes: str | None, series: str | None, *, recursive: bool) -> bool:

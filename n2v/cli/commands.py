@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 import n2v
-from n2v.cli.analysis import check, inspect
+from n2v.cli.analysis import check, inspect, measure
 from n2v.cli.denoise import demo, denoise, export, predict, train
 from n2v.cli.doctor import doctor
 from n2v.cli.federate import federate
@@ -18,7 +18,7 @@ app = Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (denoise, train, predict, inspect, check, export, doctor, demo):
+for command in (denoise, train, predict, inspect, check, measure, export, doctor, demo):
     app.command()(command)
 app.add_typer(federate, name="federate")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +57,7 @@ def report_page(
     response: Response | None,
     results: Sequence[FileResult],
     hidden: Sequence[Path],
+    measurements: Iterable[pictures.Row] = (),
 ) -> str:
     """A verdict as a whole page, with the noisy image's noise, what is known of the model, and the rest of a batch.
 
@@ -72,6 +73,7 @@ def report_page(
         short=lambda text: without_folders(str(text), hidden),
         place=place and place_in_words(place),
         place_picture=place and pictures.worst_place(pair, place),
+        measurements=pictures.measurements(measurements),
         traces_picture=pictures.traces(pair),
         noisy_name=observation.image.name,
         denoised_name=pair.result.image.name,

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import base64
 import io
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -295,6 +297,96 @@ def traces(pair: Pair) -> bytes | None:
         panel.set_title(place_in_words(where), loc="left", fontsize="medium")
     panels[0].legend(ncols=2)
     panels[-1].set_xlabel("frame")
+    return png(figure)
+
+
+MOST_TRACES = 6
+MOST_ROWS = 200_000  # of a table of measurements that are plotted. They take about 100 MB
+MOST_POINTS = 2000  # in one scatter, beyond which it shows no more
+FEWEST_TRACE_FRAMES = 5
+ERRORS_SHOWN = 2  # standard errors, within which 19 raw means in 20 lie around the truth
+BAND_COLOUR = "#d9d9d9"
+
+Row = Mapping[str, Any]
+
+
+def measurements(rows: Iterable[Row]) -> tuple[bytes, str] | None:
+    """Objects' raw and denoised means, as traces for a movie and else as a scatter, and what was left out of it."""
+    first = list(itertools.islice(rows, MOST_ROWS + 1))
+    shown = [row for row in first[:MOST_ROWS] if row["channel"] < MAX_CHANNELS and row["pixels"]]
+    if not shown:
+        return None
+    notes = [f"the first {MOST_ROWS:,} rows of the table"] if len(first) > MOST_ROWS else []
+    if any(row["channel"] >= MAX_CHANNELS for row in first):
+        notes.append(f"the first {MAX_CHANNELS} channels")
+    courses = _grouped(shown, "sample", "label", "channel")
+    if traced := [course for course in courses if len(course) >= FEWEST_TRACE_FRAMES]:
+        if len(courses) > MOST_TRACES:
+            notes.append(
+                f"{min(len(traced), MOST_TRACES)} of {len(courses):,} traces, from the liveliest to the calmest"
+            )
+        return _object_traces(traced), ", ".join(notes)
+    channels = _grouped(shown, "channel")
+    if max(map(len, channels)) > MOST_POINTS:
+        notes.append(f"{MOST_POINTS:,} objects from all over")
+    return _object_scatters(channels), ", ".join(notes)
+
+
+def _grouped(rows: Iterable[Row], *keys: str) -> list[list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row.get(key, 0) for key in keys)].append(row)
+    return [groups[key] for key in sorted(groups)]
+
+
+def _columns(rows: Sequence[Row], *keys: str) -> np.ndarray:
+    return np.array([[row[key] for row in rows] for key in keys], float)
+
+
+def _channel_title(row: Row) -> str:
+    return f"channel {row['channel']} {row.get('channel_name', '')}".strip()
+
+
+def _object_traces(courses: list[list[Row]]) -> bytes:
+    def liveliness(course: list[Row]) -> float:
+        raw, error = _columns(course, "raw", "raw_error")
+        return float(raw.std() / (error.mean() or 1))
+
+    courses = sorted(courses, key=liveliness, reverse=True)
+    chosen = [courses[index] for index in evenly_spaced(len(courses), MOST_TRACES)]
+    clock = "seconds" if "seconds" in chosen[0][0] else "frame"
+    figure = new_figure(3 * COLUMN_WIDTH, TRACE_HEIGHT * len(chosen) + TITLE_HEIGHT)
+    panels = figure.subplots(len(chosen), sharex=True, squeeze=False)[:, 0]
+    for panel, course in zip(panels, chosen, strict=True):
+        times, raw, error, denoised = _columns(course, clock, "raw", "raw_error", "denoised")
+        band = raw - ERRORS_SHOWN * error, raw + ERRORS_SHOWN * error
+        panel.fill_between(times, *band, color=BAND_COLOUR, linewidth=0, label=f"± {ERRORS_SHOWN} standard errors")
+        panel.plot(times, raw, color=RAW_COLOUR, linewidth=0.7, label="raw")
+        panel.plot(times, denoised, linewidth=1.2, label="denoised")
+        row = course[0]
+        title = f"label {row['label']}, {_channel_title(row)}" + (
+            f", sample {row['sample']}" if "sample" in row else ""
+        )
+        panel.set_title(title, loc="left", fontsize="medium", parse_math=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False)
+    panels[-1].set_xlabel(clock)
+    return png(figure)
+
+
+def _object_scatters(channels: Sequence[Sequence[Row]]) -> bytes:
+    """Denoised against raw, and beside it their difference, which shows a loss that the first is too coarse for."""
+    figure = new_figure(3 * COLUMN_WIDTH, ROW_HEIGHT * len(channels))
+    for (left, right), rows in zip(figure.subplots(len(channels), 2, squeeze=False), channels, strict=True):
+        chosen = [rows[index] for index in evenly_spaced(len(rows), MOST_POINTS)]
+        raw, error, denoised = _columns(chosen, "raw", "raw_error", "denoised")
+        left.errorbar(raw, denoised, xerr=ERRORS_SHOWN * error, fmt=".", ecolor=BAND_COLOUR)
+        left.axline((raw[0], raw[0]), slope=1, color=RAW_COLOUR, linewidth=0.7)
+        left.set(xlabel="raw mean", ylabel="denoised mean")
+        left.set_title(_channel_title(rows[0]), loc="left", fontsize="medium", parse_math=False)
+        right.axhspan(-ERRORS_SHOWN, ERRORS_SHOWN, color=BAND_COLOUR)
+        right.axhline(0, color=RAW_COLOUR, linewidth=0.7)
+        right.plot(raw, (denoised - raw) / np.where(error > 0, error, np.nan), ".")
+        right.set(xlabel="raw mean", ylabel="denoised − raw, in standard errors")
     return png(figure)
 
 

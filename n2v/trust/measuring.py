@@ -1,0 +1,140 @@
+"""The means of labelled objects in a noisy image and in its result, side by side, and a CSV table of them."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from n2v.errors import InputError
+from n2v.files import atomic
+from n2v.imaging.image import Image
+from n2v.imaging.stack import Region, Stack, grid
+from n2v.observing.flaws import ALL_CORRECTIONS, Corrections
+from n2v.observing.noise.blocks import channel_of, excerpts
+from n2v.observing.observation import Observation
+from n2v.results import text_cell
+from n2v.trust.labels import Labels, Objects
+from n2v.trust.raw_error import error_model
+
+Row = dict[str, Any]
+
+BLOCK_SIDE = 1024  # a block takes some tens of megabytes for each channel: this side in the plane,
+BLOCK_PIXELS = 2**20  # and as many small slices as make up this count
+ONLY_PADDING = Corrections(padding=True)
+
+
+class Measuring:
+    """Iterating gives the rows by sample, frame, label and channel. It reads one block at a time."""
+
+    def __init__(self, observation: Observation, denoised: Image, labels: object) -> None:
+        noisy = observation.image
+        if noisy.shape != denoised.shape:
+            raise InputError(f"{denoised.name}: its shape {denoised.shape} is not that of {noisy.name}, {noisy.shape}")
+        self.observation = observation
+        self._image = noisy
+        self._result = Stack(Image(denoised.data, noisy.axes, name=denoised.name, alpha=noisy.alpha))
+        observation = observation.seen_as(corrections=ALL_CORRECTIONS, rank=None, picked=None, region=None)
+        corrected = observation.stack
+        parts = excerpts([corrected.with_stripes()])
+        self._models = [error_model(channel_of(parts, at), noise) for at, noise in enumerate(observation.noise)]
+        steps = sorted({step for model in self._models for step in model.correlation})
+        self._correlation = np.array([[model.correlation.get(step, 0) for step in steps] for model in self._models])
+        self._labels = Labels(labels, corrected, steps)
+        self._stripes = np.array([model.stripes for model in self._models])
+        self._source = observation.seen_as(corrections=ONLY_PADDING).stack
+        # A constant channel would be padding throughout, and is taken as it is.
+        self._is_constant = np.array([noise.std == 0 for noise in observation.noise])
+
+    def __iter__(self) -> Iterator[Row]:
+        source = self._source
+        slices = max(1, BLOCK_PIXELS // math.prod(source.shape[-2:]))
+        regions = list(grid(source.shape, (slices, BLOCK_SIDE, BLOCK_SIDE)[-source.rank :]))
+        has_objects = False
+        for sample, frame in np.ndindex(source.sizes.get("S", 1), source.sizes.get("T", 1)):
+            place = {"S": sample, "T": frame}
+            found = ((region, self._labels.objects(place, region)) for region in regions)
+            parts = [(own.numbers, self._sums(place, region, own)) for region, own in found if len(own.numbers)]
+            if parts:
+                has_objects = True
+                yield from self._rows(sample, frame, *_merged(parts))
+        if not has_objects:
+            raise InputError(f"{self._labels.name}: it holds no objects, only the background's 0")
+
+    def _sums(self, place: dict[str, int], region: Region, objects: Objects) -> np.ndarray:
+        """The objects' sums within one block, as (objects, kinds of sum, channels)."""
+        source = self._source
+        at = source.sample_at(place), region
+        raw, denoised = (stack.stored(*at)[objects.places][:, source.picked] for stack in (source, self._result))
+        is_measured = ~source.unmeasured(*at)[objects.places]
+        if self._is_constant.any():
+            is_measured |= self._is_constant & ~np.isnan(source.uncorrected(*at)[objects.places])
+        if not np.isfinite(denoised[is_measured]).all():
+            names = self._result.image.name, self._image.name
+            raise InputError("{}: it is NaN or infinite at labelled pixels that {} has measured".format(*names))
+        sums = [objects.sums(np.where(is_measured, values, 0)) for values in (1, raw, denoised)]
+        area = objects.sums(np.ones(raw.shape))
+        shared = 2 * objects.pairs @ self._correlation.T
+        return np.stack([*sums, area, shared, objects.in_line @ self._stripes.T], axis=1)
+
+    def _rows(self, sample: int, frame: int, numbers: np.ndarray, sums: np.ndarray) -> Iterator[Row]:
+        pixels, raw, denoised, area, shared, stripes = np.moveaxis(sums, 1, 0)
+        count = np.where(pixels > 0, pixels, np.nan)
+        raw, denoised = raw / count, denoised / count
+        levels = raw - self._source.offsets
+        variance = np.transpose(
+            [model.variance_of_sum(levels[:, at], count[:, at]) for at, model in enumerate(self._models)]
+        )
+        # The variance of a sum is that of its pixels, and twice the covariance of each pair of them.
+        error = np.sqrt(variance * np.maximum(1 + shared / area, 0) / count**2 + stripes / area**2)
+
+        image = self._image
+        when: Row = {"sample": sample} if "S" in image.axes else {}
+        when["frame"] = frame
+        if "times" in image.metadata:
+            when["seconds"] = float(image.metadata["times"][frame])
+        elif "T" in image.scale:
+            when["seconds"] = frame * image.scale["T"]
+        for (index, number), channel in itertools.product(enumerate(numbers.tolist()), self._source.picked):
+            name = {"channel_name": image.channel_names[channel]} if image.channel_names else {}
+            yield {
+                "label": int(number),
+                **when,
+                "channel": channel,
+                **name,
+                "pixels": int(pixels[index, channel]),
+                "raw": float(raw[index, channel]),
+                "raw_error": float(error[index, channel]),
+                "denoised": float(denoised[index, channel]),
+            }
+
+
+def _merged(parts: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """Labels and their sums, from those of several blocks."""
+    numbers, sums = (np.concatenate(own) for own in zip(*parts, strict=True))
+    numbers, owners = np.unique(numbers, return_inverse=True)
+    totals = np.zeros((len(numbers), *sums.shape[1:]))
+    np.add.at(totals, owners, sums)
+    return numbers, totals
+
+
+def write_table(path: Path, rows: Iterable[Row]) -> None:
+    """Write rows as they come. The file appears whole or not at all."""
+    # Excel takes a file for UTF-8 only by its byte order mark.
+    with atomic(path) as partial, partial.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+        writer = csv.writer(file)
+        for index, row in enumerate(rows):
+            if index == 0:
+                writer.writerow(row)
+            writer.writerow(map(_cell, row.values()))
+
+
+def _cell(value: str | float) -> str | float:
+    if isinstance(value, str):
+        return text_cell(value)
+    return "" if math.isnan(value) else value
