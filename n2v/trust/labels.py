@@ -95,7 +95,7 @@ def _laid_over(source: object, image: Image) -> Mask:
     """Match the labels' axes with the image's, as a mask's are."""
     if source is None:
         raise InputError("labels must be an array, a file or an Image, got None")
-    labels = as_image(source)
+    labels = as_image(source.filled(0) if isinstance(source, np.ma.MaskedArray) else source)
     if not isinstance(source, Image | str | os.PathLike):
         labels = replace(labels, name="the labels")
     labels = with_axes(labels, "".join(axis for axis, length in labels.sizes.items() if length > 1 or axis in "YX"))

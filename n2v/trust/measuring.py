@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -123,10 +123,11 @@ def _merged(parts: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.
     return numbers, totals
 
 
-def write_table(path: Path, rows: Iterable[Row]) -> None:
+def write_table(path: Path, rows: Measuring) -> None:
     """Write rows as they come. The file appears whole or not at all."""
-    # Excel takes a file for UTF-8 only by its byte order mark.
-    with atomic(path) as partial, partial.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+    # Excel takes a file for UTF-8 only by its byte order mark, which other readers take for a part of the first name.
+    encoding = "ascii" if "".join(rows.observation.image.channel_names).isascii() else "utf-8-sig"
+    with atomic(path) as partial, partial.open("w", encoding=encoding, errors="replace", newline="") as file:
         writer = csv.writer(file)
         for index, row in enumerate(rows):
             if index == 0:

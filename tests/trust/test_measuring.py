@@ -92,6 +92,15 @@ def test_labels_as_other_programs_save_them(name, tmp_path):
     assert n2v.measure(*STILL, tmp_path / name) == n2v.measure(*STILL, LABELS)
 
 
+def test_masked_labels_are_background():
+    assert n2v.measure(*STILL, np.ma.masked_equal(np.where(LABELS, LABELS, 9), 9)) == n2v.measure(*STILL, LABELS)
+
+
+def test_a_stack_of_labels_is_read_as_frames_and_not_as_channels():
+    rows = n2v.measure(*(movie[:2] for movie in MOVIE), np.stack([LABELS == 3, 2 * (LABELS == 3)]), axes="TCYX")
+    assert [(row["frame"], row["label"]) for row in rows] == [(0, 1), (0, 1), (1, 2), (1, 2)]
+
+
 def test_huge_label_numbers_stay_exact():
     labels = np.where(LABELS, LABELS + np.uint64(2**63), 0)
     assert [row["label"] for row in n2v.measure(*STILL, labels)] == [2**63 + 3, 2**63 + 200]
@@ -252,3 +261,5 @@ def test_the_report_of_a_still_plots_the_labels(cli):
     assert cli("check", "a.tif", "b.tif", "--labels", "labels.tif")[0] == 2
     assert cli("check", "a.tif", "b.tif", "--labels", "labels.tif", "--report", "r.html")[0] == 0
     assert "means of the labelled objects" in Path("r.html").read_text(encoding="utf-8")
+    assert cli("measure", "a.tif", "b.tif", "--labels", "labels.tif", "-o", "m.csv")[0] == 0
+    assert Path("m.csv").read_bytes().startswith(b"label,frame,channel,pixels,raw,raw_error,denoised\r\n3,0,0,120,")
