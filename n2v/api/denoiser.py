@@ -133,6 +133,7 @@ class Denoiser:
         mask: Any = None,
         only_channels: ChannelChoice = None,
         memory: int | str | None = None,
+        smooth: bool = False,
         tta: bool = False,
         device: str | None = None,
         dtype: DTypeLike | None = None,
@@ -161,6 +162,9 @@ class Denoiser:
             By default, those that the model was trained on.
         memory : int or str, optional
             The budget for the network's working memory, such as ``"1GB"``. It does not change the result.
+        smooth : bool, default False
+            Give the network's own output. It has the least error in each pixel, but faint things shrink in it, so it
+            is for looking at and not for measuring. It concerns only the method ``auto``.
         tta : bool, default False
             Average over flips and transpositions: slightly better, and up to 16 times slower.
         device : str, optional
@@ -226,6 +230,7 @@ class Denoiser:
         check: bool = True,
         dtype: Any = None,
         memory: int | str | None = None,
+        smooth: bool = False,
         tta: bool = False,
         device: str | None = None,
         scheduler: Any = None,
@@ -253,7 +258,7 @@ class Denoiser:
             Which image to take from a file that holds several, counted from 0.
         recursive : bool, default False
             Also search subfolders, and mirror them in ``out``. Hidden folders and ``out`` itself are not searched.
-        axes, mask, only_channels, dtype, memory, tta, device, scheduler, progress
+        axes, mask, only_channels, dtype, memory, smooth, tta, device, scheduler, progress
             As ``predict`` takes them, for every image.
         overwrite : bool, default False
             Replace outputs that exist. Otherwise they are left alone, and their records hold a ``FileExistsError``.
@@ -314,6 +319,7 @@ class Denoiser:
         mask: Any = None,
         only_channels: ChannelChoice = None,
         sigma: float = SPOT_SIGMA,
+        smooth: bool = False,
         device: str | None = None,
     ) -> Response:
         """Measure what the model does to spots and transients in an image, without any ground truth.
@@ -325,7 +331,7 @@ class Denoiser:
         ----------
         image : array, path or Image
             The noisy image.
-        axes, series, mask, only_channels, device
+        axes, series, mask, only_channels, smooth, device
             As ``predict`` takes them. Signals are put only where pixels were measured.
         sigma : float, default 1.2
             The standard deviation of a spot, in pixels, from 0.5 to 5. Its intensity is counted within 3.5 pixels,
@@ -366,7 +372,7 @@ class Denoiser:
         check_output(Path(path), overwrite=True)
         write_model(Path(path), self._model)
 
-    def export(self, path: PathLike, *, with_context: bool = False) -> None:
+    def export(self, path: PathLike, *, with_context: bool = False, smooth: bool = False) -> None:
         """Write the model for other programs, after checking that it predicts there as it does here.
 
         Parameters
@@ -376,6 +382,8 @@ class Denoiser:
         with_context : bool, default False
             For a movie model that sees means of other frames: take those as further channels. By default the export
             takes single frames, and removes less noise. A model with a number for ``time_context`` always takes them.
+        smooth : bool, default False
+            As ``predict`` takes it.
 
         Raises
         ------
@@ -389,7 +397,7 @@ class Denoiser:
         >>> import n2v
         >>> n2v.train(n2v.sample(), time=0, progress=False).export("cells.onnx")
         """
-        export_model(self._model, Path(path), with_context=with_context)
+        export_model(self._model, Path(path), with_context=with_context, smooth=smooth)
 
 
 def load(path: PathLike) -> Denoiser:

@@ -10,16 +10,20 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from n2v.api import analysis
 from n2v.api.analysis import Check, Trained
 from n2v.errors import InputError, warn
 from n2v.imaging.image import ChannelChoice
+from n2v.imaging.metadata import ResultRecord
 from n2v.io.open_files import keeping_files_open
 from n2v.io.sources import announce
 from n2v.io.storage import pixel_state
 from n2v.io.writing import output_dtype
+from n2v.model.keeping import as_applied
+from n2v.model.model import Model
 from n2v.observing.corrected_stack import CorrectedStack
 from n2v.observing.observation import observe
 from n2v.prediction.cluster import Cluster, connected
@@ -48,6 +52,7 @@ class Options:
     only_channels: ChannelChoice = None
     memory: Any = None
     """In bytes, once it has been parsed."""
+    smooth: bool = False
     tta: bool = False
     device: str | None = None
     dtype: DTypeLike | None = None
@@ -77,7 +82,7 @@ class Job:
     out, axes, series
         As ``Denoiser.predict`` takes them.
     **options
-        Its ``mask``, ``only_channels``, ``memory``, ``tta``, ``device``, ``dtype`` and ``resume``.
+        Its ``mask``, ``only_channels``, ``memory``, ``smooth``, ``tta``, ``device``, ``dtype`` and ``resume``.
 
     Examples
     --------
@@ -190,7 +195,8 @@ class Job:
         stack = self._stack(model._predictors)
         multiplications = model._model.graph.multiplications
         # Not one of the model's own predictors: after a large job, TensorFlow would build a graph for these parts.
-        runner = Predictors(model._model).for_job(self._options.device, int(MOST_MULTIPLICATIONS / multiplications))
+        pixels = int(MOST_MULTIPLICATIONS / multiplications)
+        runner = Predictors(model._model).for_job(self._options.device, pixels, smooth=self._options.smooth)
         return measure_response(stack, partial(predict_frames, runner), multiplications, sigma)
 
     def _pixel_states(self) -> list[object]:
@@ -216,11 +222,15 @@ class Job:
     def _is_in_its_file(self, predictors: Predictors) -> bool:
         """Whether `out` holds what some release made of this image, with this model and these options."""
         dtype = output_dtype(self._options.dtype, self._image, self._out)
-        return is_result_of(self._out, predictors.model, self._stack(predictors), tta=self._options.tta, dtype=dtype)
+        stack = self._stack(predictors)
+        return is_result_of(self._out, predictors.model, stack, self._record(predictors.model, stack, dtype))
+
+    def _record(self, model: Model, stack: CorrectedStack, dtype: np.dtype) -> ResultRecord:
+        return result_record(model, stack, smooth=self._options.smooth, tta=self._options.tta, dtype=dtype)
 
     def _denoised(self, predictors: Predictors, scheduler: Any, progress: Reporting, cancel: Cancel | None) -> Any:
-        model = predictors.model
         options = self._options
+        model = as_applied(predictors.model, smooth=options.smooth)
         stack = self._stack(predictors)
         is_lazy = is_dask(stack.image.data) and self._out is None and options.dtype is None and scheduler is None
         masks = [mask.source for mask in stack.masks]
@@ -237,11 +247,11 @@ class Job:
             runner: Runner
             if scheduler is None:
                 views = len(tta_symmetries(model)) if options.tta else 1
-                runner = predictors.for_job(options.device, views * stack.pixels)
+                runner = predictors.for_job(options.device, views * stack.pixels, smooth=options.smooth)
             else:
                 runner = Cluster(closing.enter_context(connected(scheduler)), model, options.device)
             layout = plan_layout(model, stack, options.memory, gpu=runner.gpu)
-            record = result_record(model, stack, tta=options.tta, dtype=target.dtype)
+            record = self._record(predictors.model, stack, target.dtype)
             writer = closing.enter_context(target.open(layout.block_shape(stack), record))
             listener = closing.enter_context(listening(progress))
             stream(runner, stack, writer, layout, tta=options.tta, listener=listener, cancel=cancel)

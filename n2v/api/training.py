@@ -220,6 +220,7 @@ def denoise(
     device: str | None = None,
     config: Config | None = None,
     memory: int | str | None = None,
+    smooth: bool = False,
     tta: bool = False,
     dtype: DTypeLike | None = None,
     progress: Reporting = None,
@@ -231,7 +232,7 @@ def denoise(
     ----------
     image : array, path or Image
         The noisy image.
-    axes, series, mask, only_channels, memory, tta, dtype, progress
+    axes, series, mask, only_channels, memory, smooth, tta, dtype, progress
         As ``Denoiser.predict`` takes them. The first four hold for the training too.
     region : array, path or Image, optional
         The same form as `mask`. The model learns only where it is true, and denoises everywhere.

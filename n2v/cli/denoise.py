@@ -55,6 +55,7 @@ def denoise(
     tensorboard: options.TensorBoard = None,
     settings: options.Settings = None,
     memory: options.Memory = None,
+    smooth: options.Smooth = False,
     tta: options.Tta = False,
     dtype: options.Dtype = None,
     mask: options.Mask = None,
@@ -231,6 +232,7 @@ def predict(
     device: options.Device = None,
     overwrite: options.Overwrite = False,
     memory: options.Memory = None,
+    smooth: options.Smooth = False,
     tta: options.Tta = False,
     dtype: options.Dtype = None,
     scheduler: options.Scheduler = None,
@@ -319,6 +321,7 @@ def export(
     with_context: Annotated[
         bool, Option("--with-context", help="For a movie model: also take the means of other frames, as channels.")
     ] = False,
+    smooth: options.Smooth = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Export a model as ONNX or BioImage.IO, or convert one of 0.3.x to .n2v."""
@@ -328,5 +331,5 @@ def export(
         denoiser.save(output)
         say(f"Wrote {output}")
     else:
-        denoiser.export(output, with_context=with_context)
+        denoiser.export(output, with_context=with_context, smooth=smooth)
         say(f"Wrote {output}, which was run and predicts what n2v does")

@@ -100,6 +100,14 @@ Settings = Annotated[
 ]
 
 Memory = Annotated[str | None, Option(help="Working memory for tiles, such as 1GB.", rich_help_panel=PREDICTION)]
+Smooth = Annotated[
+    bool,
+    Option(
+        "--smooth",
+        help="For pictures only: less noise, but faint things shrink.",
+        rich_help_panel=PREDICTION,
+    ),
+]
 Tta = Annotated[
     bool, Option("--tta", help="Average over flips: slightly better, much slower.", rich_help_panel=PREDICTION)
 ]

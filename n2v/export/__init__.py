@@ -12,7 +12,9 @@ from n2v.model.model import Model
 from n2v.notices import Notice
 
 
-def export_model(model: Model, path: Path, *, with_context: bool = False, **description: Any) -> None:
+def export_model(
+    model: Model, path: Path, *, with_context: bool = False, smooth: bool = False, **description: Any
+) -> None:
     """Write the format that the suffix names. ``description`` is for ``write_package``."""
     if path.suffix.lower() not in (".onnx", ".zip"):
         raise InputError(f"{path}: end the name in .onnx for ONNX, or in .bioimageio.zip for BioImage.IO")
@@ -22,11 +24,12 @@ def export_model(model: Model, path: Path, *, with_context: bool = False, **desc
         raise InputError(Notice("no_time_context", facts, "Leave out {}", "with_context", True))
     lacking = lacking_steps(model, with_context=with_context)
     if path.suffix.lower() == ".onnx":
-        write_bytes(path, verified_onnx(as_exported(model, with_context=with_context), note=lacking))
+        exported = as_exported(model, with_context=with_context, smooth=smooth)
+        write_bytes(path, verified_onnx(exported, note=lacking))
     else:
         require("bioimageio.spec", "BioImage.IO export")
         from n2v.export.bioimageio import write_package
 
-        write_package(model, path, with_context=with_context, **description)
+        write_package(model, path, with_context=with_context, smooth=smooth, **description)
     if lacking:
         warn(f"{path}: {lacking}")

@@ -77,6 +77,7 @@ def write_package(
     path: Path,
     *,
     with_context: bool = False,
+    smooth: bool = False,
     name: str | None = None,
     description: str = "Self-supervised denoising with Noise2Void.",
     authors: Sequence[str] = (),
@@ -88,7 +89,7 @@ def write_package(
     ``name`` is by default the file's. ``test_input`` is a batch, channels last, and by default a generated one.
     """
     name = name or path.name.partition(".")[0]
-    exported = as_exported(model, with_context=with_context)
+    exported = as_exported(model, with_context=with_context, smooth=smooth)
     lacking = lacking_steps(model, with_context=with_context)
     axes = _spatial_axes(exported)
     batch = example(exported, [axis.smallest for axis in axes]) if test_input is None else _fitted(test_input, axes)

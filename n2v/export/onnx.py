@@ -14,6 +14,7 @@ from scipy import ndimage
 from n2v.errors import ModelError
 from n2v.imaging.movies.context import SINGLE_FRAME
 from n2v.model.graph import INPUT, GraphBuilder
+from n2v.model.keeping import as_applied
 from n2v.model.model import Model
 from n2v.model.onnx import INPUT_NAME, to_onnx
 from n2v.prediction.predictor import Predictor, session_for
@@ -30,11 +31,12 @@ TOLERANCE = 1e-4  # of the result's range: runtimes sum in different orders
 FLOAT32_TOLERANCE = 1e-6  # of its largest value: a few units in the last place, which matters under a large offset
 
 
-def as_exported(model: Model, *, with_context: bool) -> Model:
+def as_exported(model: Model, *, with_context: bool, smooth: bool) -> Model:
     """The model for raw pixels.
 
     Without ``with_context``, a single frame stands in for the means of other frames, which few programs can make.
     """
+    model = as_applied(model, smooth=smooth)
     graph = model.graph
     model = replace(model, normalisation=model.normalisation.for_raw_pixels())
     if with_context or not graph.context.means:

@@ -218,7 +218,7 @@ def _local_training(own: Recipe, images: TrainingSet, shared: Model, device: str
         training.position.step = round_number * STEPS_IN_A_ROUND
         training.finished = False
         model = training.run(until_step=(round_number + 1) * STEPS_IN_A_ROUND)
-        if training.finished:
+        if training.finished and course.corrects_mean:
             model = MeanCorrection().after_run(training, model)
         return np.asarray(as_vector(model.weights, graph) - weights)
 

@@ -44,6 +44,7 @@ class ResultRecord(TypedDict, total=False):
     settings: dict[str, object]
     """The fields of ``Config`` as they were used, and ``seed``. Empty for a model of 0.3.x."""
     history: list[dict[str, float]]
+    smooth: bool
     tta: bool
     mask: str | None
     """A digest of the mask."""

@@ -51,6 +51,8 @@ class Op(Enum):
     """The square root of |a| + ROOT_EPSILON. A pool's rounding may leave a mean of squares just below zero."""
     CLIP = auto()
     """Limit to between -CLIP_LIMIT and CLIP_LIMIT."""
+    RAISE = auto()
+    """Add a number."""
 
 
 class Role(Enum):
@@ -102,7 +104,7 @@ class Step:
     picks: range = range(0)
     """For TAKE: the channels."""
     factors: tuple[float, ...] = ()
-    """For SCALE: one per channel."""
+    """For SCALE and RAISE: one per channel."""
 
     @property
     def weight_names(self) -> dict[str, str]:

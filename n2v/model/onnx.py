@@ -116,6 +116,8 @@ def _layer(step: Step, inputs: list[Value], weights: Weights, rank: int) -> Valu
             return node("Resize", x, None, factors, name="", **nearest)
         case Op.SCALE:
             return x * np.reshape(step.factors, (-1, *[1] * rank))
+        case Op.RAISE:
+            return x + np.reshape(step.factors, (-1, *[1] * rank))
         case Op.ADD:
             return x + inputs[1]
         case Op.MULTIPLY:

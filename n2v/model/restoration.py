@@ -1,11 +1,8 @@
-"""Steps after a network, which training does not see: they put back detail and light from the image.
+"""Steps after a network, which training does not see: they put back detail from the image.
 
 A network that was trained under a wide footprint has two faults. Its finest detail is a grid of noise, and is smoothed
 away. What lay under the footprint is then put back, coarse before fine: much where the result has detail of that size,
 and nothing where it is smooth. docs/method.md has the reasons.
-
-In a movie, a change that is far below a pixel's noise is plain in the mean of a large region, but a network sees too
-few pixels to tell it from noise. It would take that light from the other frames, so each wide area gets its own back.
 """
 
 from __future__ import annotations
@@ -13,21 +10,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from n2v.model.graph import INPUT, Graph, GraphBuilder, Op, Role
+from n2v.model.graph import INPUT, Graph, GraphBuilder, Op
 
 # Saved models rely on all of these numbers. The thresholds were picked on ten generated cases and one widefield frame.
 COARSE_THRESHOLD = 0.035  # half of the coarse difference is put back where detail has this share of the noise's energy
 FINE_THRESHOLD = 0.25  # the same for the whole difference
 FINEST_BOX = 3  # the smallest box with a centre, which removes the grid
 NOISE_WINDOW = 25  # so wide that a spot is not taken for its own noise
-# By rank. The mean of so many pixels has 0.03% of the noise's variance, and the best results have about 0.3%.
-AREA = {2: (60, 60), 3: (5, 28, 28)}
-CELL = 4  # pixels are pooled first, for speed. The steps between cells are far below what is left of the noise
 
 
-def with_restoration(graph: Graph, boxes: Sequence[int] = ()) -> Graph:
+def with_restoration(graph: Graph, boxes: Sequence[int]) -> Graph:
     """The graph with these steps in place of any that follow its networks.
 
     ``boxes`` has for each network the size of the detail that is put back, or 0 for none.
@@ -39,31 +31,14 @@ def with_restoration(graph: Graph, boxes: Sequence[int] = ()) -> Graph:
         x = estimate.name
         own_channels = range(index, index + estimate.channels)
         if boxes and boxes[index]:
-            x = _restore_detail(builder, name, builder.take(f"{name}_noisy", INPUT, own_channels), x, boxes[index])
-        if graph.context.means:
-            x = _keep_wide_light(
-                builder, name, builder.take(f"{name}_measured", INPUT, own_channels), x, graph.multiple
-            )
+            x = restore_detail(builder, name, builder.take(f"{name}_noisy", INPUT, own_channels), x, boxes[index])
         results.append(x)
     is_plain = results == [estimate.name for estimate in graph.estimates]
     output = graph.trained if is_plain else builder.concat("output", *results)
     return replace(graph, steps=tuple(builder.steps), output=output)
 
 
-def _keep_wide_light(graph: GraphBuilder, network: str, noisy: str, result: str, multiple: Sequence[int]) -> str:
-    """Add to ``result`` the smooth part of what it lacks. The input's sides are divisible by ``multiple``."""
-    name = f"{network}_wide"
-    cell = (1, *(min(side, CELL) for side in multiple[-2:]))[-graph.rank :]
-    x = graph.subtract(f"{name}_removed", noisy, result)
-    x = graph.pool(Op.AVERAGE, f"{name}_cells", x, cell, cell, Role.ARITHMETIC)
-    for axis, cells in enumerate(np.floor_divide(AREA[graph.rank], cell).tolist()):
-        window = [cells | 1 if other == axis else 1 for other in range(graph.rank)]
-        x = graph.slide(Op.AVERAGE, f"{name}_along{axis}", x, window)
-    x = graph.apply(Op.UP, f"{name}_pixels", x, size=cell)
-    return graph.apply(Op.ADD, f"{name}_kept", result, x)
-
-
-def _restore_detail(graph: GraphBuilder, network: str, noisy: str, blind: str, box: int) -> str:
+def restore_detail(graph: GraphBuilder, network: str, noisy: str, blind: str, box: int) -> str:
     """Add the steps that turn the network's estimate ``blind`` into the result. ``box`` is the hidden detail's size."""
     steps = _Steps(graph, network)
     noise = steps.detail_energy(noisy, FINEST_BOX, NOISE_WINDOW)

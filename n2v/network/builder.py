@@ -113,6 +113,8 @@ def _layer(step: Step, rank: int, style: Style, *, with_relu: bool) -> Callable[
             return layers.Upsample(step.size, style.profile, **options)
         case Op.SCALE:
             return keras.layers.Rescaling(list(step.factors), **options)
+        case Op.RAISE:
+            return keras.layers.Rescaling(1.0, list(step.factors), **options)
         case Op.ADD:
             return keras.layers.Add(**options)
         case Op.MULTIPLY:

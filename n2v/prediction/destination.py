@@ -113,7 +113,7 @@ CURVE_DIGITS = 6
 _CURVE_KEYS = ("step", "loss", "validation_loss")
 
 
-def result_record(model: Model, stack: CorrectedStack, *, tta: bool, dtype: np.dtype) -> ResultRecord:
+def result_record(model: Model, stack: CorrectedStack, *, smooth: bool, tta: bool, dtype: np.dtype) -> ResultRecord:
     """The record for denoising an image with these options."""
     image = stack.image
     inputs = storage.pixel_files_of(image)
@@ -130,6 +130,7 @@ def result_record(model: Model, stack: CorrectedStack, *, tta: bool, dtype: np.d
             {key: round(value, CURVE_DIGITS) for key, value in entry.to_dict().items() if key in _CURVE_KEYS}
             for entry in thinned
         ],
+        "smooth": smooth,
         "tta": tta,
         "mask": "".join(mask.state() for mask in stack.masks) or None,
         "only_channels": None if len(stack.changed) == channel_count(image) else stack.changed,
@@ -163,13 +164,14 @@ def is_of_this_release(output: Path) -> bool:
     return record_in(output).get("version") == __version__
 
 
-def is_result_of(output: Path, model: Model, stack: CorrectedStack, *, tta: bool, dtype: np.dtype) -> bool:
-    """Whether ``output`` holds what any release made of the image as it is now, with this model and options."""
+def is_result_of(output: Path, model: Model, stack: CorrectedStack, wanted: ResultRecord) -> bool:
+    """Whether ``output`` holds what any release made of the image as it is now, as the record ``wanted`` says."""
     found = record_in(output)
-    wanted = result_record(model, stack, tta=tta, dtype=dtype)
     if found.get("model") not in (model.fingerprint, *model.former_fingerprints):
         return False
-    if tta and found.get("footprints") != wanted["footprints"]:  # which decide the views, and not the fingerprint
+    if found.get("smooth") not in (None, wanted["smooth"]):  # earlier releases had no choice
+        return False
+    if wanted["tta"] and found.get("footprints") != wanted["footprints"]:  # which decide the views
         return False
     if any(found.get(key) != wanted.get(key) for key in ("tta", "only_channels", "dtype", "axes", "source")):
         return False

@@ -17,6 +17,7 @@ import onnxruntime
 from n2v.errors import DeviceError, DeviceFullError, warn
 from n2v.imaging.symmetry import Symmetry, symmetries
 from n2v.model.graph import Graph, Weights
+from n2v.model.keeping import as_applied
 from n2v.model.model import Model
 from n2v.model.onnx import INPUT_NAME, to_onnx
 from n2v.prediction.tiles import plan_tiles
@@ -227,12 +228,14 @@ class Predictors:
         """Of all jobs so far."""
         self._opened: dict[tuple[object, ...], Predictor] = {}
 
-    def for_job(self, device: str | None, pixels: int) -> Predictor:
+    def for_job(self, device: str | None, pixels: int, *, smooth: bool) -> Predictor:
         """The one to use next."""
         self.pixels += pixels
-        key = (device, os.environ.get("N2V_DEVICE_PROFILE"), suits_onnxruntime(self.model, device, self.pixels))
+        uses_onnxruntime = suits_onnxruntime(self.model, device, self.pixels)
+        key = (device, smooth, os.environ.get("N2V_DEVICE_PROFILE"), uses_onnxruntime)
         if key not in self._opened:
-            self._opened[key] = Predictor(self.model, open_runtime(self.model, device, self.pixels))
+            model = as_applied(self.model, smooth=smooth)
+            self._opened[key] = Predictor(model, open_runtime(model, device, self.pixels))
         return self._opened[key]
 
 

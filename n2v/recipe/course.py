@@ -175,7 +175,6 @@ HIDDEN_UNDER_LARGE = 0.45
 OVERLAP_EXPONENT = 0.95  # large footprints overlap more, so their number falls a little more slowly than they grow
 
 MIN_NOISE_FOR_BFLOAT16 = 0.05  # its 8 bits must be enough to tell the signal from the noise
-DIM_IN_SIGMAS = 1.5  # a mean this near the darkest pixels is about two photons, where the starting weights lose 2%
 FURTHER_RATE = 0.5  # of the usual rate, for a model that is trained already
 
 # From random weights, decay keeps the network from learning the noise by heart, so it grows with the passes.
@@ -297,12 +296,8 @@ def _patch_in_words(patch: Sequence[int]) -> str:
 
 
 def _corrects_mean(situation: Situation, graph: Graph) -> tuple[bool, str]:
-    if graph.context.means:
-        return False, "the network's last steps keep the mean"
-    if situation.budget.seconds == 0:
-        if all(noise.mean - noise.low >= DIM_IN_SIGMAS * noise.sigma for noise in situation.noise):
-            return False, "the starting weights keep the mean"
-        return True, "the starting weights would lose some of the light of so few photons"
+    if not situation.method.is_published:
+        return False, ""  # prediction gives each object its light back
     if situation.settings.loss != "mse":
         return False, "the absolute error keeps the median instead"
     if graph.estimates[0].op is Op.RELU:

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
-from scipy import ndimage
 
 from n2v.config import Config
 from n2v.errors import warn
@@ -20,7 +19,6 @@ from n2v.footprint import footprint_name, is_planar
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.model.model import Choice, Model
 from n2v.model.normalisation import Normalisation
-from n2v.observing.corrected_stack import filled
 from n2v.observing.flaws import Corrections
 from n2v.observing.noise.defects import AMBIGUOUS_GRAIN, REPEATING
 from n2v.observing.noise.footprints import covering
@@ -35,17 +33,9 @@ SEED_LIMIT = 2**31  # a seed that any program can read from a result's record
 ASSUMED_SIDE = 512  # of images that must not be looked at
 MIN_NOISE_LEVEL = 0.003  # one grey level of 8 bits. It bounds the gains and weights that follow from the level
 
-MOST_NETWORKS = 6  # with more channels, a network each would leave each too little of the budget
-MOST_NETWORKS_APART = 64  # more take too long to build
-# The least correlation of the channels' detail, by trial: different stains stay below it, and bands of one lie above.
-MIN_AGREEMENT = 0.7
-MIN_AGREEMENT_OF_COLOURS = 0.3  # saturated colours lower the correlation, though the edges are shared
-DETAIL_SIGMA = 2  # detail is what lies between this blur, which removes the noise,
-BACKGROUND_SIDE = 24  # and this box, which removes the shading that all channels have
-ENOUGH_EXCERPTS = 32
+MOST_NETWORKS = 64  # one for each channel. More take too long to build
 
 T = TypeVar("T")
-_PLANE = (1, 2)
 
 
 def in_words(value: object) -> str:
@@ -139,7 +129,7 @@ def measured_situation(images: TrainingSet, request: Request) -> Situation:
     has_weights_for_movies = from_starting_weights and not any(noise.repeated for noise in images.noise)
     context = table.add("other frames", time_context(images, request, has_weights_for_movies), context_in_words)
     unsimulated = _why_not_simulated(request, context, from_starting_weights, is_given=given is not None)
-    joint = table.add("channels", _joint(images, request, may_simulate=not unsimulated), _joint_in_words)
+    joint = table.add("channels", _joint(images, request), _joint_in_words)
     footprints = table.add("footprint", _footprints(images.noise, start, given, joint))
     planar = [is_planar(own) and bool(noise.sigma) for own, noise in zip(footprints, images.noise, strict=True)]
     simulated = table.add("simulated noise", _simulated(planar, unsimulated, joint))
@@ -212,8 +202,8 @@ def _from_starting_weights(request: Request) -> tuple[bool, str]:
     return False, ASKED if request.chosen.starting_weights is False else "they do not fit this network"
 
 
-def _joint(images: TrainingSet, request: Request, *, may_simulate: bool) -> tuple[bool, str]:
-    """Whether one network sees all channels. Only blind-spot training can teach it what they share."""
+def _joint(images: TrainingSet, request: Request) -> tuple[bool, str]:
+    """Whether one network sees all channels."""
     first = images.stacks[0]
     start, asked = request.start, request.chosen.channels
     if first.channels == 1:
@@ -222,38 +212,13 @@ def _joint(images: TrainingSet, request: Request, *, may_simulate: bool) -> tupl
         return start.graph.joint, AS_BEFORE
     if asked:
         return asked == "joint", ASKED
-    if first.channels <= MOST_NETWORKS_APART:
-        if request.budget.seconds == 0:
-            return False, "what they share takes training to learn"
-        if may_simulate and any(is_planar(covering([noise])) for noise in images.noise):
-            return False, "correlated noise is simulated for each by itself"
     if first.channels > MOST_NETWORKS:
-        return True, "a network each would leave each too little of the budget"
-    is_colour = first.channels == 3 and first.image.axes.endswith("YXC")
-    if _agreement(images.excerpts) > (MIN_AGREEMENT_OF_COLOURS if is_colour else MIN_AGREEMENT):
-        return True, "they show the same structures"
-    return False, "they show different structures, and one could bleed into another"
+        return True, "a network each would take too long to build"
+    return False, "one could bleed into another"
 
 
 def _joint_in_words(joint: bool) -> str:
     return "denoised jointly" if joint else "denoised independently"
-
-
-def _agreement(excerpts: Sequence[np.ndarray]) -> float:
-    """The lowest correlation between the detail of two channels, in (Z, Y, X, C) excerpts."""
-    detail = np.concatenate([_detail(excerpt) for excerpt in excerpts[:ENOUGH_EXCERPTS]])
-    if len(detail) == 0 or detail.std(axis=0).min() == 0:
-        return 0
-    return float(np.corrcoef(detail.T).min())
-
-
-def _detail(excerpt: np.ndarray) -> np.ndarray:
-    """As (pixels, channels), of the pixels that all channels have measured."""
-    whole = filled(excerpt, reach=excerpt.shape[:-1], fallbacks=[0.0] * excerpt.shape[-1])
-    calm = ndimage.median_filter(whole, (1, 1, 3, 1))  # hot pixels are in every channel
-    smooth = ndimage.gaussian_filter(calm, DETAIL_SIGMA, axes=_PLANE)
-    detail = smooth - ndimage.uniform_filter(calm, BACKGROUND_SIDE, axes=_PLANE)
-    return detail[~np.isnan(excerpt).any(axis=-1)]
 
 
 def _footprints(

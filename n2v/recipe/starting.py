@@ -16,7 +16,6 @@ from n2v.config import Config
 from n2v.imaging.movies.context import TimeContext
 from n2v.model.graph import Graph, Role, Weights
 from n2v.model.local_units import planes_of_causal_view
-from n2v.model.restoration import with_restoration
 from n2v.model.unet import tower_name
 from n2v.recipe.methods import AUTO, Method
 
@@ -37,7 +36,7 @@ def has_starting_weights(method: Method, chosen: Config) -> bool:
 def starting_graph(rank: int, context: TimeContext) -> Graph:
     """The default network for one channel, which they are made for."""
     unet = AUTO.unet(AUTO.defaults, AUTO.width, (_LARGE_SIDE,) * rank)
-    return with_restoration(replace(unet, context=context).graph())
+    return replace(unet, context=context).graph()
 
 
 def set_name(footprint: np.ndarray, *, for_movies: bool) -> str:

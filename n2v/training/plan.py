@@ -12,14 +12,14 @@ import numpy as np
 from n2v.model.graph import Role
 from n2v.model.model import Model
 from n2v.model.objective import Batch, Objective
-from n2v.prediction.predictor import Predictor, Predictors
+from n2v.prediction.predictor import Predictor
 from n2v.quantities import round_up
 from n2v.recipe import Recipe, choose
 from n2v.recipe.course import CPU, Hardware
 from n2v.recipe.methods import fitted_patch
 from n2v.recipe.request import Request
 from n2v.recipe.training_set import TrainingSet
-from n2v.training.blindspot.batches import UNMASKED_PIXELS, Batches, SimulatedNoise, generated_scenes
+from n2v.training.blindspot.batches import Batches, SimulatedNoise, generated_scenes
 from n2v.training.blindspot.masking import Masking
 from n2v.training.blindspot.patches import Patches, Stream
 from n2v.training.schedule import BudgetSchedule, Schedule
@@ -78,14 +78,6 @@ def plan_request(request: Request, hardware: Hardware = CPU) -> TrainingPlan:
     """The plan that a request would get, for timing its steps."""
     images = TrainingSet(request)
     return plan_run(choose(images, request, hardware), images, hardware)
-
-
-def untrained_model(recipe: Recipe, images: TrainingSet) -> Model:
-    """The result of a recipe without training."""
-    if not recipe.course.corrects_mean:
-        return recipe.model
-    batches = _batches(recipe, images, CPU).unmasked()
-    return with_mean_kept(recipe.model, batches, lambda own: Predictors(own).for_job("cpu", UNMASKED_PIXELS))
 
 
 def masking_of(recipe: Recipe) -> Masking:

@@ -28,7 +28,7 @@ from n2v.recipe import Recipe, choose
 from n2v.recipe.course import Course, Hardware
 from n2v.recipe.request import Budget, Observer, Request
 from n2v.recipe.training_set import TrainingSet, picked_channels
-from n2v.training.plan import plan_run, untrained_model
+from n2v.training.plan import plan_run
 from n2v.training.schedule import BudgetSchedule
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def holding_checkpoint(request: Request) -> Iterator[Stored | None]:
 
 def _without_training(request: Request, observer: Observer, images: TrainingSet) -> Model:
     recipe = choose(images, request)
-    model = request.start or untrained_model(recipe, images)
+    model = request.start or recipe.model
     if request.checkpoint:
         write_model(request.checkpoint, model)
     observer.listener(Progress(stage="train", message=_announcement(recipe, images)))

@@ -64,7 +64,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _BOTTOM_UP_SUFFIXES = (".mrc", ".mrcs", ".map", ".rec", ".st", ".ali", ".dv", ".r3d")
 
 # The record as people read it, before the source's own text. ImageJ's macros can look up lines of this form.
-_SHOWN_OF_RECORD = ("version", "model", "method", "footprints", "steps", "tta", "mask", "only_channels")
+_SHOWN_OF_RECORD = ("version", "model", "method", "footprints", "steps", "smooth", "tta", "mask", "only_channels")
 _SHOWN_LINES = re.compile(r"\A(n2v \w+ = .*\n?(  .*\n?)*)+\n?")
 _SHOWN_WIDTH = 100  # characters, since ImageJ's window does not wrap lines
 

@@ -16,14 +16,16 @@ from n2v.imaging.movies.context import TimeContext
 from n2v.model.file import format_1, schema
 from n2v.model.file.conversion import Contents
 from n2v.model.file.schema import Channels, Record
-from n2v.model.graph import INPUT, Graph, GraphBuilder, Op
+from n2v.model.graph import INPUT, Graph, GraphBuilder, Op, Role
 from n2v.model.local_units import LocalUnits, blended, local_units, time_view
 from n2v.model.model import digest
 from n2v.model.normalisation import Normalisation
-from n2v.model.restoration import with_restoration
+from n2v.model.restoration import restore_detail
 from n2v.model.unet import Outputs, UNet, side_by_side, tower_name
 
 _LOCAL_MEAN = (3, 3)  # what amplified detail is measured against
+_WIDE_AREA = {2: (60, 60), 3: (5, 28, 28)}  # by rank: the pixels that share what a movie's result lacks
+_WIDE_CELL = 4  # pixels on a side, which are pooled first
 
 
 def _has_centre(side: int) -> int:
@@ -99,7 +101,22 @@ class Network(Record):
         builder = GraphBuilder(len(self.kernel), self.channels * self.context.frames)
         outputs = [self._network(builder, index) for index in range(self.networks)]
         graph = side_by_side(builder, outputs, self.context, any_brightness=self.local_units)
-        return with_restoration(graph, self.restoration_boxes)
+        builder = GraphBuilder(graph.rank, graph.inputs, graph.needed_for(graph.trained, graph.sensitivity))
+        results = [self._after_network(builder, graph, index) for index in range(self.networks)]
+        is_plain = results == [estimate.name for estimate in graph.estimates]
+        output = graph.trained if is_plain else builder.concat("output", *results)
+        return replace(graph, steps=tuple(builder.steps), output=output)
+
+    def _after_network(self, builder: GraphBuilder, graph: Graph, index: int) -> str:
+        """Add the steps that put detail and light back into one network's estimate."""
+        name = tower_name(index, 0)
+        x = graph.estimates[index].name
+        channels = range(index, index + builder.channels[x])
+        if self.restoration_boxes and (box := self.restoration_boxes[index]):
+            x = restore_detail(builder, name, builder.take(f"{name}_noisy", INPUT, channels), x, box)
+        if self.time_means:
+            x = _with_wide_light(builder, name, builder.take(f"{name}_measured", INPUT, channels), x, graph.multiple)
+        return x
 
     def _network(self, graph: GraphBuilder, index: int) -> Outputs:
         """Add the steps of one network: for all channels, or for channel ``index`` alone."""
@@ -156,6 +173,19 @@ def _amplified_detail(graph: GraphBuilder, name: str, source: str, gains: Sequen
     local_mean = graph.slide(Op.AVERAGE, f"{name}_local", source, _LOCAL_MEAN)
     amplified = graph.scale(f"{name}_gain", graph.subtract(f"{name}_detail", source, local_mean), gains)
     return LocalUnits(graph.concat(f"{name}_seen", source, amplified), local_mean, unit="")
+
+
+def _with_wide_light(graph: GraphBuilder, network: str, noisy: str, result: str, multiple: Sequence[int]) -> str:
+    """Add to ``result`` the smooth part of what it lacks. The input's sides are divisible by ``multiple``."""
+    name = f"{network}_wide"
+    cell = (1, *(min(side, _WIDE_CELL) for side in multiple[-2:]))[-graph.rank :]
+    x = graph.subtract(f"{name}_removed", noisy, result)
+    x = graph.pool(Op.AVERAGE, f"{name}_cells", x, cell, cell, Role.ARITHMETIC)
+    for axis, cells in enumerate(np.floor_divide(_WIDE_AREA[graph.rank], cell).tolist()):
+        window = [cells | 1 if other == axis else 1 for other in range(graph.rank)]
+        x = graph.slide(Op.AVERAGE, f"{name}_along{axis}", x, window)
+    x = graph.apply(Op.UP, f"{name}_pixels", x, size=cell)
+    return graph.apply(Op.ADD, f"{name}_kept", result, x)
 
 
 def with_own_channels(graph: Graph) -> Graph:

@@ -63,7 +63,7 @@ def _has_its_fields(step: Step, rank: int) -> bool:
         and (step.op is Op.PAD or 0 not in step.size + step.stride)
         and (step.op is not Op.CONV or all(side % 2 for side in step.size))
         and (not step.same or (is_pool and set(step.stride) == {1}))
-        and len(step.factors) == (step.channels if step.op is Op.SCALE else 0)
+        and len(step.factors) == (step.channels if step.op in (Op.SCALE, Op.RAISE) else 0)
     )
 
 
