@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import InitVar, asdict, dataclass, field, replace
+from dataclasses import InitVar, asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -28,9 +28,10 @@ from n2v.prediction.predictor import Predictors
 from n2v.results import FileResult, shortened
 from n2v.trust import page
 from n2v.trust.measuring import Measuring
+from n2v.trust.pair import Pair
 from n2v.trust.response import Response
 from n2v.trust.summary import ModelSummary, intensity_in_words, noise_in_words
-from n2v.trust.verdict import Judgement, Pair, Verdict, judge
+from n2v.trust.verdict import Detail, Judgement, Verdict, judge
 
 
 class Trained(Protocol):
@@ -177,17 +178,25 @@ class Check:
         The worst measure of the worst channel decides. ``good`` means that no fault was found. It does not prove that
         every faint spot is real, or that none was lost.
     reasons : list of str
-        Each fault in words, with what to try, or one sentence that says why none is listed.
+        The headline with the remedy, and then the text of each other detail.
     measures : list of dict of str to float
-        For each channel, the numbers behind the verdict: ``noise_left``, ``left_raw``, ``structure``, ``contrast``,
-        ``bias``, ``peaks``, ``lost_spots``, ``damage``, ``time`` and ``checkerboard``. Each is the worst over the
-        images of a plate. Lower is better, and one that cannot be measured is absent.
+        For each channel, the numbers behind the verdict: ``time``, ``peaks``, ``contrast``, ``lost_spots``,
+        ``structure``, ``erased``, ``hot_pixels``, ``stripes``, ``bias``, ``damage``, ``noise_left``, ``left_raw`` and
+        ``checkerboard``. Each is the worst over the images of a plate. Lower is better, and one that cannot be measured
+        is absent.
     images : tuple of Image
         The noisy image and the denoised one, which the report shows. This is not an attribute.
     mask : array, path or Image, optional
         Which of their pixels were measured. This is not an attribute either.
     worst_place : dict of str to int, optional
         The index along each axis where the result differs most from the noisy image, such as ``{"Y": 12, "X": 80}``.
+    headline : str
+        The worst fault in one sentence, or why none is named.
+    remedy : Notice, optional
+        The one thing to try. If that is an option, the notice names it.
+    details : list of dict
+        For each fault in each channel, the worst first: its ``measure``, its ``text``, and a ``place`` where it shows
+        most, in the form of ``worst_place``. A remark has no measure, and a fault that is all over has no place.
 
     Examples
     --------
@@ -196,8 +205,8 @@ class Check:
     >>> found = n2v.check(noisy, noisy)
     >>> found.verdict, found.measures[0]["noise_left"]
     ('bad', 1.0)
-    >>> found.reasons[0]
-    'too little noise was removed: about 100% of it is still there (train for longer, or with a larger footprint)'
+    >>> found.headline
+    'too little noise was removed: about 100% of it is still there'
     """
 
     verdict: Verdict
@@ -206,6 +215,9 @@ class Check:
     images: InitVar[tuple[Image | Observation, Image]]
     mask: InitVar[Any] = None
     worst_place: dict[str, int] | None = None
+    headline: str = ""
+    remedy: Notice | None = None
+    details: list[Detail] = field(default_factory=list)
 
     def __post_init__(self, images: tuple[Image | Observation, Image], mask: Any) -> None:
         # The images are no field, so that they stay out of to_dict, repr and ==.
@@ -220,7 +232,7 @@ class Check:
         Returns
         -------
         dict
-            Copies of ``verdict``, ``reasons``, ``measures`` and ``worst_place``, under those names.
+            A copy of each attribute, under its name. The ``remedy`` is a dict of its fields, or None.
 
         Examples
         --------
@@ -283,14 +295,14 @@ class Check:
         _write_page(path, text)
 
     def __str__(self) -> str:
-        return f"{self.verdict}: {'; '.join(self.reasons)}"
+        return "\n  also: ".join([f"{self.verdict}: {self.reasons[0]}", *self.reasons[1:]])
 
     @keeping_files_open()
     def _repr_html_(self) -> str:
         return page.check_html(self._judgement(), Pair(self._observation, self._denoised))
 
     def _judgement(self) -> Judgement:
-        return Judgement(self.verdict, self.reasons, self.measures, self.worst_place)
+        return Judgement(**{own.name: getattr(self, own.name) for own in fields(Judgement)})
 
 
 @keeping_files_open()
@@ -376,9 +388,9 @@ def check(
 ) -> Check:
     """Judge a denoised image, from any tool, by what it took away from the noisy one.
 
-    This needs no ground truth. It looks for noise that is left, detail that was lost, biased intensities, changed
-    spots, local damage, events that were smeared or moved in time, and a checkerboard pattern. Each image of a plate
-    is also judged by itself. A large image is judged on excerpts from all over it.
+    This needs no ground truth. It asks whether spots, objects and changes over time that stand out of the raw data
+    have kept their light. It also looks for noise that is left, shifted intensities, local damage, and light that went
+    with hot pixels or stripes. Each image of a plate is also judged by itself. A large image is judged on excerpts.
 
     Parameters
     ----------
@@ -387,11 +399,11 @@ def check(
     denoised : array, str, path or Image
         The result, with the same shape and units.
     axes, mask
-        Those of the noisy image, as ``inspect`` takes them. Masked pixels, NaN, padding and hot pixels are not judged.
+        Those of the noisy image, as ``inspect`` takes them. Masked pixels, NaN and padding are not judged.
     series : int, optional
         Which image is the noisy one, of a file that holds several.
     model : Denoiser, optional
-        The model that made the result, so that too little training can be named as a cause. By default that is
+        The model that made the result, so that the remedy can suit it. By default that is
         taken from the result's own file, if n2v wrote it.
 
     Returns
@@ -421,7 +433,9 @@ def check(
     observation = observe(noisy, axes=axes, series=series, mask=mask)
     before = observation.image
     after = _result_of(before, denoised)
-    found = judge(Pair(observation, after), _summary(model, before, after))
+    record = after.metadata.get("n2v")
+    smooth = bool(record["smooth"]) if isinstance(record, Mapping) and "smooth" in record else None
+    found = judge(Pair(observation, after), _summary(model, before, after), smooth=smooth)
     return Check(**vars(found), images=(observation, after))
 
 

@@ -80,7 +80,9 @@ class FileBatch:
         self.records = list(inputs.records)
         """What is known of each image so far, in the order of the inputs."""
         self.worst: Outcome | None = None
-        """The first with the worst verdict. Only its job is kept, so that a long batch does not fill the memory."""
+        """The first with the worst verdict. Few jobs are kept, so that a long batch does not fill the memory."""
+        self.noisiest: Outcome | None = None
+        """Of those with a verdict. Signals must be highest there to be kept, so its response holds for all."""
         self._options = Options(**options)
         self._waiting: dict[int, Job] = {}
         self._refused = [number for number, record in enumerate(self.records) if record.error is not None]
@@ -238,11 +240,17 @@ class FileBatch:
         self.records[number] = outcome.record
         if outcome.check and (self.worst is None or _rank(outcome) < _rank(self.worst)):
             self.worst = outcome
+        if outcome.check and (self.noisiest is None or _noise(outcome) > _noise(self.noisiest)):
+            self.noisiest = outcome
         return outcome.record
 
 
 def _rank(outcome: Outcome) -> int:
     return WORST_FIRST.index(str(outcome.record.verdict))
+
+
+def _noise(outcome: Outcome) -> float:
+    return max(outcome.record.noise, default=0)
 
 
 def _check_has_result(job: Job, results: set[Path | None]) -> None:

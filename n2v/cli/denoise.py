@@ -1,7 +1,7 @@
 """The commands that make or use a model: ``denoise``, ``train``, ``predict``, ``demo`` and ``export``."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,6 +19,7 @@ from n2v.cli.outputs import (
     model_files,
     reserving,
     say_result,
+    say_verdicts,
     sum_up,
     summarising,
 )
@@ -26,7 +27,7 @@ from n2v.errors import OutputExistsError
 from n2v.files import check_output, reserved, write_bytes
 
 if TYPE_CHECKING:
-    from n2v.api.batch import FileBatch
+    from n2v.api.batch import FileBatch, Outcome
 
 Resume = Annotated[bool, Option("--resume", help="Skip the files and Zarr blocks that this model has finished.")]
 
@@ -120,25 +121,26 @@ def _training_options(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _judge(batch: "FileBatch", model: "n2v.Denoiser", report: Path | None) -> None:
-    """Say each verdict. The report and the test signals are those of the worst result."""
-    worst = batch.worst
-    if not (worst and worst.job and worst.check):
+    """Say each verdict. The report is about the worst result, and the test signals go into the noisiest image."""
+    worst, noisiest = batch.worst, batch.noisiest
+    if not (worst and worst.check and noisiest):
         return
     is_batch = batch.inputs.are_several
-    response = None
-    if report or model.history:
-        with suppress(n2v.InputError):  # too small for test signals
-            response = worst.job.response(model)
+    response = _response(noisiest, model) if model.history else None
     if report:
-        worst.check.save_report(report, model=model, results=batch.records if is_batch else (), response=response)
+        shown = response if response and worst is noisiest else _response(worst, model)
+        worst.check.save_report(report, model=model, results=batch.records if is_batch else (), response=shown)
         say(f"Wrote {report}")
-    for result in batch.records:
-        if result.verdict:
-            subject = f"Verdict on {result.output}" if is_batch else "Verdict"
-            reasons = "; ".join(result.reasons)
-            say(f"{subject}: {result.verdict}. {reasons[:1].upper()}{reasons[1:]}.")
-    if response and model.history:
-        say(f"Test signals in {worst.record.input}:\n{response}" if is_batch else str(response))
+    say_verdicts(batch.records, is_batch=is_batch)
+    if response:
+        say(f"Test signals in the noisiest image, {noisiest.record.input}:\n{response}" if is_batch else str(response))
+
+
+def _response(outcome: "Outcome", model: "n2v.Denoiser") -> "n2v.Response | None":
+    try:
+        return outcome.job.response(model) if outcome.job else None
+    except n2v.InputError:  # too small for test signals
+        return None
 
 
 @contextmanager
@@ -239,7 +241,7 @@ def predict(
     mask: options.Mask = None,
     only_channels: options.OnlyChannels = None,
 ) -> None:
-    """Denoise images with a trained model."""
+    """Denoise images with a trained model. A single image gets a verdict, as do all with --summary."""
     job_options = _job_options(locals())
     from n2v.api.batch import FileBatch
     from n2v.api.paths import check_distinct
@@ -262,10 +264,11 @@ def predict(
                 raise result.error
             say_result(result)
 
-        check = summary is not None
+        check = summary is not None or not batch.inputs.are_several
         batch.predict(
             denoiser, overwrite=overwrite, check=check, scheduler=scheduler, on_result=on_result, cancel=sigterm
         )
+    say_verdicts(batch.records, is_batch=batch.inputs.are_several)
     raise Exit(sum_up(batch.records))
 
 
@@ -279,7 +282,7 @@ def demo(
 ) -> None:
     """Denoise a generated sample, and write a before/after picture."""
     from n2v.trust import pictures
-    from n2v.trust.verdict import Pair
+    from n2v.trust.pair import Pair
 
     noisy_file = output / "noisy.tif"
     denoised_file = output / "denoised.tif"
@@ -303,7 +306,7 @@ def demo(
     truth = n2v.sample("2d", noisy=False)
     before = _psnr(noisy, truth)
     after = _psnr(denoised, truth)
-    say(f"Against the sample's ground truth: {before:.1f} dB before, {after:.1f} dB after. Verdict: {found}.")
+    say(f"Against the sample's ground truth: {before:.1f} dB before, {after:.1f} dB after. Verdict: {found.verdict}.")
     say(f"Look at {picture_file} and {report_file}. For your own image: n2v denoise IMAGE.tif -o DENOISED.tif")
 
 

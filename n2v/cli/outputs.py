@@ -78,6 +78,15 @@ def say_result(result: FileResult) -> None:
         say(f"Wrote {result.output}")
 
 
+def say_verdicts(results: Sequence[FileResult], *, is_batch: bool) -> None:
+    """The headline and the remedy, for each image that was judged."""
+    for result in results:
+        if result.verdict:
+            subject = f"Verdict on {result.output}" if is_batch else "Verdict"
+            headline = result.reasons[0]
+            say(f"{subject}: {result.verdict}. {headline[:1].upper()}{headline[1:]}.")
+
+
 def sum_up(results: Sequence[FileResult]) -> int:
     """Say how many images failed, and return the exit status."""
     failures = [result for result in results if result.error is not None]

@@ -1,4 +1,5 @@
 """Whether to trust a result: the verdict and the report. No TensorFlow.
 
-To judge something new, write a function and a ``Measure`` in measures.py. The report's text is in templates/.
+To judge something new, add a ``Measure`` to measures.py, and yield its findings in verdict.py.
+The report's text is in templates/.
 """

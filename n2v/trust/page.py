@@ -11,10 +11,11 @@ from n2v.files import without_folders
 from n2v.observing.noise.record import Noise
 from n2v.results import FileResult
 from n2v.trust import pictures
+from n2v.trust.pair import Pair, place_in_words
 from n2v.trust.pictures import render
 from n2v.trust.response import Response
 from n2v.trust.summary import ModelSummary, methods_paragraph
-from n2v.trust.verdict import Judgement, Pair, place_in_words
+from n2v.trust.verdict import Judgement
 
 
 def model_html(model: ModelSummary) -> str:

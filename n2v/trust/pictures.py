@@ -22,9 +22,10 @@ from n2v.observing.noise.blocks import Place, evenly_spaced
 from n2v.observing.noise.footprints import covering
 from n2v.observing.noise.record import Noise
 from n2v.observing.noise.texture import MAP_REACH
-from n2v.trust.damage import FEWEST_FRAMES, liveliest_traces
+from n2v.trust.apertures import FEWEST_FRAMES
+from n2v.trust.damage import liveliest_traces
+from n2v.trust.pair import Pair, Where, place_in_words
 from n2v.trust.summary import LossPoint
-from n2v.trust.verdict import Pair, Where, place_in_words
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

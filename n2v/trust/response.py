@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ import numpy as np
 
 from n2v.errors import InputError
 from n2v.imaging.stack import Region, Stack
-from n2v.trust.damage import photon_gain
+from n2v.observing.noise.blocks import finest
+from n2v.trust.apertures import photon_gain
 from n2v.trust.pictures import render, response_curves
 
 RELIABLE_SPOTS = 0.9  # the share that is kept
@@ -119,8 +120,10 @@ def _transients_in_words(transients: list[dict[str, float]]) -> str:
         return ""
     height = reliable_above(transients, RELIABLE_TRANSIENTS)
     if height is None:
-        kept = transients[-1]["kept"]
-        return f"Even high transients keep only {kept:.0%} of their height; measure them in the raw data."
+        return (
+            f"Transients as high as {_counts(transients[-1]['height'])} counts keep only "
+            f"{transients[-1]['kept']:.0%} of their height; measure them in the raw data."
+        )
     frames = max(point["frames_early"] for point in transients if point["height"] >= height)
     onset = f"start up to {frames} frame(s) early" if frames else "do not start early"
     return (
@@ -134,11 +137,12 @@ HEIGHTS = 1.5 ** np.arange(-2, 9)
 HEIGHTS_IN_A_MOVIE = 1.8 ** np.arange(-3, 6)
 ENOUGH_SIGNALS = 100  # of each height, which give the share that is kept to 0.04
 BRIGHT_PERCENTILE = 90  # so that there is room for enough signals
-MUCH_NOISIER = 1.5
+NOISIER = 1.2
 MOST_MULTIPLICATIONS = 2e10  # a second or two on a laptop
 PART = {2: (192, 192), 3: (12, 96, 96)}  # by rank
 PART_OF_A_MOVIE = {2: (96, 96), 3: (8, 48, 48)}
-PARTS = 3
+PARTS = 3  # the noisiest
+CANDIDATE_PARTS = 96  # one in each well of a usual plate
 CLIP_FRAMES = 96  # most of what the longest means can give
 MOST_CLIP_VALUES = 2**24  # that the contexts of all passes together are made from
 
@@ -171,8 +175,8 @@ def measure_response(stack: Stack, denoise: Denoise, multiplications: float, sig
         if channel in stack.changed and np.nan_to_num(residual[:, index]).any()
     ]
 
-    def probes(width: float, frames: int) -> list[Probe]:
-        shape = Shape.of(width, slices=clips[0].pixels.shape[1])
+    def probes(width: float, radius: float, frames: int) -> list[Probe]:
+        shape = Shape.of(width, radius, slices=clips[0].pixels.shape[1])
         heights = HEIGHTS_IN_A_MOVIE if is_movie else HEIGHTS
         return [
             Probe(shape, index, noise * heights, photon_gain(residual[:, index], results[:, index]), frames, between)
@@ -181,11 +185,11 @@ def measure_response(stack: Stack, denoise: Denoise, multiplications: float, sig
         ]
 
     affordable = MOST_MULTIPLICATIONS / multiplications / (1 + is_movie)
-    spots = probes(sigma, 1)
+    spots = probes(sigma, RING_IN_SIGMAS[1], 1)
     _send(spots, clips, denoise, np.ones(len(clips[0].pixels)), affordable)
     if not spots or {probe.channel for probe in spots if probe.counts.any()} != set(channels):
         raise InputError(f"{stack.image.name}: it is too small, or has too little noise, for test signals")
-    transients = probes(TRANSIENT_SIGMA, len(clips[0].frames))
+    transients = probes(TRANSIENT_SIGMA, RADIUS_IN_SIGMAS, len(clips[0].frames))
     if is_movie:
         since = np.arange(len(clips[0].pixels)) - clips[0].frames[-1]
         _send(transients, clips, denoise, np.where(since < 0, 0, np.exp(-abs(since) / DECAY_FRAMES)), affordable)
@@ -204,11 +208,11 @@ def measure_response(stack: Stack, denoise: Denoise, multiplications: float, sig
 
 
 def _backgrounds(noise: np.ndarray, result: np.ndarray) -> list[tuple[tuple[float, float], float]]:
-    """Ranges of intensity, each with its noise. Bright areas are tested by themselves if they are much noisier."""
+    """Ranges of intensity, each with its noise. Bright areas are tested by themselves if they are noisier."""
     middle = float(np.mean(np.nanpercentile(result, [100 - BRIGHT_PERCENTILE, BRIGHT_PERCENTILE])))
     in_dark, in_bright = (float(np.nanstd(noise[where])) for where in (result <= middle, result >= middle))
-    if in_bright > MUCH_NOISIER * in_dark:
-        return [((-np.inf, middle), in_dark or in_bright), ((middle, np.inf), in_bright)]
+    if in_bright > NOISIER * in_dark:
+        return [((middle, np.inf), in_bright), ((-np.inf, middle), in_dark or in_bright)]
     return [((-np.inf, np.inf), float(np.nanstd(noise)))]
 
 
@@ -222,7 +226,9 @@ def _clips(stack: Stack, denoise: Denoise) -> list[_Clip]:
     frames = stack.without_context()
     size = np.minimum((PART_OF_A_MOVIE if is_movie else PART)[stack.rank], stack.shape).tolist()
     clips = []
-    for sample, region in frames.spread(size, 1 if is_movie and stack.rank == 3 else PARTS):
+    candidates = frames.spread(size, PARTS if is_movie and "S" not in stack.sizes else CANDIDATE_PARTS)
+    candidates.sort(key=lambda place: -_noisiness(frames.read(place[0], _middle(place[1], size))))
+    for sample, region in candidates[: 1 if is_movie and stack.rank == 3 else PARTS]:
         movie = stack.samples_along("T", sample) if is_movie else range(sample, sample + 1)
         first = max(0, (len(movie) - CLIP_FRAMES) // 2)  # the same frames for all, whose flaws are then found once
         pixels = np.stack([frames.read(other, _middle(region, size)) for other in movie[first : first + CLIP_FRAMES]])
@@ -231,6 +237,10 @@ def _clips(stack: Stack, denoise: Denoise) -> list[_Clip]:
         looked_at = range(max(0, onset - FRAMES_BEFORE), onset + 1)
         clips.append(_Clip(pixels, looked_at, denoise(pixels, looked_at)))
     return clips
+
+
+def _noisiness(pixels: np.ndarray) -> float:
+    return float(np.nansum(np.square(finest(np.moveaxis(pixels, -1, 0)), dtype=float)))
 
 
 def _middle(region: Region, size: Sequence[int]) -> Region:
@@ -252,14 +262,20 @@ def _send(probes: Sequence[Probe], clips: Sequence[_Clip], denoise: Denoise, cou
         clip = clips[turn % len(clips)]
         frames = clip.frames[-count:]
         with_signals = clip.pixels.copy()
-        placed = [probe.add_to(with_signals, course, rng) for probe in probes]
+        room = clip.results[0].copy()
+        by_need = sorted(probes, key=lambda probe: probe.counts.sum())  # the first takes most of the room
+        placed = [probe.add_to(with_signals, room, course, rng) for probe in by_need]
         found = denoise(with_signals, frames) - clip.results[-count:]
-        for probe, own in zip(probes, placed, strict=True):
+        for probe, own in zip(by_need, placed, strict=True):
             probe.note(own, with_signals[frames] - clip.pixels[frames], found)
 
 
 def _spot_curve(probe: Probe) -> list[dict[str, float]]:
-    added, found = (probe.intensities(sums)[:, 0] for sums in (probe.added, probe.found))
+    """Light that spreads into the ring is lost twice, since it also raises the background."""
+    added, found = (
+        probe.intensities(sums - sums[..., probe.shape.is_in_ring].mean(axis=-1)[..., None, None, None])[:, 0]
+        for sums in (probe.added, probe.found)
+    )
     return [
         {
             "height": float(probe.heights[level]),
@@ -286,7 +302,9 @@ Denoise = Callable[[np.ndarray, Sequence[int]], np.ndarray]
 """Given a (T, Z, Y, X, C) clip and some of its frames, returns those frames denoised."""
 
 RADIUS_IN_SIGMAS = 3.5 / 1.2  # within which a spot's intensity is counted
-SPACING_IN_RADII = (2.5, 5, 5)  # along Z, Y and X: so far apart that a network takes each for a lone spot
+RING_IN_SIGMAS = (4 / 1.2, 5 / 1.2)  # which gives its background, as in a spot finder
+SPACING_IN_RADII = (2.5, 4, 4)  # along Z, Y and X: so far apart that a network takes each for a lone spot
+MOST_PLACES = 2**11  # that are tried in one pass, which fills a part
 MOST_UNMEASURED = 0.05  # of a signal's pixels
 MOST_PHOTONS = 1e9  # beyond so many their noise is nothing, and NumPy cannot draw it
 WIDENINGS = np.linspace(0.5, 3, 126)
@@ -299,9 +317,9 @@ class Shape(NamedTuple):
     """In sigmas."""
 
     @classmethod
-    def of(cls, sigma: float, slices: int) -> Shape:
-        """One that fits in so many slices."""
-        reach = int(np.ceil(RADIUS_IN_SIGMAS * sigma))
+    def of(cls, sigma: float, radius: float, slices: int) -> Shape:
+        """One that reaches ``radius`` sigmas, as far as it fits in so many slices."""
+        reach = int(radius * sigma + 0.5)
         reaches = np.array([min(reach, (slices - 1) // 2), reach, reach])
         offsets = np.indices(2 * reaches + 1) - reaches[:, None, None, None]
         return cls(np.sum(np.square(offsets / sigma), axis=0))
@@ -314,6 +332,12 @@ class Shape(NamedTuple):
     def is_counted(self) -> np.ndarray:
         """The pixels within the radius."""
         return self.squared_distances <= RADIUS_IN_SIGMAS**2
+
+    @property
+    def is_in_ring(self) -> np.ndarray:
+        """The pixels that give the background."""
+        inner, outer = np.square(RING_IN_SIGMAS)
+        return np.asarray((inner < self.squared_distances) & (self.squared_distances <= outer))
 
     def widening(self, found: np.ndarray) -> float:
         """The width of the Gaussian that fits best, over this one's."""
@@ -339,17 +363,20 @@ class Probe:
         self.found = np.zeros((len(self.heights), self.frames, *self.shape.squared_distances.shape))
         self.added = np.zeros_like(self.found)
         self.counts = np.zeros(len(self.heights), int)
-        self._turns = itertools.cycle(range(len(self.heights)))
+        downwards = list(reversed(range(len(self.heights))))
+        self._turns = itertools.cycle(downwards[::2] + downwards[1::2])  # so that even a few cover the whole range
 
     def add_to(
-        self, clip: np.ndarray, course: np.ndarray, rng: np.random.Generator
+        self, clip: np.ndarray, room: np.ndarray, course: np.ndarray, rng: np.random.Generator
     ) -> list[tuple[int, tuple[slice, ...]]]:
-        """Add signals that follow ``course`` over the frames, with their noise. Returns their levels and places."""
+        """Add signals that follow ``course`` over the frames, with their noise. Returns their levels and places.
+
+        ``room`` is a denoised frame, which gets NaN around each signal.
+        """
         placed = []
-        for box in self._boxes(clip.shape[1:-1], rng):
+        for box in self._boxes(room[..., self.channel], rng):
             pixels = self._inside(clip, box)
-            is_measured = np.isnan(pixels[:, self.shape.is_counted]).mean() < MOST_UNMEASURED
-            if is_measured and self.backgrounds[0] <= np.nanmedian(pixels) < self.backgrounds[1]:
+            if np.isnan(pixels[:, self.shape.is_counted]).mean() < MOST_UNMEASURED:
                 level = next(self._turns)
                 signal = self.heights[level] * np.multiply.outer(course, self.shape.pixels())
                 pixels += self._with_noise(signal, rng)
@@ -364,16 +391,17 @@ class Probe:
             return signal
         return np.asarray(self.gain * rng.poisson(signal / self.gain))
 
-    def _boxes(self, size: Sequence[int], rng: np.random.Generator) -> list[tuple[slice, ...]]:
-        """On a grid with a random origin, in a random order."""
-        along_axes = []
-        for length, side, radii in zip(size, self.shape.squared_distances.shape, SPACING_IN_RADII, strict=True):
-            spacing = max(side, round(radii * (side // 2)))
-            room = length - side + 1
-            starts = range(rng.integers(min(spacing, room)), room, spacing) if room > 0 else range(0)
-            along_axes.append([slice(start, start + side) for start in starts])
-        boxes = list(itertools.product(*along_axes))
-        return [boxes[index] for index in rng.permutation(len(boxes))]
+    def _boxes(self, room: np.ndarray, rng: np.random.Generator) -> Iterator[tuple[slice, ...]]:
+        """At random places that have the right background, and are far enough apart."""
+        sides = self.shape.squared_distances.shape
+        reaches = np.floor_divide(sides, 2)
+        middles = room[*map(slice, reaches, room.shape - reaches)]
+        gaps = np.maximum(sides, SPACING_IN_RADII * reaches).astype(int)
+        low, high = self.backgrounds
+        for corner in rng.permutation(np.argwhere((low <= middles) & (middles < high)))[:MOST_PLACES]:
+            if not np.isnan(middles[*corner]):
+                middles[*map(slice, np.maximum(corner - gaps + 1, 0), corner + gaps)] = np.nan
+                yield tuple(map(slice, corner, corner + sides))
 
     def note(self, placed: Sequence[tuple[int, tuple[slice, ...]]], added: np.ndarray, found: np.ndarray) -> None:
         """Take what the signals have added to the frames that are looked at, before and after denoising."""

@@ -286,3 +286,16 @@ def test_several_input_folders_keep_only_their_own_names(cli, tmp_path):
     write("Doe/left/a.tif", "Roe/right/b.tif")
     assert cli("inspect", tmp_path / "Doe/left", tmp_path / "Roe/right", "--summary", "s.csv")[0] == 0
     assert list(map(Path, column("input"))) == [Path("left/a.tif"), Path("right/b.tif")]
+
+
+def test_predict_judges_one_file_and_leaves_a_batch_to_its_summary(cli, model_file):
+    write("in/a.tif", "in/b.tif")
+    assert "Verdict: " in cli("predict", model_file, "in/a.tif", "-o", "a.tif")[2]
+    assert "Verdict" not in cli("predict", model_file, "in", "-o", "out")[2]
+
+
+def test_test_signals_go_into_the_noisiest_image_of_a_batch(cli):
+    for name, gain in (("a", 1), ("b", 5), ("c", 2)):
+        n2v.write(f"in/{name}.tif", gain * IMAGE)
+    err = cli("denoise", "in", "-o", "out", "--steps", "2", *TINY)[2]
+    assert f"Test signals in the noisiest image, {Path('in/b.tif')}:" in err

@@ -1,9 +1,11 @@
 """Sound results pass, and each kind of fault is named."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import tifffile
-from scipy import ndimage
+from scipy import ndimage, signal
 
 import n2v
 
@@ -18,17 +20,21 @@ def as_planes(*images):
 
 
 def as_bright_as(plane, truth):
-    """Single frames flicker and bleach against their average, the brightest parts most."""
-    return np.polyval(np.polyfit(truth.ravel().astype("f8"), plane.ravel(), 2), truth)
+    """Single frames flicker and bleach against their average, the brightest parts most.
+
+    The fit is to blurred copies, since the average's own noise would flatten it: by 15% for line_noise.
+    """
+    ours, true = (ndimage.gaussian_filter(own.astype("f8"), 2).ravel() for own in (plane, truth))
+    return np.polyval(np.polyfit(true, ours, 2), truth)
 
 
 def spoilt(image, truth):
     sigma, (y, x) = np.std(image - truth), np.indices(truth.shape[-2:])
     return {
         "too little": image,
-        "blurred": ndimage.gaussian_filter(truth, 4, axes=(-2, -1)),
-        "biased": truth + 0.5 * sigma,
-        "checkerboard": truth + 0.2 * sigma * (-1.0) ** (x + y),
+        "lost about": ndimage.gaussian_filter(truth, 4, axes=(-2, -1)),
+        "shifted": truth + 0.5 * sigma,
+        "regular pattern": truth + 0.2 * sigma * (-1.0) ** (x + y),
     }
 
 
@@ -54,13 +60,13 @@ def test_check_needs_equal_shapes():
         n2v.check(IMAGE, TRUTH[1:])
 
 
-@pytest.mark.parametrize(("factor", "noticed"), [(1, False), (1.25, True), (0.7, True)])
+@pytest.mark.parametrize(("factor", "noticed"), [(1, None), (1.25, "gained about 2"), (0.7, "lost about 3")])
 def test_spots_that_changed_height_are_noticed(factor, noticed):
     spots = np.zeros(WHITE.shape)
     spots[20::48, 20::48] = 5000
     spots = ndimage.gaussian_filter(spots, 1.2)
     found = n2v.check(100 + spots + 20 * WHITE, 100 + factor * spots)
-    assert any("brightest" in reason for reason in found.reasons) == noticed
+    assert found.headline.startswith(f"bright objects {noticed}") if noticed else found.verdict == "good"
 
 
 def reasons(image, result, axes=None):
@@ -84,7 +90,7 @@ def test_each_image_of_a_plate_is_judged_by_itself():
     image = np.random.default_rng(0).poisson(truth)
     assert n2v.check(image, truth, axes="SYX").verdict == "good"
     truth[2] += 5
-    assert "in image 2 (" in reasons(image, truth, "SYX")
+    assert "in image 2. " in reasons(image, truth, "SYX")
 
 
 def test_crowded_spots_pass_and_a_blur_that_erases_them_does_not():
@@ -92,7 +98,7 @@ def test_crowded_spots_pass_and_a_blur_that_erases_them_does_not():
     truth = 5 + ndimage.gaussian_filter(400.0 * (rng.random((256, 256)) < 0.04), 1.2)
     image = rng.poisson(truth).astype("f4")
     assert n2v.check(image, truth).verdict == "good"
-    assert "contrast" in reasons(image, ndimage.gaussian_filter(image, 2))
+    assert "lost about" in reasons(image, ndimage.gaussian_filter(image, 2))
 
 
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)])
@@ -108,11 +114,86 @@ def test_quick_faint_events_pass_unless_they_are_smeared_or_moved(seed):
         assert "over time" in reasons(movie, spoilt_in_time, "TYX")
 
 
+def discs(side, spacing, radius):
+    offsets = np.indices((side, side)) % spacing - spacing // 2
+    return 1.0 * (np.hypot(*offsets) < radius)
+
+
+def test_faint_objects_that_were_shrunk_are_measured_and_placed():
+    nuclei = discs(256, 32, 8)
+    image = np.random.default_rng(0).poisson(3 + nuclei)
+    assert n2v.check(image, 3 + nuclei).verdict == "good"
+    found = n2v.check(image, 3 + 0.7 * nuclei)
+    [detail] = [own for own in found.details if own["measure"] == "contrast"]
+    assert found.measures[0]["contrast"] == pytest.approx(0.3, abs=0.08)
+    assert ndimage.binary_dilation(nuclei, iterations=4)[detail["place"]["Y"], detail["place"]["X"]]
+
+
+def test_light_that_has_only_just_left_its_outline_counts_as_lost():
+    truth = 10 + 10 * discs(256, 32, 8)
+    image = np.random.default_rng(0).poisson(truth)
+    assert n2v.check(image, ndimage.gaussian_filter(truth, 1.5)).measures[0]["peaks"] > 0.1
+
+
+def test_a_response_that_shows_only_in_the_mean_of_all_cells_is_judged():
+    cells = discs(64, 21, 4.5)
+    response = 0.1 * np.exp(-(np.arange(320) % 25) / 6)[:, None, None] * cells
+    movie = np.random.default_rng(0).poisson((3 + 7 * cells) * (1 + response))
+    assert n2v.check(movie, (3 + 7 * cells) * (1 + response), axes="TYX").verdict == "good"
+    found = n2v.check(movie, (3 + 7 * cells) * (1 + response / 3), axes="TYX")
+    assert found.measures[0]["time"] == pytest.approx(2 / 3, abs=0.15)
+
+
+def test_events_that_left_no_trace_are_found():
+    rng = np.random.default_rng(0)
+    blinks = ndimage.gaussian_filter(70.0 * (rng.random((40, 96, 96)) < 3e-4), (0, 1.1, 1.1))
+    assert "mostly gone" in reasons(rng.poisson(10 + blinks), np.full(blinks.shape, 10.0), "TYX")
+
+
+def test_light_that_went_with_single_pixels_or_stripes_is_judged():
+    rng = np.random.default_rng(0)
+    peaks = np.full((256, 256), 2.0)
+    peaks[10::20, 10::20] = 1000
+    tracks = np.tile(20 + 40.0 * (rng.random(320) < 0.2), (200, 1))
+    for truth in (peaks, tracks):
+        image = rng.poisson(truth)
+        assert n2v.check(image, np.full(truth.shape, np.median(truth))).verdict != "good"
+    assert n2v.check(rng.poisson(peaks), np.full(peaks.shape, 2.0)).remedy.option == "hot_pixels"
+
+
+def test_a_few_hot_pixels_may_go():
+    image = IMAGE.copy()
+    image.flat[::5003] += 3000
+    assert n2v.check(image, TRUTH).verdict == "good"
+
+
+@pytest.mark.parametrize("photons", [0.02, 0.4])
+def test_the_truth_of_sparse_amplified_photons_is_good(photons):
+    rng = np.random.default_rng(0)
+    light = photons * (0.03 + discs(192, 48, 14))
+    tailed = partial(signal.lfilter, [1, 0.45, 0.15], 1)
+    image = tailed(rng.gamma(2 * rng.poisson(light) + 1e-9, 150)) + rng.normal(200, 6, light.shape)
+    assert n2v.check(image, 200 + tailed(300 * light)).verdict == "good"
+
+
+def test_zeros_that_stay_zero_were_not_left_raw():
+    light = 0.01 * discs(128, 64, 20)
+    assert n2v.check(np.random.default_rng(0).poisson(light), light).measures[0]["left_raw"] == 0
+
+
+def test_a_clean_image_may_stay_as_it_is():
+    clean = TRUTH + 0.1 * WHITE
+    found = n2v.check(clean, clean)
+    assert (found.verdict, found.remedy) == ("good", None)
+    assert "no noise" in found.headline
+
+
 def test_too_few_steps_are_named_as_a_cause():
     found = n2v.check(
         IMAGE, IMAGE, model=n2v.train(IMAGE, steps=2, config=n2v.Config(width=4, depth=1), progress=False)
     )
-    assert "only 2 training step(s)" in found.reasons[-1]
+    assert found.remedy.option == "time"
+    assert "only 2 training step(s)" in str(found)
 
 
 def test_an_image_without_noise_cannot_be_judged():
