@@ -23,7 +23,7 @@ FARTHEST_SHIFT = 24  # pixels, and
 FARTHEST_SHARE = 0.25  # of a side
 REFINEMENTS = 3  # of Newton's steps
 SMALLEST_SIDE = 16
-_TINY = 1e-30
+ROUNDING = float(np.finfo(np.float32).eps)
 
 
 class Match(NamedTuple):
@@ -98,12 +98,14 @@ def match(spectrum: np.ndarray, template: np.ndarray) -> Match:
     """Compare two spectra."""
     shift = _best_shift(spectrum * template.conj())
     shifted = moved(template, shift)
-    slope = _product(spectrum, shifted) / (_product(template, template) + _TINY)
+    slope = _product(spectrum, shifted) / (_product(template, template) or 1)
     unexplained = np.square(np.abs(spectrum - slope * shifted))
 
     def certainty(pattern: np.ndarray) -> float:
         variance = np.sum(unexplained * np.square(np.abs(pattern))) / 2
-        return float(_product(spectrum, pattern) / np.sqrt(variance + _TINY))
+        agreement = _product(spectrum, pattern)
+        # Equal planes leave nothing unexplained but rounding.
+        return agreement / (float(np.hypot(np.sqrt(variance), ROUNDING * agreement)) or 1)
 
     return Match(shift, slope, certainty(shifted), certainty(template), certainty(shifted - template))
 

@@ -125,14 +125,18 @@ def _excess_of_zeros(plane: np.ndarray) -> float:
     largest_offset = JPEG_TILE - 1
     down, across = (min((length - largest_offset) // JPEG_TILE, JPEG_TILES) for length in plane.shape)
     zeros = np.empty((JPEG_TILE, JPEG_TILE))
+    fewest = down * across
     for y, x in np.ndindex(zeros.shape):
         window = plane[y : y + JPEG_TILE * down, x : x + JPEG_TILE * across]
-        tiles = window.reshape(down, JPEG_TILE, across, JPEG_TILE)
-        coefficients = fft.dctn(tiles, axes=(1, 3), norm="ortho")
-        zeros[y, x] = np.mean(np.abs(coefficients) < ROUNDS_TO_ZERO)
+        tiles = window.reshape(down, JPEG_TILE, across, JPEG_TILE).swapaxes(1, 2)
+        tiles = tiles[np.ptp(tiles, axis=(2, 3)) > 0]  # a tile without a photon is all zeros, on any grid
+        if not len(tiles):
+            return 0.0
+        fewest = min(fewest, len(tiles))
+        zeros[y, x] = np.mean(np.abs(fft.dctn(tiles, axes=(1, 2), norm="ortho")) < ROUNDS_TO_ZERO)
     y, x = divmod(int(zeros.argmax()), JPEG_TILE)
     off_grid = max(zeros[(y + shift) % JPEG_TILE, (x + shift) % JPEG_TILE] for shift in OFF_GRID_SHIFTS)
-    chance = JPEG_CHANCE_IN_ONE_TILE / np.sqrt(down * across)
+    chance = JPEG_CHANCE_IN_ONE_TILE / np.sqrt(fewest)
     return float(zeros.max() - off_grid - chance)
 
 
