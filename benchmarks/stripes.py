@@ -46,12 +46,33 @@ def gradient(rng: np.random.Generator, shape: Shape) -> np.ndarray:
     return np.outer(np.linspace(0, 1, shape[0]) ** rng.uniform(0.5, 3), np.linspace(rng.random(), 1, shape[1]))
 
 
+def kymograph(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    """Columns are time. Many particles rest, in pixels that are coarse for the optics, and some may move."""
+    y, x = np.ogrid[: shape[0], : shape[1]]
+    resting = rng.poisson(log_uniform(rng, 0.1, 3), (shape[0], 1)) * rng.uniform(0.5, 1, (shape[0], 1))
+    paths = [rng.uniform(0, shape[0]) + rng.normal(0, 0.5) * x for _ in range(rng.choice([0, 10]))]
+    moving = sum(np.exp(-0.5 * (y - path) ** 2) for path in paths)
+    return np.asarray(ndimage.gaussian_filter1d(resting, rng.uniform(0.3, 0.7), axis=0) + moving + np.zeros(shape))
+
+
+def line_scan(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    """Rows are time. The whole line follows a trace of spikes, which may last for less than a row, or it flickers."""
+    spikes = rng.exponential(size=shape[0]) * (rng.random(shape[0]) < log_uniform(rng, 0.05, 1))
+    trace = np.convolve(spikes, np.exp(-np.arange(50) / log_uniform(rng, 0.2, 5)))[: shape[0]]
+    if rng.random() < 0.3:
+        trace = rng.normal(0, 0.1, shape[0])
+    line = SPECIMENS["cells"](rng, shape)[0] * rng.choice([0, 1]) + 0.3
+    return np.outer(1 + log_uniform(rng, 0.05, 2) * trace, line)
+
+
 SCENES: dict[str, Callable[[np.random.Generator, Shape], np.ndarray]] = {
     **SPECIMENS,
     "straight_fibres": straight_fibres,
     "grating": grating,
     "seams": seams,
     "gradient": gradient,
+    "kymograph": kymograph,
+    "line_scan": line_scan,
 }
 
 

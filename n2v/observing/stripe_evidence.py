@@ -1,7 +1,8 @@
 """Whether rows have offsets, and how large they are.
 
 Offsets differ from one row to the next as nothing seen through optics does. They are the same in both halves of a row,
-most rows have one, and their spectrum is level. A specimen may meet some of these conditions, but hardly ever all.
+most rows have one, and their spectrum is level. Where one axis is time, a specimen can meet all of these conditions.
+So offsets must also lack the signs of light.
 The thresholds were chosen on the scenes of ``benchmarks/stripes.py``, with other seeds than its own.
 
 Rows are cut into short segments. An array of their means has NaN where a segment is of no use.
@@ -12,6 +13,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
 LENGTH = 16  # pixels in a segment: short enough to fit between cells, and long enough to make the rest cheap
@@ -101,9 +103,9 @@ class Halves(NamedTuple):
     right: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray) -> Halves:
+    def of(cls, values: np.ndarray, weights: np.ndarray | None = None) -> Halves:
         """Cut each row where both halves have about the same weight."""
-        weights = precision(values)
+        weights = precision(values) if weights is None else weights
         running = np.cumsum(weights, axis=1)
         on_left = running - weights / 2 < running[:, -1:] / 2
         sides = (weights * on_left, weights * ~on_left)
@@ -128,6 +130,13 @@ class Halves(NamedTuple):
         """The variance of what both halves have in common."""
         return float(np.mean(self.left * self.right))
 
+    def correlation_across(self, other: Halves) -> float:
+        """That of each half with the other's opposite half."""
+        pairs = np.array([np.r_[self.left, self.right], np.r_[other.right, other.left]])
+        own, opposite = pairs[:, np.isfinite(pairs).all(axis=0)]
+        spreads = own.std() * opposite.std()
+        return float(np.mean((own - own.mean()) * opposite) / spreads) if spreads else 0.0
+
 
 SUSPECT_VOTES = 1.25  # times the votes' variance by chance. The weakest offsets that are accepted give about 1.45
 
@@ -146,7 +155,7 @@ MOST_COARSE = 2.5  # times the fine variance. White offsets have 1, and the thin
 LEAST_BROADBAND = 0.35  # the share of the variance that must be spread over all frequencies
 
 
-def offset_variance(segments: np.ndarray) -> float:
+def offset_variance(segments: np.ndarray, plane: np.ndarray) -> float:
     """The variance of the rows' offsets, or 0 unless they clearly have some."""
     fine_segments = _fine(segments)
     all_fine = Halves.of(fine_segments)
@@ -162,6 +171,7 @@ def offset_variance(segments: np.ndarray) -> float:
         and _halves_agree(fine)
         and _floor_of_spectrum(all_fine.mean, ordinary) > fine.error_variance + LEAST_BROADBAND * variance
         and _suits_the_noise(variance, fine_segments[ordinary])
+        and not _may_be_light(segments, plane, ordinary)
     )
     return variance if clear else 0.0
 
@@ -215,3 +225,35 @@ def _suits_the_noise(variance: float, fine_segments: np.ndarray) -> bool:
     deviations = fine_segments - row_means(fine_segments, weights)[:, None]
     noise = LENGTH * robust_variance(deviations[weights > 0])
     return WEAKEST**2 * noise < variance < STRONGEST**2 * noise
+
+
+BRIGHTNESS_ROWS = 61  # over which the specimen's brightness is averaged, so that the offsets hardly count
+SIGNS_BY_CHANCE = np.array([0.9, 1.45, 0.9])  # what true offsets give each correlation, times the root of the rows
+MOST_SIGNS = 3.2  # standard errors, for all three together. True offsets exceed this in one plane of 150
+
+
+def _may_be_light(segments: np.ndarray, plane: np.ndarray, ordinary: np.ndarray) -> bool:
+    """Whether the rows differ as light does, in a kymograph or a line scan, and as no offset does.
+
+    Light brings noise, it comes in peaks above a floor, and it varies most where the row is brightest.
+    Each sign is read in one half of a row and held against the other half's height, so that no pixel is in both.
+    """
+    relief = _relief(segments)
+    weights = precision(relief)
+    heights = Halves.of(relief, weights).only(ordinary)
+    noise = _relief(segment_means(np.abs(np.diff(plane, append=plane[:, -1:]))))
+    brightness = nearby_mean(np.nan_to_num(segments, nan=np.nanmean(segments)), BRIGHTNESS_ROWS)[2:-2]
+    own_relief, own_brightness = (values - row_means(values, weights)[:, None] for values in (relief, brightness))
+    signs = [
+        Halves.of(np.nan_to_num(noise), weights).only(ordinary),
+        Halves(heights.left**2, heights.right**2),
+        Halves.of(own_relief * own_brightness, weights).only(ordinary),
+    ]
+    correlations = np.array([sign.correlation_across(heights) for sign in signs])
+    errors = correlations * np.sqrt(ordinary.sum()) / SIGNS_BY_CHANCE
+    return bool(np.linalg.norm(errors.clip(0)) > MOST_SIGNS)
+
+
+def _relief(segments: np.ndarray) -> np.ndarray:
+    """Each row less the mean of the five around it. The first two and the last two have none, as in ``_fine``."""
+    return np.asarray(segments[2:-2] - sliding_window_view(segments, 5, axis=0).mean(axis=-1))

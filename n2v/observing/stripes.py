@@ -71,7 +71,7 @@ class _Rows:
         self._known = np.zeros(len(plane), bool)
         is_large_enough = len(plane) >= FEWEST_ROWS and plane.shape[1] >= 2 * LENGTH  # a segment for each half
         if is_large_enough and may_have_offsets(segments := segment_means(plane)):
-            self.variance = offset_variance(self._unclipped(segments))
+            self.variance = offset_variance(self._unclipped(segments), plane)
 
     def _unclipped(self, segments: np.ndarray) -> np.ndarray:
         return np.where(clipped_segments(self.plane), np.nan, segments.astype(np.float64))

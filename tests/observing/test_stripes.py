@@ -188,6 +188,32 @@ def test_waves_among_stripes_stay(rng):
     assert error.std() < 0.4 * added.std()
 
 
+def resting(rng):
+    return ndimage.gaussian_filter1d(1.0 * rng.poisson(0.3, (SIDE, 1)), 0.5, axis=0)
+
+
+def flicker(rng):
+    return rng.standard_normal((SIDE, 1))
+
+
+OVER_TIME = {
+    "resting particles": lambda rng: photographed(rng, 20 + 40 * resting(rng) + 0 * X),
+    "also moving ones": lambda rng: photographed(
+        rng, 2 + 10 * resting(rng) + 10 * np.exp(-(((Y - X / 2) % 50 - 9) ** 2))
+    ),
+    "resting particles in even noise": lambda rng: rng.normal(20 * resting(rng), 10, X.shape),
+    "a flickering line": lambda rng: photographed(rng, 30 + 3 * flicker(rng) + 0 * X),
+    "flickering cells in even noise": lambda rng: rng.normal((10 + flicker(rng)) * (2 + np.sin(X / 20)), 5),
+}
+
+
+@pytest.mark.parametrize("name", OVER_TIME)
+def test_kymographs_and_line_scans_have_none(rng, name):
+    plane = np.float32(OVER_TIME[name](rng))
+    assert find_stripes(plane) is None
+    assert find_stripes(plane.T) is None
+
+
 @pytest.mark.parametrize("rate", [0.001, 0.03, 0.3, 2])
 def test_photon_counts_have_none(rng, rate):
     for _ in range(10):
