@@ -15,6 +15,7 @@ import numpy as np
 from n2v.errors import warn
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.imaging.movies.sums import widened
+from n2v.imaging.movies.track import is_a_few_photons
 from n2v.imaging.movies.window import margins
 from n2v.imaging.stack import Stack
 from n2v.notices import Notice
@@ -66,9 +67,12 @@ def time_context(images: TrainingSet, request: Request, has_weights_for_movies: 
         return frame_by_frame(ASKED)
     if request.used_method.is_published:
         return frame_by_frame(AS_PUBLISHED)
-    if not show_one_scene(frame_runs(images.stacks)):
+    runs = frame_runs(images.stacks)
+    if not show_one_scene(runs):
         _warn_of_unnamed_movie(images.stacks)
         return frame_by_frame("the frames are too small or too unlike each other to be matched")
+    if all(map(is_a_few_photons, runs)):
+        return frame_by_frame("even a dozen frames together hold only scattered photons")
     means = TimeContext(means=True, causal=causal)
     if has_weights_for_movies:
         if _misleads(images, means):

@@ -87,6 +87,21 @@ def test_a_scene_too_faint_for_two_frames_to_show_is_still_a_movie():
     assert gain(default, alone, truth) > 0.5
 
 
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_the_unit_changes_nothing(unit):
+    movie = wandering(12, side=48)
+    plain, scaled = (n2v.denoise(own, axes="TYX", time=0, progress=False) for own in (movie, unit * movie))
+    np.testing.assert_allclose(scaled / unit, plain, atol=0.1)
+
+
+@pytest.mark.parametrize(("rate", "least_gain"), [(0.002, -0.5), (0.1, 4)])
+def test_single_photons_are_not_laid_on_each_other(rate, least_gain):
+    truth = rate * np.pad(np.ones((30, 30)), 17)
+    movie = np.random.default_rng(0).poisson(truth, (60, 64, 64)).astype(np.uint8)
+    result, alone = (n2v.denoise(movie, axes=axes, time=0, progress=False) for axes in ("TYX", "SYX"))
+    assert gain(result, alone, truth) > least_gain
+
+
 def test_short_scenes_between_cuts_gain_from_their_few_frames():
     scenes = [filmed(np.zeros((5, 2)), sigma=15, seed=seed) for seed in range(10)]
     movie, truth = map(np.concatenate, zip(*scenes, strict=True))

@@ -151,6 +151,19 @@ def _brightness(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.asarray(np.nanmean(pixels, axes, dtype=np.float64)), np.sqrt(variance)
 
 
+FEWEST_PHOTONS = 2  # times the root of the number of pixels. Where there are fewer, one chance meeting seems certain
+MOST_SHARED = 0.25  # the correlation of neighbouring rows. The sharpest spots give 0.6, and lone photons 0
+
+
+def is_a_few_photons(frames: np.ndarray) -> bool:
+    """Whether the contrast of these frames together lies in a few lone pixels, which show no scene."""
+    means, _ = _brightness(frames)
+    plane = np.nansum(frames - means, axis=(0, -1))
+    power = np.sum(plane**2)
+    is_few = power**2 <= FEWEST_PHOTONS * np.sqrt(plane.size) * np.sum(plane**4)
+    return bool(is_few and np.sum(plane[..., 1:, :] * plane[..., :-1, :]) <= MOST_SHARED * power)
+
+
 class _Template:
     """The mean of the last frames, where the latest has it."""
 
@@ -158,6 +171,7 @@ class _Template:
         self.latest = _brightness(pixels)
         """The means and the noise of the last frame that it took."""
         self._begin(spectrum_of(pixels), self.latest[0])
+        self._sigmas = self.latest[1]
 
     def _begin(self, spectrum: np.ndarray, levels: np.ndarray) -> None:
         self.spectrum = spectrum
@@ -173,11 +187,13 @@ class _Template:
             return step
         spectrum = spectrum_of(pixels)
         found = match(spectrum, self.spectrum)
-        if self._ends_with(found) or np.any(np.abs(levels - self.levels) > LIGHT_AT_A_CUT * sigmas):
+        self._sigmas = np.where(sigmas == 0, self._sigmas, sigmas)  # a frame without a photon does not show its noise
+        is_other_scene = self._ends_with(found) and not is_a_few_photons(pixels[None])
+        if is_other_scene or np.any(np.abs(levels - self.levels) > LIGHT_AT_A_CUT * self._sigmas):
             self._begin(spectrum, levels)
             return None
         is_sure = found.certainty > LEAST_CERTAINTY and found.certainty_of_shift > LEAST_CERTAINTY_OF_SHIFT
-        if is_sure and np.hypot(*found.shift) > LEAST_STEP:
+        if is_sure and np.hypot(*found.shift) > LEAST_STEP and not is_a_few_photons(pixels[None]):
             step = np.rint(found.shift * SUBPIXELS).astype(int)
             self.spectrum = moved(self.spectrum, step / SUBPIXELS)
         self.frames = min(self.frames + 1, MEMORY)
