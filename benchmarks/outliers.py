@@ -16,10 +16,11 @@ from functools import partial
 import numpy as np
 import tifffile
 from common import DATA, header, row
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 from specimens import SPECIMENS, camera, log_uniform
 
+from n2v.observing.flaws import Corrections, Tally, find_flaws
 from n2v.observing.hot_pixels import find_hot_pixels
 from n2v.observing.padding import find_padding
 
@@ -97,6 +98,54 @@ def noise_free(rng: Rng) -> np.ndarray:
     return (log_uniform(rng, 20, 6e4) * specimen(rng)).round()
 
 
+def sparse_pulses(rng: Rng) -> np.ndarray:
+    """From a few amplified photons in a plane to one in ten pixels, on an offset that may drift."""
+    pulses = rng.gamma(rng.poisson(log_uniform(rng, 1e-4, 0.3) * specimen(rng)), log_uniform(rng, 30, 3000))
+    drift = rng.choice([0, 40]) * np.linspace(0, 1, SHAPE[1])
+    return rng.normal(500 + drift + pulses, 8).round()
+
+
+def diffraction(rng: Rng) -> np.ndarray:
+    """Peaks of a pixel or less on a lattice of any angle and disorder. Half of the patterns have a central beam."""
+    angles = rng.uniform(0, np.pi) + np.array([0, rng.uniform(1, np.pi / 2)])
+    basis = rng.uniform(12, 40, (2, 1)) * np.stack([np.sin(angles), np.cos(angles)], axis=1)
+    places = (np.argwhere(np.ones((61, 61))) - 30) @ basis
+    places += rng.normal(128, rng.choice([0, 1, 3, 30]), places.shape)
+    places = places[((places >= 0) & (places < 256)).all(axis=1) & (rng.random(len(places)) < rng.uniform(0.7, 1.3))]
+    peaks = np.zeros(SHAPE)
+    peaks[tuple(places.astype(int).T)] = log_uniform(rng, 300, 3e4) * rng.exponential(size=len(places))
+    radius = np.hypot(*(np.indices(SHAPE) - 128))
+    beam = rng.choice([0, 1]) * log_uniform(rng, 10, 1000) / (1 + (radius / log_uniform(rng, 3, 30)) ** 2) ** 2
+    return rng.poisson(ndimage.gaussian_filter(peaks, rng.choice([0, 0, 0.4])) + beam + log_uniform(rng, 0.05, 20))
+
+
+def line_scan(rng: Rng) -> np.ndarray:
+    """Rows are time. Cells flash for one row, which no optics blur."""
+    across = np.exp(-0.5 * ((np.arange(SHAPE[1]) - rng.uniform(0, 256, (8, 1))) / log_uniform(rng, 0.8, 8)) ** 2)
+    flashes = (rng.random((SHAPE[0], 8)) < log_uniform(rng, 1e-3, 0.03)) * log_uniform(rng, 1, 50)
+    return camera(rng, log_uniform(rng, 5, 200) * (1 + flashes) @ across + 2)[0]
+
+
+def ink(rng: Rng) -> np.ndarray:
+    """A label and a scale bar, from 0 to 1. Half of the labels are antialiased."""
+    canvas = Image.new("L", SHAPE)
+    draw = ImageDraw.Draw(canvas)
+    draw.fontmode = rng.choice(["1", "L"])
+    text = rng.choice(["10 um", "t = 1.5 min", "A", "00:12:41", "i", "GFP-actin, 37 C"])
+    draw.text(rng.integers(5, 100, 2), text, 255, ImageFont.load_default(int(rng.integers(9, 28))))
+    draw.line([(180, 230), (180 + int(rng.integers(10, 70)), 230)], 255, int(rng.integers(1, 5)))
+    return np.asarray(canvas) / 255
+
+
+def with_ink(rng: Rng, cover: np.ndarray) -> np.ndarray:
+    plane = ordinary(rng)
+    return (plane + cover * (rng.choice([0, plane.max(), 1000, 65535]) - plane)).round()
+
+
+def labelled(rng: Rng) -> np.ndarray:
+    return with_ink(rng, ink(rng))
+
+
 FAULTLESS: dict[str, Callable[[Rng], np.ndarray]] = {
     "Gaussian noise": gaussian,
     "Poisson noise": poisson,
@@ -111,6 +160,10 @@ FAULTLESS: dict[str, Callable[[Rng], np.ndarray]] = {
     "saturated": saturated,
     "background subtracted": subtracted,
     "free of noise": noise_free,
+    "sparse amplified photons": sparse_pulses,
+    "diffraction": diffraction,
+    "line scan with flashes": line_scan,
+    "burnt-in labels": labelled,
 }
 
 
@@ -124,8 +177,9 @@ def found(find: Callable[[np.ndarray], np.ndarray | None], plane: np.ndarray) ->
 
 
 def count_findings(name: str, planes: Iterator[np.ndarray]) -> None:
-    counts = [(plane.size, found(find_hot_pixels, plane).sum(), found(find_padding, plane).sum()) for plane in planes]
-    sizes, outliers, padding = np.transpose(counts)
+    corrections = Corrections(padding=True, hot_pixels=True)
+    tallies = [Tally.of(find_flaws(plane.astype(np.float32), corrections), plane.size) for plane in planes]
+    sizes, outliers, padding = np.transpose([(tally.pixels, tally.hot_pixels, tally.padding) for tally in tallies])
     row(name, len(sizes), sizes.sum() / 1e6, outliers.sum(), (outliers > 0).sum(), (padding > 0).sum())
 
 
@@ -219,8 +273,15 @@ def rotated_bicubic(rng: Rng, plane: np.ndarray, fill: float) -> np.ndarray:
     return np.asarray(turned)[64:-64, 64:-64].round()
 
 
+def band(rng: Rng, plane: np.ndarray, fill: float) -> np.ndarray:
+    """In a small frame."""
+    height, width = rng.integers(16, 64, 2)
+    return np.where(np.arange(width) < rng.integers(1, 9), fill, plane[:height, :width])
+
+
 PADDINGS = {
     "borders": shifted,
+    "band in a small frame": band,
     "missing tile": without_tile,
     "rotated, nearest": partial(rotated, order=0),
     "rotated, linear": partial(rotated, order=1),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,10 +20,12 @@ from n2v.imaging.mask import Mask, own_mask
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.imaging.stack import Region, Stack, part_counts
 from n2v.observing.flaws import NO_CORRECTIONS, Corrections, Flaws, Overlap, Tally, find_flaws, overlaps, panel_count
+from n2v.observing.padding import is_blank, level_without_photons
 
 KEPT_BYTES = 2**26  # of flaws, for all images together: those of several gigabytes of pixels
 BYTES_OF_AN_ENTRY = 2**10  # what Python needs around the flaws of one channel of a panel
 MOST_TRIES = 2**15  # regions that are looked at to find measured ones: a few seconds, for a share down to 1 in 10,000
+MOST_BLANK_PANELS = 1024  # that are read to find one with a photon
 
 _kept: LRUCache[tuple[object, ...], list[Flaws]] = LRUCache(
     KEPT_BYTES, lambda found: sum(BYTES_OF_AN_ENTRY + flaws.nbytes for flaws in found)
@@ -31,7 +34,7 @@ _lock = threading.Lock()
 
 
 class CorrectedStack(Stack):
-    """Flaws are found on the first read of each panel, from that plane alone. Hot pixels read as NaN too."""
+    """Flaws are found on the first read of each panel. Hot pixels read as NaN too."""
 
     def __init__(
         self,
@@ -51,6 +54,7 @@ class CorrectedStack(Stack):
         """For each channel, the flaws of all that was read so far."""
         self._removes_stripes = True
         self._token = object()  # names the flaws of this stack and of its views
+        self._empty_levels: dict[tuple[float, ...], float] = {}
         self._is_counted = np.zeros((self.samples, *self.shape[:-2], *map(panel_count, self.shape[-2:])), bool)
 
     @property
@@ -142,9 +146,12 @@ class CorrectedStack(Stack):
             if key in _kept:
                 return _kept[key]
         if block is None:
-            block = self.uncorrected(sample, (*(slice(index, index + 1) for index in depth), *overlap.panel))
+            block = self._panel(sample, depth, overlap)
         planes = np.moveaxis(block.reshape(block.shape[-3:]), -1, 0).copy()
-        found = [find_flaws(plane, self.corrections) for plane in planes]
+        found = [
+            Flaws() if self._lacks_photons(plane, channel) else find_flaws(plane, self.corrections)
+            for channel, plane in enumerate(planes)
+        ]
         with _lock, suppress(ValueError):  # which the cache raises for more than it can hold
             _kept[key] = found
         if not self._is_counted[name]:
@@ -152,6 +159,30 @@ class CorrectedStack(Stack):
             for channel, flaws in enumerate(found):
                 self.tallies[channel] = Tally.total([self.tallies[channel], Tally.of(flaws, planes[0].size)])
         return found
+
+    def _panel(self, sample: int, depth: Sequence[int], overlap: Overlap) -> np.ndarray:
+        return self.uncorrected(sample, (*(slice(index, index + 1) for index in depth), *overlap.panel))
+
+    def _lacks_photons(self, plane: np.ndarray, channel: int) -> bool:
+        """Whether a panel is blank because no photon came. Any other blank panel is padding, or a dropped frame."""
+        if not is_blank(plane):
+            return False
+        key = (channel, *self.offsets)
+        if key not in self._empty_levels:
+            self._empty_levels[key] = self._empty_level(channel)
+        return bool(np.nanmax(plane) == self._empty_levels[key])
+
+    def _empty_level(self, channel: int) -> float:
+        """From the first panel that shows anything, so that no later frame has a part."""
+        panels = list(overlaps(self.whole[-2:], self.shape[-2:]))
+        planes = np.ndindex(self.samples, *self.shape[:-2])
+        places = ((sample, depth, overlap) for sample, *depth in planes for overlap in panels)
+        for place in itertools.islice(places, MOST_BLANK_PANELS):
+            block = self._panel(*place)
+            plane = block.reshape(block.shape[-3:])[..., channel]
+            if np.isfinite(plane).any() and not is_blank(plane):
+                return level_without_photons(plane)
+        return np.nan
 
 
 # Saved models rely on these numbers.

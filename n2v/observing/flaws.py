@@ -18,7 +18,8 @@ from n2v.config import Config
 from n2v.imaging.stack import Region
 from n2v.notices import Notice
 from n2v.observing.hot_pixels import find_hot_pixels
-from n2v.observing.padding import find_padding
+from n2v.observing.padding import SQUARE, find_padding
+from n2v.observing.planes import in_squares
 from n2v.observing.stripes import Stripes, find_stripes
 
 
@@ -93,9 +94,11 @@ class Flaws:
 def find_flaws(plane: np.ndarray, corrections: Corrections) -> Flaws:
     """Search a plane in which NaN is not measured. Each search leaves out what those before it have found."""
     padding = find_padding(plane) if corrections.padding else None
+    strokes = None
     if padding is not None:
         plane = np.where(padding, np.float32(np.nan), plane)
-    hot_pixels = find_hot_pixels(plane) if corrections.hot_pixels else None
+        strokes = padding & ~in_squares(padding, SQUARE)
+    hot_pixels = find_hot_pixels(plane, strokes) if corrections.hot_pixels else None
     if hot_pixels is not None:
         plane = np.where(hot_pixels, np.float32(np.nan), plane)
     stripes = find_stripes(plane) if corrections.stripes else None

@@ -2,7 +2,7 @@
 
 A flat area is judged by its edge. At padding, a noisy image ends along straight lines, at its full brightness.
 Saturation and a background of true zeros are approached gradually, along a ragged or rounded edge. A drawing has no
-noise.
+noise. What lies far from the image's brightness is also found as ``ink``, whatever its shape.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
+from n2v.observing.ink import find_ink
 from n2v.observing.planes import (
     EIGHT_WAYS,
     dilated,
@@ -26,13 +27,33 @@ from n2v.observing.planes import (
 
 
 def find_padding(plane: np.ndarray) -> np.ndarray | None:
-    """The padding of a plane, with the rim that interpolation has mixed with it, or None. NaN is never part of it."""
-    lowest = np.fmin.reduce(plane, axis=None)
-    if np.isfinite(lowest) and lowest == np.fmax.reduce(plane, axis=None):
-        return plane == lowest
-    masks = [_padding_of_value(plane, value) for value in _repeated_values(plane)]
+    """A plane's ink and padding, with the rim that interpolation has mixed with it, or None. NaN is never in it."""
+    if is_blank(plane):
+        return np.isfinite(plane)
+    masks = [find_ink(plane), *(_padding_of_value(plane, value) for value in _repeated_values(plane))]
     found = [mask for mask in masks if mask is not None]
     return np.logical_or.reduce(found) & np.isfinite(plane) if found else None
+
+
+def is_blank(plane: np.ndarray) -> bool:
+    """Whether a plane has measured pixels, and all are equal."""
+    lowest = np.fmin.reduce(plane, axis=None)
+    return bool(np.isfinite(lowest) and lowest == np.fmax.reduce(plane, axis=None))
+
+
+MOST_LIT = 0.02  # of the pixels. Light that gives more photons than this does not fade to none in one recording
+LEAST_LONE = 0.5  # of the neighbours of a lit pixel are dark. In the corner of an image amid padding, few are
+
+
+def level_without_photons(plane: np.ndarray) -> float:
+    """The value of the empty pixels, if the plane holds only scattered photons. Else NaN."""
+    level = np.nanmedian(plane)
+    lit = np.abs(plane - level) > 0
+    if lit.sum() > max(MOST_LIT * np.isfinite(plane).sum(), 1):
+        return np.nan
+    around = windows_at(plane, places_of(lit), 1)
+    neighbours = np.isfinite(around).sum() - len(around)
+    return float(level) if (around == level).sum() > LEAST_LONE * neighbours else np.nan
 
 
 RUN = 12  # so many equal pixels in a line are rare in noise, unless it has very few values

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from n2v.observing.planes import distances_from_centre, places_of, quantiles, thinned, windows_at
+from n2v.observing.planes import distances_from_centre, places_of, quantiles, run_starts, thinned, windows_at
 
 BLOCK = 16  # pixels; brightness and noise are taken as even within a block
 ROW_STEP = 4  # a block's medians come from every fourth row
@@ -161,72 +161,81 @@ def roughness(plane: np.ndarray, places: np.ndarray) -> np.ndarray:
     return quantiles(sizes, STEP_SHARE) / STEP_IN_SIGMAS
 
 
-HIDDEN_PHOTON = 0.4  # in standard deviations of the noise: photons that are too small to show still skew it
-HIDDEN_IN_SMALL_PLANE = 1  # which holds too few pulses to show even larger ones
-
-
 def photon_size(plane: np.ndarray, overview: Overview) -> float:
-    """A generous estimate of the variance that light adds, over the brightness that it adds."""
+    """A generous estimate of the variance that light adds, over the brightness that it adds.
+
+    Large photons would make the lit parts noisier than they are. Where nothing is lit, it is infinite: the lone
+    pixels may then be all the light that there is.
+    """
     sigma = max(overview.background_sigma, overview.step)
-    limits = [_limit_from_light(overview, sigma), _size_of_pulses(plane, overview)]
-    hidden = HIDDEN_PHOTON if plane.size * COMMON_IF_FAINT > FEWEST_PULSES else HIDDEN_IN_SMALL_PLANE
-    return min((limit for limit in limits if limit is not None), default=hidden * sigma)
+    limit = _limit_from_blocks(overview, sigma) or _limit_from_shapes(plane, sigma)
+    return limit or _limit_from_texture(plane, overview) or np.inf
 
 
 LIT_SIGMAS = 1.1  # a block is lit if it is so far above the background, which is 7 times the error of its median
 FEWEST_LIT = 3  # so that one odd block cannot be the median
-# A camera's offset may drift across the plane. So a rise is light only if it adds noise, or is higher than a drift.
-NOISIER = 1.4  # times the background's variance
-DRIFT_SIGMAS = 3.1
+NOISIER = 1.4  # times the background's variance. A drift of the camera's offset adds no noise
+HIGHEST_DRIFT = 0.9  # so light is counted from this quantile of the blocks that are no noisier than the background
 DARK_NOISE_SHARE = 0.7  # so much of the background's variance is surely not due to the added light
 
 
-def _limit_from_light(overview: Overview, sigma: float) -> float | None:
-    """Large photons would make the bright parts noisier than they are. None if no part is bright."""
-    light = overview.levels.astype(np.float64) - overview.background
+def _limit_from_blocks(overview: Overview, sigma: float) -> float | None:
+    """From wide light, however faint, that adds noise."""
+    quiet = overview.levels[overview.sigmas <= overview.background_sigma]
+    light = overview.levels.astype(np.float64) - np.quantile(quiet, HIGHEST_DRIFT)
     lit = (light > LIT_SIGMAS * sigma) & (overview.sigmas > 0)
     if lit.sum() < FEWEST_LIT:
         return None
     brightest = lit & (light >= np.median(light[lit]))
-    rise = float(np.median(light[brightest]))
     variance = float(np.median(overview.sigmas[brightest])) ** 2
-    dark_variance = min(overview.background_sigma**2, variance)
-    if variance < NOISIER * dark_variance and rise < DRIFT_SIGMAS * sigma:
+    if variance < NOISIER * overview.background_sigma**2:
         return None
-    return (variance - DARK_NOISE_SHARE * dark_variance) / rise
+    return (variance - DARK_NOISE_SHARE * overview.background_sigma**2) / float(np.median(light[brightest]))
 
 
-MOST_SAMPLES = 300  # enough for a share and a median
-PULSE_SIGMAS = 5.1  # a pulse stands so far out of the noise,
-PULSE_SPILL = 0.2  # and along one axis, its neighbours have less than this share of its height
-FAINT_SIGMAS = 25.1  # many photons are fainter than this, and few hot pixels
-HIGHEST_SIGMAS = 150.1  # no detector that has read noise lifts its usual photon further above it
-# Pulses are photons if they fill more of the plane than a camera's defects do.
-COMMON_IF_FAINT = 5e-4
-COMMON = 3e-3
-FEWEST_PULSES = 6  # fewer may be all the hot pixels of a small plane
-SIZE_IN_MEDIANS = 3  # derived: for exponential heights, variance over mean is 2.9 times the median
+SHAPE_SIGMAS = 1.1  # all of 3 x 3 pixels stand so far out of the noise once in 70 million places
+FEWEST_SQUARES = 12  # of these, as in one spot. Fewer may be quiet by chance
+MOST_SQUARES = 300  # enough for a median
+BENDS = np.outer([1, -2, 1], [1, -2, 1]) / 6  # keeps white noise's variance, and next to nothing of a spot
+MEDIAN_SQUARE = 0.455  # derived: of a normal distribution with a variance of 1
 
 
-def _size_of_pulses(plane: np.ndarray, overview: Overview) -> float | None:
-    """The size of the lone bright pixels, if they can be photons."""
-    bright = overview.suspects[overview.contrasts > 0]
-    peaks = measure_peaks(plane, thinned(bright, MOST_SAMPLES))
-    sigmas = np.maximum(roughness(plane, peaks.places), overview.step)
-    lone = np.fmin.reduce(peaks.sides.mean(axis=2), axis=1) < PULSE_SPILL * peaks.heights
-    pulses = lone & (peaks.signs > 0) & (peaks.heights > PULSE_SIGMAS * sigmas)
-    if not pulses.any():
+@np.errstate(invalid="ignore")  # infinite pixels count as not measured
+def _limit_from_shapes(plane: np.ndarray, sigma: float) -> float | None:
+    """From light of any size that lifts whole squares of 3 x 3 pixels above their surroundings."""
+    light = plane - _surroundings(plane)
+    corners = run_starts(run_starts(light > SHAPE_SIGMAS * sigma, 3, 0), 3, 1)
+    squares = windows_at(light, thinned(places_of(corners), MOST_SQUARES) + 1, 1)
+    bends = np.sum(squares * BENDS, axis=(1, 2))
+    limits = (np.maximum(bends**2 / MEDIAN_SQUARE, sigma**2) / squares.mean(axis=(1, 2)))[np.abs(bends) > 0]
+    return float(np.median(limits)) if len(limits) >= FEWEST_SQUARES else None
+
+
+def _surroundings(plane: np.ndarray) -> np.ndarray:
+    """For each pixel, the median of its block."""
+    height, width = plane.shape
+    medians = _block_medians(np.pad(plane, ((0, -height % BLOCK), (0, -width % BLOCK)), mode="reflect"))
+    return medians.repeat(BLOCK, axis=0).repeat(BLOCK, axis=1)[:height, :width]
+
+
+LAGS = (2, 8)  # pixels along a diagonal, so that neither stripes nor a scanner's smear count
+TEXTURE_ERRORS = 4  # standard errors
+
+
+def _limit_from_texture(plane: np.ndarray, overview: Overview) -> float | None:
+    """From faint light all over the plane, which makes far pixels differ more than near ones. A drift does not."""
+    calm = plane.astype(np.float64)
+    calm[*overview.suspects.T] = np.nan
+    near, far = (_squared_bends(calm, lag) for lag in LAGS)
+    if not (len(near) and len(far)):
         return None
-    in_sigmas = peaks.heights[pulses] / sigmas[pulses]
-    share_of_each = len(bright) / len(pulses) / (len(overview.levels) * BLOCK**2)
-    common = share_of_each * len(in_sigmas) > COMMON and np.median(in_sigmas) < HIGHEST_SIGMAS
-    common_if_faint = share_of_each * (in_sigmas < FAINT_SIGMAS).sum() > COMMON_IF_FAINT
-    size = SIZE_IN_MEDIANS * float(np.median(peaks.heights[pulses]))
-    if len(in_sigmas) >= FEWEST_PULSES and (common or common_if_faint):
-        return size
-    if overview.background_sigma > 0:
-        return None
-    # With no read noise, even a few pulses are photons, unless most of the light comes in single counts.
-    light = plane[plane > overview.background] - overview.background
-    single_counts = np.count_nonzero(light < 1.5 * overview.step)
-    return SIZE_IN_MEDIANS * overview.step if 2 * single_counts > len(light) else size
+    texture = far.mean() - near.mean()
+    error = np.sqrt(far.var() / len(far) + near.var() / len(near))
+    return float(near.mean() / np.sqrt(texture)) if texture > TEXTURE_ERRORS * error else None
+
+
+@np.errstate(invalid="ignore")
+def _squared_bends(plane: np.ndarray, lag: int) -> np.ndarray:
+    """Those that are known. Their mean in white noise is its variance."""
+    bends = plane[: -2 * lag, : -2 * lag] - 2 * plane[lag:-lag, lag:-lag] + plane[2 * lag :, 2 * lag :]
+    return np.asarray(bends[np.isfinite(bends)] ** 2 / 6)

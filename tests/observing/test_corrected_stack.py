@@ -111,6 +111,14 @@ def test_a_dark_background_of_true_zeros_is_no_padding():
     assert "padding" not in {warning["code"] for warning in n2v.inspect(counts).warnings}
 
 
+@pytest.mark.parametrize("axes", ["TYX", "ZYX"])
+@pytest.mark.parametrize(("rate", "is_padding"), [(0.0005, False), (3, True)])
+def test_a_blank_plane_is_padding_unless_photons_are_rare(axes, rate, is_padding):
+    counts = np.random.default_rng(0).poisson(rate, (12, 64, 64)).astype(np.uint8)
+    counts[[0, 7]] = 0
+    assert ("padding" in {warning["code"] for warning in n2v.inspect(counts, axes=axes).warnings}) == is_padding
+
+
 def test_only_the_region_teaches_and_all_is_denoised():
     image = noisy((96, 128))[0]
     region = np.zeros(image.shape, bool)

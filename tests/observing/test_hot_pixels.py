@@ -28,17 +28,24 @@ def exposure(rng, photons=None):
     return np.float32(rng.normal(200 + 2 * rng.poisson(photons), 3).round())
 
 
-GRID = (Y % 40 == 20) & (X % 40 == 20)
+def scattered(cell):
+    """One pixel at random in each square of this side. No two touch."""
+    corners = np.argwhere((Y % cell == 0) & (X % cell == 0) & (Y + cell <= SHAPE[0]) & (X + cell <= SHAPE[1]))
+    mask = np.zeros(SHAPE, bool)
+    mask[*(corners + np.random.default_rng(1).integers(2, cell - 2, corners.shape)).T] = True
+    return mask
+
+
+DEFECTS = scattered(40)
 FAULTS = {
-    "pixels": GRID,
-    "pairs": ndimage.maximum_filter(GRID, (1, 2)),
-    "squares of 4": ndimage.maximum_filter(GRID, 2),
-    "squares of 9": ndimage.maximum_filter(GRID, 3),
+    "pixels": DEFECTS,
+    "pairs": ndimage.maximum_filter(DEFECTS, (1, 2)),
+    "squares of 4": ndimage.maximum_filter(DEFECTS, 2),
+    "squares of 9": ndimage.maximum_filter(DEFECTS, 3),
     "corners": (Y % 199 == 0) & (X % 209 == 0),
     "edges": (Y % 199 == 0) & (X % 50 == 25),
     "level track": (Y == 50) & (abs(X - 100) < 12),
     "slanted track": (Y == 2 * X // 3) & (abs(X - 100) < 20),
-    "one in 200": (Y % 14 == 3) & (X % 14 == 3),
 }
 
 
@@ -56,9 +63,9 @@ def test_dead_pixels_are_found(rng, fault):
 
 
 def test_most_weak_hot_pixels_are_found(rng):
-    found = find_hot_pixels(exposure(rng) + np.float32(80) * GRID)
-    assert found[GRID].mean() > 0.7
-    assert not found[~GRID].any()
+    found = find_hot_pixels(exposure(rng) + np.float32(80) * DEFECTS)
+    assert found[DEFECTS].mean() > 0.7
+    assert not found[~DEFECTS].any()
 
 
 @pytest.mark.parametrize("fault", ["level track", "slanted track"])
@@ -75,15 +82,52 @@ def test_a_hot_pixel_does_not_hide_a_fainter_neighbour(rng):
 
 @pytest.mark.parametrize("unmeasured", [np.nan, np.inf, -np.inf])
 def test_hot_pixels_next_to_unmeasured_ones(rng, unmeasured):
-    plane = exposure(rng) + np.float32(500) * GRID
+    plane = exposure(rng) + np.float32(500) * DEFECTS
     plane[X < 60] = unmeasured
     plane[101] = unmeasured
-    assert np.array_equal(find_hot_pixels(plane), GRID & (X >= 60))
+    assert np.array_equal(find_hot_pixels(plane), DEFECTS & (X >= 60))
 
 
-def test_a_hot_pixel_among_single_photons(rng):
-    plane = np.float32(rng.poisson(0.05, SHAPE) + 500 * GRID)
-    assert np.array_equal(find_hot_pixels(plane), GRID)
+@pytest.mark.parametrize("specimen", ["wide", "spots", "faint"])
+def test_any_light_shows_that_they_are_no_photons(rng, specimen):
+    photons = {
+        "wide": 0.05 + 3 * blobs(rng),
+        "spots": 0.05 + 300 * ndimage.gaussian_filter(1.0 * np.roll(DEFECTS, 9, axis=0), 1.3),
+        "faint": 50 + 8 * blobs(rng),
+    }
+    plane = np.float32(rng.poisson(photons[specimen]) + 1000 * DEFECTS)
+    assert np.array_equal(find_hot_pixels(plane), DEFECTS)
+
+
+def test_one_pixel_in_200_is_found_beside_a_bright_specimen(rng):
+    hot = rng.random(SHAPE) < 1 / 200
+    found = find_hot_pixels(exposure(rng, 150 * blobs(rng) + 2) + np.float32(3000) * hot)
+    assert found[hot].mean() > 0.95
+    assert not found[~ndimage.maximum_filter(hot, 3)].any()
+
+
+@pytest.mark.parametrize("gain", [30, 300, 3000])
+def test_sparse_amplified_photons_survive(rng, gain):
+    for rate in (0.0005, 0.005, 0.05, 0.5):
+        pulses = rng.gamma(rng.poisson(rate * blobs(rng)), gain)
+        assert find_hot_pixels(np.float32(rng.normal(500 + pulses + X / 5, 8).round())) is None
+
+
+@pytest.mark.parametrize(("disorder", "beam"), [(0, 0), (30, 0), (0, 2000), (1, 2000), (30, 30)])
+def test_diffraction_peaks_survive(rng, disorder, beam):
+    places = (np.argwhere(np.ones((21, 21))) - 10) @ np.array([[17, 8], [-5, 21]])
+    places = rng.normal(places + 100, disorder).round().astype(int)
+    places = places[((places >= 0) & (places < SHAPE)).all(axis=1)]
+    photons = 2 + beam * np.exp(-((Y - 100) ** 2 + (X - 100) ** 2) / 200)
+    photons[*places.T] += rng.uniform(200, 5000, len(places))
+    assert find_hot_pixels(np.float32(rng.poisson(photons))) is None
+
+
+@pytest.mark.parametrize("width", [1, 5])
+def test_flashes_of_one_row_in_a_line_scan_survive(rng, width):
+    plane = exposure(rng, 2 + np.exp(-0.5 * ((X % 70 - 30) / width) ** 2) * np.where(Y % 67 == 20, 2000, 50))
+    assert find_hot_pixels(plane) is None
+    assert find_hot_pixels(plane.T) is None
 
 
 @pytest.mark.parametrize("level", [0.01, 0.3, 3, 1000])
@@ -145,10 +189,10 @@ def test_clipping_makes_no_hot_pixels(rng):
 
 @pytest.mark.parametrize(("gain", "offset"), [(0.013, -4), (37.7, 1000), (1e-12, 0)])
 def test_gain_and_offset_change_nothing(rng, gain, offset):
-    plane = exposure(rng) + np.float32(GRID * rng.uniform(-150, 150, SHAPE)).round()
+    plane = exposure(rng) + np.float32(DEFECTS * rng.uniform(-150, 150, SHAPE)).round()
     plane.flags.writeable = False
     found = find_hot_pixels(plane)
-    assert 0 < found.sum() < GRID.sum()
+    assert 0 < found.sum() < DEFECTS.sum()
     assert np.array_equal(find_hot_pixels(gain * plane + offset), found)
 
 

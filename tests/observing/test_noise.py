@@ -303,3 +303,11 @@ def test_a_mismatch_with_the_training_data_is_named(change, reason):
     trained = Noise(mean=150, std=30, low=100, high=200, footprint=[1, 1], correlation={"X": [0.0]}, **level)
     assert mismatch(trained, trained) is None
     assert reason in mismatch(trained, replace(trained, **change))
+
+
+def test_scaled_photon_counts_are_no_jpeg():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        blobs = ndimage.gaussian_filter(rng.normal(size=(192, 192)), 7)
+        counts = np.uint16(257 * rng.poisson(0.02 + 0.3 * (blobs > blobs.std())))
+        assert "jpeg" not in {warning["code"] for warning in n2v.inspect(counts).warnings}
