@@ -98,7 +98,7 @@ def test_the_unit_changes_nothing(unit):
 def test_single_photons_are_not_laid_on_each_other(rate, least_gain):
     truth = rate * np.pad(np.ones((30, 30)), 17)
     movie = np.random.default_rng(0).poisson(truth, (60, 64, 64)).astype(np.uint8)
-    result, alone = (n2v.denoise(movie, axes=axes, time=0, progress=False) for axes in ("TYX", "SYX"))
+    result, alone = (n2v.denoise(movie, axes=axes, time=0, smooth=True, progress=False) for axes in ("TYX", "SYX"))
     assert gain(result, alone, truth) > least_gain
 
 
