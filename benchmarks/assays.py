@@ -39,8 +39,11 @@ class Scene(NamedTuple):
 class Limit(NamedTuple):
     what: str
     must_be: str
-    is_met: Callable[[float, float, float], bool]
-    """Takes the number as found in a result, in the truth and in the raw data."""
+    miss: Callable[[float, float, float], float]
+    """From the number as found in a result, in the truth and in the raw data. It is 1 at the limit."""
+
+    def is_met(self, found: float, truth: float, raw: float) -> bool:
+        return self.miss(found, truth, raw) < 1
 
 
 class Job(NamedTuple):
@@ -148,11 +151,12 @@ def silent_cells(rng: Rng, brightness: float) -> Scene:
     return Scene(*counted(rng, brightness * (3 + 7 * soft(inside)) * (1 + change)), "TYX", measure)
 
 
-def small_responses(rng: Rng, brightness: float) -> Scene:
-    """All cells answer a stimulus by 10%."""
+def small_responses(rng: Rng, brightness: float, cell: float = 10, around: float = 3, share: float = 0.1) -> Scene:
+    """All cells answer a stimulus by a share of their photons."""
     cells, inside = somata(rng, 72, radius=4.5, gap=rng.uniform(6, 11))
     onsets, course = stimuli(rng)
-    photons = brightness * (3 + 7 * soft(inside)) * (1 + 0.1 * np.multiply.outer(course, inside))
+    resting = brightness * (around + (cell - around) * soft(inside))
+    photons = resting * (1 + share * np.multiply.outer(course, inside))
     return Scene(*counted(rng, photons), "TYX", lambda movie: (responses(cells.means(movie, inside), onsets).mean(),))
 
 
@@ -393,32 +397,37 @@ def events(rng: Rng, brightness: float, shape: Shape, frames: int, at_rest: floa
     return _standing_out(rng, "TYX", background, is_on * profile, is_on & inside, ~is_on & inside, starts.size)
 
 
-def empty(rng: Rng, brightness: float, axes: str) -> Scene:
-    """Nothing but an even background."""
-    shape = field(rng, 256) if axes == "YX" else (int(rng.integers(24, 40)), *field(rng, 96))
-    noisy, truth = filmed(rng, np.full(shape, 5 * brightness))
-    noise = np.std(noisy - truth)
-    return Scene(noisy, truth, axes, lambda image: (np.std(image - truth) / noise, np.abs(image - truth).max() / noise))
+def empty(rng: Rng, brightness: float, axes: str, photons: float, smear: float) -> Scene:
+    """Nothing but an even background, whose noise is blurred by ``smear``."""
+    shape = field(rng, 256) if axes == "YX" else (int(rng.integers(12, 20)), *field(rng, 96))
+    noisy, truth = counted(rng, np.full(shape, photons * brightness))
+    noisy = ndimage.gaussian_filter(noisy, smear, axes=(-2, -1))
+    blurred = np.std(ndimage.gaussian_filter(noisy, 2, axes=(-2, -1)))
+
+    def measure(image: np.ndarray) -> tuple[float, float]:
+        return np.std(image) / blurred, np.abs(image - truth).max() / noisy.std()
+
+    return Scene(noisy, truth, axes, measure)
 
 
 def share_of_truth(what: str, share: float) -> Limit:
-    return Limit(what, f"within {share:.0%}", lambda found, truth, raw: abs(found / truth - 1) <= share)
+    return Limit(what, f"within {share:.0%}", lambda found, truth, raw: abs(found / truth - 1) / share)
 
 
 def share_of_raw(what: str, share: float) -> Limit:
-    return Limit(what, f"within {share:.0%} of raw", lambda found, truth, raw: abs(found / raw - 1) <= share)
+    return Limit(what, f"within {share:.0%} of raw", lambda found, truth, raw: abs(found / raw - 1) / share)
 
 
 def near_truth(what: str, most: float) -> Limit:
-    return Limit(what, f"within {most}", lambda found, truth, raw: abs(found - truth) <= most)
+    return Limit(what, f"within {most}", lambda found, truth, raw: abs(found - truth) / most)
 
 
 def near_raw(what: str, most: float) -> Limit:
-    return Limit(what, f"within {most} of raw", lambda found, truth, raw: abs(found - raw) <= most)
+    return Limit(what, f"within {most} of raw", lambda found, truth, raw: abs(found - raw) / most)
 
 
 def under(what: str, most: float) -> Limit:
-    return Limit(what, f"under {most}", lambda found, truth, raw: abs(found) < most)
+    return Limit(what, f"under {most}", lambda found, truth, raw: abs(found) / most)
 
 
 def job(make: Callable[[Rng, float], Scene], *limits: Limit) -> Job:
@@ -432,7 +441,7 @@ JOBS = {
         Limit(
             "silent cells that respond at p < 0.01, as a share",
             "at most 0.05 over raw",
-            lambda found, truth, raw: found <= raw + 0.05,
+            lambda found, truth, raw: (found - raw) / 0.05,
         ),
         under("their response over the active cells'", 0.02),
     ),
@@ -443,7 +452,7 @@ JOBS = {
     "ratio": job(ratio, share_of_truth("a twofold change of a ratio", 0.05)),
     "bleed": job(bleed, near_raw("the share of a punctum in the other channel", 0.03)),
     "alternating": job(alternating, near_truth("the ratio of odd to even frames", 0.05)),
-    "blinks": job(blinks, Limit("light kept by blinks", "at least 0.85", lambda found, truth, raw: found >= 0.85)),
+    "blinks": job(blinks, share_of_truth("light kept by blinks", 0.15)),
     "smfish": job(smfish, near_truth("smFISH in 3D: the ratio of two conditions", 0.05)),
     "neighbours": job(neighbours, near_raw("the correlation of independent neighbours", 0.03)),
     "dim_spots": job(dim_spots, share_of_truth("light kept by dim spots", 0.1)),
@@ -473,15 +482,20 @@ RULE = {
         ("spikes", "a frame's rise in a cell", partial(events, shape=Shape(_disc, 6), frames=1, at_rest=2)),
         ("plateaus", "8 frames' rise in a cell", partial(events, shape=Shape(_disc, 4), frames=8, at_rest=2)),
         ("dendrites", "3 frames' rise in a rod", partial(events, shape=Shape(_rod, 9), frames=3, at_rest=2)),
+        # These stand out only in the mean of a cell's trials.
+        ("faint_responses", "responses of 4%", partial(small_responses, share=0.04)),
+        ("dim_cells", "responses of dim cells", partial(small_responses, cell=5)),
+        ("dark_cells", "responses of dark cells", partial(small_responses, cell=12, around=20, share=0.06)),
     )
 }
 
-# A field counts as empty while no pixel stands out by as much as the raw noise, and a fifth of that noise is left.
+# Empty means less noise than a blur leaves, and no peak of a third of the raw ones' height.
 EMPTY = {
-    f"empty_{name}": job(
-        partial(empty, axes=axes),
-        under(f"an empty {name}: the noise that is left, over the input's", 0.2),
-        under("its largest error, over the input's noise", 1),
+    f"empty_{name}{suffix}": job(
+        partial(empty, axes=axes, photons=photons, smear=smear),
+        under("the noise that is left, over that of a blur of 2 pixels", 1),
+        under("the largest error, over the input's noise", 1.5),
     )
     for name, axes in (("plane", "YX"), ("volume", "ZYX"), ("movie", "TYX"))
+    for suffix, photons, smear in (("", 8, 0), ("_dark", 0.5, 0), ("_correlated", 8, 0.6))
 }

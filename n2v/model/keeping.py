@@ -37,41 +37,43 @@ class Window(NamedTuple):
 
 
 SPOT = Window((3, 3))  # in pixels: about a point of light
+_ACROSS_CELLS = Window((3,))  # in pixels: smooths the steps between cells
 
 
-class Things(NamedTuple):
-    """How things are told from the background. Contrasts are in standard deviations of the noise."""
+class Tuning(NamedTuple):
+    """For one kind of image. Windows are in cells, and contrasts in standard deviations of the noise."""
 
-    hint_share: float
-    """How much the residual counts beside the result. It hints at what the network has all but erased."""
-    contrast: float
-    """At which a pixel is half a thing."""
-    least: float
-    """A window in which the mean square of that is so low gets half of its fit."""
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """For one kind of image. Windows are in cells."""
-
-    things: Things
-    hint_window: Window
-    things_window: Window
-    least_shapes: float
-    """A window whose shapes have this contrast gets half of their fit."""
-    shapes_window: Window
     surroundings: Window
     """Against which contrasts are taken, and over which the noise is measured and the rest is spread."""
+    hint_window: Window
+    things_window: Window
+    contrast: float
+    """At which a pixel of the estimate is half a thing."""
+    hint: float
+    """The same for a smooth patch of the residual, which hints at what the network has all but erased."""
+    least_things: float
+    """A window with this mean square of things gets half of their fit."""
+    shapes_window: Window = Window(())
+    least_shapes: float = 0
+    """In a movie, a window whose shapes have this contrast gets half of their fit."""
+    blink: float = 0
+    """In a movie, a spot in the residual that is so many standard errors high is half a thing."""
 
 
-# The numbers keep the most light of generated spots, cells and events within the price that docs/measuring.md states.
-# Smaller windows and thresholds keep more, and let more noise through. A movie's result is far cleaner than a still's.
-_PLANE = Tuning(Things(1.35, 0.7, 8e-4), Window((3, 3, 3)), Window((3, 5)), 1.4, Window((5, 5)), Window((7, 7)))
-_MOVIE = replace(_PLANE, things=Things(0.185, 0.55, 5e-9), things_window=Window((5, 5)), least_shapes=0.44)
+# By rank. benchmarks/fit_keeping.py fits the numbers: lower ones keep more light, and let more noise through.
+# Wider windows leak between cells, and narrower ones cost noise.
+_PLANE = Tuning(Window((7, 7)), Window((3, 3, 3)), Window((3, 3, 3)), contrast=0.58, hint=0.37, least_things=0.003)
 _BALL = Window((3, 3), (5,))
-_VOLUME = Tuning(Things(1.35, 0.31, 2e-4), Window((3, 3), (3, 3)), _BALL, 1.4, _BALL, Window((5, 5), (3,)))
+_VOLUME = Tuning(Window((5, 5), (3,)), Window((3, 3), (3, 3)), _BALL, contrast=0.52, hint=0.19, least_things=0.003)
 STILLS = {2: _PLANE, 3: _VOLUME}
-MOVIES = {2: _MOVIE, 3: replace(_VOLUME, things=_MOVIE.things, least_shapes=_MOVIE.least_shapes)}
+# A movie's estimate is far cleaner than a still's, so that much less in it means something.
+_MOVIE = _PLANE._replace(contrast=0.2, hint=2.5, least_things=1e-8, least_shapes=0.38, blink=6.2)
+MOVIES = {
+    2: _MOVIE._replace(things_window=Window((5, 5)), shapes_window=Window((5, 7))),
+    3: _MOVIE._replace(
+        surroundings=_VOLUME.surroundings, hint_window=_VOLUME.hint_window, things_window=_BALL, shapes_window=_BALL
+    ),
+}
 
 # A network errs by up to 0.4% of a bead's height. So where the contrast is this many times the residual, the input is
 # the better estimate.
@@ -82,65 +84,74 @@ def as_applied(model: Model, *, smooth: bool) -> Model:
     """The model as it predicts. Those of the papers' methods and of 0.3.x stay as published."""
     if smooth or model.method != "auto":
         return model
-    return replace(model, graph=_with_light_kept(model.graph))
-
-
-def _with_light_kept(graph: Graph) -> Graph:
+    graph = model.graph
     builder = GraphBuilder(graph.rank, graph.inputs, graph.steps)
-    tuning = (MOVIES if graph.context.means else STILLS)[graph.rank]
-    frames = _Plane(builder, INPUT)
+    frames, estimate = Tensor(builder, INPUT), Tensor(builder, graph.output)
     noisy = frames.take(range(graph.channels))
-    smooth = _Plane(builder, graph.output)
-    residual = noisy - smooth
-    # The noise is taken at the size of a spot, so that correlated noise counts for as much as it hides.
-    variance = residual.mean(SPOT).squared().cells().mean(tuning.surroundings) * (1 / SPOT.variance)
-    shapes = smooth - smooth.cells().mean(tuning.surroundings).pixels()
-    hint = residual.cells().mean(tuning.hint_window).pixels()
-    noise = variance.root().pixels()
-
-    def things_in(standing_out: _Plane, how: Things) -> _Plane:
-        """From 0 to 1."""
-        contrast = ((standing_out + hint * how.hint_share) / (noise * how.contrast)).clipped().squared()
-        return contrast / (contrast + 1)
-
-    # Things stand out from their surroundings in a still, and from the other frames in a movie.
-    still = STILLS[graph.rank].things
-    things = things_in(shapes, still)
-    least: _Plane | float = still.least
     if graph.context.means:
-        usual = frames.take(range(graph.inputs - graph.channels, graph.inputs))
-        has_others = _is_not_zero((noisy - usual).squared().cells().mean(tuning.surroundings))  # else it stands in
-        changes = things_in((smooth - usual).mean(SPOT), tuning.things)
-        things = things + (changes - things) * has_others.pixels()
-        least = (has_others * -1 + 1) * still.least + tuning.things.least
-
-    result = smooth + _fit(residual, things, tuning.things_window, least)
-    result = result + _fit(noisy - result, shapes, tuning.shapes_window, variance * tuning.least_shapes**2)
-    result = result + (noisy - result).cells().mean(tuning.surroundings).pixels().mean(Window((3,)))
-    result = result + (noisy - result) * _is_dazzled(shapes, residual, tuning.surroundings)
-    return replace(graph, steps=tuple(builder.steps), output=result.name)
+        longest_mean = frames.take(range(graph.inputs - graph.channels, graph.inputs))
+        result = with_light_kept(noisy, estimate, longest_mean, MOVIES[graph.rank])
+    else:
+        result = with_light_kept(noisy, estimate, None, STILLS[graph.rank])
+    return replace(model, graph=replace(graph, steps=tuple(builder.steps), output=result.name))
 
 
-def _fit(residual: _Plane, guide: _Plane, window: Window, least: _Plane | float) -> _Plane:
+def with_light_kept(noisy: Tensor, estimate: Tensor, usual: Tensor | None, tuning: Tuning) -> Tensor:
+    """The default result. ``usual`` is the mean of a movie's other frames, or the frame itself where it has none."""
+    residual = noisy - estimate
+    spots = residual.mean(SPOT) * SPOT.variance**-0.5
+    # The noise is taken at the size of a spot, so that correlated noise counts for as much as it hides.
+    variance = spots.squared().cells().mean(tuning.surroundings)
+    noise = variance.root().pixels()
+    shapes = estimate - estimate.cells().mean(tuning.surroundings).pixels()
+    hint = residual.cells().mean(tuning.hint_window).pixels()
+
+    def evidence(standing_out: Tensor, how: Tuning) -> Tensor:
+        return (standing_out * (1 / how.contrast) + hint * (1 / how.hint)) / noise
+
+    if usual is None:  # things stand out from their surroundings
+        things = _things(evidence(shapes, tuning))
+        result = estimate + _fit(residual, things, tuning.things_window, tuning.least_things)
+    else:  # things stand out from the other frames. A change that the network has missed follows the shapes
+        blinks = (spots / noise).clipped() * (1 / tuning.blink)
+        things = _things(evidence((estimate - usual).mean(SPOT), tuning) + blinks * blinks.squared())
+        still = STILLS[noisy.graph.rank]
+        is_alone = _is_zero((noisy - usual).squared().cells().mean(tuning.surroundings))
+        things = things + (_things(evidence(shapes, still)) - things) * is_alone.pixels()
+        least = is_alone * still.least_things + tuning.least_things
+        result = estimate + _fit(residual, things, tuning.things_window, least)
+        result = result + _fit(noisy - result, shapes, tuning.shapes_window, variance * tuning.least_shapes**2 + _TINY)
+
+    result = result + (noisy - result).cells().mean(tuning.surroundings).pixels().mean(_ACROSS_CELLS)
+    return result + (noisy - result) * _is_dazzled(shapes, residual, tuning.surroundings)
+
+
+def _things(evidence: Tensor) -> Tensor:
+    """From 0 to 1, for bright and dark alike."""
+    square = evidence.clipped().squared()
+    return square / (square + 1)
+
+
+def _fit(residual: Tensor, guide: Tensor, window: Window, least: Tensor | float) -> Tensor:
     """The multiple of the guide that is nearest to the residual in each window."""
     shared = (guide * residual).cells().mean(window)
     energy = guide.squared().cells().mean(window)
-    return guide * (shared / (energy + least + _TINY)).pixels()
+    return guide * (shared / (energy + least)).pixels()
 
 
-def _is_dazzled(shapes: _Plane, residual: _Plane, window: Window) -> _Plane:
+def _is_dazzled(shapes: Tensor, residual: Tensor, window: Window) -> Tensor:
     """1 beside what is far too bright for the network, and 0 elsewhere."""
     contrast, noise = (plane.squared().cells().mean(window).root() for plane in (shapes, residual))
     steep = (contrast / (noise * DAZZLING)).clipped().squared().squared().squared()
     return (steep / (steep + 1)).pixels()
 
 
-def _is_not_zero(energy: _Plane) -> _Plane:
-    return energy / (energy + _TINY)
+def _is_zero(energy: Tensor) -> Tensor:
+    return energy / (energy + _TINY) * -1 + 1
 
 
 @dataclass(frozen=True)
-class _Plane:
+class Tensor:
     """A tensor of a graph. Arithmetic on it adds steps."""
 
     graph: GraphBuilder
@@ -149,47 +160,47 @@ class _Plane:
     def _next(self) -> str:
         return f"kept{len(self.graph.steps)}"
 
-    def _apply(self, op: Op, *others: _Plane) -> _Plane:
+    def _apply(self, op: Op, *others: Tensor) -> Tensor:
         return replace(self, name=self.graph.apply(op, self._next(), self.name, *(other.name for other in others)))
 
-    def _with_number(self, op: Op, number: float) -> _Plane:
+    def _with_number(self, op: Op, number: float) -> Tensor:
         channels = self.graph.channels[self.name]
         step = Step(op, self._next(), (self.name,), channels, factors=(float(number),) * channels)
         return replace(self, name=self.graph.append(step))
 
-    def __add__(self, other: _Plane | float) -> _Plane:
-        return self._apply(Op.ADD, other) if isinstance(other, _Plane) else self._with_number(Op.RAISE, other)
+    def __add__(self, other: Tensor | float) -> Tensor:
+        return self._apply(Op.ADD, other) if isinstance(other, Tensor) else self._with_number(Op.RAISE, other)
 
-    def __mul__(self, other: _Plane | float) -> _Plane:
-        return self._apply(Op.MULTIPLY, other) if isinstance(other, _Plane) else self._with_number(Op.SCALE, other)
+    def __mul__(self, other: Tensor | float) -> Tensor:
+        return self._apply(Op.MULTIPLY, other) if isinstance(other, Tensor) else self._with_number(Op.SCALE, other)
 
-    def __sub__(self, other: _Plane) -> _Plane:
+    def __sub__(self, other: Tensor) -> Tensor:
         return self + other * -1
 
-    def __truediv__(self, other: _Plane) -> _Plane:
+    def __truediv__(self, other: Tensor) -> Tensor:
         return self._apply(Op.DIVIDE, other)
 
-    def squared(self) -> _Plane:
+    def squared(self) -> Tensor:
         return self * self
 
-    def root(self) -> _Plane:
+    def root(self) -> Tensor:
         return self._apply(Op.ROOT)
 
-    def clipped(self) -> _Plane:
+    def clipped(self) -> Tensor:
         return self._apply(Op.CLIP)
 
-    def take(self, channels: range) -> _Plane:
+    def take(self, channels: range) -> Tensor:
         return replace(self, name=self.graph.take(self._next(), self.name, channels))
 
-    def cells(self) -> _Plane:
+    def cells(self) -> Tensor:
         cell = (1, CELL, CELL)[-self.graph.rank :]
         return replace(self, name=self.graph.pool(Op.AVERAGE, self._next(), self.name, cell, cell, Role.ARITHMETIC))
 
-    def pixels(self) -> _Plane:
+    def pixels(self) -> Tensor:
         cell = (1, CELL, CELL)[-self.graph.rank :]
         return replace(self, name=self.graph.apply(Op.UP, self._next(), self.name, size=cell))
 
-    def mean(self, window: Window) -> _Plane:
+    def mean(self, window: Window) -> Tensor:
         boxes = [box for side in window.plane for box in ((side, 1), (1, side))]
         name = self.name
         for box in (*boxes, *((side, 1, 1) for side in window.slices)):
