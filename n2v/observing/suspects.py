@@ -220,10 +220,13 @@ def _surroundings(plane: np.ndarray) -> np.ndarray:
 
 LAGS = (2, 8)  # pixels along a diagonal, so that neither stripes nor a scanner's smear count
 TEXTURE_ERRORS = 4  # standard errors
+MOST_PULSES = 0.003  # of the pixels. Among more lone bright ones than a camera has defects, the texture may be theirs
 
 
 def _limit_from_texture(plane: np.ndarray, overview: Overview) -> float | None:
     """From faint light all over the plane, which makes far pixels differ more than near ones. A drift does not."""
+    if np.count_nonzero(overview.contrasts > 0) > MOST_PULSES * plane.size:
+        return None
     calm = plane.astype(np.float64)
     calm[*overview.suspects.T] = np.nan
     near, far = (_squared_bends(calm, lag) for lag in LAGS)

@@ -113,6 +113,12 @@ def test_sparse_amplified_photons_survive(rng, gain):
         assert find_hot_pixels(np.float32(rng.normal(500 + pulses + X / 5, 8).round())) is None
 
 
+def test_photons_are_not_measured_by_their_own_texture():
+    for rng in map(np.random.default_rng, range(20)):
+        pulses = rng.gamma(rng.poisson(0.02 + 0.4 * blobs(rng)), 120)
+        assert find_hot_pixels(np.float32(rng.normal(500 + pulses, 10).round())) is None
+
+
 @pytest.mark.parametrize(("disorder", "beam"), [(0, 0), (30, 0), (0, 2000), (1, 2000), (30, 30)])
 def test_diffraction_peaks_survive(rng, disorder, beam):
     places = (np.argwhere(np.ones((21, 21))) - 10) @ np.array([[17, 8], [-5, 21]])
