@@ -75,7 +75,7 @@ def photometry(shape: tuple[int, ...], places: np.ndarray, radius: float) -> spa
 def found_in(truth: np.ndarray) -> list[sparse.csr_array]:
     """The spots and the larger objects that a finder reports in the truth."""
     kinds = []
-    for radius in (3.5, 7):
+    for radius in (3.5, 7, 14):
         blobs = blurred(truth, radius / 2.5) - blurred(truth, radius)
         blobs *= np.sign(np.mean(blobs**3))
         is_peak = (blobs > 0) & (blobs == ndimage.maximum_filter(blobs, int(2 * radius), axes=PLANE))

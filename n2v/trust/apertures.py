@@ -18,13 +18,15 @@ Kind = Literal["detail", "spots", "objects", "changes"]
 
 CELLS: dict[int, Kind] = {1: "detail", 2: "spots", 4: "objects", 8: "objects"}  # by their side, which doubles
 SIDE = 3  # cells, of a box
-WITH_BACKGROUND = 7  # cells, of a box and the ring around it; or durations, of an event and its baseline
+WITH_RING = 7  # cells, of a box and the ring that gives its background
+WITH_BASELINE = 7  # durations, of an event and the time around it
 DURATIONS = (1, 4, 16)  # frames
 FEWEST_FRAMES = 8  # of a movie. Fewer are measured one by one
 
 OUTLINE_WINDOW = 31  # pixels, within which an outline runs halfway between the darkest and the brightest
 NARROWEST = 5  # pixels, of an object that has an outline
 RING = 4  # pixels around it
+ROUND = 0.8  # of a disc's compactness, as an oval twice as long as wide has. A ragged outline picks lucky pixels
 CLEAR_OUTLINE = 8  # standard errors. An outline follows the noise, so it takes more than a box to stand out
 
 _PLANE = (-2, -1)
@@ -92,7 +94,7 @@ def _in_boxes(pixels: np.ndarray, still: int, depth: int, photon: float) -> Iter
             return
         mean = _binned(cells, (still, 1, 1, 1))
         inner = _summed(mean, box)
-        around = _summed(mean, (1, depth, WITH_BACKGROUND, WITH_BACKGROUND)) - inner
+        around = _summed(mean, (1, depth, WITH_RING, WITH_RING)) - inner
         pixel = partial(_middle, cell=(still, 1, side, side))
         yield Sums(Aperture(kind, "box", 0, SIDE * side), inner, around, (0, *overlap[1:]), photon, pixel)
         for frames, inner, around in _events(_summed(cells, box)) if still > 1 else ():
@@ -106,7 +108,7 @@ def _events(traces: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     for frames in DURATIONS:
         if traces.shape[1] >= SIDE * frames:
             during = _binned(traces, (frames,))
-            yield frames, during, _summed(during, (WITH_BACKGROUND,)) - during
+            yield frames, during, _summed(during, (WITH_BASELINE,)) - during
 
 
 def _in_outlines(pixels: np.ndarray, still: int, depth: int, photon: float, least_height: float) -> Iterator[Sums]:
@@ -120,11 +122,14 @@ def _in_outlines(pixels: np.ndarray, still: int, depth: int, photon: float, leas
     if not clear.size:
         return
     insides = insides[:, clear]
-    middles = np.array([own.ravel() @ insides / insides.sum(axis=0) for own in np.indices(labels.shape)], int).T
-    middles[:, 0] += still // 2
-    yield Sums(
-        Aperture("objects", "outline", 0), inner[:, clear], around[:, clear], (0,), photon, lambda at: middles[at[0]]
-    )
+    areas = insides.sum(axis=0)
+    places = np.indices(labels.shape).reshape(labels.ndim, -1)
+    middles = places @ insides / areas
+    scatter = (np.square(places[-2:]) @ insides / areas - np.square(middles[-2:])).sum(axis=0)
+    is_round = areas > ROUND * 2 * np.pi * scatter
+    middles = middles.T.astype(int) + np.array([still // 2, 0, 0, 0])
+    inner, around = (own[:, clear[is_round]] for own in (inner, around))
+    yield Sums(Aperture("objects", "outline", 0), inner, around, (0,), photon, lambda at: middles[is_round][at[0]])
     if still == 1:
         return
 

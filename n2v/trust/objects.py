@@ -95,6 +95,8 @@ def read(before: np.ndarray, after: np.ndarray, locate: Locate, noise: Noise, le
         shown = scores.peaks(scores.height / spread, LEAST_HEIGHT, spread)
         gone = scores.peaks(scores.removed / scores.spread, ERASED, scores.spread)
         is_erased = (_as_if_normal(gone.removed, gone.photon) > ERASED) & (gone.removed > abs(gone.height))
+        if sums.aperture.kind == "detail" and max(noise.footprint) > 1:
+            is_erased[:] = False  # a detector's strong pulses are as wide as this
         damage = _damage(sums, scores.is_usable)
         tries = int(scores.is_usable.sum())
         yield Reading(
