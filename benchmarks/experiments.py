@@ -59,12 +59,12 @@ def rows(weights: Iterable[np.ndarray]) -> sparse.csr_array:
     return sparse.csr_array(sparse.vstack([sparse.csr_array(own.reshape(1, -1)) for own in weights]))
 
 
-def photometry(shape: tuple[int, ...], places: np.ndarray, radius: float) -> sparse.csr_array:
+def photometry(shape: tuple[int, ...], places: np.ndarray, radius: float, gap: float = 0.5) -> sparse.csr_array:
     """The mean within a radius of each place, less that of a ring around it. Places near an edge are left out."""
-    reach = int(1.5 * radius + 1.5)
+    reach = int(1.5 * radius + 1 + gap)
     offsets = np.indices([2 * reach + 1] * 2).reshape(2, -1).T - reach
     distance = np.linalg.norm(offsets, axis=1)
-    inside, ring = distance <= radius, (distance > radius + 0.5) & (distance <= reach)
+    inside, ring = distance <= radius, (distance > radius + gap) & (distance <= reach)
     places = places[np.all((places[:, -2:] >= reach) & (places[:, -2:] < np.subtract(shape[-2:], reach)), axis=1)]
     pixels = np.ravel_multi_index(places.T, shape)[:, None] + offsets @ (shape[-1], 1)
     weights = np.broadcast_to(inside / inside.sum() - ring / ring.sum(), pixels.shape)
@@ -131,7 +131,7 @@ def nuclei(rng: Rng) -> Scene:
     places = grid(rng, 256, 3.8 * radius)
     height = log_uniform(rng, 3.5, 40) * np.sqrt(background + 2) / radius
     photons = background + height * blurred(discs(256, places, radius).any(axis=0), 1)
-    return Scene("YX", *exposed(rng, photons), [photometry(photons.shape, places, radius)])
+    return Scene("YX", *exposed(rng, photons), [photometry(photons.shape, places, radius, gap=3)])
 
 
 def ratio(rng: Rng) -> Scene:

@@ -25,9 +25,9 @@ FEWEST_FRAMES = 8  # of a movie. Fewer are measured one by one
 
 OUTLINE_WINDOW = 31  # pixels, within which an outline runs halfway between the darkest and the brightest
 NARROWEST = 5  # pixels, of an object that has an outline
-RING = 4  # pixels around it
+RING = (3, 6)  # pixels around it: users take the background from beyond an object's blurred edge
 ROUND = 0.8  # of a disc's compactness, as an oval twice as long as wide has. A ragged outline picks lucky pixels
-CLEAR_OUTLINE = 8  # standard errors. An outline follows the noise, so it takes more than a box to stand out
+CLEAR_OUTLINE = 4  # standard errors, in the result, which keeps far less than that of pure noise
 
 _PLANE = (-2, -1)
 
@@ -151,7 +151,8 @@ def _segmented(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_wide = is_bright & highest(lowest(is_bright, NARROWEST), NARROWEST + 2)
     in_plane = np.pad(np.ones((1, 1, 3, 3)), [(1, 1), (1, 1), (0, 0), (0, 0)])
     labels = ndimage.label(is_wide, in_plane)[0]
-    return labels, np.where(is_bright, 0, highest(labels, 2 * RING + 1))
+    near, far = (2 * reach + 1 for reach in RING)
+    return labels, np.where(highest(is_bright, near), 0, highest(labels, far))
 
 
 def _membership(labels: np.ndarray, count: int) -> sparse.csc_array:

@@ -23,12 +23,12 @@ class Measure(NamedTuple):
 
 
 # Shares of the light. One of 10% must not pass, and an aperture shows less of a loss than an object's own outline does.
-LOST_SPOTS = Measure("lost_spots", 0.11, 0.4, "faint spots {changed} about {share:.0%} of their light")
+LOST_SPOTS = Measure("lost_spots", 0.1, 0.4, "faint spots {changed} about {share:.0%} of their light")
 CONTRAST = Measure("contrast", 0.08, 0.4, "faint objects {changed} about {share:.0%} of their light")
 PEAKS = Measure("peaks", 0.08, 0.3, "bright objects {changed} about {share:.0%} of their light")
-TIME = Measure("time", 0.1, 0.4, "changes over time {changed} about {share:.0%} of their size")
+TIME = Measure("time", 0.09, 0.4, "changes over time {changed} about {share:.0%} of their size")
 # Light that only spreads by a pixel stays in its object, so more of this is allowed.
-STRUCTURE = Measure("structure", 0.25, 0.5, "fine detail {changed} about {share:.0%} of its contrast")
+STRUCTURE = Measure("structure", 0.3, 0.5, "fine detail {changed} about {share:.0%} of its contrast")
 ERASED = Measure("erased", 5, 40, "spots or events that stand out in the raw data are mostly gone")
 DAMAGE = Measure("damage", 0.4, 2, "there is local damage, where the result is off by {value:.2g} times the noise")
 BIAS = Measure("bias", 0.2, 0.5, "intensities are shifted, by {value:.2g} times the noise")

@@ -182,8 +182,10 @@ def _averaged(averages: dict[_Average, Objects], by_chance: dict[_Average, float
     for key, objects in averages.items():
         if key.measure is measures.ERASED:
             value = (objects.number - by_chance[key]) / (1 + by_chance[key])
+        elif objects.number and objects.significance > needed:
+            value = abs(objects.share_lost) * (1 - 1 / objects.significance)  # the worst of many is a little too high
         else:
-            value = abs(objects.share_lost) if objects.number and objects.significance > needed else 0.0
+            value = 0.0
         yield Finding(key.measure, key.channel, value, objects.at or {}, is_gain=objects.removed < 0)
 
 
