@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from n2v.model.graph import INPUT, Graph, GraphBuilder, Op, Role, Step
+from n2v.model.graph import INPUT, GraphBuilder, Op, Role, Step
 from n2v.model.model import Model
 
 CELL = 2  # pixels on a side. All that changes slowly is computed on such cells, for speed
@@ -67,7 +67,7 @@ _BALL = Window((3, 3), (5,))
 _VOLUME = Tuning(Window((5, 5), (3,)), Window((3, 3), (3, 3)), _BALL, contrast=0.52, hint=0.19, least_things=0.003)
 STILLS = {2: _PLANE, 3: _VOLUME}
 # A movie's estimate is far cleaner than a still's, so that much less in it means something.
-_MOVIE = _PLANE._replace(contrast=0.2, hint=2.5, least_things=1e-8, least_shapes=0.38, blink=6.2)
+_MOVIE = _PLANE._replace(contrast=0.2, hint=2.5, least_things=1e-8, least_shapes=0.38, blink=5.8)
 MOVIES = {
     2: _MOVIE._replace(things_window=Window((5, 5)), shapes_window=Window((5, 7))),
     3: _MOVIE._replace(
@@ -181,26 +181,33 @@ class Tensor:
         return self._apply(Op.DIVIDE, other)
 
     def squared(self) -> Tensor:
+        """Each value times itself."""
         return self * self
 
     def root(self) -> Tensor:
+        """The square root, which is never zero."""
         return self._apply(Op.ROOT)
 
     def clipped(self) -> Tensor:
+        """Limited, so that its powers stay within float32."""
         return self._apply(Op.CLIP)
 
     def take(self, channels: range) -> Tensor:
+        """Some of its channels."""
         return replace(self, name=self.graph.take(self._next(), self.name, channels))
 
     def cells(self) -> Tensor:
+        """The mean of each cell."""
         cell = (1, CELL, CELL)[-self.graph.rank :]
         return replace(self, name=self.graph.pool(Op.AVERAGE, self._next(), self.name, cell, cell, Role.ARITHMETIC))
 
     def pixels(self) -> Tensor:
+        """Each cell's value in all its pixels."""
         cell = (1, CELL, CELL)[-self.graph.rank :]
         return replace(self, name=self.graph.apply(Op.UP, self._next(), self.name, size=cell))
 
     def mean(self, window: Window) -> Tensor:
+        """The sliding mean."""
         boxes = [box for side in window.plane for box in ((side, 1), (1, side))]
         name = self.name
         for box in (*boxes, *((side, 1, 1) for side in window.slices)):

@@ -43,7 +43,7 @@ def test_a_saved_model_is_the_same_model(model, model_file):
 
 def test_format_version_1_still_opens():
     model, reference = n2v.load(DATA / "format_1/model.n2v"), np.load(DATA / "format_1/reference.npz")
-    assert_same(model.predict(reference["input"], axes="CZYX"), reference["output"])
+    assert_same(model.predict(reference["input"], axes="CZYX", smooth=True), reference["output"])
     assert (model.history[-1]["step"], model.config.width, model.footprints[0].shape) == (20, 4, (1, 3, 3))
 
 

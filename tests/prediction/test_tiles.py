@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from support import assert_same, ignoring, noisy, untrained
 
 import n2v
+from n2v.model.keeping import as_applied
 from n2v.observing.observation import observe
 from n2v.prediction.predictor import Predictor
 from n2v.prediction.suitability import fitting_stack
@@ -30,8 +31,9 @@ def test_tiles_cover_an_axis_once_and_see_their_whole_halo(size, multiple, halo,
 
 
 def whole(model, image, tta=False):
-    pads = [padding(n, m) for n, m in zip(image.shape, model._model.graph.multiple, strict=True)]
-    result = Predictor.on("cpu", model._model)(np.pad(image, pads, mode="reflect")[None, ..., None], tta)[0, ..., 0]
+    applied = as_applied(model._model, smooth=False)
+    pads = [padding(n, m) for n, m in zip(image.shape, applied.graph.multiple, strict=True)]
+    result = Predictor.on("cpu", applied)(np.pad(image, pads, mode="reflect")[None, ..., None], tta)[0, ..., 0]
     return result[tuple(slice(p, p + n) for (p, _), n in zip(pads, image.shape, strict=True))]
 
 

@@ -49,13 +49,7 @@ def test_a_model_keeps_its_table_which_without_training_has_nothing_on_training(
     model.save(tmp_path / "m.n2v")
     stored = n2v.load(tmp_path / "m.n2v")._model.recipe
     assert stored == model._model.recipe
-    assert [choice.name for choice in stored] == [
-        "starting weights",
-        "footprint",
-        "budget",
-        "filters",
-        "corrected mean",
-    ]
+    assert [choice.name for choice in stored] == ["starting weights", "footprint", "budget", "filters"]
 
 
 @pytest.mark.parametrize("method", ["n2v", "n2v2"])
@@ -84,17 +78,12 @@ def test_correlated_noise_is_simulated_or_else_hidden_and_restored(options, told
     assert (graph.output == graph.trained) == (not options)
 
 
-def test_colour_channels_are_joint_and_an_empty_one_passes_through():
+def test_channels_are_apart_however_alike_they_are_and_an_empty_one_passes_through():
     colour = np.stack([noisy((96, 96), seed=s)[0] - noisy((96, 96), seed=s)[1] + TRUTH for s in (1, 2, 3)], axis=-1)
-    assert recipe_of(colour, "YXC").model.used.channels == "joint"
+    assert recipe_of(colour, "YXC").model.used.channels == "independent"
+    assert recipe_of(np.tile(colour, 3), "YXC").model.used.channels == "independent"
     colour[..., 1] = 7
     assert (n2v.Denoiser(recipe_of(colour, "YXC").model).predict(colour, axes="YXC")[..., 1] == 7).all()
-
-
-def test_partly_alike_channels_are_joint_only_in_a_colour_picture():
-    image = np.stack([TRUTH + noisy((96, 96), seed=seed)[0] for seed in (1, 2, 3)])
-    assert recipe_of(image, "CYX").model.used.channels == "independent"
-    assert recipe_of(np.moveaxis(image, 0, -1), "YXC").model.used.channels == "joint"
 
 
 def test_no_channel_affects_another_that_shows_something_else():

@@ -70,7 +70,7 @@ NOISES = {
 def test_an_empty_field_stays_empty(axes, kind):
     """Nothing in the result is as high as the noise, while the noise itself has peaks of four times that."""
     image = np.float32(NOISES[kind](np.random.default_rng(0), (8, 96, 96) if "Z" in axes else (256, 256)))
-    result = (n2v.denoise(image, axes=axes, time=0, **QUIET) - image.mean()) / image.std()
+    result = (n2v.denoise(image, axes=axes, time=0, smooth=True, **QUIET) - image.mean()) / image.std()
     blurred = ndimage.gaussian_filter(image - image.mean(), 2, axes=(-2, -1)) / image.std()
     assert result.std() < blurred.std()
     assert np.abs(result).max() < 1.5
