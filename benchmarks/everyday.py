@@ -29,7 +29,7 @@ class Ratio(NamedTuple):
 
 
 def denoised(train: Train, noisy: np.ndarray, **options: object) -> np.ndarray:
-    return np.asarray(train(noisy, **options).predict(noisy, progress=False, **options))
+    return np.asarray(train(noisy, **options).predict(noisy, smooth=True, progress=False, **options))
 
 
 def plate(rng: np.random.Generator, train: Train) -> Iterator[Ratio]:
@@ -37,8 +37,10 @@ def plate(rng: np.random.Generator, train: Train) -> Iterator[Ratio]:
     noisy, truth = camera(rng, np.stack([peak * SPECIMENS["cells"](rng, (192, 192), BLUR) + 0.5 for peak in peaks]))
     with warnings.catch_warnings(action="error", category=n2v.N2VWarning):
         model = train(noisy, axes="SYX")
-        results = np.stack([model.predict(well, progress=False) for well in noisy])
-        shifted = {shift: model.predict(noisy + shift, axes="SYX", progress=False) - shift for shift in (20, -100)}
+        results = np.stack([model.predict(well, smooth=True, progress=False) for well in noisy])
+        shifted = {
+            shift: model.predict(noisy + shift, axes="SYX", smooth=True, progress=False) - shift for shift in (20, -100)
+        }
     for peak, well, result, true in zip(peaks, noisy, results, truth, strict=True):
         ratio = rmse(result, true) / rmse(best_blur(well, true), true)
         yield Ratio(f"plate, well of {peak} photons", "a tuned blur", ratio, 0.85)

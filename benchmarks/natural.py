@@ -28,7 +28,12 @@ def main() -> None:
         model = n2v.train(training, axes="YX", time=time, seed=options.seed, progress=False)
         scores = [
             float(
-                np.mean([psnr(model.predict(x, tta=tta, progress=False), y) for x, y in zip(noisy, clean, strict=True)])
+                np.mean(
+                    [
+                        psnr(model.predict(x, smooth=True, tta=tta, progress=False), y)
+                        for x, y in zip(noisy, clean, strict=True)
+                    ]
+                )
             )
             for tta in (False, True)
         ]

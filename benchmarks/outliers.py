@@ -21,11 +21,15 @@ from scipy import ndimage
 from specimens import SPECIMENS, camera, log_uniform
 
 from n2v.observing.flaws import Corrections, Tally, find_flaws
-from n2v.observing.hot_pixels import find_hot_pixels
+from n2v.observing.hot_pixels import find_sharp_pixels
 from n2v.observing.padding import find_padding
 
 SHAPE = (256, 256)
 Rng = np.random.Generator
+
+
+def find_hot_pixels(plane: np.ndarray) -> np.ndarray | None:
+    return find_sharp_pixels(plane).hot
 
 
 def specimen(rng: Rng, kind: str | None = None, blur: float | None = None) -> np.ndarray:

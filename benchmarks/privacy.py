@@ -34,7 +34,7 @@ class Data:
         return n2v.train(self.training[:units], axes="SYX", progress=False, **options)
 
     def score(self, model: n2v.Denoiser) -> float:
-        results = model.predict(np.stack(self._noisy), axes="SYX", progress=False)
+        results = model.predict(np.stack(self._noisy), axes="SYX", smooth=True, progress=False)
         return float(np.mean([psnr(*pair) for pair in zip(results, self._clean, strict=True)]))
 
 

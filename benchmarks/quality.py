@@ -17,7 +17,7 @@ MOST_LOST_BY_TRAINING = 0.05  # dB
 def denoise(case: Case, *options: object) -> tuple[float, Finished]:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "denoised.tif")
-        finished = run([*N2V, "denoise", case.noisy, "-o", output, "--axes", case.axes, *options])
+        finished = run([*N2V, "denoise", case.noisy, "-o", output, "--axes", case.axes, "--smooth", *options])
         return case.score(tifffile.imread(output)), finished
 
 

@@ -22,7 +22,7 @@ def small() -> None:
     noisy, truth = tifffile.imread(CASES["fish"].noisy)[crop], CASES["fish"].truth[crop]
     header("training", "PSNR")
     for time in ("0s", "10s", "2min"):
-        row(time, psnr(n2v.denoise(noisy, time=time, seed=0, progress=False), truth))
+        row(time, psnr(n2v.denoise(noisy, time=time, seed=0, smooth=True, progress=False), truth))
 
 
 def with_noise(truth: np.ndarray, sigma: float, spread: float) -> np.ndarray:
@@ -37,7 +37,7 @@ def smooth() -> None:
     for name, spread in (("nuclei", 0), ("widefield", 0), ("two_photon", 0.7)):
         truth = ndimage.gaussian_filter(CASES[name].truth[0].astype(np.float32), 2)
         noisy = with_noise(truth, 40, spread)
-        results = [n2v.denoise(noisy, time=time, seed=0, progress=False) for time in (0, 10)]
+        results = [n2v.denoise(noisy, time=time, seed=0, smooth=True, progress=False) for time in (0, 10)]
         row(name, "correlated" if spread else "white", *(psnr(x, truth) for x in (best_blur(noisy, truth), *results)))
 
 
@@ -46,7 +46,7 @@ def exposures() -> None:
     header("specimen", "input", "Gaussian filter", "n2v, no training", "10 s")
     for folder in sorted((DATA / "exposures").iterdir()):
         noisy, truth = (tifffile.imread(folder / name).astype(np.float32) for name in ("noisy.tif", "truth.tif"))
-        results = [n2v.denoise(noisy, time=time, seed=0, progress=False) for time in (0, 10)]
+        results = [n2v.denoise(noisy, time=time, seed=0, smooth=True, progress=False) for time in (0, 10)]
         row(folder.name, *(psnr(x, truth) for x in (noisy, best_blur(noisy, truth), *results)))
 
 
@@ -63,7 +63,7 @@ def empty() -> None:
         }
         for name, noise in noises.items():
             results = (
-                n2v.denoise(noise, axes=axes, time=0, progress=False),
+                n2v.denoise(noise, axes=axes, time=0, smooth=True, progress=False),
                 ndimage.gaussian_filter(1.0 * noise, 2, axes=(-2, -1)),
             )
             ours, blurred = ((result - noise.mean()) / noise.std() for result in results)
@@ -90,9 +90,9 @@ def correlated() -> None:
     for spread in (0.45, 0.6, 1.0):
         noisy = with_noise(truth, 14, spread)
         model = n2v.train(noisy, time=60, seed=0, progress=False)
-        results = best_blur(noisy, truth), np.asarray(model.predict(noisy, progress=False))
+        results = best_blur(noisy, truth), np.asarray(model.predict(noisy, smooth=True, progress=False))
         heights = (f"{(result - cells)[places].sum() / spots[places].sum():.0%}" for result in results)
-        untrained = n2v.denoise(noisy, time=0, progress=False)
+        untrained = n2v.denoise(noisy, time=0, smooth=True, progress=False)
         scores = (psnr(result, truth) for result in (results[0], untrained, results[1]))
         row(spread, model.footprint_names[0], *scores, *heights, n2v.check(noisy, results[1]).verdict)
 

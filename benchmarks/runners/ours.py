@@ -16,7 +16,7 @@ def watch(event: n2v.Progress) -> None:
 
 
 def predict() -> np.ndarray:
-    return np.asarray(model.predict(trial.noisy, axes=trial.axes, progress=False))
+    return np.asarray(model.predict(trial.noisy, axes=trial.axes, smooth=True, progress=False))
 
 
 for seconds in trial.marks:

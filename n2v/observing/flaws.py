@@ -17,7 +17,7 @@ import numpy as np
 from n2v.config import Config
 from n2v.imaging.stack import Region
 from n2v.notices import Notice
-from n2v.observing.hot_pixels import find_hot_pixels
+from n2v.observing.hot_pixels import SharpPixels, find_sharp_pixels
 from n2v.observing.padding import SQUARE, find_padding
 from n2v.observing.planes import in_squares
 from n2v.observing.stripes import Stripes, find_stripes
@@ -64,6 +64,8 @@ class Flaws:
 
     padding: PackedFlags | None = None
     hot_pixels: PackedFlags | None = None
+    peaks: PackedFlags | None = None
+    """They are no flaw, but pass by the network as padding does."""
     stripes: Stripes | None = None
     extremes: tuple[float, ...] = ()
     """The plane's lowest and highest value. Pixels that are clipped there show no stripes."""
@@ -71,13 +73,13 @@ class Flaws:
     @property
     def nbytes(self) -> int:
         """The memory that its flags and offsets take."""
-        flags = sum(len(own.packed) for own in (self.padding, self.hot_pixels) if own)
+        flags = sum(len(own.packed) for own in (self.padding, self.hot_pixels, self.peaks) if own)
         return flags + sum(offsets.nbytes for offsets in self.stripes or ())
 
     def without_padding(self, pixels: np.ndarray, part: Region) -> None:
-        """Put NaN for the padding, in the pixels of a part."""
-        if self.padding:
-            pixels[self.padding[part]] = np.nan
+        """Put NaN for all that comes back as it was, in the pixels of a part."""
+        for flags in filter(None, (self.padding, self.peaks)):
+            pixels[flags[part]] = np.nan
 
     def correct(self, pixels: np.ndarray, part: Region, *, stripes: bool) -> None:
         """Put NaN for padding and hot_pixels, and subtract the stripes if that is asked for."""
@@ -98,13 +100,14 @@ def find_flaws(plane: np.ndarray, corrections: Corrections) -> Flaws:
     if padding is not None:
         plane = np.where(padding, np.float32(np.nan), plane)
         strokes = padding & ~in_squares(padding, SQUARE)
-    hot_pixels = find_hot_pixels(plane, strokes) if corrections.hot_pixels else None
-    if hot_pixels is not None:
-        plane = np.where(hot_pixels, np.float32(np.nan), plane)
+    hot_pixels, peaks = find_sharp_pixels(plane, strokes) if corrections.hot_pixels else SharpPixels()
+    if (sharp := peaks if hot_pixels is None else hot_pixels) is not None:
+        plane = np.where(sharp, np.float32(np.nan), plane)
     stripes = find_stripes(plane) if corrections.stripes else None
     return Flaws(
         padding=None if padding is None else PackedFlags(padding),
         hot_pixels=None if hot_pixels is None else PackedFlags(hot_pixels),
+        peaks=None if peaks is None else PackedFlags(peaks),
         stripes=stripes,
         extremes=() if stripes is None else (float(np.nanmin(plane)), float(np.nanmax(plane))),
     )

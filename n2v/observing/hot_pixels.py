@@ -20,18 +20,32 @@ FEWEST_PIXELS = 36  # a smaller plane does not show its noise
 ROUNDS = 4  # a bright hot pixel hides its fainter neighbours until it is taken out
 
 
-def find_hot_pixels(plane: np.ndarray, drawn: np.ndarray | None = None) -> np.ndarray | None:
-    """The hot pixels, dead pixels and cosmic rays of a plane, or None. NaN is never among them.
+class SharpPixels(NamedTuple):
+    """Each is None if there are none."""
+
+    hot: np.ndarray | None = None
+    """Hot pixels, dead pixels and cosmic rays, which are filled in."""
+    peaks: np.ndarray | None = None
+    """Those that form a pattern. They stay as they are, since a network would take them for noise."""
+
+
+def find_sharp_pixels(plane: np.ndarray, drawn: np.ndarray | None = None) -> SharpPixels:
+    """NaN is never among them.
 
     ``drawn`` marks strokes of ink that were taken out, beside which the rest of a label may lie.
     """
     if plane.size < FEWEST_PIXELS:
-        return None
+        return SharpPixels()
     overview = overview_of(plane)
     if not (len(overview.suspects) and len(overview.levels) and overview.step):
-        return None
+        return SharpPixels()
     if np.abs(overview.contrasts).max() < SIGMAS * overview.background_sigma:
-        return None
+        return SharpPixels()
+    prominent = overview.suspects[overview.contrasts > SURE_PROMINENCE * overview.background_sigma]
+    if _are_evenly_spaced(prominent):  # then they are no photons, however high those may be
+        groups, _ = _groups_among(prominent, plane, overview, photon=0)
+        if groups and _form_a_pattern(groups, plane, overview.background):
+            return SharpPixels(peaks=_mask_of(groups, plane.shape))
     photon = photon_size(plane, overview)
     # In a cluster or a track, a pixel differs from its neighbours' mean by only half its height.
     beyond_photons = 2 * np.abs(overview.contrasts) > PHOTONS * photon
@@ -39,11 +53,11 @@ def find_hot_pixels(plane: np.ndarray, drawn: np.ndarray | None = None) -> np.nd
     suspects = overview.suspects[beyond_photons | below_darkness]
     groups, details = _groups_among(suspects, plane, overview, photon)
     if _form_a_pattern(groups, plane, overview.background):
-        return None
+        return SharpPixels(peaks=_mask_of(groups, plane.shape))
     details = details if drawn is None else details | drawn
     groups = _without_company(_credible(groups, details, plane, overview.background), details, overview)
     if not groups:
-        return None
+        return SharpPixels()
     hot = _mask_of(groups, plane.shape)
     for _ in range(ROUNDS):
         beside = places_of(dilated(hot, 1) & ~hot)
@@ -51,7 +65,7 @@ def find_hot_pixels(plane: np.ndarray, drawn: np.ndarray | None = None) -> np.nd
         if not groups:
             break
         hot |= _mask_of(groups, plane.shape)
-    return hot
+    return SharpPixels(hot)
 
 
 FEWEST_IN_ORDER = 12  # fewer show no order
@@ -60,19 +74,24 @@ CHANCE_ORDER = 6.2  # over the root of their number: how far the logarithm of th
 CROWD = 40  # a few hot pixels may outshine a dim specimen too
 
 
-def _form_a_pattern(groups: list[Group], plane: np.ndarray, background: float) -> bool:
-    """Whether the groups are what the image shows: evenly spaced, or a crowd that holds most of its light."""
-    if len(groups) < FEWEST_IN_ORDER:
+def _are_evenly_spaced(places: np.ndarray) -> bool:
+    if len(places) < FEWEST_IN_ORDER:
         return False
-    places = [group.places[0] for group in groups]
     distances = spatial.KDTree(places).query(places, k=2)[0][:, 1]
     low, median, high = np.quantile(distances, [0.25, 0.5, 0.75])
-    if (high - low) / median < RANDOM_SPREAD * np.exp(-CHANCE_ORDER / np.sqrt(len(groups))):
+    return bool((high - low) / median < RANDOM_SPREAD * np.exp(-CHANCE_ORDER / np.sqrt(len(places))))
+
+
+def _form_a_pattern(groups: list[Group], plane: np.ndarray, background: float) -> bool:
+    """Whether the groups are what the image shows: evenly spaced, or a crowd that holds most of its light."""
+    if _are_evenly_spaced(np.array([group.places[0] for group in groups])):
         return True
+    if len(groups) < CROWD:
+        return False
     light = plane.astype(np.float64) - background
     own_light = len(groups) * np.median([light[*group.places.T].sum() for group in groups])
     other_light = light.sum(where=~_mask_of(groups, plane.shape) & np.isfinite(plane))
-    return bool(len(groups) >= CROWD and own_light > other_light)
+    return bool(own_light > other_light)
 
 
 PULSE_REACH = 8  # pixels

@@ -1,15 +1,13 @@
 """The default result keeps each object's light. benchmarks/measurements.py has more jobs, on fresh seeds."""
 
-from pathlib import Path
-
 import dask.array
 import numpy as np
 import onnxruntime
 import pytest
 from scipy import ndimage
+from support import assert_same, noisy, untrained
 
 import n2v
-from tests.support import DATA, assert_same, noisy, untrained
 
 QUIET = {"progress": False}
 
@@ -81,8 +79,19 @@ def test_a_blink_keeps_most_of_its_light():
     blinks = np.zeros((40, 64, 64))
     blinks[places] = 70
     raw = rng.poisson(10 + ndimage.gaussian_filter(blinks, 1.1, axes=(1, 2)))
-    kept, whole = (ndimage.uniform_filter(movie - 10.0, (1, 7, 7))[places].mean() for movie in (denoised(raw, "TYX"), raw))
+    kept, whole = (
+        ndimage.uniform_filter(movie - 10.0, (1, 7, 7))[places].mean() for movie in (denoised(raw, "TYX"), raw)
+    )
     assert kept > 0.85 * whole
+
+
+def test_diffraction_peaks_come_back_as_they_were():
+    rng = np.random.default_rng(8)
+    is_peak = distances((144, 144), 24) == 0
+    raw = rng.poisson(2 + is_peak * rng.uniform(200, 5000, is_peak.shape))
+    result = denoised(raw)
+    assert np.array_equal(result[is_peak], raw[is_peak])
+    assert result[~is_peak] == pytest.approx(2, abs=2)
 
 
 def test_a_model_for_movies_keeps_the_light_of_a_single_frame_and_so_does_its_export(nuclei, tmp_path):

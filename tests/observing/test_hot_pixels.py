@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image
 from scipy import ndimage
 
-from n2v.observing.hot_pixels import find_hot_pixels
+from n2v.observing.hot_pixels import find_sharp_pixels
 
 SHAPE = (200, 210)
 Y, X = np.indices(SHAPE)
@@ -15,6 +15,10 @@ Y, X = np.indices(SHAPE)
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def find_hot_pixels(plane):
+    return find_sharp_pixels(plane).hot
 
 
 def blobs(rng):
