@@ -189,7 +189,8 @@ def main() -> None:
     parser.add_argument("--time", help="of each training; by default n2v's own choice")
     parser.add_argument("--seed", type=int, default=100)
     options = parser.parse_args()
-    parts[options.part](partial(n2v.denoise, axes="TYX", time=options.time, seed=0, progress=False), options.seed)
+    denoise = partial(n2v.denoise, axes="TYX", time=options.time, seed=0, smooth=True, progress=False)
+    parts[options.part](denoise, options.seed)
 
 
 if __name__ == "__main__":

@@ -31,8 +31,8 @@ class Release:
     def assert_predicts_as_released(self, model, name):
         reference = np.load(self.folder / f"models/{name}.npz")
         image, axes = reference["input"], str(reference["axes"])
-        assert_same(model.predict(image, axes=axes), reference["output"])
-        assert_same(model.predict(image, axes=axes, tta=True), reference["tta"])
+        assert_same(model.predict(image, axes=axes, smooth=True), reference["output"])
+        assert_same(model.predict(image, axes=axes, smooth=True, tta=True), reference["tta"])
 
     def assert_model_opens(self, name, tmp_path):
         stored = self.folder / f"models/{name}.n2v"
@@ -53,7 +53,7 @@ class Release:
         )
         reference = np.load(self.folder / f"checkpoints/{method}.npz")
         image = reference["input"]
-        assert_same(n2v.load(checkpoint).predict(image[:40, :40]), reference["interrupted"])
+        assert_same(n2v.load(checkpoint).predict(image[:40, :40], smooth=True), reference["interrupted"])
         for others in (image + 1, [image, image]):
             with pytest.raises(n2v.InputError, match="other images"):
                 resume(others)
@@ -61,7 +61,7 @@ class Release:
         assert model.history[-1]["step"] == settings["steps"]
         # CPUs round differently, so the measure is how far the remaining steps moved the prediction.
         moved = np.std(reference["finished"] - reference["interrupted"])
-        assert np.std(model.predict(image[:40, :40]) - reference["finished"]) < 0.05 * moved
+        assert np.std(model.predict(image[:40, :40], smooth=True) - reference["finished"]) < 0.05 * moved
 
     def assert_result_opens_and_is_redone(self, name, cli, steps):
         shutil.copytree(self.folder / "results", ".", dirs_exist_ok=True)
@@ -71,7 +71,7 @@ class Release:
         assert result.metadata["n2v"]["steps"] == steps
         released = np.array(result)
 
-        resume = ("noisy.tif", "-o", name, "--resume")
+        resume = ("noisy.tif", "-o", name, "--resume", "--smooth")
         for other_job in (("models/2d.n2v", "--tta"), ("models/wide_footprint.n2v",)):
             status, _, err = cli("predict", self.folder / other_job[0], *resume, *other_job[1:])
             assert (status != 0, "was not made from this input" in err) == (True, True)

@@ -37,7 +37,7 @@ class Window(NamedTuple):
 
 
 SPOT = Window((3, 3))  # in pixels: about a point of light
-_ACROSS_CELLS = Window((3,))  # in pixels: smooths the steps between cells
+NEIGHBOURS = Window((3,))  # in pixels
 
 
 class Tuning(NamedTuple):
@@ -62,7 +62,7 @@ class Tuning(NamedTuple):
 
 # By rank. benchmarks/fit_keeping.py fits the numbers: lower ones keep more light, and let more noise through.
 # Wider windows leak between cells, and narrower ones cost noise.
-_PLANE = Tuning(Window((7, 7)), Window((3, 3, 3)), Window((3, 3, 3)), contrast=0.58, hint=0.37, least_things=0.003)
+_PLANE = Tuning(Window((7, 7)), Window((3, 3, 3)), Window((3, 3, 3)), contrast=0.55, hint=0.35, least_things=0.003)
 _BALL = Window((3, 3), (5,))
 _VOLUME = Tuning(Window((5, 5), (3,)), Window((3, 3), (3, 3)), _BALL, contrast=0.52, hint=0.19, least_things=0.003)
 STILLS = {2: _PLANE, 3: _VOLUME}
@@ -109,20 +109,21 @@ def with_light_kept(noisy: Tensor, estimate: Tensor, usual: Tensor | None, tunin
     def evidence(standing_out: Tensor, how: Tuning) -> Tensor:
         return (standing_out * (1 / how.contrast) + hint * (1 / how.hint)) / noise
 
+    outlines = shapes.mean(NEIGHBOURS)  # an estimate keeps a trace of each pixel's noise, which must not be a thing
     if usual is None:  # things stand out from their surroundings
-        things = _things(evidence(shapes, tuning))
+        things = _things(evidence(outlines, tuning))
         result = estimate + _fit(residual, things, tuning.things_window, tuning.least_things)
     else:  # things stand out from the other frames. A change that the network has missed follows the shapes
         blinks = (spots / noise).clipped() * (1 / tuning.blink)
         things = _things(evidence((estimate - usual).mean(SPOT), tuning) + blinks * blinks.squared())
         still = STILLS[noisy.graph.rank]
         is_alone = _is_zero((noisy - usual).squared().cells().mean(tuning.surroundings))
-        things = things + (_things(evidence(shapes, still)) - things) * is_alone.pixels()
+        things = things + (_things(evidence(outlines, still)) - things) * is_alone.pixels()
         least = is_alone * still.least_things + tuning.least_things
         result = estimate + _fit(residual, things, tuning.things_window, least)
         result = result + _fit(noisy - result, shapes, tuning.shapes_window, variance * tuning.least_shapes**2 + _TINY)
 
-    result = result + (noisy - result).cells().mean(tuning.surroundings).pixels().mean(_ACROSS_CELLS)
+    result = result + (noisy - result).cells().mean(tuning.surroundings).pixels().mean(NEIGHBOURS)
     return result + (noisy - result) * _is_dazzled(shapes, residual, tuning.surroundings)
 
 

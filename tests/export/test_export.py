@@ -9,6 +9,7 @@ from support import DATA, assert_same, need, noisy, python, slow, untrained
 
 import n2v
 from n2v.export.onnx import predicted
+from n2v.model.keeping import as_applied
 from n2v.model.onnx import Value
 
 
@@ -35,7 +36,7 @@ def test_onnx_takes_any_size_and_raw_intensities(make, tmp_path):
     session, axes = runtime.InferenceSession(str(tmp_path / "m.onnx")), f"S{model.axes}C"
     for shape in ((8, 32, 48), (5, 21, 3)):
         image = noisy((2, *shape[-len(model.axes) :], model.channels), axes)[0]
-        assert_same(session.run(None, {"noisy": image})[0], predicted(model._model, image))
+        assert_same(session.run(None, {"noisy": image})[0], predicted(as_applied(model._model, smooth=False), image))
 
 
 @pytest.mark.parametrize("settings", [{"channels": 2, "joint": False}, slow({"method": "n2v2", "rank": 3})])

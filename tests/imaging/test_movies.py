@@ -45,9 +45,9 @@ def test_they_help_with_no_training(axes, blur):
     truth = noisy((4, 48, 48)[1 - len(axes) :], axes[1:])[1]
     noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(30, *truth.shape)), blur, axes=(-2, -1))
     movie = truth + 30 * noise / noise.std()
-    default, alone = (n2v.denoise(movie, axes=axes, time=0, time_context=own, progress=False) for own in (None, 0))
-    assert gain(default, alone, truth) > 3
-    assert default.mean() == pytest.approx(movie.mean(), abs=0.03 * 30)
+    default, alone = (n2v.train(movie, axes=axes, time=0, time_context=own, progress=False) for own in (None, 0))
+    assert gain(*(model.predict(movie, axes=axes, smooth=True) for model in (default, alone)), truth) > 3
+    assert default.predict(movie, axes=axes).mean() == pytest.approx(movie.mean(), abs=0.03 * 30)
 
 
 def swarm(blur=0):
@@ -346,7 +346,7 @@ def test_a_specimen_as_sharp_as_the_pixels_is_told_from_a_pattern(pattern):
 def test_a_fixed_pattern_is_not_passed_off_as_signal(still):
     pattern = np.random.default_rng(5).normal(0, 20, (64, 64)).astype("f4")
     with pytest.warns(n2v.N2VWarning, match="repeats"):
-        result = n2v.denoise(still[0] + pattern, axes="TYX", steps=60, seed=0, progress=False)
+        result = n2v.denoise(still[0] + pattern, axes="TYX", steps=60, seed=0, smooth=True, progress=False)
     assert np.mean((result - still[1]) * pattern) / pattern.var() < 0.25
 
 

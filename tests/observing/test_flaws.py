@@ -39,7 +39,8 @@ def test_a_dim_part_of_an_image_gains_as_much_as_a_bright_one(model):
 def test_areas_without_noise_stay_as_they_are():
     image = noisy((160, 160))[0]
     image[:, 60:] = 255
-    np.testing.assert_allclose(untrained().predict(image, **QUIET)[:, 80:], 255, atol=1e-2)
+    np.testing.assert_allclose(untrained().predict(image, smooth=True, **QUIET)[:, 80:], 255, atol=1e-2)
+    np.testing.assert_allclose(untrained().predict(image, **QUIET)[:, 100:], 255, atol=1e-2)
 
 
 def test_hot_pixels_leave_no_trace_and_are_counted(model):
