@@ -290,9 +290,9 @@ def test_even_one_step_keeps_the_mean_of_an_uneven_image(shape, axes, seed):
 
 def test_sparse_photon_counts_keep_their_mean():
     image = np.random.default_rng(0).poisson(0.1, (256, 256)).astype("u1")
-    result = train(image, steps=100).predict(image)
-    assert result.mean() == pytest.approx(image.mean(), rel=0.03)
-    assert result.std() < 0.2 * image.std()
+    model = train(image, steps=100)
+    assert model.predict(image).mean() == pytest.approx(image.mean(), rel=0.01)
+    assert model.predict(image, smooth=True).std() < 0.2 * image.std()
 
 
 @ignoring("hot or dead pixels")
