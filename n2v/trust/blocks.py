@@ -9,17 +9,16 @@ from functools import cached_property
 import numpy as np
 
 from n2v.observing.noise.blocks import (
-    FREQUENCIES,
     SIDE,
     TINY,
     block_means,
     cut_blocks,
     detrend,
     energy,
+    finest,
     flattest,
     holds_noise,
     intensity_groups,
-    power_in,
 )
 from n2v.observing.noise.measure import at_level_of
 from n2v.observing.noise.record import Noise
@@ -77,7 +76,6 @@ def gather(
 STANDARD_ERRORS = 3  # a convention: a mean within this many of zero may be chance
 
 
-ABOVE_ANY_SPECIMEN = 0.5  # cycles per pixel
 CROSS_SIDE = 3
 
 
@@ -86,14 +84,17 @@ def noise_left(evidence: Evidence) -> float:
     not_removed = 1 - np.sqrt(evidence.removed_share)
     if min(evidence.noise.footprint) > CROSS_SIDE:  # such noise is no rougher than a fine specimen
         return float(np.clip(not_removed, 0, 1))
-    return float(np.clip(max(not_removed, np.sqrt(_roughness_kept(evidence))), 0, 1))
+    return float(np.clip(max(not_removed, _roughness_kept(evidence)), 0, 1))
 
 
 def _roughness_kept(evidence: Evidence) -> float:
-    """It is measured where a fine specimen has no detail."""
-    finest = FREQUENCIES > ABOVE_ANY_SPECIMEN
-    kept, present = (power_in(own[evidence.flat], finest) for own in (evidence.result, evidence.noisy))
-    return float(np.median(kept / (present + TINY)))
+    """Of the finest detail's amplitude, by the lower of two means.
+
+    A sharp peak outweighs the noise in a mean of squares, and sparse photons vanish in a mean of square roots.
+    """
+    kept, present = (np.abs(finest(own[evidence.flat])) for own in (evidence.result, evidence.noisy))
+    ratios = (np.median(block_means(kept**power) / block_means(present**power)) ** (1 / power) for power in (0.5, 2))
+    return float(min(ratios))
 
 
 INTENSITY_RANGES = 6  # at most; a bias in one could cancel that in another

@@ -9,16 +9,18 @@ from scipy import ndimage, stats
 
 from n2v.observing.noise.blocks import SIDE, finest
 
-NOTHING_REMOVED = 0.005  # of the noise's variance
-LEAST_NOISY = 0.1  # of the mean variance. Places with less are saturated or black
+NOTHING_REMOVED = 0.1  # of a pixel's grain
+MOSTLY = 0.7  # of the grainy pixels in a window
+LEAST_GRAINY = 0.1  # of all its pixels. Places with fewer are saturated or black
 _PLANE = (-2, -1)
 
 
 def left_raw(before: np.ndarray, after: np.ndarray) -> float:
     """Of the pixels of (T, Z, Y, X) arrays, the share that have noise around them, and lost next to none of it."""
-    grain, removed = (np.nan_to_num(finest(own)) ** 2 for own in (before, before - after))
-    variance, removed = (ndimage.uniform_filter(own, SIDE, axes=_PLANE) for own in (grain, removed))
-    is_raw = (variance > LEAST_NOISY * grain.mean()) & (removed < NOTHING_REMOVED * variance)
+    grain, removed = (np.abs(np.nan_to_num(finest(own))) for own in (before, before - after))
+    flags = grain > 0, removed < NOTHING_REMOVED * grain  # counted, since one sharp peak would outweigh all noise
+    grainy, kept = (ndimage.uniform_filter(own.astype(np.float32), SIDE, axes=_PLANE) for own in flags)
+    is_raw = (grainy > LEAST_GRAINY) & (kept > MOSTLY * grainy)
     return float(is_raw.sum() / max(1, np.sum(~np.isnan(before))))
 
 
