@@ -151,6 +151,21 @@ def silent_cells(rng: Rng, brightness: float) -> Scene:
     return Scene(*counted(rng, brightness * (3 + 7 * soft(inside)) * (1 + change)), "TYX", measure)
 
 
+def crowded_cells(rng: Rng, brightness: float) -> Scene:
+    """Half of the cells light up in single frames, and lie about 3 pixels from the others."""
+    cells, inside = somata(rng, 88, radius=4.5, gap=2)
+    is_active = one_in(rng, cells.count, 2) == 0
+    is_on = np.arange(120) % 4 == 2
+    change = 0.1 * np.multiply.outer(is_on, inside & cells.paint(is_active))
+
+    def measure(movie: np.ndarray) -> tuple[float]:
+        traces = cells.means(movie, inside)
+        found = traces[is_on].mean(axis=0) - traces[~is_on].mean(axis=0)
+        return (found[~is_active].mean() / found[is_active].mean(),)
+
+    return Scene(*counted(rng, brightness * (10 + 20 * soft(inside)) * (1 + change)), "TYX", measure)
+
+
 def small_responses(rng: Rng, brightness: float, cell: float = 10, around: float = 3, share: float = 0.1) -> Scene:
     """All cells answer a stimulus by a share of their photons."""
     cells, inside = somata(rng, 72, radius=4.5, gap=rng.uniform(6, 11))
@@ -488,6 +503,7 @@ RULE = {
         ("dark_cells", "responses of dark cells", partial(small_responses, cell=12, around=20, share=0.06)),
     )
 }
+RULE["crowded_cells"] = job(crowded_cells, near_raw("silent cells' response over that of close neighbours", 0.02))
 
 # Empty means less noise than a blur leaves, and no peak of a third of the raw ones' height.
 EMPTY = {

@@ -53,9 +53,11 @@ class Tuning(NamedTuple):
     """The same for a smooth patch of the residual, which hints at what the network has all but erased."""
     least_things: float
     """A window with this mean square of things gets half of their fit."""
-    shapes_window: Window = Window(())
-    least_shapes: float = 0
-    """In a movie, a window whose shapes have this contrast gets half of their fit."""
+    bright_window: Window = Window(())
+    """In a movie, for bright shapes. It is narrow, since cells lie close together and act apart."""
+    least_bright: float = 0
+    least_dark: float = 0
+    """In a movie, a window whose bright or dark shapes have this contrast gets half of their fit."""
     blink: float = 0
     """In a movie, a spot in the residual that is so many standard errors high is half a thing."""
 
@@ -67,17 +69,17 @@ _BALL = Window((3, 3), (5,))
 _VOLUME = Tuning(Window((5, 5), (3,)), Window((3, 3), (3, 3)), _BALL, contrast=0.52, hint=0.19, least_things=0.003)
 STILLS = {2: _PLANE, 3: _VOLUME}
 # A movie's estimate is far cleaner than a still's, so that much less in it means something.
-_MOVIE = _PLANE._replace(contrast=0.2, hint=2.5, least_things=1e-8, least_shapes=0.38, blink=5.8)
+_MOVIE = _PLANE._replace(contrast=0.45, hint=3.6, least_things=1e-8, least_bright=0.56, least_dark=0.28, blink=7.2)
 MOVIES = {
-    2: _MOVIE._replace(things_window=Window((5, 5)), shapes_window=Window((5, 7))),
+    2: _MOVIE._replace(things_window=Window((5, 7)), bright_window=Window((3, 5))),
     3: _MOVIE._replace(
-        surroundings=_VOLUME.surroundings, hint_window=_VOLUME.hint_window, things_window=_BALL, shapes_window=_BALL
+        surroundings=_VOLUME.surroundings, hint_window=_VOLUME.hint_window, things_window=_BALL, bright_window=_BALL
     ),
 }
 
 # A network errs by up to 0.4% of a bead's height. So where the contrast is this many times the residual, the input is
-# the better estimate.
-DAZZLING = 40.0
+# the better estimate. A higher number misses the sharpest beads, and a lower one leaves bright edges raw.
+DAZZLING = 16.0
 
 
 def as_applied(model: Model, *, smooth: bool) -> Model:
@@ -121,7 +123,11 @@ def with_light_kept(noisy: Tensor, estimate: Tensor, usual: Tensor | None, tunin
         things = things + (_things(evidence(outlines, still)) - things) * is_alone.pixels()
         least = is_alone * still.least_things + tuning.least_things
         result = estimate + _fit(residual, things, tuning.things_window, least)
-        result = result + _fit(noisy - result, shapes, tuning.shapes_window, variance * tuning.least_shapes**2 + _TINY)
+        # Fitted together, bright cells and the dark gaps between them would pass one cell's change on to the next.
+        left = noisy - result
+        bright = _fit(left, shapes.positive(), tuning.bright_window, variance * tuning.least_bright**2 + _TINY)
+        dark = _fit(left, (shapes * -1).positive(), tuning.things_window, variance * tuning.least_dark**2 + _TINY)
+        result = result + bright + dark
 
     result = result + (noisy - result).cells().mean(tuning.surroundings).pixels().mean(NEIGHBOURS)
     return result + (noisy - result) * _is_dazzled(shapes, residual, tuning.surroundings)
@@ -184,6 +190,10 @@ class Tensor:
     def squared(self) -> Tensor:
         """Each value times itself."""
         return self * self
+
+    def positive(self) -> Tensor:
+        """With zeros for what is negative."""
+        return self._apply(Op.RELU)
 
     def root(self) -> Tensor:
         """The square root, which is never zero."""

@@ -106,12 +106,12 @@ def test_a_model_for_movies_keeps_the_light_of_a_single_frame_and_so_does_its_ex
     assert kept(result) == pytest.approx(1, abs=0.1)
 
 
-@pytest.mark.parametrize("has_photon_noise", [True, False])
+@pytest.mark.parametrize(("sigma", "has_photon_noise"), [(1.3, True), (1.3, False), (0.8, True)])
 @ignoring("nearly free of noise")
-def test_nothing_beside_a_very_bright_bead_is_further_from_the_truth_than_the_input(has_photon_noise):
+def test_nothing_beside_a_very_bright_bead_is_further_from_the_truth_than_the_input(sigma, has_photon_noise):
     rng = np.random.default_rng(6)
     distance = distances((144, 144), 48)
-    truth = 50_000 * np.exp(-0.5 * (distance / 1.3) ** 2)
+    truth = 50_000 * np.exp(-0.5 * (distance / sigma) ** 2)
     raw = (rng.poisson(truth) if has_photon_noise else truth) + rng.normal(0, 2, truth.shape)
     error, noise = denoised(raw) - truth, raw - truth
     for ring in (distance <= 8, (distance > 6) & (distance <= 12), distance > 12):
