@@ -180,6 +180,7 @@ def _cut_down(tiling: Tiling, pixels: int, first_axis: int) -> Tiling:
 CPU_MEMORY = 500 * 10**6  # defaults that fit a laptop, and a small GPU
 GPU_MEMORY = 2 * 10**9
 CPU_MEMORY_WITH_MEANS = 2 * 10**9  # a tile holds 13 planes and has a wider rim, so a small one is nearly all overlap
+CPU_MEMORY_FOR_VOLUMES = 1500 * 10**6  # likewise, where steps follow the network and nearly double the rim
 LEAST_MEMORY = 10**6  # less than this holds no useful tile, and is most likely a number that lacks its unit
 CPU_BATCH = 2  # oneDNN is a thousand times slower on a batch of one
 CACHE_PIXELS = 2**17  # a CPU is fastest on planes that fit its cache,
@@ -234,8 +235,7 @@ def plan_layout(
     """The layout for an image. ``parts`` asks for at least so many tiles along each axis."""
     graph = model.graph
     cost = _bytes_per_pixel(graph, gpu=gpu)
-    cpu_memory = CPU_MEMORY_WITH_MEANS if graph.context.means else CPU_MEMORY
-    usual_memory = GPU_MEMORY if gpu else cpu_memory
+    usual_memory = GPU_MEMORY if gpu else _usual_memory(graph)
     if memory is not None and memory < LEAST_MEMORY:
         warn(
             f"a memory of {memory} bytes holds no tile, so the usual {usual_memory / 1e6:.0f} MB are used, which is "
@@ -264,6 +264,12 @@ def plan_layout(
     batch_size = min(batch_pixels // tiling.pixels, len(tiling) * stack.samples)
     sheet_pixels = (memory or CPU_MEMORY) // (_FLOAT_BYTES * stack.channels * kept_planes(stack.context))
     return Layout(tiling, max(batch_size, smallest_batch), _sheet(tiling, sheet_pixels))
+
+
+def _usual_memory(graph: Graph) -> int:
+    if graph.context.means:
+        return CPU_MEMORY_WITH_MEANS
+    return CPU_MEMORY_FOR_VOLUMES if graph.rank == 3 and graph.output != graph.trained else CPU_MEMORY
 
 
 def _sheet(tiling: Tiling, pixels: int) -> tuple[int, ...]:

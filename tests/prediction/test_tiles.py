@@ -69,9 +69,10 @@ def test_any_size(model, model3d, shape):
     assert result == pytest.approx(150, abs=15)
 
 
-def test_a_large_volume_gets_tiles_that_waste_little_on_overlap():
+@pytest.mark.parametrize("smooth", [False, True])
+def test_a_large_volume_gets_tiles_that_waste_little_on_overlap(smooth):
     """Half the memory would double the work."""
-    model = untrained(rank=3, width=16)._model
+    model = as_applied(untrained(rank=3, width=16)._model, smooth=smooth)
     volume = n2v.Image(np.broadcast_to(np.float32(0), (48, 1024, 1024)), "ZYX")
     tiling = plan_layout(model, fitting_stack(model, observe(volume))).tiling
     assert tiling.axes[0].count == 1
