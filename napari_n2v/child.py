@@ -119,7 +119,7 @@ class Worker:
                 self._send(messages.ModelSaved(order.path))
                 self._send(Line("note", f"Wrote {order.path}"))
             case messages.Export():
-                n2v.load(order.model).export(order.path)
+                n2v.load(order.model).export(order.path, smooth=order.smooth)
                 self._send(Line("note", f"Wrote {order.path}"))
             case messages.SaveImage():
                 n2v.write(order.path, order.image)

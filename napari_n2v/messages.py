@@ -30,6 +30,7 @@ CONTROLS = {
     "footprint": "Settings > Footprint",
     "device": "Settings > Device",
     "causal": "Settings > Causal",
+    "smooth": "Settings > Smooth",
     "tta": "Settings > Flips",
     "hot_pixels": "Settings > Fix flaws",
     "stripes": "Settings > Fix flaws",
@@ -63,6 +64,7 @@ class TrainingOptions:
 class PredictionOptions:
     """Those of ``n2v.Job``."""
 
+    smooth: bool = False
     tta: bool = False
     device: str = "auto"
 
@@ -162,6 +164,7 @@ class Export:
 
     model: Path
     path: Path
+    smooth: bool
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -96,6 +96,7 @@ class More:
         self.context = ComboBox(label="Movies", choices=CONTEXTS, tooltip="Which other time points the network sees")
         self.causal = CheckBox(text="Causal", tooltip="Use no later frame, so no event starts early. More noise stays")
         self.tta = CheckBox(text="Flips", tooltip="Average over flips: slightly better, and much slower")
+        self.smooth = CheckBox(text="Smooth", tooltip="For pictures only: they look cleaner, but faint things shrink")
         self.corrects = CheckBox(text="Fix flaws", value=True, tooltip="Correct hot pixels, cosmic rays and stripes")
         self.method = ComboBox(label="Method", choices=["auto", "n2v", "n2v2"], tooltip="n2v and n2v2 are the papers'")
         self.footprint = LineEdit(
@@ -105,7 +106,8 @@ class More:
         fields = Container(widgets=[self.context, self.method, self.footprint, self.device])
         fields.margins = NO_MARGINS
         fields.native.layout().setSpacing(PAGE_SPACING)
-        return Container(widgets=[fields, row(self.causal, self.corrects, self.tta)], labels=False)
+        rows = [row(self.causal, self.corrects), row(self.tta, self.smooth)]
+        return Container(widgets=[fields, *rows], labels=False)
 
     def prediction_choices(self) -> Choices:
         """All that applying a model needs, with the settings that the model must agree with."""
@@ -118,7 +120,7 @@ class More:
                 corrects_flaws=self.corrects.value,
                 device=self.device.value,
             ),
-            prediction=PredictionOptions(tta=self.tta.value, device=self.device.value),
+            prediction=PredictionOptions(smooth=self.smooth.value, tta=self.tta.value, device=self.device.value),
             folders=FolderOptions(
                 axes=self.folder_axes.value.strip() or None,
                 series=self.series.value or None,

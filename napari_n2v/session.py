@@ -192,9 +192,9 @@ class Session(Workspace):
         self._start(messages.Save(model=self._model().path, path=path), "Saving the model…")
 
     @_action
-    def export(self, path: Path) -> None:
+    def export(self, path: Path, *, smooth: bool = False) -> None:
         """Write the model as ONNX or BioImage.IO, by suffix."""
-        self._start(messages.Export(model=self._model().path, path=path), "Exporting and checking…")
+        self._start(messages.Export(model=self._model().path, path=path, smooth=smooth), "Exporting and checking…")
 
     @_action
     def save_result(self, path: Path) -> None:

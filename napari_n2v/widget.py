@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -131,10 +132,7 @@ class DenoiseWidget(QWidget):
             (more.inspect, session.inspect),
             (more.load, self._ask_model),
             (more.save, self._ask_and_save),
-            (
-                more.export,
-                lambda: self._ask_output("Export the model", session.model, dialogs.EXPORT_KINDS, session.export),
-            ),
+            (more.export, self._ask_export),
         ]
         for button, action in clicks:
             button.changed.connect(lambda _, action=action: self._reporting(action))
@@ -267,6 +265,10 @@ class DenoiseWidget(QWidget):
 
     def _ask_and_save(self) -> None:
         self._ask_output("Save the model", self.session.model, dialogs.SAVE_KINDS, self.session.save)
+
+    def _ask_export(self) -> None:
+        export = partial(self.session.export, smooth=self.more.smooth.value)
+        self._ask_output("Export the model", self.session.model, dialogs.EXPORT_KINDS, export)
 
     def _ask_report(self) -> None:
         self._ask_output("Save the report on", self.session.result, dialogs.REPORT_KINDS, self.session.save_report)

@@ -341,6 +341,23 @@ def test_the_controls_reach_the_job(viewer, widget, monkeypatch):
     assert np.sum(job.region) == pytest.approx(600, rel=0.1)
 
 
+def test_smooth_gives_the_smooth_result_and_export(viewer, widget, finish, monkeypatch, tmp_path):
+    viewer.add_image(PLANE)
+    widget.time.value = "0"
+    widget.more.smooth.value = True
+    widget.denoise_button.native.click()
+    finish()
+    model = n2v.load(widget.model)
+    assert np.allclose(viewer.layers[-1].data, model.predict(PLANE, smooth=True, progress=False), atol=0.01)
+    assert not np.allclose(viewer.layers[-1].data, model.predict(PLANE, progress=False), atol=0.01)
+
+    jobs = []
+    monkeypatch.setattr(widget.child, "submit", jobs.append)
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, **__: (str(tmp_path / "m.onnx"), "ONNX (*.onnx)"))
+    widget.more.export.native.click()
+    assert [job.smooth for job in jobs] == [True]
+
+
 def test_a_name_without_a_suffix_gets_one_and_replaces_nothing(viewer, widget, finish, monkeypatch, tmp_path):
     viewer.open_sample("n2v", "2d")
     widget.time.value = "0"
