@@ -462,7 +462,8 @@ def measure(
         place along the axes that they lack: one plane serves for all frames, and goes through all slices of a volume.
         Labels with a T axis follow objects that move.
     axes, series, mask
-        Those of the noisy image, as ``check`` takes them. Masked pixels, NaN and padding are left out of the means.
+        Those of the noisy image, as ``check`` takes them. Masked pixels and NaN are left out of the means, and so,
+        with a warning, is padding. Saturated pixels count, and so does white padding unless it is masked.
 
     Returns
     -------
@@ -475,7 +476,8 @@ def measure(
         - ``pixels``: how many of the object's pixels were measured. If none was, the next three are NaN;
         - ``raw`` and ``denoised``: the means of those pixels, in the image's units;
         - ``raw_error``: the standard error that the noise gives ``raw``. It allows for noise that grows with the
-          intensity, and for noise that neighbours share. The object's own texture is no part of it.
+          intensity, and for noise that neighbours share. The object's own texture is no part of it. Samples may
+          differ in their noise.
 
     Raises
     ------

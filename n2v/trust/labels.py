@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -19,6 +18,9 @@ from n2v.io.sources import as_image, as_mask
 
 KEPT_REGIONS = 4  # whose objects are remembered, so that labels which hold for all frames are sorted once
 _BEYOND_INT64 = 2.0**63
+
+Steps = tuple[tuple[int, ...], ...]
+"""Each leads from one pixel to another, along the spatial axes."""
 
 
 class Objects(NamedTuple):
@@ -43,7 +45,7 @@ class Objects(NamedTuple):
 class Labels:
     """Each number but 0 and NaN is an object. Labels hold at every place along the axes that they lack."""
 
-    def __init__(self, source: object, stack: Stack, steps: Sequence[tuple[int, ...]]) -> None:
+    def __init__(self, source: object, stack: Stack) -> None:
         laid = _laid_over(source, stack.image)
         self.name = laid.source.name
         image = replace(laid.source, axes=laid.axes, metadata={})
@@ -51,17 +53,17 @@ class Labels:
             raise InputError(f"{self.name}: its shape {image.shape} does not fit {stack.image.name}, {stack.shape}")
         self._stack = Stack(image, stack.rank)
         self._shape = stack.shape
-        self._steps = np.array(steps, int).reshape(-1, stack.rank)
         self._remembered = lru_cache(KEPT_REGIONS)(self._objects)
 
-    def objects(self, place: dict[str, int], region: Region) -> Objects:
-        """Those in a region of the image's sample at this place."""
+    def objects(self, place: dict[str, int], region: Region, steps: Steps) -> Objects:
+        """Those in a region of the image's sample at this place, with their pairs at these steps."""
         own = {axis: index for axis, index in place.items() if self._stack.sizes.get(axis, 1) > 1}
-        return self._remembered(self._stack.sample_at(own), *((part.start, part.stop) for part in region))
+        return self._remembered(self._stack.sample_at(own), steps, *((part.start, part.stop) for part in region))
 
-    def _objects(self, sample: int, *bounds: tuple[int, int]) -> Objects:
+    def _objects(self, sample: int, steps: Steps, *bounds: tuple[int, int]) -> Objects:
+        moves = np.array(steps, int).reshape(-1, len(bounds))
         # A margin, since a pair of pixels may lie across the region's edge.
-        reach = np.abs(self._steps).max(axis=0, initial=0)
+        reach = np.abs(moves).max(axis=0, initial=0)
         starts, stops = np.transpose(bounds)
         first, last = np.maximum(starts - reach, 0), np.minimum(stops + reach, self._shape)
         wide = np.pad(self._read(sample, first, last), np.transpose([first - starts + reach, stops + reach - last]))
@@ -72,7 +74,7 @@ class Labels:
         places = np.nonzero(shifted(0))
         values = shifted(0)[places]
         numbers, owners = np.unique(values, return_inverse=True)
-        pairs = [np.bincount(owners, shifted(step)[places] == values, len(numbers)) for step in self._steps]
+        pairs = [np.bincount(owners, shifted(step)[places] == values, len(numbers)) for step in moves]
         in_line = [_pairs_in_line(owners, (*places[:-2], line), len(numbers)) for line in places[-2:]]
         return Objects(numbers, places, owners, np.reshape(pairs, (len(pairs), len(numbers))).T, np.transpose(in_line))
 

@@ -10,17 +10,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
-from n2v.errors import InputError
+from n2v.errors import InputError, warn
 from n2v.files import atomic
 from n2v.imaging.image import Image
 from n2v.imaging.stack import Region, Stack, grid
 from n2v.observing.flaws import ALL_CORRECTIONS, Corrections
-from n2v.observing.noise.blocks import channel_of, excerpts
+from n2v.observing.noise.record import Noise
 from n2v.observing.observation import Observation
+from n2v.observing.padding import WIDEST_RIM
+from n2v.observing.planes import EIGHT_WAYS, dilated
 from n2v.results import text_cell
 from n2v.trust.labels import Labels, Objects
-from n2v.trust.raw_error import error_model
+from n2v.trust.raw_error import SampleNoise, sample_noises
 
 Row = dict[str, Any]
 
@@ -40,55 +43,66 @@ class Measuring:
         self._image = noisy
         self._result = Stack(Image(denoised.data, noisy.axes, name=denoised.name, alpha=noisy.alpha))
         observation = observation.seen_as(corrections=ALL_CORRECTIONS, rank=None, picked=None, region=None)
-        corrected = observation.stack
-        parts = excerpts([corrected.with_stripes()])
-        self._models = [error_model(channel_of(parts, at), noise) for at, noise in enumerate(observation.noise)]
-        steps = sorted({step for model in self._models for step in model.correlation})
-        self._correlation = np.array([[model.correlation.get(step, 0) for step in steps] for model in self._models])
-        self._labels = Labels(labels, corrected, steps)
-        self._stripes = np.array([model.stripes for model in self._models])
+        self._corrected = observation.stack
+        self._labels = Labels(labels, self._corrected)
         self._source = observation.seen_as(corrections=ONLY_PADDING).stack
-        # A constant channel would be padding throughout, and is taken as it is.
-        self._is_constant = np.array([noise.std == 0 for noise in observation.noise])
+        self._has_warned = False
 
     def __iter__(self) -> Iterator[Row]:
         source = self._source
         slices = max(1, BLOCK_PIXELS // math.prod(source.shape[-2:]))
         regions = list(grid(source.shape, (slices, BLOCK_SIDE, BLOCK_SIDE)[-source.rank :]))
         has_objects = False
-        for sample, frame in np.ndindex(source.sizes.get("S", 1), source.sizes.get("T", 1)):
-            place = {"S": sample, "T": frame}
-            found = ((region, self._labels.objects(place, region)) for region in regions)
-            parts = [(own.numbers, self._sums(place, region, own)) for region, own in found if len(own.numbers)]
-            if parts:
-                has_objects = True
-                yield from self._rows(sample, frame, *_merged(parts))
+        for sample, noise in enumerate(sample_noises(self._corrected)):
+            for frame in range(source.sizes.get("T", 1)):
+                place = {"S": sample, "T": frame}
+                found = ((region, self._labels.objects(place, region, noise.steps)) for region in regions)
+                parts = [(own.numbers, self._sums(place, at, own, noise)) for at, own in found if len(own.numbers)]
+                if parts:
+                    has_objects = True
+                    yield from self._rows(sample, frame, noise, *_merged(parts))
         if not has_objects:
             raise InputError(f"{self._labels.name}: it holds no objects, only the background's 0")
 
-    def _sums(self, place: dict[str, int], region: Region, objects: Objects) -> np.ndarray:
+    def _sums(self, place: dict[str, int], region: Region, objects: Objects, noise: SampleNoise) -> np.ndarray:
         """The objects' sums within one block, as (objects, kinds of sum, channels)."""
         source = self._source
         at = source.sample_at(place), region
         raw, denoised = (stack.stored(*at)[objects.places][:, source.picked] for stack in (source, self._result))
-        is_measured = ~source.unmeasured(*at)[objects.places]
-        if self._is_constant.any():
-            is_measured |= self._is_constant & ~np.isnan(source.uncorrected(*at)[objects.places])
+        is_measured = ~self._left_out(*at, objects, noise)
         if not np.isfinite(denoised[is_measured]).all():
             names = self._result.image.name, self._image.name
             raise InputError("{}: it is NaN or infinite at labelled pixels that {} has measured".format(*names))
         sums = [objects.sums(np.where(is_measured, values, 0)) for values in (1, raw, denoised)]
         area = objects.sums(np.ones(raw.shape))
-        shared = 2 * objects.pairs @ self._correlation.T
-        return np.stack([*sums, area, shared, objects.in_line @ self._stripes.T], axis=1)
+        correlation = np.array([[model.correlation.get(step, 0) for step in noise.steps] for model in noise.models])
+        stripes = np.array([model.stripes for model in noise.models])
+        return np.stack([*sums, area, 2 * objects.pairs @ correlation.T, objects.in_line @ stripes.T], axis=1)
 
-    def _rows(self, sample: int, frame: int, numbers: np.ndarray, sums: np.ndarray) -> Iterator[Row]:
+    def _left_out(self, sample: int, region: Region, objects: Objects, noise: SampleNoise) -> np.ndarray:
+        """(labelled pixels, channels): what is NaN, masked or padding. Padding is a guess, so it gets a warning."""
+        flagged = self._source.unmeasured(sample, region)
+        if not flagged[objects.places].any():
+            return np.asarray(flagged[objects.places])
+        pixels = self._source.uncorrected(sample, region)
+        for *depth, channel in np.ndindex(*pixels.shape[:-3], pixels.shape[-1]):
+            plane = np.s_[*depth, :, :, channel]
+            flagged[plane] = _without_clipping(flagged[plane], pixels[plane], noise.records[channel])
+        left_out = np.asarray(flagged[objects.places])
+        if not self._has_warned and (left_out & ~np.isnan(pixels[objects.places])).any():
+            self._has_warned = True
+            warn(f"{self._image.name}: some labelled pixels lie in constant padding, and are left out of the means")
+        return left_out
+
+    def _rows(
+        self, sample: int, frame: int, noise: SampleNoise, numbers: np.ndarray, sums: np.ndarray
+    ) -> Iterator[Row]:
         pixels, raw, denoised, area, shared, stripes = np.moveaxis(sums, 1, 0)
         count = np.where(pixels > 0, pixels, np.nan)
         raw, denoised = raw / count, denoised / count
         levels = raw - self._source.offsets
         variance = np.transpose(
-            [model.variance_of_sum(levels[:, at], count[:, at]) for at, model in enumerate(self._models)]
+            [model.variance_of_sum(levels[:, at], count[:, at]) for at, model in enumerate(noise.models)]
         )
         # The variance of a sum is that of its pixels, and twice the covariance of each pair of them.
         error = np.sqrt(variance * np.maximum(1 + shared / area, 0) / count**2 + stripes / area**2)
@@ -112,6 +126,23 @@ class Measuring:
                 "raw_error": float(error[index, channel]),
                 "denoised": float(denoised[index, channel]),
             }
+
+
+def _without_clipping(flagged: np.ndarray, plane: np.ndarray, noise: Noise) -> np.ndarray:
+    """Of the pixels that denoising passes by, those that are NaN or padding.
+
+    A steeply clipped object passes for ink or padding too. That does a picture no harm, but a mean would lose its
+    brightest or darkest pixels. So padding must be darker than saturation, and reach the edge or be a missing tile.
+    """
+    is_missing = np.isnan(plane)
+    if noise.std == 0:  # a constant channel would be padding throughout
+        return is_missing
+    saturated = flagged & (plane >= noise.high)
+    rim = dilated(saturated, WIDEST_RIM) & (plane > noise.low)
+    areas, _ = ndimage.label(flagged & ~saturated & ~rim, EIGHT_WAYS)
+    at_edge = np.concatenate([areas[0], areas[-1], areas[:, 0], areas[:, -1]])
+    tiles = [number for number, box in enumerate(ndimage.find_objects(areas), 1) if areas[box].all()]
+    return np.asarray(is_missing | np.isin(areas, np.setdiff1d(np.union1d(at_edge, tiles), 0)))
 
 
 def _merged(parts: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:

@@ -8,16 +8,26 @@ lacks and which are darker than small objects, so they are measured again here, 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import islice, starmap
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage, special
 
+from n2v.imaging.stack import numbered_region, part_counts
+from n2v.observing.corrected_stack import MOST_TRIES, CorrectedStack, with_stand_ins
+from n2v.observing.noise.blocks import EXCERPT_PIXELS, EXCERPT_SHAPE, TINY, Place, channel_of
+from n2v.observing.noise.measure import measure
 from n2v.observing.noise.record import Noise
+from n2v.observing.noise.repeats import PAIRS
+from n2v.trust.labels import Steps
 
 PLANE = (-2, -1)
+PIXELS_OF_A_WELL = 2**19  # are read of each image of a large plate. The brightest 0.4% still fill a level
+FEWEST_PIXELS_ALONE = 2**15  # of one image. With 96 x 96, the error of a lone bright cell is off by up to a half
+ALIKE = 1.7  # variances within this factor are pooled: what chance gives in 32 x 32 pixels, and 30% of an error
 LEAST_CORRELATION = 0.04  # between neighbours. Less changes an error by under a tenth
 STANDARD_ERRORS = 3  # by which an estimate may be off by chance
 # Orders of the differences that take the specimen out, and leave the noise's detail.
@@ -61,7 +71,84 @@ class ErrorModel(NamedTuple):
         return np.asarray(np.maximum(pixels * of_pixel, self.quantum**2))
 
 
-def error_model(excerpts: Sequence[np.ndarray], noise: Noise) -> ErrorModel:
+class SampleNoise(NamedTuple):
+    """That of one image along S, by channel."""
+
+    records: list[Noise]
+    models: list[ErrorModel]
+    steps: Steps
+    """Those at which any channel's noise is shared."""
+
+
+def sample_noises(stack: CorrectedStack) -> Iterator[SampleNoise]:
+    """For each image along S in turn, since wells differ in gain and exposure.
+
+    A small image has too few bright pixels to show how noise grows with the light, so those of like noise are pooled.
+    """
+    images = range(stack.sizes.get("S", 1))
+    if len(images) == 1 or stack.pixels >= len(images) * FEWEST_PIXELS_ALONE:
+        yield from (_noise_of(stack, [image]) for image in images)
+        return
+    leaders = _leaders(np.array([_strengths(stack, image) for image in images]))
+    noises = {leader: _noise_of(stack, np.flatnonzero(leaders == leader).tolist()) for leader in np.unique(leaders)}
+    yield from (noises[leader] for leader in leaders)
+
+
+def _leaders(strengths: np.ndarray) -> np.ndarray:
+    """For each image, the one that its pool is formed around. The most typical of those that are left leads next."""
+    leaders = np.full(len(strengths), -1)
+    while len(left := np.flatnonzero(leaders < 0)):
+        own = strengths[left]
+        leader = np.abs(own - np.median(own, axis=0)).max(axis=1).argmin()
+        leaders[left[np.abs(own - own[leader]).max(axis=1) <= math.log(ALIKE)]] = left[leader]
+    return leaders
+
+
+def _frames(stack: CorrectedStack, image: int) -> range:
+    return stack.samples_along("T", stack.sample_at({"S": image}))
+
+
+def _strengths(stack: CorrectedStack, image: int) -> list[float]:
+    """The logarithm of the variance of a small image's finest detail, for each channel and axis."""
+    pixels = np.stack([stack.read(frame, stack.whole) for frame in _frames(stack, image)], dtype=np.float64)
+    channels = np.moveaxis(pixels, -1, 0)
+    powers = (_power([_filtered(own, {axis: _difference(HIGH_ORDER)})]) for own in channels for axis in PLANE)
+    return [math.log(power + TINY) for power in powers]
+
+
+def _noise_of(stack: CorrectedStack, images: Sequence[int]) -> SampleNoise:
+    """From excerpts of all frames of these images."""
+    places = _places(stack, images)
+    parts, striped = (
+        [with_stand_ins([part.reshape(-1, *part.shape[-3:])])[0] for part in starmap(own.read, places)]
+        for own in (stack, stack.with_stripes())
+    )
+    # Neighbouring frames tell the specimen's grain from noise. A volume's excerpts have their own slices for that.
+    step = _frames(stack, 0).step
+    followed = [
+        (frame, at) for frame, at in places if stack.rank == 2 and frame + step in stack.samples_along("T", frame)
+    ]
+    pairs = [np.stack([stack.read(frame, at), stack.read(frame + step, at)]) for frame, at in followed[:PAIRS]]
+    records = [measure(channel_of(parts, at), stack.rank, channel_of(pairs, at)) for at in range(stack.channels)]
+    models = [_error_model(channel_of(striped, at), noise) for at, noise in enumerate(records)]
+    return SampleNoise(records, models, tuple(sorted({step for model in models for step in model.correlation})))
+
+
+def _places(stack: CorrectedStack, images: Sequence[int]) -> list[Place]:
+    """Regions from all over these images in which something was measured, always the same ones."""
+    frames = [frame for image in images for frame in _frames(stack, image)]
+    cuts = part_counts(stack.shape, EXCERPT_SHAPE[stack.rank])
+    total = len(frames) * math.prod(cuts)
+    pixels = max(EXCERPT_PIXELS / stack.sizes.get("S", 1), PIXELS_OF_A_WELL)
+    wanted = math.ceil(pixels * math.prod(cuts) / math.prod(stack.shape))
+    picks = np.random.default_rng(0).choice(total, min(total, MOST_TRIES), replace=False).tolist()
+    regions = (numbered_region(pick, len(frames), stack.shape, cuts) for pick in picks)
+    places = ((frames[frame], region) for frame, region in regions)
+    measured = (place for place in places if not stack.is_empty(*place))
+    return list(islice(measured, wanted)) or [(frames[0], stack.region(0, cuts)[1])]
+
+
+def _error_model(excerpts: Sequence[np.ndarray], noise: Noise) -> ErrorModel:
     """From (Z, Y, X) excerpts of one channel, and what is known of their noise."""
     volumes = [excerpt.astype(np.float64) for excerpt in excerpts]
     smeared = [axis for axis in PLANE if _may_be_smeared(noise, axis)]

@@ -124,10 +124,34 @@ def test_what_was_not_measured_is_left_out():
     raw[80:82] = truth[80:82] = np.nan
     mask = np.ones(raw.shape, bool)
     mask[89] = False
-    rows = n2v.measure(raw, truth, labels, mask=mask)
+    with pytest.warns(n2v.N2VWarning, match="padding"):
+        rows = n2v.measure(raw, truth, labels, mask=mask)
     assert column(rows, "pixels").tolist() == [100, 0, 70]
     assert column(rows, "raw")[::2] == pytest.approx(expected)
     assert np.isnan([rows[1][key] for key in ("raw", "raw_error", "denoised")]).all()
+
+
+def test_a_missing_tile_and_a_dropped_frame_are_left_out_but_a_saturated_frame_is_not():
+    raw = np.random.default_rng(0).poisson(100, (3, 128, 128)).astype(np.uint8)
+    raw[0, 40:80, 40:80], raw[1], raw[2] = 0, 0, 255
+    with pytest.warns(n2v.N2VWarning, match="padding"):
+        rows = n2v.measure(raw, raw, np.ones((128, 128), bool), axes="TYX")
+    assert column(rows, "pixels").tolist() == [128**2 - 40**2, 0, 128**2]
+
+
+@pytest.mark.parametrize("blur", [0.4, 0.6, 1])
+@pytest.mark.parametrize(
+    ("shape", "column_of_centre", "height"),
+    [("disc", 80, 1e4), ("disc", 3, 1e4), ("rod", 80, 1e4), ("rod", 3, 3e3), ("disc", 80, -1e4)],
+)
+def test_a_clipped_cell_keeps_all_its_pixels(shape, column_of_centre, height, blur):
+    y, x = np.indices((160, 160)) - np.reshape([80, column_of_centre], (2, 1, 1))
+    cell = np.hypot(y, x) <= 10 if shape == "disc" else (abs(y) < 6) & (abs(x) < 40)
+    light = np.maximum(100 + ndimage.gaussian_filter(height * cell, blur), 0)
+    raw = np.minimum(np.random.default_rng(0).poisson(light), 255).astype(np.uint8)
+    label = ndimage.binary_dilation(cell, iterations=3)
+    (row,) = n2v.measure(raw, raw, label)
+    assert (row["pixels"], row["raw"]) == (label.sum(), pytest.approx(raw[label].mean()))
 
 
 @pytest.mark.parametrize("image", [np.zeros((48, 56), np.uint8), 10.0 * LABELS, 10**12 + STILL[0].astype(float)])
@@ -168,6 +192,30 @@ def test_the_error_is_the_scatter_of_repeated_exposures(kind):
     ratios = column(n2v.measure(raw, raw, labels), "raw_error") / scatter
     for third in np.array_split(ratios[np.argsort(peaks[1:])], 3):
         assert np.sqrt(np.mean(third**2)) == pytest.approx(1, abs=0.25)
+
+
+@pytest.mark.parametrize(("axes", "shape"), [("SYX", ()), ("STYX", (2,)), ("SZYX", (3,))])
+def test_each_sample_has_the_error_of_its_own_noise(axes, shape):
+    """The wells differ in the noise's strength, and in whether neighbours share it. The last is blank."""
+    white = np.random.default_rng(0).normal(size=(3, *shape, 128, 128))
+    wells = 100 + np.stack([2 * white[0], 20 * white[1], 5 * (white[2] + np.roll(white[2], 1, -1)), 0 * white[0]])
+    label = np.zeros((128, 128), bool)
+    label[20:30, 20:30] = True
+    rows = n2v.measure(wells, wells, label, axes=axes)
+    for sample, expected in enumerate([0.2, 2, 0.05 * np.sqrt(380)]):
+        errors = [row["raw_error"] for row in rows if row["sample"] == sample]
+        assert np.mean(errors) == pytest.approx(expected / np.sqrt(3 if "Z" in axes else 1), rel=0.15)
+    assert rows[-1]["raw"] == 100
+
+
+def test_small_crops_of_two_gains_get_the_photon_noise_of_their_bright_cell():
+    cell = np.hypot(*np.indices((32, 32)) - 16) <= 4
+    light = 10 + ndimage.gaussian_filter(300.0 * cell, 1)
+    gains = np.tile([1, 8], 60)
+    crops = gains[:, None, None] * np.random.default_rng(0).poisson(light, (120, 32, 32))
+    errors = column(n2v.measure(crops, crops, cell, axes="SYX"), "raw_error") / gains
+    for own in (errors[::2], errors[1::2]):
+        assert np.median(own) == pytest.approx(np.sqrt(light[cell].sum()) / cell.sum(), rel=0.2)
 
 
 def test_noise_that_slices_share():
