@@ -303,6 +303,8 @@ def as_control(option: str, value: object) -> str | None:
     control = CONTROLS.get(option)
     if control is None or value is None or option == "only_channels":  # a layer has no number
         return control
+    if option == "smooth":  # the advice is to leave it out
+        return control
     if option == "dtype" and value not in RESULT_TYPES:
         value = "same"  # which holds whatever the input does
     if isinstance(value, bool):

@@ -419,6 +419,7 @@ def test_the_reader_takes_every_suffix_that_n2v_does():
     [
         ("footprint", "5x5", "it failed. Use '5x5' under Settings > Footprint"),
         ("hot_pixels", False, "it failed. Use Settings > Fix flaws unticked"),
+        ("smooth", True, "it failed. Use Settings > Smooth"),
         ("overwrite", True, "it failed"),
     ],
 )
