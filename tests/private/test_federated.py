@@ -515,7 +515,7 @@ def test_a_study_outlasts_a_killed_site_and_a_killed_server(tmp_path, cli, start
     model = n2v.load("m.n2v")
     assert (model.privacy["steps"], 4.9 < model.privacy["epsilon"] <= 5) == (4, True)
     image, truth = noisy((64, 64), seed=1)
-    assert gain(model.predict(image, progress=False), image, truth) > 5
+    assert gain(model.predict(image, smooth=True, progress=False), image, truth) > 5
     if sys.platform != "win32":
         assert {path.stat().st_mode & 0o077 for path in (tmp_path / "s").iterdir()} == {0}
 

@@ -63,4 +63,4 @@ def test_the_stored_state_holds_the_model_so_far(study):
     edit("study/state.json", lambda state: state["terms"].update(rounds=2))  # so that the server has only to write it
     study()
     reference = np.load(RELEASE / "study.npz")
-    assert_same(n2v.load("shared.n2v").predict(reference["input"], progress=False), reference["output"])
+    assert_same(n2v.load("shared.n2v").predict(reference["input"], smooth=True, progress=False), reference["output"])
