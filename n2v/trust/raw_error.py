@@ -310,7 +310,7 @@ def _sharing(flat: Sequence[np.ndarray], smeared: Sequence[int], kernels: Kernel
             halves.append(_power(own[step:] - own[:-step] for own in lines) / 2)
             if step > 1 and math.isclose(halves[-1], halves[-2], rel_tol=LEVELLED):
                 break
-        if not all(halves):
+        if not all(halves) or max(halves) > 2 * halves[-1]:  # that would be a correlation below -1
             return {}, 0
         profiles[axis] = _mirrored([1 - half / halves[-1] for half in halves[:-1]])
         powers[across] = halves[-1]
