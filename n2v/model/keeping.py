@@ -64,12 +64,14 @@ class Tuning(NamedTuple):
 
 # By rank. benchmarks/fit_keeping.py fits the numbers: lower ones keep more light, and let more noise through.
 # Wider windows leak between cells, and narrower ones cost noise.
-_PLANE = Tuning(Window((7, 7)), Window((3, 3, 3)), Window((3, 3, 3)), contrast=0.55, hint=0.35, least_things=0.003)
+_PLANE = Tuning(Window((7, 7)), Window((3, 3, 3)), Window((3, 3, 3)), contrast=0.68, hint=0.48, least_things=7e-4)
 _BALL = Window((3, 3), (5,))
-_VOLUME = Tuning(Window((5, 5), (3,)), Window((3, 3), (3, 3)), _BALL, contrast=0.52, hint=0.19, least_things=0.003)
+_VOLUME = Tuning(
+    Window((5, 5), (3,)), Window((3, 3), (3, 3)), Window((3,), (5,)), contrast=0.5, hint=0.35, least_things=3e-4
+)
 STILLS = {2: _PLANE, 3: _VOLUME}
 # A movie's estimate is far cleaner than a still's, so that much less in it means something.
-_MOVIE = _PLANE._replace(contrast=0.45, hint=3.6, least_things=1e-8, least_bright=0.56, least_dark=0.28, blink=7.2)
+_MOVIE = _PLANE._replace(contrast=0.45, hint=3.6, least_things=1e-8, least_bright=0.56, least_dark=0.28, blink=6.7)
 MOVIES = {
     2: _MOVIE._replace(things_window=Window((5, 7)), bright_window=Window((3, 5))),
     3: _MOVIE._replace(
@@ -80,6 +82,7 @@ MOVIES = {
 # A network errs by up to 0.4% of a bead's height. So where the contrast is this many times the residual, the input is
 # the better estimate. A higher number misses the sharpest beads, and a lower one leaves bright edges raw.
 DAZZLING = 16.0
+MOST_RAW = 0.999  # even there, a thousandth of the estimate takes away more noise than it brings error
 
 
 def as_applied(model: Model, *, smooth: bool) -> Model:
@@ -130,7 +133,7 @@ def with_light_kept(noisy: Tensor, estimate: Tensor, usual: Tensor | None, tunin
         result = result + bright + dark
 
     result = result + (noisy - result).cells().mean(tuning.surroundings).pixels().mean(NEIGHBOURS)
-    return result + (noisy - result) * _is_dazzled(shapes, residual, tuning.surroundings)
+    return result + (noisy - result) * _is_dazzled(shapes, residual, tuning.surroundings) * MOST_RAW
 
 
 def _things(evidence: Tensor) -> Tensor:
