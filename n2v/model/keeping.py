@@ -67,7 +67,7 @@ class Tuning(NamedTuple):
 _PLANE = Tuning(Window((7, 7)), Window((3, 3, 3)), Window((3, 3, 3)), contrast=0.68, hint=0.48, least_things=7e-4)
 _BALL = Window((3, 3), (5,))
 _VOLUME = Tuning(
-    Window((5, 5), (3,)), Window((3, 3), (3, 3)), Window((3,), (5,)), contrast=0.5, hint=0.35, least_things=3e-4
+    Window((5, 5), (3,)), Window((3, 3), (3, 3)), Window((3,), (5,)), contrast=3.0, hint=1.0, least_things=3e-6
 )
 STILLS = {2: _PLANE, 3: _VOLUME}
 # A movie's estimate is far cleaner than a still's, so that much less in it means something.
@@ -82,7 +82,7 @@ MOVIES = {
 # A network errs by up to 0.4% of a bead's height. So where the contrast is this many times the residual, the input is
 # the better estimate. A higher number misses the sharpest beads, and a lower one leaves bright edges raw.
 DAZZLING = 16.0
-MOST_RAW = 0.999  # even there, a thousandth of the estimate takes away more noise than it brings error
+MOST_RAW = 0.9997  # even there, a trace of the estimate takes away more noise than it brings error
 
 
 def as_applied(model: Model, *, smooth: bool) -> Model:

@@ -45,9 +45,10 @@ def test_dim_nuclei_keep_their_light_unless_the_result_is_smooth(nuclei):
 @pytest.mark.parametrize(("axes", "shape", "peak"), [("YX", (192, 192), 10), ("ZYX", (28, 70, 70), 7)])
 def test_dim_spots_keep_their_light(axes, shape, peak):
     distance = distances(shape, 14)
-    raw = np.random.default_rng(1).poisson(10 + peak * np.exp(-0.5 * (distance / 1.2) ** 2))
+    truth = 10 + peak * np.exp(-0.5 * (distance / 1.2) ** 2)
+    raw = np.random.default_rng(1).poisson(truth)
     parts = distance <= 3.5, (distance > 4) & (distance <= 5.5)
-    assert contrast(denoised(raw, axes), *parts) == pytest.approx(contrast(raw, *parts), rel=0.1)
+    assert contrast(denoised(raw, axes), *parts) == pytest.approx(contrast(truth, *parts), rel=0.1)
 
 
 def test_sparse_photons_keep_their_sum():
