@@ -75,11 +75,11 @@ class CorrectedStack(Stack):
             flaws.correct(pixels, part, stripes=self._removes_stripes)
         return block
 
-    def unmeasured(self, sample: int, region: Region) -> np.ndarray:
+    def unmeasured(self, sample: int, region: Region, *, with_peaks: bool = True) -> np.ndarray:
         """A flag for each pixel that comes back as it was. Hot pixels are not among them."""
         block = self.uncorrected(sample, region)
         for flaws, pixels, part in self._flaws_in(block, sample, region):
-            flaws.without_padding(pixels, part)
+            flaws.without_padding(pixels, part, nor_peaks=with_peaks)
         return np.isnan(block)
 
     def is_empty(self, sample: int, region: Region) -> bool:

@@ -76,9 +76,9 @@ class Flaws:
         flags = sum(len(own.packed) for own in (self.padding, self.hot_pixels, self.peaks) if own)
         return flags + sum(offsets.nbytes for offsets in self.stripes or ())
 
-    def without_padding(self, pixels: np.ndarray, part: Region) -> None:
+    def without_padding(self, pixels: np.ndarray, part: Region, *, nor_peaks: bool = True) -> None:
         """Put NaN for all that comes back as it was, in the pixels of a part."""
-        for flags in filter(None, (self.padding, self.peaks)):
+        for flags in filter(None, (self.padding, self.peaks if nor_peaks else None)):
             pixels[flags[part]] = np.nan
 
     def correct(self, pixels: np.ndarray, part: Region, *, stripes: bool) -> None:

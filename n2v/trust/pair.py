@@ -162,6 +162,6 @@ class Pair:
         raw = self.source.uncorrected(sample, region)
         kept = before.reshape(raw.shape)
         if (is_missing := np.isnan(kept)).any():
-            is_filled = is_missing & ~self.source.unmeasured(sample, region)
+            is_filled = is_missing & ~self.source.unmeasured(sample, region, with_peaks=False)
             kept = np.where(is_filled, self.result.read(sample, region), kept)
         return before, after, np.nan_to_num(raw - kept).reshape(before.shape)
