@@ -62,7 +62,8 @@ class Tuning(NamedTuple):
     """In a movie, a spot in the residual that is so many standard errors high is half a thing."""
 
 
-# By rank. benchmarks/fit_keeping.py fits the numbers: lower ones keep more light, and let more noise through.
+# By rank. The numbers are from benchmarks/fit_keeping.py, adjusted by hand towards ratios, blinks and dim spots.
+# Lower ones keep more light, and let more noise through.
 # Wider windows leak between cells, and narrower ones cost noise.
 _PLANE = Tuning(Window((7, 7)), Window((3, 3, 3)), Window((3, 3, 3)), contrast=0.68, hint=0.48, least_things=7e-4)
 _BALL = Window((3, 3), (5,))
