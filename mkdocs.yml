@@ -20,6 +20,7 @@ nav:
       - migrating.md
   - Background:
       - method.md
+      - training.md
       - benchmarks.md
   - Reference:
       - reference.md

@@ -18,6 +18,8 @@ import psutil
 import tifffile
 from scipy import ndimage
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "scripts"))  # for the generated scenes in pretraining/
+
 DATA = Path(os.environ.get("N2V_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 N2V = [sys.executable, "-m", "n2v"]
 TARGET_SECONDS = (0, 10, 60)

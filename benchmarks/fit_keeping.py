@@ -17,6 +17,7 @@ import movies
 import numpy as np
 from assays import EMPTY, JOBS, RULE, Scene, counted
 from common import rmse
+from pretraining import scenes
 from scipy import optimize
 
 import n2v
@@ -26,7 +27,6 @@ from n2v.observing.observation import observe
 from n2v.prediction.predictor import OnnxRuntime
 from n2v.prediction.streaming import read_filled
 from n2v.prediction.suitability import fitting_stack
-from n2v.training.simulation import scenes
 
 KINDS = {
     "plane": ("YX", keeping.STILLS[2]),

@@ -15,12 +15,12 @@ import numpy as np
 import tifffile
 from common import DATA, N2V, header, rmse, row, run
 from films import CHANGES, Neurons, fading, film, neurons
+from pretraining.instruments import expose
+from pretraining.specimens import light
 from scipy import ndimage
 from specimens import camera
 
 import n2v
-from n2v.training.simulation.detector import expose
-from n2v.training.simulation.movies import movie
 
 Denoise = Callable[..., np.ndarray]
 TARGETS = {"calcium": 18.0, "miniscope_still": 21.0, "miniscope_moving": 16.5, "lysosomes": 19.4}
@@ -150,8 +150,7 @@ def trial(denoise: Denoise, seed: int) -> None:
     gains, kept = [], []
     for case in range(TRIAL_MOVIES):
         rng = np.random.default_rng([seed, case])
-        truth = movie(rng, int(rng.integers(20, 60)), (112, 112))
-        noisy = truth + expose(rng, truth, correlated=case % 4 == 0, is_movie=True).noise
+        noisy, truth, *_ = expose(rng, light(rng, int(rng.integers(20, 60)), (112, 112)))
         default, alone = (denoise(noisy, time=0, time_context=context) for context in (None, 0))
         with mock.patch("n2v.recipe.time_use.MOST_EXCESS", np.inf):
             gains.append(snr(denoise(noisy, time=0), truth) - snr(alone, truth))

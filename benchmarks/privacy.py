@@ -11,7 +11,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from common import N2V, header, psnr, row
+from common import DATA, N2V, header, psnr, row
 from natural import with_noise
 
 import n2v
@@ -38,7 +38,8 @@ class Data:
         return float(np.mean([psnr(*pair) for pair in zip(results, self._clean, strict=True)]))
 
 
-def one_site(data: Data) -> None:
+def one_site() -> None:
+    data = Data()
     header("units", "epsilon", "noise multiplier", "dB", "gain")
     start = data.score(data.train(time=0))
     row("the starting weights", 0, "", start, "")
@@ -47,6 +48,17 @@ def one_site(data: Data) -> None:
         score = data.score(model)
         name = "no privacy" if epsilon == NO_PRIVACY else epsilon
         row(units, name, model.privacy["noise_multiplier"], score, score - start)
+
+
+def correlated() -> None:
+    """200 tiles of widefield images, whose noise a run must not learn to copy."""
+    noisy, truth = (np.asarray(n2v.read(DATA / f"quality/widefield/{name}.tif")) for name in ("noisy", "truth"))
+    tiles = noisy.reshape(-1, 8, 64, 8, 64).swapaxes(2, 3).reshape(-1, 64, 64)
+    tiles = np.random.default_rng(0).permutation(tiles)[:200]
+    header("private run", "dB")
+    for name, options in (("no training", {"time": 0}), ("no footprint", {}), ("7x7", {"footprint": "7x7"})):
+        model = n2v.train(tiles, axes="SYX", privacy=n2v.Privacy(epsilon=5), progress=False, **options)
+        row(name, psnr(model.predict(noisy[0], smooth=True, progress=False), truth.reshape(-1, 512, 512)[0]))
 
 
 def study(data: Data, *options: str) -> tuple[float, int]:
@@ -73,18 +85,19 @@ def study(data: Data, *options: str) -> tuple[float, int]:
         return data.score(n2v.load(Path(folder, "m.n2v"))), seconds
 
 
-def three_sites(data: Data) -> None:
+def three_sites() -> None:
+    data = Data()
     header("epsilon", "at one site (dB)", "among three (dB)", "the study's seconds")
     row("no privacy", data.score(data.train(steps=ROUNDS * STEPS_IN_A_ROUND, seed=0)), *study(data))
     row(5, data.score(data.train(privacy=n2v.Privacy(epsilon=5))), *study(data, "--epsilon", "5"))
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (one_site, three_sites)}
+    parts = {part.__name__: part for part in (one_site, correlated, three_sites)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=list(parts))
     warnings.simplefilter("ignore", n2v.N2VWarning)
-    parts[parser.parse_args().part](Data())
+    parts[parser.parse_args().part]()
 
 
 if __name__ == "__main__":

@@ -100,10 +100,6 @@ class Config:
         bool | None,
         _setting("Whether ``auto`` starts from the weights that come with n2v, as it does where they fit its network."),
     ] = None
-    simulate_noise: Annotated[
-        bool | None,
-        _setting("Whether ``auto`` learns from simulated noise where it has measured a correlation in both Y and X."),
-    ] = None
     tensorboard: Annotated[str | None, _setting("A folder for TensorBoard logs.")] = None
 
     def __new__(cls, /, *args: Any, **settings: Any) -> Self:

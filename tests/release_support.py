@@ -16,6 +16,7 @@ from support import DATA, assert_same, noisy
 
 import n2v
 from n2v.cli.commands import app
+from n2v.model.model import SIMULATED_NOISE
 
 SOURCE_TIME = 1_700_000_000  # when results/noisy.tif was last changed, which git does not keep
 
@@ -42,7 +43,9 @@ class Release:
             model = n2v.load(path)
             for attribute in facts.keys() - {"config", "weights"}:
                 assert getattr(model, attribute) == facts[attribute]
-            assert json.loads(json.dumps(dataclasses.asdict(model.config))).items() >= facts["config"].items()
+            settings = {name: value for name, value in facts["config"].items() if name != "simulate_noise"}
+            assert json.loads(json.dumps(dataclasses.asdict(model.config))).items() >= settings.items()
+            assert (SIMULATED_NOISE in model._model.recipe) == facts["config"].get("simulate_noise", False)
             assert {key: list(array.shape) for key, array in model.weights.items()} == facts["weights"]
             self.assert_predicts_as_released(model, name)
 

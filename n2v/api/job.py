@@ -31,7 +31,7 @@ from n2v.prediction.dask_arrays import is_dask, lazy_prediction
 from n2v.prediction.destination import destination, is_result_of, result_record
 from n2v.prediction.predictor import Predictors, Runner, tta_symmetries
 from n2v.prediction.streaming import predict_frames, stream
-from n2v.prediction.suitability import fitting_stack, warn_if_single_planes, warn_if_unsuited
+from n2v.prediction.suitability import fitting_stack, told_its_noise, warn_if_single_planes, warn_if_unsuited
 from n2v.prediction.tiles import plan_layout
 from n2v.progress import Cancel, Progress, Reporting, listening
 from n2v.quantities import byte_count
@@ -196,7 +196,8 @@ class Job:
         multiplications = model._model.graph.multiplications
         # Not one of the model's own predictors: after a large job, TensorFlow would build a graph for these parts.
         pixels = int(MOST_MULTIPLICATIONS / multiplications)
-        runner = Predictors(model._model).for_job(self._options.device, pixels, smooth=self._options.smooth)
+        told = told_its_noise(model._model, self._observation, stack)
+        runner = Predictors(told).for_job(self._options.device, pixels, smooth=self._options.smooth)
         return measure_response(stack, partial(predict_frames, runner), multiplications, sigma)
 
     def _pixel_states(self) -> list[object]:
@@ -243,13 +244,15 @@ class Job:
 
         stack.check_result_type(target.dtype)
         warn_if_unsuited(model, self._observation, stack)
+        told = told_its_noise(predictors.model, self._observation, stack)
         with ExitStack() as closing:
             runner: Runner
             if scheduler is None:
                 views = len(tta_symmetries(model)) if options.tta else 1
-                runner = predictors.for_job(options.device, views * stack.pixels, smooth=options.smooth)
+                runner = predictors.for_job(options.device, views * stack.pixels, smooth=options.smooth, told=told)
             else:
-                runner = Cluster(closing.enter_context(connected(scheduler)), model, options.device)
+                client = closing.enter_context(connected(scheduler))
+                runner = Cluster(client, as_applied(told, smooth=options.smooth), options.device)
             layout = plan_layout(model, stack, options.memory, gpu=runner.gpu)
             record = self._record(predictors.model, stack, target.dtype)
             writer = closing.enter_context(target.open(layout.block_shape(stack), record))

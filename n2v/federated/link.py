@@ -44,7 +44,7 @@ from n2v.notices import Notice
 
 logging.getLogger("flwr").disabled = True
 
-MOST_BYTES = 32 * 2**20  # of a message: twice the weights of the most channels
+MOST_BYTES = 96 * 2**20  # of a message. The weights of the most channels take 73 MB as text
 HEARTBEAT_SECONDS = 10  # the least that Flower allows. A site is gone after twice that
 POLL_SECONDS = 0.2
 RETRY_SECONDS = 1

@@ -5,12 +5,14 @@ Each request is complete in itself, so either side may be restarted between any 
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, TypeAdapter
 
 from n2v.config import Config
+from n2v.federated.release_2 import model_of_release_2
 from n2v.federated.tickets import MOST_SITES, Record
 from n2v.footprint import is_auto, parse_footprint
 from n2v.model.model import Spending, promise_in_words
@@ -64,10 +66,13 @@ class Images(Record):
         """What must be the same at all sites, in words."""
         return f"{self.rank}D with {self.channels} channel(s)"
 
-    def recipe(self, terms: Terms) -> Recipe:
-        """That of the study's model for such images."""
+    def recipe(self, terms: Terms, weights: np.ndarray | None = None) -> Recipe:
+        """That of the study's model for such images. If ``weights`` are release 2's, its model starts from them."""
         footprint = parse_footprint(self.footprint, self.rank)
-        return choose_declared(self.channels, footprint, Config(), simulates=is_auto(terms.footprint))
+        is_measured = is_auto(terms.footprint)
+        recipe = choose_declared(self.channels, footprint, Config(), is_measured=is_measured)
+        earlier = None if weights is None else model_of_release_2(recipe.model, weights, is_measured=is_measured)
+        return replace(recipe, model=earlier) if earlier else recipe
 
 
 # From the server

@@ -176,7 +176,9 @@ class Rounds:
                 changes[site] = change
         if changes:
             weights = [answers[site].weight for site in changes]
-            descent = descent.along(np.average(list(changes.values()), axis=0, weights=weights))
+            mean = np.average(list(changes.values()), axis=0, weights=weights)
+            # The last changes lead to weights that the sites have judged, and momentum would carry past those.
+            descent = descent.along(mean, with_momentum=request.number < request.terms.rounds - 1)
         has_moved = descent.steps > self.state.steps
         self._move_to(self.state.with_descent(descent).with_round_used())
         return ", ".join(sorted(changes)) if has_moved else "nothing usable came, so the model stays as it was"

@@ -27,7 +27,7 @@ from n2v.notices import Notice
 from n2v.privacy.accounting import epsilon_of, units_needed
 from n2v.privacy.mechanism import as_vector, as_weights
 from n2v.privacy.settings import Privacy, named_unit
-from n2v.privacy.training import UnitGradients, warn_if_correlated
+from n2v.privacy.training import UnitGradients, warn_if_useless
 from n2v.privacy.units import Samples, units_of
 from n2v.recipe import Recipe, choose
 from n2v.recipe.methods import fitted_patch
@@ -98,7 +98,7 @@ class Site:
         self._units: list[Samples] = []
         if privacy := ledger.limit:
             self._find_units(privacy)
-            warn_if_correlated(self._observations)
+            warn_if_useless(self._observations)
         else:
             say(f"This ticket states no epsilon. Unless the server gives one, {messages.SERVER_CAN_READ}.")
 
@@ -132,7 +132,7 @@ class Site:
             if not self._units:  # only now is the study known to be private
                 self._find_units(terms.privacy)
                 if footprint == "none":
-                    warn_if_correlated(self._observations)
+                    warn_if_useless(self._observations)
             self._say(f"To gain anything, the sites together need about {units_needed(terms.spending())} units.")
         elif self._named_unit:
             raise StudyError("this site was given a privacy unit, and the study has no differential privacy")
@@ -155,7 +155,7 @@ class Site:
         if request.images.form != own.form or request.number >= terms.rounds:
             raise StudyError(f"the server asks for a round that does not fit images in {own.form}")
         if self._work is None or self._work[0] != request.images:
-            recipe = request.images.recipe(terms)
+            recipe = request.images.recipe(terms, messages.as_array(request.weights, len(request.weights) // 4))
             size = len(as_vector(recipe.model.weights, recipe.model.graph))
             self._work = (request.images, size, self._worker(recipe, terms))
         _, size, work = self._work
@@ -178,6 +178,8 @@ class Site:
         """Only this loads TensorFlow."""
         if terms.privacy is None:
             return _local_training(self._own_recipe, self._training_set, recipe.model, self._local.device)
+        if terms.footprint != "none":
+            warn_if_useless(self._observations, recipe.model.footprints[0])
         gradients = UnitGradients(recipe, self._units, self._local.device)
         return lambda weights, _: gradients.clipped_sum(weights, sampling_rate=1.0)
 
@@ -200,26 +202,36 @@ class Site:
 
 
 def _local_training(own: Recipe, images: TrainingSet, shared: Model, device: str | None) -> Work:
-    """How a round's ordinary steps move the weights. The rounds are one long run, whose optimizer keeps its state."""
+    """How a round's ordinary steps move the weights. The rounds are one long run, whose optimizer keeps its state.
+
+    The site trains them for its own noise. In the last round it keeps as much of the whole study's change as helps it.
+    """
     from n2v.network import device as devices
     from n2v.training.loop import Training
-    from n2v.training.weights import MeanCorrection, OwnResults
+    from n2v.training.weights import HelpfulShare
 
     wanted = devices.choose(device)
     own = own.sized_for(hardware_of(wanted))
     graph = shared.graph
     course = replace(own.course, patch=fitted_patch(own.course.patch, own.course.patch, graph))
-    recipe = Recipe(replace(own.model, graph=graph, weights=shared.weights), course)
+    start = shared.told_of(images.noise)
+    # The measured noise judges the run, even under a given footprint, since prediction tells the model that one.
+    noise = tuple(images.noise)
+    recipe = Recipe(
+        replace(own.model, graph=graph, weights=start.weights, steering=start.steering, noise=noise), course
+    )
     plan = replace(plan_run(recipe, images, hardware_of(wanted)), validation=[], feeding_threads=0)
-    training = Training(plan, sound_device(wanted, recipe), [OwnResults()] if any(course.simulated) else [])
+    training = Training(plan, sound_device(wanted, recipe), [])
 
     def change(weights: np.ndarray, round_number: int) -> np.ndarray:
-        training.set_weights(as_weights(weights, graph))
+        training.set_weights(replace(shared, weights=as_weights(weights, graph)).told_of(images.noise).weights)
         training.position.step = round_number * STEPS_IN_A_ROUND
         training.finished = False
         model = training.run(until_step=(round_number + 1) * STEPS_IN_A_ROUND)
-        if training.finished and course.corrects_mean:
-            model = MeanCorrection().after_run(training, model)
+        if training.finished:
+            model = HelpfulShare(start.weights).after_run(training, model)
+        if shared.steering:
+            model = model.told(shared.steering.colours)
         return np.asarray(as_vector(model.weights, graph) - weights)
 
     return change

@@ -63,7 +63,7 @@ class State(Record):
 
     def model(self) -> Model:
         """The result so far."""
-        model = self.images.recipe(self.terms).model
+        model = self.images.recipe(self.terms, self.descent.weights).model
         model = replace(model, weights=as_weights(self.descent.weights, model.graph))
         if privacy := self.terms.privacy:
             run = replace(self.terms.spending(), steps=self.rounds_used)

@@ -235,6 +235,11 @@ class Graph:
         """What each side of an input must be divisible by."""
         return tuple(math.lcm(*(view.pixel for view in views.values())) for views in self._views)
 
+    @property
+    def keeps_slices(self) -> bool:
+        """Whether it is a 3D network that never pools in Z."""
+        return self.rank == 3 and self.multiple[0] == 1
+
     @cached_property
     def halo(self) -> tuple[int, ...]:
         """How far along each axis an input pixel can affect the output."""

@@ -138,9 +138,18 @@ def _is_not_zero(graph: GraphBuilder, name: str, x: str) -> str:
 
 
 def blended(graph: GraphBuilder, network: str, correction: str, head: str, view: TimeView) -> str:
-    """Add a share of the longest mean, which the head's last channels choose. Its fine detail skips the U-Net."""
+    """Add a share of the longest mean, which the head's third output chooses. Its fine detail skips the U-Net."""
     channels = graph.channels[correction]
     share = graph.take(f"{network}_time_share", head, range(2 * channels, 3 * channels))
     raised = graph.scale(f"{network}_time_share_raised", share, SHARE_GAIN)
     taken = graph.apply(Op.MULTIPLY, f"{network}_time_taken", raised, view.towards_longest)
     return graph.apply(Op.ADD, f"{network}_time_blended", correction, taken)
+
+
+def with_own_detail(graph: GraphBuilder, network: str, correction: str, head: str, units: LocalUnits) -> str:
+    """Add a share of the frame's own detail, which the head's last channels choose. A lattice so skips the U-Net."""
+    channels = graph.channels[correction]
+    share = graph.take(f"{network}_own_share", head, range(graph.channels[head])[-channels:])
+    detail = graph.take(f"{network}_own_detail", units.seen, range(channels))
+    taken = graph.apply(Op.MULTIPLY, f"{network}_own_taken", share, detail)
+    return graph.apply(Op.ADD, f"{network}_own_blended", correction, taken)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -14,8 +14,10 @@ import numpy as np
 from n2v.config import Config
 from n2v.model.graph import Graph, Weights
 from n2v.model.normalisation import Normalisation
+from n2v.model.steering import Steering, as_seen_by
 from n2v.observing.flaws import NO_CORRECTIONS, Corrections
 from n2v.observing.noise.record import Noise
+from n2v.observing.noise.spectrum import Colour
 
 Unit = Literal["image", "file", "folder"]
 
@@ -96,6 +98,10 @@ class Choice:
     reason: str
 
 
+KEPT_SHARE = "share of the training's change that is kept"
+SIMULATED_NOISE = Choice("simulated noise", "yes", "release 2 learnt correlated noise that way")
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Model:
     """All that a .n2v file holds, apart from the state of an unfinished run."""
@@ -105,6 +111,8 @@ class Model:
     normalisation: Normalisation
     footprints: tuple[np.ndarray, ...]
     method: str
+    steering: Steering | None = None
+    """How the weights follow an image's noise, if they do."""
     corrections: Corrections = NO_CORRECTIONS
     """What is searched for and corrected before the normalisation."""
     picked_channels: tuple[bool, ...] = ()
@@ -114,7 +122,7 @@ class Model:
     used: Config = field(default_factory=Config)
     """All settings, as the last run used them."""
     recipe: tuple[Choice, ...] = ()
-    """What was chosen for the last run, and why. Empty for a model of an earlier format."""
+    """What was chosen for the last run, and why. Earlier formats did not keep that."""
     seed: int | None = None
     """None, like the empty fields around it, for a model of 0.3.x."""
     noise: tuple[Noise, ...] = ()
@@ -130,6 +138,21 @@ class Model:
         object.__setattr__(model, "former_fingerprints", tuple(fingerprints))
         return model
 
+    def told(self, colours: Sequence[Colour | None]) -> Model:
+        """The model for this noise in each channel, or itself if that changes nothing. None was not measured."""
+        if self.steering is None:
+            return self
+        pairs = zip(colours, self.steering.colours, strict=True)
+        seen = tuple(as_seen_by(self.graph, new) if new else old for new, old in pairs)
+        if seen == self.steering.colours:
+            return self
+        weights = self.steering.retold(self.graph, self.weights, seen)
+        return replace(self, weights=weights, steering=replace(self.steering, colours=seen))
+
+    def told_of(self, noises: Sequence[Noise]) -> Model:
+        """The same for measured noise."""
+        return self.told([noise.colour if noise.sigma else None for noise in noises])
+
     @property
     def offsets(self) -> tuple[float, ...] | float | None:
         """What to take off an image before float32. None for its own offsets, if the network sees none anyway."""
@@ -140,7 +163,11 @@ class Model:
         """The same for two models that predict the same. Results record it, so a new field must leave it as it is."""
         corrections = [name for name, is_on in asdict(self.corrections).items() if is_on]
         description = json.dumps([self.graph.to_dict(), asdict(self.normalisation), *corrections], sort_keys=True)
-        return digest(description, (self.weights[name] for name in self.graph.parameters))
+        arrays = [self.weights[name] for name in self.graph.parameters]
+        if self.steering:
+            arrays += [colour.told() for colour in self.steering.colours]
+            arrays += [array for _, array in sorted(self.steering.arrays.items())]
+        return digest(description, arrays)
 
     def check_weights(self) -> None:
         """Raise a ValueError unless the weights are finite, and fit the network."""
@@ -152,6 +179,8 @@ class Model:
                 raise ValueError(f"{name} has the shape {array.shape}, but the network needs {parameter.shape}")
             if not np.isfinite(array).all():
                 raise ValueError(f"{name} holds NaN or infinite values; the training that made it diverged")
+        if self.steering:
+            self.steering.check(self.graph, self.weights)
 
 
 def digest(description: str, arrays: Iterable[np.ndarray]) -> str:

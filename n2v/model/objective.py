@@ -32,8 +32,6 @@ class Objective:
     loss: Loss = "mse"
     emphasis: tuple[float, ...] = (1.0,)
     """The weight of each channel."""
-    log_floor: float = 0.0
-    """If set, the logarithm of each example's loss plus this is minimised, so that every decibel counts alike."""
     twins: Twins | None = None
     optimizer: Literal["adam", "muon"] = "adam"
     keras_optimizer: Any = None
@@ -42,8 +40,6 @@ class Objective:
     """For the kernels that Muon updates."""
     anchored: bool = False
     """Whether they decay towards the weights that the run began with, and not towards zero."""
-    kept_change: float = 1.0
-    """The share of its change to the weights that a run keeps, unless all of it validates surely better."""
     beta2: float = 0.99
     """Adam's memory for squared gradients: 100 steps, since a whole run may be shorter than the usual 1,000."""
     max_norm: float = 1.0

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from n2v.config import Pooling
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.model.graph import INPUT, Graph, GraphBuilder, Op, Role
-from n2v.model.local_units import blended, local_units, time_view
+from n2v.model.local_units import blended, local_units, time_view, with_own_detail
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,8 @@ class UNet:
     batch_norm: bool = False
     separable: bool = False
     """In 3D: each convolution but the first is one in the plane, then one along Z."""
+    flat_bottom: bool = False
+    """In 3D: the middle and the lowest way up stay in the plane, which widens the sight without deepening it."""
 
     def add_to(self, graph: GraphBuilder, x: str, network: int, towers: int, filters: int) -> str:
         """Add ``towers`` of them side by side, which all see ``x``, and one output layer that reads them all."""
@@ -78,11 +80,13 @@ class Architecture(UNet):
             )
             time = time_view(graph, name, source, units, channels) if self.context.means else None
             seen = (time or units).seen
-        head = self.add_to(graph, seen, index, self.towers, filters=channels * (1 + self.sensitivity + bool(time)))
+        outputs = 1 + self.sensitivity + bool(time) + bool(units)
+        head = self.add_to(graph, seen, index, self.towers, filters=channels * outputs)
         x = first_channels("value", head)
         if time:
             x = blended(graph, name, x, head, time)
         if units:
+            x = with_own_detail(graph, name, x, head, units)
             x = graph.apply(Op.MULTIPLY, f"{name}_correction", x, units.unit)
         if self.residual:
             x = graph.apply(Op.ADD, f"{name}_residual", x, first_channels("own", source))
@@ -141,13 +145,15 @@ class _UNetSteps:
             x = self._block(f"down{level}", x, unet.down[level], is_first=level == 0)
             skips.append(x)
             x = self._pool(level, x)
-        x = self._block("middle", x, unet.middle, is_first=not levels)
+        x = self._block("middle", x, unet.middle, is_first=not levels, is_flat=unet.flat_bottom)
         for level in reversed(levels):
             x = self._rise(level, x, skips[level])
-            x = self._block(f"up{level}", x, unet.up[level])
+            x = self._block(f"up{level}", x, unet.up[level], is_flat=unet.flat_bottom and level == levels[-1])
         return x
 
-    def _block(self, block: str, x: str, widths: tuple[int, ...], *, is_first: bool = False) -> str:
+    def _block(
+        self, block: str, x: str, widths: tuple[int, ...], *, is_first: bool = False, is_flat: bool = False
+    ) -> str:
         kernel = self.unet.kernel
         for position, width in enumerate(widths):
             name = f"{self.name}_{block}_{position}"
@@ -155,7 +161,8 @@ class _UNetSteps:
                 x = self._layer(name, x, width, kernel, Role.FIRST)
             elif self.unet.separable:
                 x = self._layer(name, x, width, (1, *kernel[1:]), Role.HIDDEN)
-                x = self._layer(f"{name}z", x, width, (kernel[0], 1, 1), Role.HIDDEN)
+                if not is_flat:
+                    x = self._layer(f"{name}z", x, width, (kernel[0], 1, 1), Role.HIDDEN)
             else:
                 x = self._layer(name, x, width, kernel, Role.HIDDEN)
         return x

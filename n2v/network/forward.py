@@ -25,6 +25,8 @@ class Network:
             self.model = builder.build(graph, builder.Style(device.profile))
         signature = [tf.TensorSpec(self.model.input_shape, tf.float32)]
         self.forward = tf.function(self._forward, input_signature=signature, autograph=False)
+        one = [tf.TensorSpec((1, *self.model.input_shape[1:]), tf.float32)]
+        self._forward_of_one = tf.function(self._forward, input_signature=one, autograph=False)
         self._forward_by_shape = tf.function(self._forward, autograph=False)
         self.load(weights)
 
@@ -33,7 +35,9 @@ class Network:
 
     def function_for(self, shape: Sequence[int]) -> Any:
         """The TensorFlow function that runs a batch of this shape."""
-        return self._forward_by_shape if self.device.profile == "metal" and may_need_pieces(shape) else self.forward
+        if self.device.profile == "metal" and may_need_pieces(shape):
+            return self._forward_by_shape
+        return self._forward_of_one if shape[0] == 1 and not self.device.gpu else self.forward
 
     def load(self, weights: Weights) -> None:
         """Take other weights for the same graph."""
@@ -42,7 +46,9 @@ class Network:
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         """The output for normalised pixels."""
-        if len(batch) == 1 and not self.device.gpu:  # oneDNN has a thousand times slower kernel for a batch of one
+        # oneDNN has a thousand times slower kernel for a batch of one. A volume's slices and rows make a larger one.
+        has_slices = self.graph.keeps_slices and batch.shape[1] > 1
+        if len(batch) == 1 and not self.device.gpu and not has_slices:
             return self(np.concatenate([batch, batch]))[:1]
         with tf.device(self.device.names[0]):
             return np.asarray(self.function_for(batch.shape)(np.ascontiguousarray(batch, np.float32)))

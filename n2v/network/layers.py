@@ -132,7 +132,7 @@ class _Spatial(Layer):
     def _along_z(self, operation: Operation, x: Tensor, new_depth: Tensor) -> Tensor:
         """Apply a 2-D operation to images whose columns run along Z."""
         batch, depth, height, width, channels = _shape(x)
-        if not self.is_limited:  # one very wide image for each volume needs no copy
+        if not self.is_limited and x.shape[0] != 1:  # one very wide image for each volume needs no copy
             y = operation(tf.reshape(x, [batch, depth, height * width, channels]))
             return tf.reshape(y, [batch, new_depth, height, width, y.shape[-1]])
         y = operation(tf.reshape(tf.transpose(x, _SWAP_Z_AND_Y), [batch * height, depth, width, channels]))

@@ -104,8 +104,6 @@ class Learner:
             losses = blind_spot_loss(prediction, target, emphasised, objective.loss)
             if objective.twins:
                 losses += twin_loss(prediction, sensitivity[0], target, emphasised, objective.twins)
-            if objective.log_floor:
-                losses = tf.math.log(losses + objective.log_floor)
             total = tf.reduce_sum(losses)
         mse = tf.reduce_sum(blind_spot_loss(prediction, target, weights, "mse"))
         mae = tf.reduce_sum(blind_spot_loss(prediction, target, weights, "mae"))

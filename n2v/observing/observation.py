@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from types import EllipsisType
 from typing import Any, NamedTuple
@@ -24,7 +23,7 @@ from n2v.observing.noise.blocks import channel_of, excerpts
 from n2v.observing.noise.defects import defects
 from n2v.observing.noise.measure import measure
 from n2v.observing.noise.record import Noise
-from n2v.observing.noise.repeats import frame_runs, plane_pairs, repeated_share
+from n2v.observing.noise.repeats import frame_runs, plane_pairs
 
 
 class Observation:
@@ -160,11 +159,8 @@ def _noise(stacks: Sequence[Stack], parts: Sequence[np.ndarray]) -> list[Noise]:
     pairs = plane_pairs(stacks)
     runs = frame_runs(stacks)
     return [
-        replace(
-            measure(channel_of(parts, channel), stacks[0].rank, channel_of(pairs, channel)),
-            repeated=repeated_share(channel_of(runs, channel)),
-        )
-        for channel in range(stacks[0].channels)
+        measure(channel_of(parts, at), stacks[0].rank, channel_of(pairs, at), channel_of(runs, at))
+        for at in range(stacks[0].channels)
     ]
 
 

@@ -13,6 +13,7 @@ import math
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -30,12 +31,13 @@ from n2v.observing.flaws import PANEL_SIDE, Corrections
 from n2v.observing.observation import Observation
 from n2v.prediction.predictor import worker_predictor
 from n2v.prediction.streaming import Piece, predict_array, read_filled, stream
-from n2v.prediction.suitability import warn_if_unsuited
+from n2v.prediction.suitability import told_its_noise, warn_if_unsuited
 from n2v.prediction.tiles import Layout, padding, plan_layout, plan_tiles
 from n2v.quantities import round_up
 
 if TYPE_CHECKING:
     from dask.array import Array
+    from dask.delayed import Delayed
 
 
 CHUNK_SIDE = 4 * PANEL_SIDE
@@ -52,12 +54,18 @@ def is_dask(data: object) -> bool:
 
 def lazy_prediction(model: Model, stack: CorrectedStack, *, memory: int | None, tta: bool, device: str | None) -> Array:
     """Nothing is computed here."""
+    import dask
     import dask.array as da
 
     image = stack.image
     one_pixel = np.zeros([stack.channels if axis == "C" else 1 for axis in image.axes])
     worker = _Worker(model, Image(one_pixel, image.axes, name=image.name), memory, tta, device)
-    result = _lazy_movie(worker, stack) if stack.context else _lazy_frames(worker, stack)
+    mask = next(iter(stack.masks), None)
+    observation = Observation(image, mask=mask, corrections=stack.corrections, rank=stack.rank, picked=stack.picked)
+    name = f"n2v-{uuid.uuid4().hex}"  # a hash would have to read the input
+    untold = dask.delayed(_Whole(worker, observation), name=f"{name}-image", traverse=False)
+    told = dask.delayed(_Whole.told)(untold, dask_key_name=f"{name}-noise")
+    result = _lazy_movie(worker, stack, told, name) if stack.context else _lazy_frames(worker, stack, told)
     return da.ma.masked_array(result, da.ma.getmaskarray(image.data)) if is_masked_array(image.data) else result
 
 
@@ -108,6 +116,23 @@ class _Worker:
             warn(change.about(self.like.name))
 
 
+@dataclass(frozen=True, eq=False)
+class _Whole:
+    """A worker with the whole image, whose noise one task measures for all chunks."""
+
+    worker: _Worker
+    observation: Observation
+
+    def told(self) -> _Whole:
+        observation = copy.copy(self.observation)
+        model = told_its_noise(self.worker.model, observation, observation.stack)
+        return replace(self, worker=replace(self.worker, model=model))
+
+
+def _denoised(chunk: np.ndarray, whole: _Whole) -> np.ndarray:
+    return whole.worker.denoised(chunk)
+
+
 def _gathered(stack: Stack, read: Callable[[int, Region], np.ndarray], dtype: type) -> np.ndarray:
     """What ``read`` gives for each whole sample, in the image's shape."""
     result: np.ndarray = np.empty(stack.image.shape, dtype)
@@ -120,7 +145,7 @@ def _meta(ndim: int, dtype: type = np.float32) -> np.ndarray:
     return np.empty((0,) * ndim, dtype)
 
 
-def _lazy_frames(worker: _Worker, stack: CorrectedStack) -> Array:
+def _lazy_frames(worker: _Worker, stack: CorrectedStack, told: Delayed) -> Array:
     """Correct, fill in, denoise, and put back what must stay."""
     import dask.array as da
 
@@ -130,7 +155,7 @@ def _lazy_frames(worker: _Worker, stack: CorrectedStack) -> Array:
     unmeasured = panels.map_blocks(worker.unmeasured, meta=_meta(image.ndim, bool), token="n2v-unmeasured")
     cuts = _cuts(worker.model, stack)
     filled = _in_overlapping_chunks(worker.filled, corrected, _with_margins(cuts, stack, worker.model), "n2v-fill")
-    denoised = _in_overlapping_chunks(worker.denoised, filled, cuts, "n2v")
+    denoised = _in_overlapping_chunks(_denoised, filled, cuts, "n2v", told)
 
     raw = da.ma.getdata(image.data).map_blocks(worker.as_float32, meta=_meta(image.ndim))
     if stack.channels < stack.sizes.get("C", 1) or stack.changed != stack.picked:
@@ -176,13 +201,15 @@ class _Cut(NamedTuple):
     padding: tuple[int, int] = (0, 0)
 
 
-def _in_overlapping_chunks(function: Callable[..., np.ndarray], x: Array, cuts: Sequence[_Cut], name: str) -> Array:
+def _in_overlapping_chunks(
+    function: Callable[..., np.ndarray], x: Array, cuts: Sequence[_Cut], name: str, *shared: Delayed
+) -> Array:
     """Apply a function that keeps the shape, and looks no further than the overlap."""
     import dask.array as da
 
     overlaps = {axis: cut.overlap for axis, cut in enumerate(cuts)}
     overlapping = da.overlap.overlap(_cut(x, cuts), overlaps, boundary="none", allow_rechunk=False)
-    done = da.map_blocks(function, overlapping, meta=_meta(len(cuts)), token=name)
+    done = da.map_blocks(function, overlapping, *shared, meta=_meta(len(cuts)), token=name)
     starts = [cut.padding[0] for cut in cuts]
     inside = (slice(start, start + length) for start, length in zip(starts, x.shape, strict=True))
     return da.overlap.trim_internal(done, overlaps, boundary="none")[*inside]
@@ -219,30 +246,21 @@ def _cuts(model: Model, stack: Stack) -> list[_Cut]:
     return [cuts.get(letter, _Cut()) for letter in stack.image.axes]
 
 
-def _lazy_movie(worker: _Worker, stack: CorrectedStack) -> Array:
+def _lazy_movie(worker: _Worker, stack: CorrectedStack, told: Delayed, name: str) -> Array:
     """A chunk is a run of frames of one sheet."""
-    import dask
     import dask.array as da
 
     layout = plan_layout(worker.model, stack, worker.memory)
     sides = dict(zip(stack.spatial, layout.sheet_shape, strict=True)) | {"C": stack.sizes.get("C", 1)}
     sides["T"] = int(np.clip(MOVIE_CHUNK_VALUES // math.prod(sides.values()), 1, MOST_FRAMES))
     chunks = da.core.normalize_chunks([sides.get(axis, 1) for axis in stack.image.axes], stack.image.shape)
-    observation = Observation(
-        stack.image,
-        mask=next(iter(stack.masks), None),
-        corrections=stack.corrections,
-        rank=stack.rank,
-        picked=stack.picked,
-    )
-    name = f"n2v-{uuid.uuid4().hex}"  # a hash would have to read the input
-    shared = dask.delayed((worker, observation, stack.changed, layout), name=f"{name}-movie", traverse=False)
-    return da.map_blocks(_movie_chunk, shared, chunks=chunks, meta=_meta(len(chunks)), name=name)
+    denoise = partial(_movie_chunk, changed=stack.changed, layout=layout)
+    return da.map_blocks(denoise, told, chunks=chunks, meta=_meta(len(chunks)), name=name)
 
 
-def _movie_chunk(movie: tuple[_Worker, Observation, list[int], Layout], block_info: Any = None) -> np.ndarray:
-    worker, observation, changed, layout = movie
-    observation = copy.copy(observation)  # with a stack of its own, as chunks run in several threads
+def _movie_chunk(whole: _Whole, *, changed: list[int], layout: Layout, block_info: Any = None) -> np.ndarray:
+    worker = whole.worker
+    observation = copy.copy(whole.observation)  # with a stack of its own, as chunks run in several threads
     stack = observation.stack_for(worker.model.graph.context, changed=changed, offsets=worker.model.offsets)
     stack.check_result_type(np.dtype(np.float32))
 

@@ -26,7 +26,7 @@ from n2v.io.plane_folder import FolderArray
 from n2v.io.reading import read
 from n2v.io.storage import Protected
 from n2v.io.writing import check_writable, open_writer, output_dtype
-from n2v.model.model import Model
+from n2v.model.model import SIMULATED_NOISE, Model
 from n2v.observing.corrected_stack import CorrectedStack
 
 
@@ -119,13 +119,14 @@ def result_record(model: Model, stack: CorrectedStack, *, smooth: bool, tta: boo
     inputs = storage.pixel_files_of(image)
     thinned = model.history[:: 1 + len(model.history) // CURVE_POINTS]
     privacy = {"privacy": model.guarantee.to_dict()} if model.guarantee else {}
+    simulated = {"simulate_noise": True} if SIMULATED_NOISE in model.recipe else {}
     return {
         "version": __version__,
         "model": model.fingerprint,
         "method": model.method,
         "footprints": [footprint_name(footprint) for footprint in model.footprints],
         "steps": model.history[-1].step if model.history else None,
-        "settings": {**asdict(model.used), "seed": model.seed, **privacy} if stated(model.used) else {},
+        "settings": {**asdict(model.used), "seed": model.seed, **privacy, **simulated} if stated(model.used) else {},
         "history": [
             {key: round(value, CURVE_DIGITS) for key, value in entry.to_dict().items() if key in _CURVE_KEYS}
             for entry in thinned

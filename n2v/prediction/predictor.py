@@ -228,14 +228,19 @@ class Predictors:
         """Of all jobs so far."""
         self._opened: dict[tuple[object, ...], Predictor] = {}
 
-    def for_job(self, device: str | None, pixels: int, *, smooth: bool) -> Predictor:
-        """The one to use next."""
+    def for_job(self, device: str | None, pixels: int, *, smooth: bool, told: Model | None = None) -> Predictor:
+        """The one to use next. ``told`` is the model as it has been told the job's noise."""
         self.pixels += pixels
+        told = told or self.model
         uses_onnxruntime = suits_onnxruntime(self.model, device, self.pixels)
-        key = (device, smooth, os.environ.get("N2V_DEVICE_PROFILE"), uses_onnxruntime)
+        # Weights for other noise are loaded into one network, which is then no other thread's to use.
+        owner = None if told is self.model else threading.get_ident()
+        key = (device, smooth, os.environ.get("N2V_DEVICE_PROFILE"), uses_onnxruntime, owner)
         if key not in self._opened:
-            model = as_applied(self.model, smooth=smooth)
+            model = as_applied(told, smooth=smooth)
             self._opened[key] = Predictor(model, open_runtime(model, device, self.pixels))
+        elif owner:
+            self._opened[key].load(as_applied(told, smooth=smooth))
         return self._opened[key]
 
 

@@ -112,10 +112,26 @@ def warn_if_single_planes(model: Model, stack: Stack) -> None:
         warn(Notice("single_planes", facts, "If it is a volume, pass {}", "axes", "ZYX").about(stack.image.name))
 
 
+def follows_noise(model: Model) -> bool:
+    """Whether each image is denoised for its own noise. A causal result must not depend on that of later frames."""
+    return model.steering is not None and not model.graph.context.causal
+
+
+def told_its_noise(model: Model, observation: Observation, stack: Stack) -> Model:
+    """The model for an image, which the network reads as ``stack``."""
+    return model.told_of(_as_read(model, observation, stack).noise) if follows_noise(model) else model
+
+
+def _as_read(model: Model, observation: Observation, stack: Stack) -> Observation:
+    whole = observation.seen_as(region=None)
+    return whole.seen_as(image=stack.image, corrections=model.corrections, rank=stack.rank, picked=stack.picked)
+
+
 def warn_if_unsuited(model: Model, observation: Observation, stack: Stack) -> None:
     """Warn if an image, which the network reads as ``stack``, is unlike what the model learnt on."""
-    whole = observation.seen_as(region=None)
-    seen = whole.seen_as(image=stack.image, corrections=model.corrections, rank=stack.rank, picked=stack.picked)
+    if follows_noise(model):
+        return
+    seen = _as_read(model, observation, stack)
     noise = zip(seen.noise, seen.noise_less(stack.offsets), strict=True)
     warn_if_unlike(model, stack, [_in_plane(shifted) if own.std or own.mean else None for own, shifted in noise])
     for index, own in enumerate(seen.noise if stack.context else ()):
@@ -142,6 +158,8 @@ def warn_if_unlike(model: Model, stack: Stack, noise: Sequence[Noise | None]) ->
 
 def _unlike(model: Model, index: int, found: Noise) -> str | None:
     any_intensity = model.graph.any_brightness
+    if follows_noise(model):
+        return None
     if any_intensity and not model.noise:  # a private model, or a study's, keeps nothing of its images
         return _beyond_footprint(model.footprints[index], found)
     return mismatch((model.noise or _assumed_noise(model))[index], found, any_intensity=any_intensity)

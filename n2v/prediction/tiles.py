@@ -179,8 +179,7 @@ def _cut_down(tiling: Tiling, pixels: int, first_axis: int) -> Tiling:
 
 CPU_MEMORY = 500 * 10**6  # defaults that fit a laptop, and a small GPU
 GPU_MEMORY = 2 * 10**9
-CPU_MEMORY_WITH_MEANS = 2 * 10**9  # a tile holds 13 planes and has a wider rim, so a small one is nearly all overlap
-CPU_MEMORY_FOR_VOLUMES = 1500 * 10**6  # likewise, where steps follow the network and nearly double the rim
+CPU_MEMORY_FOR_WIDE_RIMS = 2 * 10**9  # a small tile of a volume, or with means of frames, is nearly all overlap
 LEAST_MEMORY = 10**6  # less than this holds no useful tile, and is most likely a number that lacks its unit
 CPU_BATCH = 2  # oneDNN is a thousand times slower on a batch of one
 CACHE_PIXELS = 2**17  # a CPU is fastest on planes that fit its cache,
@@ -243,13 +242,12 @@ def plan_layout(
         )
         memory = None
     room = (memory or usual_memory) // cost
-    smallest_batch = 1 if gpu else CPU_BATCH
+    smallest_batch = 1 if gpu or graph.keeps_slices else CPU_BATCH
 
     tile_pixels = room // smallest_batch
     if graph.rank == 2 and not gpu:
         tile_pixels = min(tile_pixels, max(CACHE_PIXELS, MIN_HALOS_ACROSS**2 * math.prod(graph.halo)))
-    keeps_slices = graph.rank == 3 and graph.multiple[0] == 1
-    least_slices = MIN_SLICES if keeps_slices else 1
+    least_slices = MIN_SLICES if graph.keeps_slices else 1
     tiling = plan_tiles(stack.shape, graph.multiple, graph.halo, tile_pixels, least_slices)
     if parts is not None:
         cuts = zip(tiling.axes, parts, strict=True)
@@ -267,9 +265,7 @@ def plan_layout(
 
 
 def _usual_memory(graph: Graph) -> int:
-    if graph.context.means:
-        return CPU_MEMORY_WITH_MEANS
-    return CPU_MEMORY_FOR_VOLUMES if graph.rank == 3 and graph.output != graph.trained else CPU_MEMORY
+    return CPU_MEMORY_FOR_WIDE_RIMS if graph.context.means or graph.keeps_slices else CPU_MEMORY
 
 
 def _sheet(tiling: Tiling, pixels: int) -> tuple[int, ...]:

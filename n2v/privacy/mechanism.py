@@ -84,9 +84,9 @@ class Descent(NamedTuple):
         spread = np.sqrt(energy / (1 - ADAM_MEMORY**steps)) + _TINY
         return self._if_finite(self.weights - rate * momentum / (1 - ADAM_MOMENTUM**steps) / spread, momentum, energy)
 
-    def along(self, change: np.ndarray) -> Descent:
-        """Take over a change of the weights, with momentum."""
-        momentum = MOMENTUM_OF_CHANGES * self.momentum + change
+    def along(self, change: np.ndarray, *, with_momentum: bool = True) -> Descent:
+        """Take over a change of the weights."""
+        momentum = with_momentum * MOMENTUM_OF_CHANGES * self.momentum + change
         return self._if_finite(self.weights + momentum, momentum, self.energy)
 
     def _if_finite(self, *arrays: np.ndarray) -> Descent:

@@ -9,19 +9,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from n2v.errors import InputError, warn
-from n2v.footprint import footprint_name, parse_footprint
+from n2v.footprint import footprint_name, is_wide, parse_footprint
 from n2v.imaging.stack import Stack, check_pixels
 from n2v.imaging.symmetry import Symmetry, symmetries
 from n2v.io.sources import announce
 from n2v.model.file.archive import write_model
 from n2v.model.model import Model, Spending
 from n2v.observing.noise.footprints import covering
+from n2v.observing.noise.record import Noise
 from n2v.observing.observation import Observation, pooled
 from n2v.privacy import mechanism
 from n2v.privacy.accounting import guarantee_of, spending_for, units_needed, warn_if_too_few
 from n2v.privacy.mechanism import Descent, as_vector, as_weights, clipped_sum, grouped, private_rate, sensitivity
 from n2v.privacy.settings import Privacy, named_unit
-from n2v.privacy.units import Samples, draw_patch, units_of
+from n2v.privacy.units import Sample, Samples, draw_patch, noise_of, units_of
 from n2v.progress import Progress
 from n2v.recipe import Recipe, choose_declared
 from n2v.recipe.request import Observer, Request
@@ -43,7 +44,10 @@ class _Run:
     recipe: Recipe
     units: list[Samples]
     begins_as: Model
+    """With the guarantee of its earlier runs."""
     planned: Spending
+    done: int
+    """The steps that a checkpoint has behind it."""
 
     def model(self, descent: Descent, steps: int) -> Model:
         """The model after so many steps, with what they have spent."""
@@ -58,18 +62,17 @@ def train_privately(request: Request, privacy: Privacy, observer: Observer) -> M
     """The whole of a private run."""
     _check(request, privacy)
     with holding_checkpoint(request) as saved:
-        run = _planned(request, privacy)
-        if request.budget.seconds == 0:
+        is_trained = request.budget.seconds != 0
+        run = _planned(request, privacy, saved.model if saved and is_trained else None)
+        if not is_trained or is_wide(run.begins_as.footprints[0]):  # under which no unit can teach
             observer.listener(Progress(stage="train", fraction=1.0, message="No training: nothing is spent."))
-            return run.model(Descent.starting_at(as_vector(run.begins_as.weights, run.begins_as.graph)), 0)
+            return run.model(Descent.starting_at(as_vector(run.begins_as.weights, run.begins_as.graph)), run.done)
         if run.begins_as.chosen.batch_size:
             message = "With a batch size, the model's sampling rate tells the number of units, which is then no secret."
             observer.listener(Progress(stage="train", message=message))
         if request.seed is not None:
             observer.listener(Progress(stage="train", message="The seed is not used: private noise must not repeat."))
-        if saved is None:
-            return _train(run, run.begins_as, 0, request, observer)
-        return _train(run, saved.model, _steps_done(run, saved.model, request), request, observer)
+        return _train(run, request, observer)
 
 
 def _check(request: Request, privacy: Privacy) -> None:
@@ -90,7 +93,7 @@ def _check(request: Request, privacy: Privacy) -> None:
         raise InputError(f"the model's privacy unit is {request.start.guarantee.unit!r}, and cannot change")
 
 
-def _planned(request: Request, privacy: Privacy) -> _Run:
+def _planned(request: Request, privacy: Privacy, saved: Model | None) -> _Run:
     start = request.start
     chosen = request.chosen
     observations = trainable(request)
@@ -105,32 +108,52 @@ def _planned(request: Request, privacy: Privacy) -> _Run:
         footprint = start.footprints[0]
     elif footprint is None:
         footprint = parse_footprint(None, stacks[0].rank)
-    recipe = choose_declared(stacks[0].channels, footprint, chosen)
-    model = replace(recipe.model, picked_channels=_same_channels(stacks))
-    if start:
-        model = replace(model, weights=start.weights, guarantee=start.guarantee)
-    if footprint.size == 1:
-        warn_if_correlated(observations)
-    for stack in stacks:
-        stack.use_context(model.graph.context)
 
     steps = request.budget.steps or STEPS
     sampling_rate = min(1.0, chosen.batch_size / len(units) if chosen.batch_size else PASSES / steps)
     planned = spending_for(privacy, sampling_rate, steps)
+    done = _steps_done(saved, request, privacy, planned, (footprint,) * stacks[0].channels) if saved else 0
+
+    recipe = choose_declared(stacks[0].channels, footprint, chosen, start=saved or start)
+    earlier = start.guarantee if start else None
+    model = replace(recipe.model, picked_channels=_same_channels(stacks), guarantee=earlier)
+    for stack in stacks:
+        stack.use_context(model.graph.context)
     if request.budget.seconds != 0:
-        warn_if_too_few(len(units), units_needed(planned, sensitivity(privacy.microbatches)), privacy.delta)
-    return _Run(privacy=privacy, recipe=recipe, units=units, begins_as=model, planned=planned)
+        warn_if_useless(observations, footprint)
+        if not is_wide(footprint):
+            warn_if_too_few(len(units), units_needed(planned, sensitivity(privacy.microbatches)), privacy.delta)
+    return _Run(privacy=privacy, recipe=recipe, units=units, begins_as=model, planned=planned, done=done)
 
 
-def warn_if_correlated(observations: Sequence[Observation]) -> None:
-    """The footprint is declared and not measured, so tell the images' owner, and nobody else, if one is needed."""
-    measured = covering(pooled(observations).noise)
-    if measured.size > 1:
-        warn(
-            "the noise is correlated between pixels, and a model with no footprint will keep much of it. None is "
-            "chosen from these images, since that would tell something about them. "
-            f"They call for {footprint_name(measured)}"
+def can_teach(noise: Noise, footprint: np.ndarray) -> bool:
+    """Whether blind spots under this footprint teach a network anything useful about pixels with such noise.
+
+    Visible neighbours that share it would teach copying it. The holes of a wide footprint, and a grain that may be
+    the specimen's, would teach erasing detail.
+    """
+    needed = covering([noise])
+    is_covered = np.less_equal(needed.shape, footprint.shape).all() and not is_wide(needed)
+    return bool(noise.sigma and is_covered and not (is_wide(footprint) or noise.textured or noise.ambiguous))
+
+
+def warn_if_useless(observations: Sequence[Observation], footprint: np.ndarray | None = None) -> None:
+    """Tell the images' owner, and nobody else, if they teach nothing under the declared footprint, or under none."""
+    noises = pooled(observations).noise
+    needed = covering(noises)
+    if footprint is None:
+        footprint = parse_footprint(None, needed.ndim)
+    if all(can_teach(noise, footprint) for noise in noises if noise.sigma):
+        return
+    cause = "a fine grain may be the specimen's"
+    if is_wide(footprint):
+        cause = "a wide footprint hides the detail"
+    elif needed.size > 1:
+        remedy = (
+            "any useful footprint" if is_wide(needed) else f"the footprint (they call for {footprint_name(needed)})"
         )
+        cause = f"the noise is correlated beyond {remedy}"
+    warn(f"private training learns nothing where {cause}, as in these images. The model still denoises them")
 
 
 def _same_channels(stacks: Sequence[Stack]) -> tuple[bool, ...]:
@@ -145,21 +168,23 @@ def _same_channels(stacks: Sequence[Stack]) -> tuple[bool, ...]:
     return first
 
 
-def _steps_done(run: _Run, saved: Model, request: Request) -> int:
+def _steps_done(
+    saved: Model, request: Request, privacy: Privacy, planned: Spending, footprints: Sequence[np.ndarray]
+) -> int:
     """A private checkpoint holds nothing about its images, so only the settings can be compared."""
-    earlier = run.begins_as.guarantee.runs if run.begins_as.guarantee else ()
-    if saved.guarantee and saved.guarantee.unit == run.privacy.unit and saved.chosen == run.begins_as.chosen:
+    earlier = request.start.guarantee.runs if request.start and request.start.guarantee else ()
+    if saved.guarantee and saved.guarantee.unit == privacy.unit and saved.chosen == request.chosen:
         *before, last = saved.guarantee.runs
-        is_same = tuple(before) == earlier and replace(last, steps=run.planned.steps) == run.planned
-        if is_same and last.steps <= run.planned.steps and saved.graph == run.begins_as.graph:
+        is_same = tuple(before) == earlier and replace(last, steps=planned.steps) == planned
+        if is_same and last.steps <= planned.steps and np.array_equal(saved.footprints, footprints):
             return last.steps
     raise InputError(f"{request.checkpoint} is of a run with other settings or other privacy, and cannot be resumed")
 
 
-def _train(run: _Run, model: Model, done: int, request: Request, observer: Observer) -> Model:
+def _train(run: _Run, request: Request, observer: Observer) -> Model:
     from n2v.training.callbacks import Interruption  # which loads TensorFlow
 
-    planned = run.planned
+    model, planned, done = run.begins_as, run.planned, run.done
     gradients = UnitGradients(run.recipe, run.units, request.device)
     device = gradients.device.label
     message = (
@@ -203,6 +228,8 @@ class UnitGradients:
 
         model, course = recipe.model, recipe.course
         self.units = units
+        self._model = model
+        self._noises: dict[Sample, list[Noise]] = {}
         self._patch = course.patch
         self._masking = masking_of(recipe)
         self._symmetries = [Symmetry()]
@@ -213,16 +240,39 @@ class UnitGradients:
         self._learner = Learner(model.graph, model.weights, self.device, course.objective)
 
     def of_unit(self, samples: Samples, rng: np.random.Generator) -> np.ndarray:
-        """That of one patch, under its twin masks."""
-        pixels, targets = draw_patch(samples, self._patch, rng)
+        """That of one patch, under its twin masks. Channels that cannot teach have no part in it.
+
+        It may depend on the unit's own noise at no cost in privacy, since it is clipped whatever it is.
+        """
+        sample, (pixels, targets) = draw_patch(samples, self._patch, rng)
+        if sample not in self._noises:
+            self._noises[sample] = noise_of(sample, rng)
+        noises, model = self._noises[sample], self._model
+        teaching = [can_teach(noise, model.footprints[0]) for noise in noises]
+        if not any(teaching):
+            return np.zeros(1)  # which adds nothing to any weight
+        told = model.told_of(noises)  # as in prediction, so that it learns only what telling leaves open
+        for name, variable in self._learner.trainable.items():  # ``load`` would take longer than the gradient
+            variable.assign(told.weights[name])
         patch = Patch(self._symmetries[rng.integers(len(self._symmetries))].apply(pixels), targets)
         with np.errstate(all="ignore"), self.device.scope():
-            return np.asarray(self._learner.gradients(*self._masking([patch, patch], rng).arrays)[1])
+            batch = self._masking([patch, patch], rng)
+            batch.weights[...] *= teaching
+            return _as_untold(np.asarray(self._learner.gradients(*batch.arrays)[1]), model, told)
 
     def clipped_sum(self, weights: np.ndarray, sampling_rate: float, microbatches: int | None = None) -> np.ndarray:
         """Each unit takes part by a toss of its own, so there may be none."""
-        self._learner.load(as_weights(weights, self._learner.graph), self._learner.optimizer_state())
+        self._model = replace(self._model, weights=as_weights(weights, self._model.graph))
         rng = np.random.default_rng()
         sampled = np.flatnonzero(mechanism.uniform(len(self.units)) < sampling_rate)
         groups = grouped(sampled, mechanism.uniform(len(sampled)), microbatches)
         return clipped_sum(((self.of_unit(self.units[unit], rng) for unit in group) for group in groups), len(weights))
+
+
+def _as_untold(gradient: np.ndarray, model: Model, told: Model) -> np.ndarray:
+    """From the gradient of the told weights to that of the model's. Telling scales kernels, and only shifts biases."""
+    if not (model.steering and told.steering) or told is model:
+        return gradient
+    parts = as_weights(gradient, model.graph)
+    scaled = model.steering.retold(model.graph, parts, told.steering.colours)
+    return as_vector(parts | {name: own for name, own in scaled.items() if name.endswith(".kernel")}, model.graph)

@@ -20,12 +20,18 @@ from n2v.io.plane_folder import FolderArray
 from n2v.io.storage import file_identity, places
 from n2v.model.model import Unit
 from n2v.notices import Notice
+from n2v.observing.noise.measure import measure
+from n2v.observing.noise.record import Noise
 from n2v.training.blindspot.masking import Patch
 from n2v.training.blindspot.patches import at_least
 
 TRIES = 8  # to find a patch with something measured in it
 
-Samples = list[tuple[Stack, int]]
+# By rank. A faint correlation between neighbours is often missed in less, and more takes longer than a gradient.
+MEASURED_SHAPE = {2: (256, 256), 3: (8, 96, 96)}
+
+Sample = tuple[Stack, int]
+Samples = list[Sample]
 """The planes or volumes of one unit."""
 
 
@@ -150,15 +156,28 @@ def _anywhere(side: int, length: int, rng: np.random.Generator) -> slice:
     return slice(start, min(start + side, length))
 
 
-def draw_patch(samples: Samples, shape: Sequence[int], rng: np.random.Generator) -> Patch:
-    """A patch from anywhere in a unit, on a scale of its own. No other unit has any part in it."""
+def _draw(samples: Samples, shape: Sequence[int], rng: np.random.Generator) -> tuple[Sample, np.ndarray]:
     for _ in range(TRIES):
         stack, sample = samples[rng.integers(len(samples))]
         pixels = stack.read(sample, tuple(_anywhere(*sides, rng) for sides in zip(shape, stack.shape, strict=True)))
         stack.release_frames()
         if not np.isnan(pixels).all():
             break
+    return (stack, sample), pixels
+
+
+def draw_patch(samples: Samples, shape: Sequence[int], rng: np.random.Generator) -> tuple[Sample, Patch]:
+    """A patch from anywhere in a unit, on a scale of its own, and where it is from. No other unit has a part in it."""
+    (stack, sample), pixels = _draw(samples, shape, rng)
     own = np.ma.masked_invalid(pixels[..., : stack.channels].reshape(-1, stack.channels))
     spreads = own.std(axis=0, dtype=np.float64).filled(0)
     spreads = np.array(stack.context.for_every_frame(np.where(spreads > 0, spreads, 1).tolist()), np.float32)
-    return Patch(at_least(pixels / spreads, shape), np.ones(shape, bool))
+    return (stack, sample), Patch(at_least(pixels / spreads, shape), np.ones(shape, bool))
+
+
+def noise_of(sample: Sample, rng: np.random.Generator) -> list[Noise]:
+    """That of each channel, from this plane or volume alone. The next one may be another unit's."""
+    stack = sample[0]
+    _, pixels = _draw([sample], MEASURED_SHAPE[stack.rank], rng)
+    volume = pixels.reshape(-1, *pixels.shape[-3:])
+    return [measure([volume[..., channel]], stack.rank) for channel in range(stack.channels)]

@@ -12,9 +12,8 @@ import numpy as np
 
 from n2v.config import Config
 from n2v.errors import InputError
-from n2v.model.graph import Graph, Weights
 from n2v.model.model import Model
-from n2v.recipe.course import CPU, Course, Hardware, choose_course, choose_effort, choose_network
+from n2v.recipe.course import CPU, Beginning, Course, Hardware, choose_course, choose_effort, choose_network
 from n2v.recipe.methods import AUTO, fitted_patch
 from n2v.recipe.request import Request
 from n2v.recipe.situation import Situation, Table, declared_situation, measured_situation
@@ -38,9 +37,9 @@ class Recipe:
         """Make the choices that are left, which look at no image."""
         table = Table(situation.choices)
         effort = choose_effort(situation, hardware, table)
-        graph, weights = choose_network(situation, effort, table)
-        course = choose_course(situation, effort, graph, hardware, table)
-        model = _model(situation, graph, weights, table)
+        begun = choose_network(situation, effort, table)
+        course = choose_course(situation, effort, begun.graph, hardware, table)
+        model = _model(situation, begun, table)
         if course.budget.seconds != 0:
             used = replace(
                 model.used,
@@ -67,24 +66,31 @@ def choose(images: TrainingSet, request: Request, hardware: Hardware = CPU) -> R
     return Recipe.of(measured_situation(images, request), hardware)
 
 
-def choose_declared(channels: int, footprint: np.ndarray, chosen: Config, *, simulates: bool = False) -> Recipe:
-    """The recipe of a private run or a study, which follows from no pixel. ``declared_situation`` has the arguments."""
-    if not has_starting_weights(AUTO, chosen):
+def choose_declared(
+    channels: int, footprint: np.ndarray, chosen: Config, *, is_measured: bool = False, start: Model | None = None
+) -> Recipe:
+    """The recipe of a private run or a study, which follows from no pixel. ``declared_situation`` has the arguments.
+
+    ``start`` is such a model to go on with. It keeps its graph and its steering.
+    """
+    if not (start or has_starting_weights(AUTO, chosen)):
         raise InputError("private training gains only from the starting weights, and these settings have none")
-    situation = declared_situation(channels, footprint, chosen, simulates=simulates)
+    situation = replace(declared_situation(channels, footprint, chosen, is_measured=is_measured), start=start)
     effort = choose_effort(situation, CPU, Table())  # such a run has steps and an optimizer of its own
     table = Table(situation.choices)
-    graph, weights = choose_network(situation, effort, table)
+    begun = choose_network(situation, effort, table)
+    graph = begun.graph
     patch = fitted_patch(chosen.patch or PRIVATE_PATCH[graph.rank], situation.shape, graph)
     usual = choose_course(situation, effort, graph, CPU, Table())
     # A unit's patch goes through alone, as a pair of twins. Adam packs its gradient in the weights' order.
     objective = replace(usual.objective, optimizer="adam", mixed_precision=False)
     course = replace(usual, patch=patch, batch_size=2, objective=objective)
-    model = _model(situation, graph, weights, table)
+    model = _model(situation, begun, table)
     return Recipe(replace(model, used=replace(model.used, patch=patch, learning_rate=chosen.learning_rate)), course)
 
 
-def _model(situation: Situation, graph: Graph, weights: Weights, table: Table) -> Model:
+def _model(situation: Situation, begun: Beginning, table: Table) -> Model:
+    graph = begun.graph
     used = replace(
         replace(situation.chosen, **asdict(situation.settings)),
         depth=graph.depth,
@@ -95,12 +101,12 @@ def _model(situation: Situation, graph: Graph, weights: Weights, table: Table) -
         hot_pixels=situation.corrections.hot_pixels,
         stripes=situation.corrections.stripes,
         starting_weights=situation.from_starting_weights,
-        simulate_noise=any(situation.simulated),
         tensorboard=None,
     )
     return Model(
         graph=graph,
-        weights=weights,
+        weights=begun.weights,
+        steering=begun.steering,
         normalisation=situation.normalisation,
         footprints=situation.footprints,
         method=situation.method.name,

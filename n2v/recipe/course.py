@@ -21,11 +21,12 @@ from n2v.model.file.format_2 import with_own_channels
 from n2v.model.graph import Graph, Op, Weights
 from n2v.model.objective import Objective, Profile, Twins
 from n2v.model.restoration import FINEST_BOX, with_restoration
+from n2v.model.steering import Steering
 from n2v.quantities import round_up
 from n2v.recipe.methods import fitted_patch
 from n2v.recipe.request import AS_BEFORE, AS_PUBLISHED, ASKED, Budget
 from n2v.recipe.situation import Situation, Table, in_words
-from n2v.recipe.starting import set_name, shipped, started
+from n2v.recipe.starting import started
 
 USUAL = "it is the method's default"
 
@@ -99,12 +100,20 @@ def _budget(situation: Situation, unets: int) -> tuple[Budget, str]:
 WIDER = ((32, 6e8, 6e6), (24, 1.5e8, 3e6))  # filters, from so much work and so many pixels on
 
 
-def choose_network(situation: Situation, effort: Effort, table: Table) -> tuple[Graph, Weights]:
-    """The graph, and the weights that the run begins with."""
-    start = situation.start
+class Beginning(NamedTuple):
+    """The network as a run begins."""
+
+    graph: Graph
+    weights: Weights
+    steering: Steering | None = None
+
+
+def choose_network(situation: Situation, effort: Effort, table: Table) -> Beginning:
+    """From the starting weights it is told the noise. From random ones, it needs back what a wide footprint hides."""
     width = table.add("filters", _width(situation, effort.work))
-    if start:
-        graph = with_own_channels(start.graph)
+    if situation.start:
+        start = situation.start.told(situation.colours)
+        begun = Beginning(with_own_channels(start.graph), start.weights, start.steering)
     else:
         seen = np.minimum(situation.shape, situation.chosen.patch or situation.shape).tolist()
         graph = replace(
@@ -114,17 +123,13 @@ def choose_network(situation: Situation, effort: Effort, table: Table) -> tuple[
             towers=effort.towers,
             context=situation.context,
         ).graph()
-    if not situation.method.is_published:
+        begun = Beginning(graph, graph.initial_weights(np.random.default_rng(situation.seed or 0)))
+        if situation.from_starting_weights:
+            begun = Beginning(graph, *started(graph, begun.weights, situation.colours))
+    if not (situation.method.is_published or situation.from_starting_weights):
         boxes = table.add("restored detail", _restoration(situation), lambda boxes: in_words(tuple(map(bool, boxes))))
-        graph = with_restoration(graph, boxes)
-    if start:
-        return graph, start.weights
-    weights = graph.initial_weights(np.random.default_rng(situation.seed or 0))
-    if situation.from_starting_weights:
-        footprints = situation.footprints[: graph.networks]
-        names = [set_name(footprint, for_movies=situation.from_weights_for_movies) for footprint in footprints]
-        weights = started(graph, weights, [shipped(name) for name in names])
-    return graph, weights
+        return begun._replace(graph=with_restoration(begun.graph, boxes))
+    return begun if situation.follows_noise else begun._replace(steering=None)
 
 
 def _width(situation: Situation, work: float) -> tuple[int, str]:
@@ -140,19 +145,11 @@ def _width(situation: Situation, work: float) -> tuple[int, str]:
     return situation.method.width, USUAL
 
 
-def _hides_area(situation: Situation) -> list[bool]:
-    """For each channel, whether a wide footprint is hidden."""
-    return [
-        is_wide(own) and not is_simulated
-        for own, is_simulated in zip(situation.footprints, situation.simulated, strict=True)
-    ]
-
-
 def _restoration(situation: Situation) -> tuple[list[int], str]:
     """For each channel, the size of the detail that is put back: what fits inside its footprint's rim."""
-    hides = _hides_area(situation)
-    if situation.from_weights_for_movies or not any(hides):
-        return [0] * situation.channels, "other frames show what the footprint hides" if any(hides) else ""
+    hides = list(map(is_wide, situation.footprints))
+    if not any(hides):
+        return [0] * situation.channels, ""
     boxes = [max(FINEST_BOX, min(footprint.shape[-2:]) - 2) for footprint in situation.footprints]
     return [box * hidden for box, hidden in zip(boxes, hides, strict=True)], "a wide footprint hides small spots"
 
@@ -186,24 +183,9 @@ MAX_DECAY = 1.0
 MIN_DECAY_UNDER_WIDE_FOOTPRINT = 0.7
 
 
-class Tuning(NamedTuple):
-    """How a run goes on from the starting weights."""
-
-    rate: float
-    decay: float
-    """Towards them."""
-    kept_change: float
-    """The share of its change that the run keeps. All of it loses up to 0.7 dB on images that they already suit."""
-
-
-# By rank.
-FOR_STILLS = {2: Tuning(rate=1e-3, decay=1, kept_change=0.5), 3: Tuning(rate=3e-3, decay=1, kept_change=0.75)}
-# A movie keeps all of its change, which costs some 0.1 dB and makes traces 5% more exact.
-FOR_MOVIES = {2: Tuning(rate=5e-4, decay=1, kept_change=1), 3: Tuning(rate=1e-3, decay=1, kept_change=1)}
-KEPT_UNDER_WIDE_FOOTPRINT = 0.25  # of a movie's change. There training teaches it to drop small things that move
-# Where a movie starts from the weights for stills, it has all of time to learn.
-LEARNING_TIME = Tuning(rate=3e-3, decay=0, kept_change=1)
-PATTERN_DECAY = 10.0  # at that rate. A pattern is the same in every frame, so the network would learn it by heart
+# From the starting weights, by whether there are other frames and by rank. The weights decay towards their start.
+TUNING_RATE = {False: {2: 1e-3, 3: 3e-3}, True: {2: 5e-4, 3: 1e-3}}
+TUNING_DECAY = 1.0
 
 _Size = Annotated[int, Field(ge=1, le=2**13)]  # above what ``Config`` allows, since a batch is rounded up
 
@@ -225,8 +207,6 @@ class Course:
     noise_levels: tuple[float, ...]
     through_time: tuple[int, ...]
     """These five are for ``Masking``, which says what they mean."""
-    simulated: tuple[bool, ...]
-    """For each channel, whether it learns from simulated noise, and not from blind spots."""
     objective: Objective
     peak_rate: float
     averages_weights: bool
@@ -245,7 +225,7 @@ class Course:
     def from_json(stored: dict[str, Any], graph: Graph) -> Course:
         """Raises a ValueError unless it is a course for this network."""
         course = TypeAdapter(Course).validate_python(stored)
-        if len(course.patch) != graph.rank or not len(course.mask_fractions) == len(course.simulated) == graph.channels:
+        if len(course.patch) != graph.rank or len(course.mask_fractions) != graph.channels:
             raise ValueError("its recipe does not fit its network")
         return course
 
@@ -274,7 +254,6 @@ def choose_course(situation: Situation, effort: Effort, graph: Graph, hardware: 
         radius=settings.radius,
         noise_levels=situation.noise_levels if settings.loss == "mse" and not is_published else (),
         through_time=situation.repeating,
-        simulated=situation.simulated,
         peak_rate=table.add("learning rate", _peak_rate(situation)),
         objective=Objective(
             loss=settings.loss,
@@ -283,7 +262,6 @@ def choose_course(situation: Situation, effort: Effort, graph: Graph, hardware: 
             optimizer="adam" if is_published else "muon",
             anchored=situation.from_starting_weights,
             weight_decay=table.add("weight decay", _weight_decay(situation, effort.work)),
-            kept_change=table.add("share of the change that is kept", _kept_change(situation)),
             mixed_precision=table.add("bfloat16", _mixed_precision(situation, hardware)),
         ),
         averages_weights=table.add("averaged weights", _averages_weights(graph)),
@@ -332,8 +310,6 @@ def _mask_fractions(situation: Situation) -> tuple[tuple[float, ...], str]:
     spans = [int(footprint.sum()) for footprint in situation.footprints]
     most = [HIDDEN_UNDER_SHORT / s if s <= SHORT_FOOTPRINT else HIDDEN_UNDER_LARGE / s**OVERLAP_EXPONENT for s in spans]
     fractions = tuple(situation.chosen.mask_fraction or min(usual, own) for own in most)
-    if all(situation.simulated):
-        return fractions, ""
     if min(fractions) < usual:
         return fractions, "most pixels must stay visible under the footprint"
     return fractions, ASKED if situation.chosen.mask_fraction else USUAL
@@ -341,22 +317,15 @@ def _mask_fractions(situation: Situation) -> tuple[tuple[float, ...], str]:
 
 def _twins(situation: Situation, fractions: tuple[float, ...]) -> tuple[Twins | None, str]:
     footprints = situation.footprints
-    if situation.method.is_published or all(situation.simulated):
+    if situation.method.is_published:
         return None, ""
     if (situation.settings.loss, situation.settings.replacement) != ("mse", "gaussian"):
         return None, "they need the squared error and a smooth replacement"
-    channels = tuple(not (is_wide(own) or flag) for own, flag in zip(footprints, situation.simulated, strict=True))
+    channels = tuple(not is_wide(own) for own in footprints)
     if not any(channels):
         return None, "they do not work under a wide footprint"
     twins = Twins(channels=channels, fractions=fractions, spans=tuple(int(own.sum()) for own in footprints))
     return twins, "they teach the network how far to trust a pixel's own value"
-
-
-def _tuning(situation: Situation) -> Tuning:
-    rank = len(situation.shape)
-    if situation.from_weights_for_movies:
-        return FOR_MOVIES[rank]
-    return LEARNING_TIME if situation.context else FOR_STILLS[rank]
 
 
 def _peak_rate(situation: Situation) -> tuple[float, str]:
@@ -364,7 +333,9 @@ def _peak_rate(situation: Situation) -> tuple[float, str]:
     if situation.chosen.learning_rate:
         return rate, ASKED
     if situation.from_starting_weights:
-        return _tuning(situation).rate, "the starting weights need only small changes"
+        return TUNING_RATE[situation.context.means][
+            len(situation.shape)
+        ], "the starting weights need only small changes"
     if situation.start:
         return FURTHER_RATE * rate, "the model is trained already"
     return rate, USUAL
@@ -374,25 +345,11 @@ def _weight_decay(situation: Situation, work: float) -> tuple[float, str]:
     if situation.method.is_published:
         return 0.0, ""
     if situation.from_starting_weights:
-        if situation.context and situation.repeating and not situation.chosen.learning_rate:
-            return PATTERN_DECAY, "the network would learn noise that repeats by heart"
-        decay = _tuning(situation).decay
-        return decay, "it holds the weights near their start" if decay else "the network must learn to use other frames"
+        return TUNING_DECAY, "it holds the weights near their start"
     passes = work / situation.pixels
     least = MIN_DECAY_UNDER_WIDE_FOOTPRINT if is_wide(max(situation.footprints, key=np.sum)) else BASE_DECAY
     decay = float(np.clip(BASE_DECAY * (passes / BASE_PASSES) ** DECAY_GROWTH, least, MAX_DECAY))
     return decay, "the network would learn the noise, or the holes of a wide footprint, by heart"
-
-
-def _kept_change(situation: Situation) -> tuple[float, str]:
-    if not situation.from_starting_weights:
-        return 1, ""
-    if any(situation.simulated):
-        return 1, "simulated noise is drawn anew at every step, so nothing is learnt from chance"
-    if situation.from_weights_for_movies and any(map(is_wide, situation.footprints)):
-        return KEPT_UNDER_WIDE_FOOTPRINT, "under a wide footprint, training drops small things that move"
-    share = _tuning(situation).kept_change
-    return share, "training also learns from chance" if share < 1 else "that makes a movie's traces more exact"
 
 
 def _mixed_precision(situation: Situation, hardware: Hardware) -> tuple[bool, str]:

@@ -16,6 +16,8 @@ from n2v.model.unet import Architecture
 MIN_POOLED_SIDE = 4  # a shorter axis is not pooled: less than two pixels would be left
 MIN_POOLED_SLICES = 8  # a thinner stack keeps its slices, so that a 3-wide kernel still has something to see
 MAX_WIDENING = 4  # of a deep level's filters over the first level's
+FINE_LEVELS = 2
+MIDDLE_CONVOLUTIONS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,15 +79,18 @@ def _light_unet(settings: Settings, width: int, shape: Sequence[int]) -> Archite
     """It works in units of the local noise. In 3D, a convolution is a plane and a column, and Z is never pooled."""
     widths = [width * min(2**level, MAX_WIDENING) for level in range(settings.depth + 1)]
     is_separable = len(shape) == 3
-    convolutions_up = 1 if is_separable else 2
+    # Two fine levels have most of the convolutions. The coarse ones cost little, and see over 100 pixels wide.
+    counts = [2 if level < FINE_LEVELS else 1 for level in range(settings.depth)]
+    down = tuple((filters,) * count for filters, count in zip(widths, counts, strict=False))
     return replace(
         _published_unet(settings, width, shape),
         pools=_pools(shape, settings.depth, min_pooled_slices=math.inf),
-        down=tuple((filters, filters) for filters in widths[:-1]),
-        middle=(widths[-1],),
-        up=tuple((filters,) * convolutions_up for filters in widths[:-1]),
+        down=down,
+        middle=(widths[-1],) * MIDDLE_CONVOLUTIONS,
+        up=tuple(block[:1] for block in down) if is_separable else down,
         merge="add",
         separable=is_separable,
+        flat_bottom=settings.depth > FINE_LEVELS,
         sensitivity=True,
         local_units=True,
     )
@@ -107,7 +112,7 @@ AUTO = Method(
     unet=_light_unet,
     width=16,
     defaults=Settings(
-        depth=2,
+        depth=3,
         kernel=3,
         batch_norm=False,
         pooling="average",

@@ -15,14 +15,15 @@ import numpy as np
 
 from n2v.config import Config
 from n2v.errors import warn
-from n2v.footprint import footprint_name, is_planar
+from n2v.footprint import footprint_name
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.model.model import Choice, Model
 from n2v.model.normalisation import Normalisation
 from n2v.observing.flaws import Corrections
 from n2v.observing.noise.defects import AMBIGUOUS_GRAIN, REPEATING
-from n2v.observing.noise.footprints import covering
+from n2v.observing.noise.footprints import covering, guessed_colour
 from n2v.observing.noise.record import Noise
+from n2v.observing.noise.spectrum import Colour
 from n2v.recipe.methods import AUTO, Method, Settings
 from n2v.recipe.request import AS_BEFORE, AS_PUBLISHED, ASKED, Budget, Request
 from n2v.recipe.starting import has_starting_weights
@@ -84,12 +85,13 @@ class Situation:
 
     from_starting_weights: bool
     """Whether the model begins, or once began, with the weights that come with n2v."""
-    from_weights_for_movies: bool = False
     context: TimeContext = SINGLE_FRAME
     joint: bool
     footprints: tuple[np.ndarray, ...]
-    simulated: tuple[bool, ...]
-    """For each channel, whether it learns from simulated noise, and not from blind spots."""
+    colours: tuple[Colour, ...]
+    """What the network is told of each channel's noise."""
+    follows_noise: bool = True
+    """Whether it is told anew for each image. Not so if the user's footprint has overruled the measurement."""
     choices: tuple[Choice, ...] = ()
 
     @property
@@ -125,14 +127,11 @@ def measured_situation(images: TrainingSet, request: Request) -> Situation:
     given = request.given_footprint(first.rank)
 
     from_starting_weights = table.add("starting weights", _from_starting_weights(request))
-    # The weights for movies trust the means, and so would copy any noise that repeats.
-    has_weights_for_movies = from_starting_weights and not any(noise.repeated for noise in images.noise)
-    context = table.add("other frames", time_context(images, request, has_weights_for_movies), context_in_words)
-    unsimulated = _why_not_simulated(request, context, from_starting_weights, is_given=given is not None)
+    context = table.add("other frames", time_context(images, request, from_starting_weights), context_in_words)
     joint = table.add("channels", _joint(images, request), _joint_in_words)
     footprints = table.add("footprint", _footprints(images.noise, start, given, joint))
-    planar = [is_planar(own) and bool(noise.sigma) for own, noise in zip(footprints, images.noise, strict=True)]
-    simulated = table.add("simulated noise", _simulated(planar, unsimulated, joint))
+    measured = tuple(noise.colour for noise in images.noise)
+    colours = measured if given is None else tuple(_as_given(given, colour) for colour in measured)
 
     _warn_of_defects(images, context, is_footprint_measured=given is None and start is None)
     return Situation(
@@ -143,24 +142,24 @@ def measured_situation(images: TrainingSet, request: Request) -> Situation:
         start=start,
         shape=tuple(np.median([stack.shape for stack in images.stacks], axis=0).astype(int).tolist()),
         pixels=sum(stack.pixels for stack in images.stacks),
-        noise=tuple(images.noise),
+        noise=tuple(replace(noise, colour=own) for noise, own in zip(images.noise, colours, strict=True)),
         normalisation=start.normalisation if start else images.normalisation,
         corrections=first.corrections,
         picked_channels=picked_channels(first),
         from_starting_weights=from_starting_weights,
-        from_weights_for_movies=has_weights_for_movies and context.means,
         context=context,
         joint=joint,
         footprints=footprints,
-        simulated=simulated,
+        colours=colours,
+        follows_noise=colours == measured,
         choices=tuple(table),
     )
 
 
-def declared_situation(channels: int, footprint: np.ndarray, chosen: Config, *, simulates: bool = False) -> Situation:
+def declared_situation(channels: int, footprint: np.ndarray, chosen: Config, *, is_measured: bool = False) -> Situation:
     """One that follows from no pixel: only from the settings, and the kind of image. The footprint has its rank.
 
-    ``simulates`` is for a study whose sites measure their own noise, and simulate it if it is correlated.
+    ``is_measured`` is for a study whose sites measure their own noise.
     """
     table = Table()
     table.add("starting weights", (True, "training of this kind gains only from them"))
@@ -169,12 +168,8 @@ def declared_situation(channels: int, footprint: np.ndarray, chosen: Config, *, 
     joint = chosen.channels == "joint" or channels == 1
     if channels > 1:
         table.add("channels", (joint, ASKED if chosen.channels else "they are not compared"), _joint_in_words)
-    reason = "it is the widest that a site has measured" if simulates else "it is declared, and not measured"
+    reason = "it is the widest that a site has measured" if is_measured else "it is declared, and not measured"
     footprints = table.add("footprint", ((footprint,) * channels, reason))
-    planar = [is_planar(footprint)] * channels
-    simulated = table.add(
-        "simulated noise", _simulated(planar, "" if simulates else "the noise is not measured", joint)
-    )
     return Situation(
         method=AUTO,
         chosen=chosen,
@@ -187,7 +182,7 @@ def declared_situation(channels: int, footprint: np.ndarray, chosen: Config, *, 
         context=context,
         joint=joint,
         footprints=footprints,
-        simulated=simulated,
+        colours=(guessed_colour(footprint),) * channels,
         choices=tuple(table),
     )
 
@@ -235,29 +230,12 @@ def _footprints(
     return footprints, f"the noise is {kind} between pixels"
 
 
-def _why_not_simulated(request: Request, context: TimeContext, from_starting_weights: bool, *, is_given: bool) -> str:
-    """Empty if correlated noise may be simulated."""
-    if request.chosen.simulate_noise is False:
-        return ASKED
-    if is_given:
-        return "a footprint that is given is hidden"
-    if not from_starting_weights:
-        return AS_PUBLISHED if request.used_method.is_published else "that needs the starting weights"
-    if context:
-        return "what frames share of the noise cannot be simulated"
-    return AS_BEFORE if request.start and not request.start.used.simulate_noise else ""
-
-
-def _simulated(planar: Sequence[bool], why_not: str, joint: bool) -> tuple[tuple[bool, ...], str]:
-    """``planar`` says for each channel whether its noise is correlated along both Y and X."""
-    none = (False,) * len(planar)
-    if not any(planar):
-        return none, ""
-    if why_not:
-        return none, why_not
-    if joint and len(planar) > 1:
-        return none, "what channels share of the noise cannot be simulated"
-    return tuple(planar), "hiding a footprint that reaches along both Y and X would hide small spots too"
+def _as_given(footprint: np.ndarray, measured: Colour) -> Colour:
+    """The measurement says more than a footprint does, as long as they agree whether the noise is white."""
+    guess = guessed_colour(footprint)
+    if guess.is_white == measured.is_white:
+        return measured
+    return replace(measured, bands=guess.bands, texture=0.0, doubt=guess.doubt)
 
 
 def _warn_of_defects(images: TrainingSet, context: TimeContext, *, is_footprint_measured: bool) -> None:

@@ -1,7 +1,4 @@
-"""The weights that `auto` starts from. scripts/starting_weights.py makes them.
-
-There are sets for 2D and 3D, stills and movies, and independent and correlated noise.
-"""
+"""The weights that `auto` starts from. scripts/pretraining makes one set each for 2D and 3D, stills and movies."""
 
 from __future__ import annotations
 
@@ -16,7 +13,9 @@ from n2v.config import Config
 from n2v.imaging.movies.context import TimeContext
 from n2v.model.graph import Graph, Role, Weights
 from n2v.model.local_units import planes_of_causal_view
+from n2v.model.steering import Steering, as_seen_by
 from n2v.model.unet import tower_name
+from n2v.observing.noise.spectrum import WHITE, Colour
 from n2v.recipe.methods import AUTO, Method
 
 FOLDER = Path(__file__).parent / "weights"
@@ -39,32 +38,30 @@ def starting_graph(rank: int, context: TimeContext) -> Graph:
     return replace(unet, context=context).graph()
 
 
-def set_name(footprint: np.ndarray, *, for_movies: bool) -> str:
-    """The set for noise with this footprint. Its file has the same name."""
-    return f"{footprint.ndim}d{'_movie' * for_movies}{'_correlated' * bool(footprint.sum() > 1)}"
-
-
 @functools.cache
-def shipped(name: str, folder: Path = FOLDER) -> Weights:
-    """Those of one U-Net for one channel, by their names within it, such as ``out.bias``."""
-    with np.load(folder / f"{name}.npz") as arrays:
-        return {key.removeprefix("net0_"): arrays[key] for key in arrays}
+def _shipped(rank: int, *, for_movies: bool) -> Weights:
+    """Those of one U-Net for one channel with white noise, and its steering. Names are as within it: ``out.bias``."""
+    with np.load(FOLDER / f"{rank}d{'_movie' * for_movies}.npz") as arrays:
+        return {key.removeprefix("net0_"): arrays[key].astype(np.float32) for key in arrays}
 
 
-def started(graph: Graph, random: Weights, sources: Sequence[Weights]) -> Weights:
-    """Random weights with a set of starting weights in each network, which then computes what that set does.
+def started(graph: Graph, random: Weights, colours: Sequence[Colour]) -> tuple[Weights, Steering]:
+    """Random weights with the starting weights in each network, which are told each channel's noise.
 
     Whatever it has beyond them (filters, other frames, other channels) has weights of zero on the way to the output.
     """
+    source = _shipped(graph.rank, for_movies=graph.context.means)
     weights = {name: array.copy() for name, array in random.items()}
     channels = graph.channels // graph.networks
     # A tower begins with a channel of its own, or one tower with the mean of them all.
     shares = np.eye(channels) if graph.unets == graph.channels else np.full((1, channels), 1 / channels)
-    for network, source in enumerate(sources):
+    for network in range(graph.networks):
         for tower, share in enumerate(shares):
             _copy_tower(graph, weights, source, tower_name(network, tower), share)
         _copy_output(graph, weights, source, tower_name(network, 0), shares)
-    return weights
+    arrays = {name: array for name, array in source.items() if not name.endswith((".kernel", ".bias"))}
+    told = tuple(as_seen_by(graph, colour) for colour in colours)
+    return Steering(arrays, (WHITE,) * graph.channels).retold(graph, weights, told), Steering(arrays, told)
 
 
 def _copy_tower(graph: Graph, weights: Weights, source: Weights, tower: str, share: np.ndarray) -> None:

@@ -1,12 +1,11 @@
 """Whether a new model sees other frames.
 
-They mislead where everything moves fast, so the starting weights are tried with and without them. The errors are
-compared by Stein's unbiased risk estimate, with a random probe (Ramani, Blu and Unser 2008).
+They mislead where everything moves fast, so the starting weights are tried with and without them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -21,11 +20,11 @@ from n2v.imaging.stack import Stack
 from n2v.notices import Notice
 from n2v.observing.corrected_stack import filled
 from n2v.observing.noise.blocks import evenly_spaced
-from n2v.observing.noise.footprints import covering
-from n2v.observing.noise.profile import NoiseProfile, noise_field
 from n2v.observing.noise.repeats import frame_runs, show_one_scene
+from n2v.observing.noise.spectrum import Colour
+from n2v.prediction.risk import Baseline, Network
 from n2v.recipe.request import AS_BEFORE, AS_PUBLISHED, ASKED, Request
-from n2v.recipe.starting import set_name, shipped, started, starting_graph
+from n2v.recipe.starting import started, starting_graph
 from n2v.recipe.training_set import TrainingSet
 
 FEWEST_PLANES_OF_A_MOVIE = 8  # fewer unnamed planes are more often channels or repeats
@@ -40,12 +39,9 @@ ENOUGH_FRAMES = 12  # their mean is about as clean as a frame that is denoised a
 PLACES = 12  # from all over the movies,
 PLACE = {2: (112, 112), 3: (8, 32, 32)}  # of about this size. Together they take about a second
 REACH = 12  # frames on each side. Where these do not help, farther ones are not worth reading
-PROBE = 0.1  # of the noise: so small that the networks answer in proportion
-
-Network = Callable[[np.ndarray], np.ndarray]
 
 
-def time_context(images: TrainingSet, request: Request, has_weights_for_movies: bool) -> tuple[TimeContext, str]:
+def time_context(images: TrainingSet, request: Request, from_starting_weights: bool) -> tuple[TimeContext, str]:
     """A number of frames if one was asked for. Else means, for movies in which they help."""
     chosen = request.chosen
     causal = bool(chosen.causal)
@@ -74,12 +70,10 @@ def time_context(images: TrainingSet, request: Request, has_weights_for_movies: 
     if all(map(is_a_few_photons, runs)):
         return frame_by_frame("even a dozen frames together hold only scattered photons")
     means = TimeContext(means=True, causal=causal)
-    if has_weights_for_movies:
+    if from_starting_weights:
         if _misleads(images, means):
             return frame_by_frame("the movie changes so fast that other frames would mislead")
         return means, "a trial shows that they do no harm"
-    if not is_trained:
-        return frame_by_frame("a part of the noise repeats from frame to frame, which takes training to remove")
     fewest = min(max(round(SHARE_OF_FRAMES * length), 1), ENOUGH_FRAMES)
     return replace(means, fewest_frames=fewest), "they show the same scene"
 
@@ -126,58 +120,36 @@ def _warn_of_unnamed_movie(stacks: Sequence[Stack]) -> None:
 
 def _excess_with_time(images: TrainingSet, context: TimeContext, channel: int) -> float:
     """By how much the squared error is larger with the context than without, as a share of the noise's variance."""
-    profile = images.profile(channel)
-    unit = max(profile.sigmas)
-    profile = profile.scaled(0, unit)
-    networks = [_network(covering([images.noise[channel]]), own) for own in (context, SINGLE_FRAME)]
+    unit = max(images.noise[channel].sigmas)
+    noise = images.noise[channel].in_units_of(unit)
+    with_time, alone = (_network(images.stacks[0].rank, own, noise.colour) for own in (context, SINGLE_FRAME))
     rng = np.random.default_rng(0)
     excess = variance = 0.0
     for shot in _shots(images.stacks, context):
-        planes = context.unpack(shot)[..., channel] / np.float32(unit)
-        measured = ~np.isnan(planes[..., 0])
-        if not measured.any():
-            continue
-        sigmas = _sigmas(profile, networks[1](planes))
-        noise = sigmas * noise_field(rng, profile.spectrum, profile.along_z, sigmas.shape)[*map(slice, sigmas.shape)]
-        with_time, alone = (_risk(network, planes, noise) for network in networks)
-        excess += np.sum(with_time - alone, where=measured)
-        variance += np.sum(sigmas**2, where=measured)
+        planes = context.unpack(shot)[None, ..., channel] / np.float32(unit)
+        measured = ~np.isnan(planes[..., :1])
+        if measured.any():
+            change = Baseline(alone, planes, [noise], rng).compared_with(with_time)
+            excess += np.sum(change.excess, where=measured)
+            variance += np.sum(change.variance, where=measured)
     return float(excess / variance) if variance else 0.0
 
 
-def _sigmas(profile: NoiseProfile, intensities: np.ndarray) -> np.ndarray:
-    """The variance goes on rising in small bright things, where it could not be measured."""
-    variances = np.square(profile.sigmas)
-    span = profile.intensities[-1] - profile.intensities[0]
-    slope = max(variances[-1] - variances[0], 0) / span if span else 0
-    beyond = np.maximum(intensities - profile.intensities[-1], 0)
-    return np.asarray(np.sqrt(np.interp(intensities, profile.intensities, variances) + slope * beyond))
-
-
-def _risk(network: Network, inputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Each pixel's squared error plus the noise's variance: what is removed, and twice the noise that gets through."""
-    probed = inputs.copy()
-    probed[..., 0] += PROBE * noise
-    result = network(inputs)
-    return np.asarray((result - inputs[..., 0]) ** 2 + 2 * noise * (network(probed) - result) / PROBE)
-
-
-def _network(footprint: np.ndarray, context: TimeContext) -> Network:
-    """From planes of any size and with gaps, to the frame's result. It takes only the planes that it knows."""
+def _network(rank: int, context: TimeContext, colour: Colour) -> Network:
+    """For a batch of one, of any size and with gaps. It takes only the planes that it knows."""
     from n2v.prediction.predictor import OnnxRuntime
 
-    graph = starting_graph(footprint.ndim, context)
-    unused = graph.initial_weights(np.random.default_rng(0))
-    source = shipped(set_name(footprint, for_movies=context.means))
-    runtime = OnnxRuntime(graph, started(graph, unused, [source]))
+    graph = starting_graph(rank, context)
+    weights, _ = started(graph, graph.initial_weights(np.random.default_rng(0)), [colour])
+    runtime = OnnxRuntime(graph, weights)
 
     def network(inputs: np.ndarray) -> np.ndarray:
-        shape = inputs.shape[:-1]
+        shape = inputs.shape[1:-1]
         lacking = [(0, -side % multiple) for side, multiple in zip(shape, graph.multiple, strict=True)]
-        planes = inputs[..., : context.frames]
+        planes = inputs[0, ..., : context.frames]
         if np.isnan(planes).any():
             planes = filled(planes, reach=shape, fallbacks=[0.0])
-        return runtime(np.pad(planes, [*lacking, (0, 0)], mode="edge")[None])[0, ..., 0][*map(slice, shape)]
+        return runtime(np.pad(planes, [*lacking, (0, 0)], mode="edge")[None])[:, *map(slice, shape)]
 
     return network
 

@@ -20,9 +20,7 @@ from n2v.model.normalisation import Normalisation
 from n2v.notices import Notice
 from n2v.observing.corrected_stack import CorrectedStack
 from n2v.observing.flaws import Corrections
-from n2v.observing.noise.blocks import channel_of, excerpts
-from n2v.observing.noise.profile import NoiseProfile, noise_profile
-from n2v.observing.noise.repeats import plane_pairs
+from n2v.observing.noise.blocks import excerpts
 from n2v.observing.observation import Observation, pooled
 from n2v.prediction.suitability import fitting_observation
 from n2v.recipe.request import Request
@@ -55,18 +53,6 @@ class TrainingSet:
         if self.validation:
             check_pixels(self.validation)
         self.excerpts, self.noise, self.defects = pooled(observations[:count], offsets)
-        self._profiles: dict[int, NoiseProfile] = {}
-
-    def profile(self, channel: int) -> NoiseProfile:
-        """What it takes to simulate a channel's noise. Few runs need it, so it is measured when it is asked for."""
-        if channel not in self._profiles:
-            parts, pairs = channel_of(self.excerpts, channel), channel_of(self._pairs, channel)
-            self._profiles[channel] = noise_profile(self.noise[channel], parts, pairs)
-        return self._profiles[channel]
-
-    @cached_property
-    def _pairs(self) -> list[np.ndarray]:
-        return plane_pairs(self.stacks)
 
     @cached_property
     def digest(self) -> str:

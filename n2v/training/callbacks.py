@@ -23,7 +23,7 @@ from n2v.recipe.request import Observer, Request
 from n2v.recipe.training_set import TrainingSet
 from n2v.training.loop import Callback, Training
 from n2v.training.reports import Preview, Reports, TensorBoard
-from n2v.training.weights import BestWeights, MeanCorrection, OwnResults, PartialChange, WeightAverage
+from n2v.training.weights import BestWeights, HelpfulShare, MeanCorrection, WeightAverage
 
 # A kill loses at most this share of the run so far, within these bounds in seconds.
 SHARE_AT_RISK = 0.05
@@ -44,11 +44,7 @@ def standard_callbacks(
     callbacks: list[Callback] = [Interruption(observer.cancel)]
     if course.averages_weights:
         callbacks.append(WeightAverage(model.weights))
-    if any(course.simulated):
-        callbacks.append(OwnResults())
-    callbacks.append(BestWeights())
-    if course.objective.kept_change < 1:
-        callbacks.append(PartialChange(model.weights))
+    callbacks.append(HelpfulShare(model.weights) if course.objective.anchored else BestWeights())
     if course.corrects_mean:
         callbacks.append(MeanCorrection())
     # Whatever changes the model goes above this line, so that the checkpoint holds the result.

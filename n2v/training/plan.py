@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,17 +19,18 @@ from n2v.recipe.course import CPU, Hardware
 from n2v.recipe.methods import fitted_patch
 from n2v.recipe.request import Request
 from n2v.recipe.training_set import TrainingSet
-from n2v.training.blindspot.batches import Batches, SimulatedNoise, generated_scenes
+from n2v.training.blindspot.batches import Batches
 from n2v.training.blindspot.masking import Masking
-from n2v.training.blindspot.patches import Patches, Stream
+from n2v.training.blindspot.patches import Patches
 from n2v.training.schedule import BudgetSchedule, Schedule
 
 HOLD_OUT = 0.03  # of the images is never a target: enough to validate on, and too little to miss
+JUDGED_PIXELS = 2**14  # so many tell the best share of a run's change to about a tenth,
+MOST_HELD_OUT = 0.15  # but a small image needs most of its pixels to learn from
 VALIDATION_SIDE = 32  # a held-out cell with its surroundings
 VALIDATION_PIXELS = 2**17  # a check then costs about three steps
 MAX_VALIDATION_PATCHES = 256
 MOST_FEEDING_THREADS = 4  # for each GPU; more would wait for Python's lock
-SCENE_USES = 4  # no more scenes are generated than a run shows this often
 
 # In correcting the mean, patches with a hot pixel do not count: removing one must not lift all the other pixels.
 USUAL_QUANTILE = 0.99  # of what the network removes
@@ -45,6 +46,8 @@ class TrainingPlan:
     """With the weights to start from."""
     batches: Batches
     validation: list[Batch]
+    held_out: Sequence[Batch] = ()
+    """The same pixels without masks, where the run is judged against its start."""
     objective: Objective
     schedule: Schedule
     feeding_threads: int = 0
@@ -61,11 +64,13 @@ def plan_run(recipe: Recipe, images: TrainingSet, hardware: Hardware = CPU) -> T
     course = recipe.course
     budget = course.budget
     batches = _batches(recipe, images, hardware)
+    validation = _validation(recipe.model, images, batches)
     threads = min(MOST_FEEDING_THREADS * hardware.devices, os.cpu_count() or 1)
     return TrainingPlan(
         model=recipe.model,
         batches=batches,
-        validation=_validation(recipe.model, images, batches),
+        validation=batches.validation(*validation),
+        held_out=batches.held_out(*validation) if course.objective.anchored else (),
         objective=course.objective,
         schedule=BudgetSchedule(
             peak=course.peak_rate, seconds=budget.seconds, steps=budget.steps, adaptive=course.may_end_early
@@ -101,36 +106,28 @@ def _batches(recipe: Recipe, images: TrainingSet, hardware: Hardware) -> Batches
         model.normalisation,
         course.patch,
         model.seed or 0,
-        hold_out=0 if images.validation else HOLD_OUT,
+        hold_out=_hold_out(recipe, images),
         any_brightness=model.graph.any_brightness,
     )
     size = round_up(course.batch_size, course.copies * hardware.devices)  # a resumed run may have more devices
-    simulated = _simulated_noise(recipe, images, patches.seed)
-    return Batches(patches, masking_of(recipe), size, augment=course.augment, copies=course.copies, simulated=simulated)
+    return Batches(patches, masking_of(recipe), size, augment=course.augment, copies=course.copies)
 
 
-def _simulated_noise(recipe: Recipe, images: TrainingSet, seed: int) -> dict[int, SimulatedNoise]:
-    course = recipe.course
-    if not any(course.simulated):
-        return {}
-    rng = np.random.default_rng([seed, Stream.SIMULATION])
-    scenes = generated_scenes(rng, course.patch, most_pixels=course.work / SCENE_USES)
-    scale = recipe.model.normalisation
-    return {
-        channel: SimulatedNoise(
-            images.profile(channel).scaled(scale.means[channel], scale.stds[channel]), scenes, course.patch, rng
-        )
-        for channel in np.flatnonzero(course.simulated).tolist()
-    }
+def _hold_out(recipe: Recipe, images: TrainingSet) -> float:
+    if images.validation:
+        return 0
+    if not recipe.course.objective.anchored:
+        return HOLD_OUT
+    return float(np.clip(JUDGED_PIXELS / sum(stack.pixels for stack in images.stacks), HOLD_OUT, MOST_HELD_OUT))
 
 
-def _validation(model: Model, images: TrainingSet, batches: Batches) -> list[Batch]:
+def _validation(model: Model, images: TrainingSet, batches: Batches) -> tuple[tuple[int, ...], int, Patches | None]:
+    """The shape of its patches, their number, and the images that are meant for it, if any."""
     patch = batches.patches.shape
     shape = fitted_patch([VALIDATION_SIDE] * len(patch), patch, model.graph)
     count = min(VALIDATION_PIXELS // math.prod(shape), MAX_VALIDATION_PATCHES)
     stacks = [stack.view(model.graph.context, offsets=stack.offsets) for stack in images.validation]
-    source = Patches(stacks, model.normalisation, shape, batches.patches.seed) if stacks else None
-    return batches.validation(shape, count, source)
+    return shape, count, Patches(stacks, model.normalisation, shape, batches.patches.seed) if stacks else None
 
 
 def with_mean_kept(model: Model, batches: list[Batch], predictor_of: Callable[[Model], Predictor]) -> Model:

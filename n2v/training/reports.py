@@ -11,6 +11,7 @@ import numpy as np
 from n2v.errors import warn
 from n2v.imaging.image import Image
 from n2v.imaging.movies.context import TimeContext
+from n2v.model.model import KEPT_SHARE, Model
 from n2v.model.objective import Errors
 from n2v.network.backend import Summaries
 from n2v.observing.corrected_stack import CorrectedStack
@@ -101,6 +102,13 @@ class Reports(Callback):
             with training.stopwatch.paused():
                 self.reported_at = training.elapsed
                 self.listener(self._event(training, preview))
+
+    def after_run(self, training: Training, model: Model) -> Model:
+        """Say so if the run has come to nothing."""
+        if any(choice.name == KEPT_SHARE and choice.value == "0" for choice in model.recipe):
+            message = "Training was no sure gain on held-out pixels, so the model stays as it began."
+            self.listener(replace(self._event(training, None), message=message))
+        return model
 
     def _preview_if_due(self, training: Training) -> np.ndarray | None:
         began = training.elapsed

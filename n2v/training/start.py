@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 FEWEST_STEPS_TO_COMPARE = 10  # a shorter run is over as soon as the timing of two devices would be
 SAME_INTENSITY = 1e-5  # relative: above what another machine's rounding changes, and below what other images do
-ANNOUNCED = ("footprint", "channels", "other frames", "simulated noise")  # the choices that users hear of at once
+ANNOUNCED = ("footprint", "channels", "other frames")  # the choices that users hear of at once
 
 
 def train_model(request: Request, observer: Observer) -> Model:

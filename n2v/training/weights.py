@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,8 +11,12 @@ import numpy as np
 
 from n2v.errors import TrainingError
 from n2v.model.graph import Weights
-from n2v.model.model import Model
-from n2v.model.objective import Errors
+from n2v.model.model import KEPT_SHARE, Choice, Model
+from n2v.model.objective import Batch, Errors
+from n2v.observing.noise.blocks import TINY
+from n2v.prediction.risk import Baseline, Change
+from n2v.recipe.situation import in_words
+from n2v.training.blindspot.patches import Stream
 from n2v.training.loop import Callback, Checked, PatchErrors, Training, is_surely_worse
 from n2v.training.plan import with_mean_kept
 
@@ -51,43 +55,6 @@ class WeightAverage(Callback):
         """Take the average back."""
         self.average = arrays["average"]
         self._offer(training)
-
-
-# Each round sharpens what is clearly there, and fades what is barely there. So there are few, however long the run.
-ROUNDS = 4
-
-
-class OwnResults(Callback):
-    """Denoises the same patches anew at the start of each round."""
-
-    def __init__(self) -> None:
-        self.round = -1
-        self.teacher: Weights = {}
-        """The weights that made the results in use."""
-
-    def before_step(self, training: Training) -> None:
-        """Begin a round when one is due."""
-        due = int(ROUNDS * training.plan.schedule.fraction(training.position.step, training.elapsed))
-        if self.round < due < ROUNDS:
-            self.round = due
-            self.teacher = training.model.weights
-            self._denoise(training)
-
-    def _denoise(self, training: Training) -> None:
-        predictor = training.predictor(replace(training.model, weights=self.teacher))
-        training.feed.discard()
-        training.plan.batches.take_results(predictor.network)
-
-    def arrays(self) -> dict[str, Weights]:
-        """The round, and its weights."""
-        return {"teacher": self.teacher, "teacher_round": {"number": np.array([self.round], np.float32)}}
-
-    def resume(self, training: Training, arrays: Mapping[str, Weights]) -> None:
-        """Make the same results again."""
-        if "teacher" in arrays:
-            self.round = int(arrays["teacher_round"]["number"][0])
-            self.teacher = arrays["teacher"]
-            self._denoise(training)
 
 
 class _Candidate(NamedTuple):
@@ -147,31 +114,83 @@ class BestWeights(Callback):
             self.best = _Candidate(arrays["best"], arrays["best_errors"]["validation"])
 
 
-class PartialChange(Callback):
-    """Keeps a part of what training has changed, which has most of the gain and little that was learnt from chance."""
+# The estimate of the error trusts the noise's variance, which is mostly within this of the truth.
+VARIANCE_ERROR = 0.15
+LEAST_SHARE = 0.05  # less changes nothing that can be measured
+
+
+class HelpfulShare(Callback):
+    """Keeps as much of a run's change as lowers the error on held-out pixels, network by network. It may be none.
+
+    Training also learns from chance, from the holes of its masks, and to copy noise that neighbours share.
+    """
 
     def __init__(self, start: Weights) -> None:
         self.start = start
 
     def after_run(self, training: Training, model: Model) -> Model:
-        """Weights between the first and the last, unless those validate worse by more than chance."""
-        objective = training.plan.objective
-        between = {
-            name: start + objective.kept_change * (model.weights[name] - start) for name, start in self.start.items()
-        }
-        partial = replace(model, weights=between)
-        partly, fully = training.validate(partial), training.validate(model)
-        if partly is not None and fully is not None:
-            return model if is_surely_worse(partly.of(objective.loss), fully.of(objective.loss)) else partial
-        return partial
+        """Weights between the first and the last."""
+        graph = model.graph
+        scale = model.normalisation
+        noises = [
+            noise.shifted(-mean).in_units_of(std or 1)
+            for noise, mean, std in zip(model.noise, scale.means, scale.stds, strict=True)
+        ]
+        rng = np.random.default_rng([model.seed or 0, Stream.PROBES])
+        batches = training.plan.held_out
+        first = training.predictor(replace(model, weights=self.start)).network
+        baselines = [Baseline(first, batch.inputs, noises, rng) for batch in batches]
+
+        # Results follow the weights nearly along a line, so a second look at the share that was found settles it.
+        shares = np.ones(graph.networks) * bool(batches)
+        for _ in range(2 * bool(batches)):
+            network = training.predictor(self._between(model, shares)).network
+            changes = [baseline.compared_with(network) for baseline in baselines]
+            shares *= _best_shares(changes, batches, training.plan.objective.emphasis, graph.networks)
+        shares[shares < LEAST_SHARE] = 0
+        kept = Choice(
+            KEPT_SHARE, in_words(tuple(shares.round(2).tolist())), "that lowers the error on held-out pixels most"
+        )
+        others = (choice for choice in model.recipe if choice.name != KEPT_SHARE)
+        return replace(self._between(model, shares), recipe=(*others, kept))
+
+    def _between(self, model: Model, shares: np.ndarray) -> Model:
+        weights = dict(self.start)
+        for estimate, share in zip(model.graph.estimates, shares.tolist(), strict=True):
+            for step in model.graph.needed_for(estimate.name) if share else ():
+                for name in step.weight_names.values():
+                    weights[name] = self.start[name] + share * (model.weights[name] - self.start[name])
+        return replace(model, weights=weights)
+
+    def after_failure(self, training: Training, model: Model, error: TrainingError) -> Model:
+        """The start, which is known to be sound."""
+        return replace(model, weights=self.start)
 
     def arrays(self) -> dict[str, Weights]:
         """The weights that the run began with."""
         return {"start": self.start}
 
     def resume(self, training: Training, arrays: Mapping[str, Weights]) -> None:
-        """Take them back."""
-        self.start = arrays["start"]
+        """Take them back. Earlier releases did not always keep them, and the run then goes on from its last model."""
+        self.start = arrays.get("start", self.start)
+
+
+def _best_shares(
+    changes: Sequence[Change], batches: Sequence[Batch], emphasis: Sequence[float], networks: int
+) -> np.ndarray:
+    """Where the parabola of each network's error is lowest, taken on the safe side of what is uncertain."""
+    sums = []
+    for change, batch in zip(changes, batches, strict=True):
+        terms = np.where(batch.weights, [change.size, change.fit, change.leak], 0) * np.array(emphasis)
+        by_patch = terms.reshape(3, len(batch.weights), -1, terms.shape[-1]).sum(axis=2)
+        sums.append(by_patch.reshape(3, len(batch.weights), networks, -1).sum(axis=3))
+    size, fit, leak = np.concatenate(sums, axis=1)
+    total = size.sum(axis=0) + TINY
+    best = (fit - leak).sum(axis=0) / total
+    standard_error = np.sqrt(np.sum((fit - leak - best * size) ** 2, axis=0)) / total
+    return np.asarray(
+        np.nan_to_num(best - standard_error - VARIANCE_ERROR * np.abs(leak.sum(axis=0)) / total).clip(0, 1)
+    )
 
 
 class MeanCorrection(Callback):

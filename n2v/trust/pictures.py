@@ -20,8 +20,7 @@ from scipy import ndimage
 
 from n2v.observing.noise.blocks import Place, evenly_spaced
 from n2v.observing.noise.footprints import covering
-from n2v.observing.noise.record import Noise
-from n2v.observing.noise.texture import MAP_REACH
+from n2v.observing.noise.record import MAP_REACH, Noise
 from n2v.trust.apertures import FEWEST_FRAMES
 from n2v.trust.damage import liveliest_traces
 from n2v.trust.pair import Pair, Where, place_in_words

@@ -16,7 +16,7 @@ from n2v.errors import InputError
 from n2v.footprint import footprint_name, is_planar, parse_footprint
 from n2v.imaging.metadata import ResultRecord
 from n2v.imaging.movies.context import FARTHEST
-from n2v.model.model import Choice, Model, Unit, promise_in_words
+from n2v.model.model import SIMULATED_NOISE, Choice, Model, Unit, promise_in_words
 from n2v.observing.noise.footprints import covering
 from n2v.observing.noise.record import Noise
 
@@ -52,6 +52,7 @@ class Settings:
     stripes: bool | None = None
     starting_weights: bool | None = None
     simulate_noise: bool | None = None
+    """Only in what release 2 has stored."""
     seed: int | None = None
     privacy: PrivateTraining | None = None
 
@@ -84,11 +85,12 @@ class ModelSummary:
     def of(cls, model: Model) -> ModelSummary:
         """From the model itself."""
         privacy = model.guarantee and model.guarantee.to_dict()
+        more = {"seed": model.seed, "privacy": privacy, "simulate_noise": SIMULATED_NOISE in model.recipe}
         return cls(
             method=model.method,
             rank=model.graph.rank,
             footprints=model.footprints,
-            settings=_valid(Settings, {**asdict(model.used), "seed": model.seed, "privacy": privacy}),
+            settings=_valid(Settings, asdict(model.used) | more),
             steps=model.history[-1].step if model.history else None,
             losses=_valid(list[LossPoint], [entry.to_dict() for entry in model.history]) or [],
             noise=model.noise,

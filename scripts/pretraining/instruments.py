@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import fft, ndimage
-from specimens import shifted_rows, with_beads
 
-from n2v.training.simulation import smearing
-from n2v.training.simulation.drawing import Canvas, log_uniform
+from pretraining import smearing
+from pretraining.drawing import Canvas, log_uniform
+from pretraining.specimens import shifted_rows, with_beads
 
 USUAL_NOISE = (0.06, 3.5)  # the noise's standard deviation, over the scene's
 ANY_NOISE = (0.01, 12)
@@ -235,7 +235,7 @@ def _arbitrary(canvas: Canvas) -> Transfer:
 
 
 FILTERS: dict[Callable[[Canvas], Transfer], float] = {
-    _smeared: 7,
+    _smeared: 14,
     _blurred: 1.5,
     _resampled: 2,
     _demosaiced: 2,
@@ -323,7 +323,7 @@ def _inverted(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> tuple[np.
 TRAITS: dict[Callable[[Canvas, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]], float] = {
     _leaking: 0.25,
     _banded: 0.05,
-    _rippled: 0.035,
+    _rippled: 0.05,
     _irradiated: 0.02,
     _flat_fielded: 0.05,
     _rounded: 0.2,

@@ -10,10 +10,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from n2v.training.simulation import movies
-from n2v.training.simulation.drawing import Canvas, log_uniform
-from n2v.training.simulation.scenes import SLICE_STEPS, blurred, scene
-from n2v.training.simulation.structures import patches, spots
+from pretraining import movies
+from pretraining.drawing import Canvas, log_uniform
+from pretraining.scenes import SLICE_STEPS, blurred, scene
+from pretraining.structures import patches, spots
 
 OVERSAMPLED_SHARE = 0.22
 STRETCHED_SHARE = 0.07  # along one axis: kymographs, layers, decays and spectra
@@ -88,7 +88,7 @@ def _phases(canvas: Canvas, period: float, angle: float) -> np.ndarray:
 def _with_lattice(canvas: Canvas, film: np.ndarray) -> np.ndarray:
     """Atoms, gratings or a fibre bundle: one to three waves, which may bend, and may fill the field."""
     rng = canvas.rng
-    period = canvas.between(2.1, 24)
+    period = canvas.between(2.1, 4 if canvas.chance(0.4) else 24)  # the finest are the easiest to take for noise
     angle = canvas.chance(0.8) * rng.uniform(0, np.pi)
     count = rng.integers(1, 4)
     bend = canvas.between(0.01, 1) * canvas.smooth_field(30)
@@ -107,6 +107,15 @@ def _with_grain(canvas: Canvas, film: np.ndarray) -> np.ndarray:
     return np.asarray(film * np.exp(canvas.rng.choice([-1, 1]) * canvas.between(0.3, 2.5) * grains))
 
 
+def _with_puncta(canvas: Canvas, film: np.ndarray) -> np.ndarray:
+    """Single spots, which users count and measure, on a field that may be nearly flat."""
+    places = canvas.places(canvas.between(10, 35))
+    puncta = canvas.dots(places, canvas.rng.lognormal(0, 0.3, len(places)))
+    puncta = blurred(canvas, puncta, canvas.between(0.9, 2))
+    film = film ** canvas.rng.choice([0.1, 0.4, 1])
+    return np.asarray(film + canvas.between(0.5, 6) * puncta / (puncta.max() + _TINY))
+
+
 def _wavering(canvas: Canvas, film: np.ndarray) -> np.ndarray:
     """Rows that wander slowly, as a kymograph's tracks or the layers of a retina do."""
     slopes = canvas.rng.normal(canvas.rng.normal(0, 0.5), canvas.between(0.05, 0.6), (canvas.shape[-2], 1))
@@ -114,7 +123,7 @@ def _wavering(canvas: Canvas, film: np.ndarray) -> np.ndarray:
     return shifted_rows(film, course - course.mean())
 
 
-PATTERNS: dict[Change, float] = {_with_lattice: 0.05, _with_grain: 0.05, _wavering: 0.02}
+PATTERNS: dict[Change, float] = {_with_lattice: 0.08, _with_grain: 0.05, _with_puncta: 0.12, _wavering: 0.02}
 
 
 # Events in a movie
@@ -188,7 +197,7 @@ EVENTS: dict[Change, float] = {
 def _with_illumination_stripes(canvas: Canvas, film: np.ndarray) -> np.ndarray:
     """Structured illumination. Its phase steps from plane to plane, and its angle after each round of phases."""
     rng = canvas.rng
-    period = canvas.between(2.2, 12)
+    period = canvas.between(2.2, 7)
     steps = rng.choice([1, 3, 5], p=[0.2, 0.5, 0.3])
     angles = rng.uniform(0, np.pi) + np.pi / 3 * np.arange(1 if steps == 1 else rng.choice([1, 3]))
     bases = [_phases(canvas, period, angle) for angle in angles]
@@ -209,9 +218,9 @@ def _through_colour_mosaic(canvas: Canvas, film: np.ndarray) -> np.ndarray:
 
 def _bidirectional(canvas: Canvas, film: np.ndarray) -> np.ndarray:
     """A scanner's way back lies beside its way forth."""
-    shift = canvas.rng.choice([-1, 1]) * canvas.between(0.3, 5)
+    shift = canvas.rng.choice([-1, 1]) * canvas.between(0.6, 5)
     is_back = (np.arange(canvas.shape[-2]) + canvas.rng.integers(2)) % 2
     return shifted_rows(film, shift * is_back[:, None])
 
 
-SAMPLINGS: dict[Change, float] = {_with_illumination_stripes: 0.04, _through_colour_mosaic: 0.025, _bidirectional: 0.05}
+SAMPLINGS: dict[Change, float] = {_with_illumination_stripes: 0.06, _through_colour_mosaic: 0.03, _bidirectional: 0.05}

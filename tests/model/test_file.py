@@ -114,7 +114,7 @@ BIAS = "weights/net0_out.bias.npy"
         (lambda document, _: document.update(colour="red"), "colour"),
         (lambda document, _: document["used_settings"].update(depth="deep"), "depth"),
         (lambda _, members: members.pop(BIAS), "net0_out"),
-        (lambda _, members: members.update({BIAS: stored(np.float32([np.nan, 0]))}), "NaN"),
+        (lambda _, members: members.update({BIAS: stored(np.float32([np.nan, 0, 0]))}), "NaN"),
         (lambda _, members: members.update({BIAS: stored(np.array([print], object))}), "float32"),
         (lambda _, members: members.update({BIAS: bytes(10**8)}), "unpacks to"),
     ],
@@ -183,7 +183,7 @@ UP = ("up", 1, 1, {"size": [255, 255]})
         (appending(("pad", 1, 1, {"size": [1, 1]})), "output"),
         (appending(*[("pad", 1, 1, {"size": [255, 255]})] * 2), "pads too much"),
         (appending(*[("concat", 2, 2**power, {}) for power in range(1, 40)], FIRST), "far more"),
-        (appending(*[("relu", 1, 1, {})] * 5_000), "far more"),
+        (appending(*[("relu", 1, 1, {})] * 10_000), "far more"),
         (appending(*[("max", 1, 1, {"size": [255, 1], "stride": [1, 1], "same": True})] * 200), "reach farther"),
     ],
 )

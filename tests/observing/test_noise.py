@@ -50,7 +50,7 @@ def test_the_level_is_right_if_both_axes_are_correlated(specimen, kernel):
     assert n2v.inspect(specimen + smeared(kernel)).noise[0].sigma == pytest.approx(20, rel=0.05)
 
 
-@pytest.mark.parametrize(("spread", "white", "side"), [(0.7, 0.7, 5), (1.2, 0.5, 7)])
+@pytest.mark.parametrize(("spread", "white", "side"), [(0.7, 0.7, 5), (1.2, 0.5, 9)])
 def test_smooth_noise_is_found_beneath_white_noise(spread, white, side):
     smooth = ndimage.gaussian_filter(WHITE[::-1], spread)
     assert n2v.inspect(TRUTH + 20 * (smooth / smooth.std() + white * WHITE)).footprint == [side, side]
@@ -152,9 +152,9 @@ def test_correlated_noise_is_found_beneath_crowded_spots(blur, footprint):
     assert found.sigma == pytest.approx(4, rel=0.1)
 
 
-def test_noise_as_wide_as_the_spots_is_found_only_between_frames():
+def test_noise_as_wide_as_the_spots_is_found_in_a_frame_and_between_frames():
     movie = spots(2500, 20, 1.3) + 4 * grain(0.9, shape=(4, 256, 256))
-    assert codes(movie[0]) == ["ambiguous_grain"]
+    assert n2v.inspect(movie[0]).noise[0].correlation["X"][0] == pytest.approx(0.73, abs=0.05)
     found = n2v.inspect(movie, axes="TYX").noise[0]
     assert found.footprint == [7, 7]
     assert found.sigma == pytest.approx(4, rel=0.1)

@@ -67,6 +67,6 @@ def test_cancelling_leaves_no_file(model, tmp_path):
     cancel = threading.Event()
     with pytest.raises(n2v.CancelledError):
         model.predict(
-            noisy((400, 400))[0], out=tmp_path / "a.tif", memory="40MB", cancel=cancel, progress=lambda _: cancel.set()
+            noisy((600, 600))[0], out=tmp_path / "a.tif", memory="99MB", cancel=cancel, progress=lambda _: cancel.set()
         )
     assert not list(tmp_path.iterdir())

@@ -47,7 +47,7 @@ def whole(model, image, tta=False):
         pytest.param("auto", {"depth": 4}, (301, 417), False, marks=pytest.mark.slow),
         pytest.param("n2v", {"depth": 5, "width": 2}, (301, 1217), False, marks=pytest.mark.slow),
         pytest.param("auto", {"depth": 6}, (301, 1817), False, marks=pytest.mark.slow),
-        ("auto", {}, (9, 131, 193), False),
+        ("auto", {}, (5, 43, 433), False),
         ("auto", {}, (121, 27, 33), False),
         pytest.param("n2v2", {"depth": 1}, (9, 231, 21), True, marks=pytest.mark.slow),
     ],

@@ -13,7 +13,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import uniform_filter, uniform_filter1d
 from support import COMMAND, gain, ignoring, need, noisy, unavailable, wait_until
 
 import n2v
@@ -166,6 +166,24 @@ def test_a_site_that_sends_nan_counts_for_nothing(tmp_path, parts, monkeypatch, 
     study.finish()
     assert study.errors == {}
     assert moved(study) == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_study_that_only_harms_ends_at_its_start(tmp_path):
+    # With no footprint, training learns to copy this noise.
+    truth = noisy((3, 128, 128), "SYX")[1]
+    study = Study(tmp_path, "a")
+    study.join("a", truth + uniform_filter(np.random.default_rng(1).normal(0, 45, truth.shape), (1, 3, 3)))
+    study.serve(rounds=2, footprint="none", wait=120)
+    study.finish()
+    assert (study.errors, State.saved_in(tmp_path).steps) == ({}, 2)
+    assert moved(study) == pytest.approx(0, abs=1e-6)
+
+
+def test_the_weights_of_the_most_channels_fit_into_a_message():
+    for rank in (2, 3):
+        state = State.first(greeting(None).terms, messages.Images(rank=rank, channels=1, footprint="none"))
+        change = messages.Change(change=messages.as_bytes(state.descent.weights), weight=1)
+        assert messages.MOST_CHANNELS * len(change.model_dump_json()) < link.MOST_BYTES
 
 
 def test_a_wrong_ticket_and_any_other_request_are_turned_away(tmp_path, parts):

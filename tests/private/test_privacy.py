@@ -3,16 +3,18 @@
 import json
 import threading
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import uniform_filter
-from support import ignoring, need, noisy
+from support import gain, ignoring, need, noisy
 
 import n2v
-from n2v.model.file.archive import to_bytes
+from n2v.footprint import parse_footprint
+from n2v.model.file.archive import to_bytes, write_model
 from n2v.model.model import Spending
 from n2v.observing.corrected_stack import CorrectedStack
 from n2v.privacy import mechanism
@@ -80,6 +82,29 @@ def test_so_it_does_with_real_gradients_and_a_unit_that_is_far_brighter(monkeypa
     assert not gradients.clipped_sum(weights, 0.0).any()
 
 
+@pytest.mark.parametrize(("footprint", "teaching"), [("none", "a"), ("1x5", "ab"), ("5x5", "")])
+def test_a_channel_teaches_only_if_a_narrow_footprint_covers_its_noise(footprint, teaching):
+    white = np.random.default_rng(0).normal(100, 30, (128, 128))
+    image = n2v.Image(np.stack([uniform_filter(white, smear) for smear in (1, (1, 3), 3)]), "CYX")
+    recipe = choose_declared(3, parse_footprint(footprint, 2), n2v.Config())
+    graph = recipe.model.graph
+    gradients = UnitGradients(recipe, units_of([CorrectedStack(image)], "image"), "cpu")
+    total = mechanism.as_weights(gradients.clipped_sum(as_vector(recipe.model.weights, graph), 1.0), graph)
+    assert "".join(name for at, name in enumerate("abc") if total[f"net{at}_out.kernel"].any()) == teaching
+
+
+def test_correlated_noise_is_not_learnt_and_a_wide_footprint_spends_nothing():
+    truth = noisy((20, 64, 64), "SYX")[1]
+    images = truth + uniform_filter(np.random.default_rng(1).normal(0, 45, truth.shape), (1, 3, 3))
+    start = private(images, steps=None, time=0)
+    with pytest.warns(n2v.N2VWarning, match="learns nothing where the noise is correlated"):
+        trained = private(images, epsilon=1000, steps=16)
+    results = [model.predict(images, axes="SYX", smooth=True, progress=False) for model in (trained, start)]
+    assert gain(*results, truth) > -0.1
+    with pytest.warns(n2v.N2VWarning, match="learns nothing where a wide footprint"):
+        assert private(images, footprint="5x5").privacy["epsilon"] == 0
+
+
 @pytest.mark.parametrize("microbatches", [None, 3])
 def test_each_step_gets_the_stated_noise_even_with_no_unit_in_it(monkeypatch, microbatches):
     seen = []
@@ -140,9 +165,12 @@ def test_no_single_image_decides_which_channels_the_file_states(odd):
     ("footprint", "smear", "axis"),
     [("none", 1, None), ("none", (1, 3), "X"), ("1x5", (1, 3), None), ("1x5", (3, 1), "Y"), ("5x5", 3, None)],
 )
-def test_the_recipient_hears_of_noise_that_is_correlated_beyond_the_footprint(footprint, smear, axis, recwarn):
+def test_only_a_model_that_is_not_told_warns_of_noise_beyond_its_footprint(footprint, smear, axis, recwarn, tmp_path):
     image = uniform_filter(np.random.default_rng(0).normal(100, 30, (160, 160)), smear)
-    untrained(IMAGES[0], footprint=footprint).predict(image, progress=False)
+    model = untrained(IMAGES[0], footprint=footprint)
+    assert model.predict(image, smooth=True, progress=False).std() < 0.3 * image.std()
+    write_model(tmp_path / "m.n2v", replace(model._model, steering=None))  # as those of release 2
+    n2v.load(tmp_path / "m.n2v").predict(image, progress=False)
     said = [str(warning.message) for warning in recwarn if warning.category is n2v.N2VWarning]
     assert [f"correlated along {axis}" in message for message in said] == ([True] if axis else [])
 
@@ -164,6 +192,7 @@ def test_further_training_cannot_understate_the_guarantee(private_model, model):
     further = private(model=private_model)
     assert further.privacy["steps"] == 4
     assert 7 < further.privacy["epsilon"] < 10
+    assert further._model.steering is private_model._model.steering
     with pytest.warns(n2v.N2VWarning, match="no guarantee"):
         assert n2v.train(IMAGES, axes="SYX", steps=1, model=private_model, progress=False).privacy is None
     with pytest.raises(n2v.InputError, match="without privacy"):

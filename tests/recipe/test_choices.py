@@ -40,8 +40,8 @@ def test_the_table_says_what_the_run_will_do():
     assert table["footprint"] == "none, as the noise is independent between pixels"
     assert (table["batch size"], recipe.course.batch_size) == ("6, as it was asked for", 6)
     assert (table["patch"][:8], recipe.course.patch) == ("64 x 64,", (64, 64))
-    assert (table["share of the change that is kept"][:4], recipe.course.objective.kept_change) == ("0.5,", 0.5)
-    assert not {"channels", "other frames", "simulated noise"} & set(table)  # there was nothing to choose
+    assert not {"channels", "other frames"} & set(table)  # there was nothing to choose
+    assert len(table) < 15  # training adds the share that it keeps
 
 
 def test_a_model_keeps_its_table_which_without_training_has_nothing_on_training(tmp_path):
@@ -56,26 +56,17 @@ def test_a_model_keeps_its_table_which_without_training_has_nothing_on_training(
 def test_the_published_methods_get_nothing_of_auto(method):
     recipe = recipe_of(CORRELATED, method=method)
     graph, objective = recipe.model.graph, recipe.course.objective
-    assert (objective.optimizer, objective.twins, objective.weight_decay, objective.kept_change) == ("adam", None, 0, 1)
-    assert (graph.width, graph.output, recipe.course.simulated) == (32, graph.trained, (False,))
+    assert (objective.optimizer, objective.twins, objective.weight_decay) == ("adam", None, 0)
+    assert (graph.width, graph.output, recipe.model.steering) == (32, graph.trained, None)
     assert table_of(recipe)["starting weights"] == "no, as the method is kept as published"
 
 
-@pytest.mark.parametrize(
-    ("options", "told"),
-    [
-        ({}, "yes, as hiding"),
-        ({"footprint": "5x5"}, "no, as a footprint that is given"),
-        ({"config": n2v.Config(simulate_noise=False)}, "no, as it was asked for"),
-        ({"config": n2v.Config(depth=1)}, "no, as that needs the starting weights"),
-    ],
-)
-def test_correlated_noise_is_simulated_or_else_hidden_and_restored(options, told):
-    recipe = recipe_of(CORRELATED, **options)
-    graph = recipe.model.graph
-    assert table_of(recipe)["simulated noise"].startswith(told)
-    assert recipe.course.simulated == (not options,)
-    assert (graph.output == graph.trained) == (not options)
+@pytest.mark.parametrize("options", [{}, {"footprint": "5x5"}, {"config": n2v.Config(depth=1)}])
+def test_correlated_noise_is_told_or_else_its_detail_is_restored(options):
+    model = recipe_of(CORRELATED, **options).model
+    is_told = "config" not in options
+    assert bool(model.steering and not model.steering.colours[0].is_white) == is_told
+    assert (model.graph.output == model.graph.trained) == is_told
 
 
 def test_channels_are_apart_however_alike_they_are_and_an_empty_one_passes_through():

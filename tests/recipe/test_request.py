@@ -42,7 +42,7 @@ def test_bad_input_is_refused_before_training(image, options, message, monkeypat
 
 
 @pytest.mark.parametrize(
-    "options", [{"method": "n2v"}, {"config": {"depth": 3}}, {"config": {"starting_weights": False}}]
+    "options", [{"method": "n2v"}, {"config": {"depth": 2}}, {"config": {"starting_weights": False}}]
 )
 def test_no_training_is_refused_where_there_are_no_weights(options):
     with pytest.raises(n2v.InputError, match="no starting weights"):

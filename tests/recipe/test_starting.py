@@ -1,9 +1,5 @@
 """The weights that come with n2v, `time=0`, and training from them."""
 
-import importlib.util
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 import tifffile
@@ -14,7 +10,7 @@ import n2v
 from n2v.observing.observation import Observation
 from n2v.recipe import choose
 from n2v.recipe.request import Request
-from n2v.recipe.starting import FOLDER, starting_graph
+from n2v.recipe.starting import FOLDER
 from n2v.recipe.training_set import TrainingSet
 
 QUIET = {"progress": False}
@@ -33,7 +29,7 @@ def before_training(image, axes, **settings):
 
 def test_they_are_small():
     sizes = [path.stat().st_size for path in FOLDER.glob("*.npz")]
-    assert len(sizes) == 8
+    assert len(sizes) == 4
     assert sum(sizes) < 5e6
 
 
@@ -135,33 +131,6 @@ def test_many_small_jobs_move_to_tensorflow_and_give_the_same(model_file, monkey
     runtimes = [type(predictor.runtime).__name__ for predictor in model._predictors._opened.values()]
     assert runtimes == ["OnnxRuntime", "TensorFlowRuntime"]
     assert_same(first, second)
-
-
-@pytest.fixture
-def script(monkeypatch):
-    spec = importlib.util.spec_from_file_location("script", Path(__file__).parents[2] / "scripts/starting_weights.py")
-    script = sys.modules["script"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(script)
-    monkeypatch.setattr(script, "KEPT_SCENES", 8)
-    monkeypatch.setattr(script, "KEPT_MOVIES", 1)
-    return script
-
-
-@pytest.mark.parametrize("name", ["2d_correlated", "2d_movie"])
-def test_the_script_draws_the_same_examples_for_the_shipped_network(script, name):
-    curriculum = script.CURRICULA[name]
-    first, second = (next(script.batches(curriculum, np.random.default_rng(0))) for _ in range(2))
-    np.testing.assert_equal(first.arrays, second.arrays)
-    assert first.inputs.shape[-1] == starting_graph(2, curriculum.context).inputs
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["2d_correlated", "2d_movie"])
-def test_the_script_makes_weights_of_the_shipped_form(script, name):
-    made, again = (script.train(name, steps=2, folder=FOLDER) for _ in range(2))
-    np.testing.assert_equal(made, again)
-    with np.load(FOLDER / f"{name}.npz") as shipped:
-        assert {key: array.shape for key, array in made.items()} == {key: shipped[key].shape for key in shipped}
 
 
 @pytest.mark.slow

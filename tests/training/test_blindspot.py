@@ -14,10 +14,13 @@ from n2v.imaging.stack import Stack
 from n2v.imaging.symmetry import symmetries
 from n2v.model.normalisation import Normalisation
 from n2v.observing.corrected_stack import CorrectedStack
+from n2v.observing.observation import Observation
+from n2v.recipe.request import Budget, Request
 from n2v.training.blindspot import movies
-from n2v.training.blindspot.batches import Batches
+from n2v.training.blindspot.batches import Batches, Feed
 from n2v.training.blindspot.masking import Masking, Patch, choose_spots, cover, filtered, hide, reliability
 from n2v.training.blindspot.patches import Patches
+from n2v.training.plan import plan_request
 
 PLAIN = Normalisation((0.0,), (1.0,))
 POINT = np.ones((1, 1), bool)
@@ -204,3 +207,14 @@ def test_a_large_movie_is_trained_on_in_clips_that_fit_and_hold_the_specimen(mon
     )
     assert [clip.shape for clip in clips] == [(96, 96)] * 3
     assert max(clip.read(0, np.s_[0:96, 0:96]).max() for clip in clips) > 150
+
+
+def test_batches_are_the_same_for_any_number_of_threads(monkeypatch):
+    monkeypatch.setattr("n2v.training.blindspot.patches.POOL_BYTES", 1)  # so that blocks come and go
+    images = Observation(n2v.Image(noisy((8, 192, 192), "SYX")[0], "SYX"))
+    batches = plan_request(Request(observations=[images], budget=Budget(steps=8), seed=0)).batches
+    steps = [*range(12, 36), 3, 4]
+    feed = Feed(batches, threads=3)
+    fed = [feed(step).arrays for step in steps]
+    feed.close()
+    np.testing.assert_equal(fed, [batches(step).arrays for step in steps])

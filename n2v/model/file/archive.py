@@ -31,6 +31,7 @@ MAX_BYTES = 2 * 10**9
 MAX_TEXT = 16 * 2**20
 MAX_COMPRESSION = 50  # trained weights hardly compress at all
 
+_FOLDERS = ("weights/", "steering/", "checkpoint/")
 _ARRAY_TYPE = "<f4"
 _ARRAY_VERSION = (1, 0)
 _REASON_LENGTH = 200  # characters of a library's message that are worth showing
@@ -83,7 +84,7 @@ def _unpack(file: IO[bytes], name: object) -> Stored:
             raise ValueError(f"{DOCUMENT} is too large")
         document = json.loads(archive.read(DOCUMENT))
         _check_version(name, document["format_version"])
-        members = [member for member in archive.namelist() if member.startswith(("weights/", "checkpoint/"))]
+        members = [member for member in archive.namelist() if member.startswith(_FOLDERS)]
         arrays = {member.removesuffix(".npy"): _array(archive, member) for member in members if member.endswith(".npy")}
     contents = Contents(document, arrays)
     for version in range(document["format_version"], FORMAT_VERSION):

@@ -18,8 +18,10 @@ from n2v.model.file.graph_checks import check_graph
 from n2v.model.graph import Graph, Op, Role, Step, Weights
 from n2v.model.model import Choice, Guarantee, HistoryEntry, Model, Spending
 from n2v.model.normalisation import Normalisation
+from n2v.model.steering import Steering
 from n2v.observing.flaws import Corrections
 from n2v.observing.noise.record import Noise
+from n2v.observing.noise.spectrum import Colour
 
 
 class Contents(NamedTuple):
@@ -45,6 +47,7 @@ def to_contents(stored: Stored) -> Contents:
             "written_by": __version__,
             "method": model.method,
             "graph": model.graph.to_dict(),
+            "steered_for": model.steering.colours if model.steering else (),
             "corrections": model.corrections,
             "picked_channels": model.picked_channels,
             "normalisation": model.normalisation,
@@ -61,6 +64,8 @@ def to_contents(stored: Stored) -> Contents:
         }
     )
     arrays = {f"weights/{name}": array for name, array in model.weights.items()}
+    if model.steering:
+        arrays |= {f"steering/{name}": array for name, array in model.steering.arrays.items()}
     if checkpoint is not None:
         for owner, owned in checkpoint.arrays.items():
             arrays |= {f"checkpoint/{owner}/{name}": array for name, array in owned.items()}
@@ -72,19 +77,21 @@ def from_contents(contents: Contents) -> Stored:
     document = schema.Document.model_validate(contents.document)
     graph = _graph(document.graph)
     weights = _under("weights/", contents.arrays)
+    colours = tuple(map(_colour, document.steered_for))
     model = Model(
         graph=graph,
         weights={name: weights[name] for name in graph.parameters if name in weights},
         normalisation=Normalisation(**dict(document.normalisation)),
         footprints=tuple(parse_footprint(np.array(footprint), graph.rank) for footprint in document.footprints),
         method=document.method,
+        steering=Steering(_under("steering/", contents.arrays), colours) if colours else None,
         corrections=Corrections(**dict(document.corrections)),
         picked_channels=document.picked_channels,
         chosen=_config(document.chosen_settings),
         used=_config(document.used_settings),
         recipe=tuple(Choice(**dict(choice)) for choice in document.recipe),
         seed=document.seed,
-        noise=tuple(Noise(**dict(noise)) for noise in document.noise),
+        noise=tuple(Noise(**dict(noise, colour=_colour(noise.colour))) for noise in document.noise),
         history=_history(document.history),
         guarantee=_guarantee(document.privacy) if document.privacy else None,
     ).formerly(document.former_fingerprints)
@@ -123,6 +130,10 @@ def _step(stored: schema.Step) -> Step:
     fields = dict(stored)
     fields.update(op=op, role=role, picks=range(*stored.picks))
     return Step(**fields)
+
+
+def _colour(stored: schema.Colour) -> Colour:
+    return Colour(**dict(stored))
 
 
 def _history(entries: Iterable[schema.HistoryEntry]) -> tuple[HistoryEntry, ...]:

@@ -18,7 +18,7 @@ from n2v.model.file.conversion import Contents
 from n2v.model.file.schema import Channels, Record
 from n2v.model.graph import INPUT, Graph, GraphBuilder, Op, Role
 from n2v.model.local_units import LocalUnits, blended, local_units, time_view
-from n2v.model.model import digest
+from n2v.model.model import SIMULATED_NOISE, digest
 from n2v.model.normalisation import Normalisation
 from n2v.model.restoration import restore_detail
 from n2v.model.unet import Outputs, UNet, side_by_side, tower_name
@@ -136,7 +136,7 @@ class Network(Record):
             view = _amplified_detail(graph, name, source, self.context.for_every_frame(gains))
         time = time_view(graph, name, source, view, channels) if self.time_means else None
 
-        unet = UNet(**{field.name: getattr(self, field.name) for field in fields(UNet)})
+        unet = UNet(**{field.name: getattr(self, field.name) for field in fields(UNet) if hasattr(self, field.name)})
         filters = channels * (1 + self.sensitivity + self.time_means)
         head = unet.add_to(graph, (time or view).seen, index, self.towers, filters)
         x = first_channels("value", head)
@@ -219,7 +219,14 @@ def to_format_3(contents: Contents) -> Contents:
     corrections = [name for name in ("padding", "hot_pixels", "stripes") if switches[name]]
     paths = [f"weights/{name}" for name in graph.parameters]
     weights = [contents.arrays[path] for path in paths if path in contents.arrays]
+    # The setting is gone. That a model has learnt so stays known, as its methods paragraph must say it.
+    chosen, used = (dict(document[name]) for name in ("chosen_settings", "used_settings"))
+    chosen.pop("simulate_noise", None)
+    has_simulated = used.pop("simulate_noise", False)
     document |= {
+        "chosen_settings": chosen,
+        "used_settings": used,
+        "recipe": [vars(SIMULATED_NOISE)] if has_simulated else [],
         "format_version": 3,
         "graph": graph.to_dict(),
         "normalisation": normalisation,

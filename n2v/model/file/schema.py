@@ -88,6 +88,22 @@ class Normalisation(Record):
     offsets: tuple[FiniteFloat, ...] = ()
 
 
+Share = Annotated[float, Field(ge=0, le=1)]
+Correlation = Annotated[float, Field(ge=-1, le=1)]
+Logarithm = Annotated[float, Field(ge=-40, le=40)]
+
+
+class Colour(Record):
+    """What a network is told of the noise. The observed ``Colour`` says what the fields mean."""
+
+    bands: Annotated[tuple[Logarithm, ...], Field(min_length=49, max_length=49)] = (0.0,) * 49
+    along_z: tuple[Correlation, Correlation] = (0.0, 0.0)
+    carried: Share = 0.0
+    fixed: Share = 0.0
+    texture: Logarithm = 0.0
+    doubt: Share = 0.0
+
+
 class Noise(Record):
     """The noise of one channel of the training images. The observed ``Noise`` says what the fields mean."""
 
@@ -106,6 +122,8 @@ class Noise(Record):
     ambiguous: bool = False
     smooth: bool = False
     repeated: FiniteFloat = 0.0
+    colour: Colour = Field(default_factory=Colour)
+    over_finest: FiniteFloat = 1.0
 
     @model_validator(mode="after")
     def _has_a_curve(self) -> Self:
@@ -213,6 +231,8 @@ class Document(Record):
     written_by: str
     method: Annotated[str, Field(pattern=r"^[a-z0-9_]{1,32}$")]
     graph: Graph
+    steered_for: tuple[Colour, ...] = ()
+    """For each channel, the noise that the weights are for, if the members ``steering/NAME.npy`` can change that."""
     corrections: Corrections = Field(default_factory=Corrections)
     picked_channels: tuple[bool, ...] = ()
     """For each channel of the training images, whether the network read it. Empty if it read all."""

@@ -1,82 +1,112 @@
-"""The noise of one channel: its level, its correlation, and the footprint that follows."""
+"""The one measurement of a channel's noise. Its correlation and its footprint follow from its colour."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from n2v.observing.noise.blocks import (
-    SIDE,
-    coarse_energy,
-    cut_blocks,
-    detrend,
-    flattest,
-    holds_noise,
-    intensity_groups,
-    lowest,
-    mean_power,
-    power_in,
-)
-from n2v.observing.noise.footprints import FoundFootprint, choose_in_plane, extend_along_z
-from n2v.observing.noise.record import Noise
-from n2v.observing.noise.repeats import flat_block_pairs
-from n2v.observing.noise.texture import correlation_map, z_correlation
+from n2v.observing.noise.blocks import cut_blocks, holds_noise
+from n2v.observing.noise.estimator import PLANES, Estimate, estimate
+from n2v.observing.noise.footprints import footprint_of
+from n2v.observing.noise.level import finest_level, over_finest
+from n2v.observing.noise.record import MAP_REACH, Noise
+from n2v.observing.noise.repeats import RUN_FRAMES, repeated_share
+from n2v.observing.noise.spectrum import WHITE, Colour, plain
 
 RANGE_PERCENTILES = (0.1, 99.9)  # a convention for an image's range, which leaves out stray pixels
 PERCENTILE_PIXELS = 2**18  # about 260 of this many lie beyond each percentile
-DECIMALS = 3  # of a stored correlation, which is only good to about 0.01
+DECIMALS = 3  # of what is stored, which is only good to about 0.01
+LAGS = 8  # of the correlation along Y and X
+
+GUESS = 0.7  # the bands' expected error at which the starting weights were told the greatest doubt
+MOST_TEXTURE = 6  # that they have seen
+TWICE = np.log(2)
+OPEN_ODDS = np.log(1 / 4)  # above these, a grain that is left as the specimen's may well be noise
 
 
-def measure(volumes: Sequence[np.ndarray], rank: int, pairs: Sequence[np.ndarray] = ()) -> Noise:
+def measure(
+    volumes: Sequence[np.ndarray], rank: int, pairs: Sequence[np.ndarray] = (), runs: Sequence[np.ndarray] = ()
+) -> Noise:
     """Describe the noise in (Z, Y, X) excerpts of one channel, for a network with ``rank`` spatial axes.
 
-    ``pairs`` are (2, Y, X) regions of neighbouring planes. Without them, the excerpts' own slices serve.
+    ``pairs`` are (2, Y, X) regions of planes that follow each other, and ``runs`` longer ones of a movie.
     """
-    pixels_only = _without_noise(volumes, rank)
-    blocks = cut_blocks(volumes)
-    blocks = blocks[holds_noise(blocks)]
-    if len(blocks) == 0:
-        return pixels_only
+    noise = _without_noise(volumes, rank)
+    blocks = _blocks(volumes)
+    if not len(blocks):
+        return noise
+    has_slices = bool(_that_differ([volume for volume in volumes if len(volume) >= PLANES["slices"]]))
+    found = estimate(volumes, "slices") if has_slices else estimate(_that_differ(pairs), "frames")
+    found = found or estimate(volumes, "none")
+    colour = _colour(found, has_slices, runs) if found else WHITE
 
-    flat = detrend(blocks[flattest(blocks)])
-    choice = choose_in_plane(blocks, flat, flat_block_pairs(pairs or volumes))
-    if rank == 3:
-        choice = extend_along_z(choice, z_correlation(volumes), flat)
-    level = _noise_level(blocks, flat, choice)
-    return replace(
-        pixels_only,
-        footprint=choice.sizes,
-        cross=choice.cross,
-        textured=choice.textured,
-        ambiguous=choice.ambiguous,
-        smooth=choice.smooth,
-        sigma=level.typical,
-        intensities=level.intensities,
-        sigmas=level.sigmas,
-        correlation={axis: values.round(DECIMALS).tolist() for axis, values in choice.correlation.items()},
-        correlation_map=correlation_map(flat).round(DECIMALS).tolist(),
+    correlation = colour.correlation(LAGS)
+    along_axes = {"Z": np.array(colour.along_z), "Y": correlation[LAGS + 1 :, LAGS], "X": correlation[LAGS, LAGS + 1 :]}
+    along_axes = {axis: along_axes[axis] for axis in "ZYX"[-rank:]}
+    sizes, is_cross = footprint_of(along_axes)
+    near = slice(LAGS - MAP_REACH, LAGS + MAP_REACH + 1)
+    level = over_finest(blocks, colour)
+    if found and found.log_level < np.log(level) - TWICE:  # most of what that has measured is the specimen's
+        level = float(np.exp(found.log_level))
+    noise = replace(
+        noise,
+        colour=colour,
+        footprint=sizes,
+        cross=is_cross,
+        correlation={axis: (values.round(DECIMALS) + 0.0).tolist() for axis, values in along_axes.items()},
+        correlation_map=(correlation[near, near].round(DECIMALS) + 0.0).tolist(),
+        textured=bool(colour.texture > TWICE),
+        ambiguous=bool(found and found.coloured > OPEN_ODDS and found.margin <= 0 and _log_variance(found) > TWICE),
+        smooth=bool(np.log(colour.variance) > TWICE),
+        repeated=colour.carried,
+        over_finest=level,
     )
+    return _with_level(noise, blocks)
+
+
+def _that_differ(regions: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """A copy of a plane tells nothing about its noise."""
+    return [own for own in regions if not np.array_equal(own[0], own[1], equal_nan=True)]
+
+
+def _colour(found: Estimate, has_slices: bool, runs: Sequence[np.ndarray]) -> Colour:
+    def stored(values: np.ndarray) -> list[float]:
+        return list(np.round(np.asarray(values, float), DECIMALS).tolist())
+
+    carried = repeated_share(runs)
+    fixed = min(repeated_share(runs, lag=RUN_FRAMES // 2), carried) if carried else 0.0
+    first, second = stored(found.along_z.clip(-1, 1) * has_slices)
+    texture, doubt = stored(np.array([found.texture.clip(0, MOST_TEXTURE), min(np.exp(found.log_error) / GUESS, 1)]))
+    bands = tuple(stored(found.bands)) if found.margin > 0 else WHITE.bands
+    return plain(
+        Colour(bands=bands, along_z=(first, second), carried=carried, fixed=fixed, texture=texture, doubt=doubt)
+    )
+
+
+def _log_variance(found: Estimate) -> float:
+    return float(np.log(Colour(bands=tuple(found.bands)).variance))
 
 
 def at_level_of(volumes: Sequence[np.ndarray], noise: Noise) -> Noise:
     """Noise of the same kind, as strong as it is in these excerpts, which hold some."""
-    blocks = cut_blocks(volumes)
-    blocks = blocks[holds_noise(blocks)]
-    kind = FoundFootprint(noise.footprint, {}, ambiguous=noise.ambiguous, smooth=noise.smooth)
-    level = _noise_level(blocks, detrend(blocks[flattest(blocks)]), kind)
     pixels = _without_noise(volumes, rank=2)
-    return replace(
-        noise,
-        mean=pixels.mean,
-        std=pixels.std,
-        low=pixels.low,
-        high=pixels.high,
-        sigma=level.typical,
-        **level._asdict(),
+    return _with_level(
+        replace(noise, mean=pixels.mean, std=pixels.std, low=pixels.low, high=pixels.high), _blocks(volumes)
     )
+
+
+def _blocks(volumes: Sequence[np.ndarray]) -> np.ndarray:
+    blocks = cut_blocks(volumes)
+    return np.asarray(blocks[holds_noise(blocks)])
+
+
+def _with_level(noise: Noise, blocks: np.ndarray) -> Noise:
+    level = finest_level(blocks)
+    variances = level.variances * noise.over_finest
+    sigma = float(np.sqrt(variances.mean()))
+    return replace(noise, sigma=sigma, intensities=level.intensities.tolist(), sigmas=np.sqrt(variances).tolist())
 
 
 def _without_noise(volumes: Sequence[np.ndarray], rank: int) -> Noise:
@@ -96,55 +126,3 @@ def _without_noise(volumes: Sequence[np.ndarray], rank: int) -> Noise:
         high=high,
         footprint=[1] * rank,
     )
-
-
-CALM_SHARE = 1 / 3  # of the blocks at each intensity: those with the least structure, on which the noise is measured
-FEWEST_CALM_BLOCKS = 4
-
-# Indices into the cosine spectrum, from which on a frequency counts as high.
-ABOVE_ANY_SPECIMEN = 9
-ABOVE_COARSE_STRUCTURE = 4  # for smooth noise, which has died out further up. Some of the specimen counts with it
-
-
-class _NoiseLevel(NamedTuple):
-    """The noise's standard deviation at each of some intensities, from dark to bright."""
-
-    intensities: list[float]
-    sigmas: list[float]
-
-    @property
-    def typical(self) -> float:
-        """The standard deviation over all intensities."""
-        return float(np.sqrt(np.mean(np.square(self.sigmas))))
-
-
-def _noise_level(blocks: np.ndarray, flat: np.ndarray, choice: FoundFootprint) -> _NoiseLevel:
-    """Measure the noise where the specimen does not reach, in the calmest blocks at each intensity."""
-    first_high = ABOVE_COARSE_STRUCTURE if choice.smooth else ABOVE_ANY_SPECIMEN
-    correlated = [size > 1 or choice.ambiguous for size in choice.sizes[-2:]]
-    measured = _measured_frequencies(first_high, *correlated)
-    factor = choice.noise_share
-    if all(correlated):
-        noise = flat if choice.changes is None else choice.changes
-        factor *= _whole_spectrum(mean_power(noise, measured), first_high)
-
-    level = _NoiseLevel(intensities=[], sigmas=[])
-    for group in intensity_groups(blocks):
-        calm = blocks[group[lowest(coarse_energy(blocks[group]), CALM_SHARE, FEWEST_CALM_BLOCKS)]]
-        level.intensities.append(float(calm.mean()))
-        level.sigmas.append(float(np.sqrt(factor * np.median(power_in(calm, measured)))))
-    return level
-
-
-def _measured_frequencies(first_high: int, along_y: bool, along_x: bool) -> np.ndarray:
-    """A high-pass removes the specimen. It keeps the noise's variance only along an axis with no correlation."""
-    high_y, high_x = np.indices((SIDE, SIDE)) >= first_high
-    if along_y and along_x:
-        return np.asarray(high_y | high_x)
-    return np.asarray((high_y | along_y) & (high_x | along_x))
-
-
-def _whole_spectrum(power: np.ndarray, first_high: int) -> float:
-    """The mean of the noise's spectrum, whose shape along each axis is read at the high frequencies across it."""
-    high = slice(first_high, None)
-    return float(power[:, high].mean() * power[high, :].mean() / power[high, high].mean())

@@ -6,10 +6,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from n2v.observing.noise.spectrum import WHITE, Colour
+
+MAP_REACH = 5  # pixels from the centre of a correlation map to its edge
+
 
 @dataclass(frozen=True, kw_only=True)
 class Noise:
-    """Plain numbers, in the image's units. Saved with a model."""
+    """The model of one channel's noise, which everything asks. Plain numbers, in the image's units."""
 
     mean: float
     """The mean of the pixels."""
@@ -41,6 +45,26 @@ class Noise:
     """Whether the noise has a smooth part that the finest detail does not show."""
     repeated: float = 0.0
     """In a movie, the share of the noise's variance that is the same in the next frame."""
+    colour: Colour = field(default=WHITE, repr=False)
+    """Its spectrum, and what slices and frames share. The correlation, the footprint and the flags follow from it."""
+    over_finest: float = field(default=1.0, repr=False)
+    """Its variance over the power of the finest detail in calm places, where the level is measured."""
+
+    def variance_at(self, intensities: np.ndarray) -> np.ndarray:
+        """It goes on rising in small bright things, where it could not be measured."""
+        if not self.sigma:
+            return np.zeros_like(intensities)
+        variances = np.square(self.sigmas)
+        span = self.intensities[-1] - self.intensities[0]
+        slope = max(variances[-1] - variances[0], 0) / span if span else 0
+        beyond = np.maximum(intensities - self.intensities[-1], 0)
+        return np.asarray(np.interp(intensities, self.intensities, variances) + slope * beyond, intensities.dtype)
+
+    def in_units_of(self, unit: float) -> Noise:
+        """That of the same pixels, divided by ``unit``."""
+        levels = {name: getattr(self, name) / unit for name in ("mean", "std", "low", "high", "sigma")}
+        curve = {name: np.divide(getattr(self, name), unit).tolist() for name in ("intensities", "sigmas")}
+        return replace(self, **levels, **curve)
 
     def shifted(self, offset: float) -> Noise:
         """That of the same pixels with an offset added."""

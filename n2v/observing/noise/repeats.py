@@ -10,11 +10,10 @@ from scipy import fft, ndimage
 
 from n2v.imaging.movies.track import SMALLEST_SIDE, match, spectrum_of, taper
 from n2v.imaging.stack import Stack
-from n2v.observing.noise.blocks import SIDE, TINY, block_columns, evenly_spaced, flattest, holds_noise
+from n2v.observing.noise.blocks import TINY, evenly_spaced
 
 PAIRS = 16  # of regions, from all over the images
-PAIR_SIDE = 128  # together they hold about a thousand pairs of blocks,
-MOST_BLOCK_PAIRS = 1024  # which give a correlation to 0.01
+PAIR_SIDE = 128  # together they hold as many windows as the estimator takes
 
 
 def plane_pairs(stacks: Sequence[Stack]) -> list[np.ndarray]:
@@ -37,15 +36,6 @@ def _neighbour(stack: Stack, sample: int) -> int:
     axis = "T" if "T" in axes else axes[-1]
     line = stack.samples_along(axis, sample)
     return sample + line.step if sample + line.step in line else sample - line.step
-
-
-def flat_block_pairs(volumes: Sequence[np.ndarray]) -> np.ndarray:
-    """Blocks with little structure, each with the same place in the next plane: (pairs, 2, SIDE, SIDE)."""
-    columns = [block_columns(volume[: len(volume) // 2 * 2]) for volume in volumes]
-    pairs = np.concatenate([column.reshape(-1, 2, SIDE, SIDE) for column in columns])
-    pairs = pairs[evenly_spaced(len(pairs), min(MOST_BLOCK_PAIRS, len(pairs)))]
-    pairs = pairs[holds_noise(pairs).all(axis=1)]
-    return pairs[flattest(pairs[:, 0])] if len(pairs) else pairs
 
 
 RUNS = 8  # from all over the movies,
@@ -97,18 +87,18 @@ def show_one_scene(runs: Sequence[np.ndarray]) -> bool:
     return bool(in_place > CERTAINTY_IN_PLACE or at_a_shift > CERTAINTY_AT_A_SHIFT)
 
 
-def repeated_share(runs: Sequence[np.ndarray]) -> float:
-    """Of one channel's noise, the share that is the same in the next frame. 0 unless that is sure."""
+def repeated_share(runs: Sequence[np.ndarray], lag: int = 1) -> float:
+    """Of one channel's noise, the share that is the same ``lag`` frames later. 0 unless that is sure."""
     if not runs:
         return 0.0
-    shared, whole, bins = np.concatenate([_powers(run) for run in runs], axis=-1)
+    shared, whole, bins = np.concatenate([_powers(run, lag) for run in runs], axis=-1)
     fine, finest = shared.sum(axis=1) / (whole.sum(axis=1) + TINY)
     weights = whole[1] / (whole[1].sum() + TINY)
     chance = STANDARD_ERRORS * np.sqrt(np.sum(weights**2 / bins[1]))
     is_level = fine * (1 - finest) <= MOST_RISE * finest * (1 - fine)
     if finest <= max(LEAST_SHARE, chance) or not is_level:
         return 0.0
-    shared, whole, _ = np.concatenate([_powers(_plainer_half(run)) for run in runs], axis=-1)
+    shared, whole, _ = np.concatenate([_powers(_plainer_half(run), lag) for run in runs], axis=-1)
     return float(finest) if shared[1].sum() > LEAST_WHERE_PLAIN * finest * whole[1].sum() else 0.0
 
 
@@ -123,8 +113,9 @@ def _plainer_half(run: np.ndarray) -> np.ndarray:
     return np.where(detail <= np.median(detail[measured]), run, np.nan)
 
 
-def _powers(run: np.ndarray) -> np.ndarray:
-    """What each frame shares with the next, their power, and the number of frequencies: (3, fine or finest, pairs)."""
+def _powers(run: np.ndarray, lag: int) -> np.ndarray:
+    """What pairs of frames share, their power, and the number of frequencies: (3, fine or finest, pairs)."""
+    lag = min(lag, len(run) - 1)
     measured = ~np.isnan(run)
     mean = run.sum(where=measured, dtype=np.float64) / max(measured.sum(), 1)
     # Differences, since the edge of what was not measured is in every frame, and must not count.
@@ -133,7 +124,7 @@ def _powers(run: np.ndarray) -> np.ndarray:
     frequency = np.hypot(fft.fftfreq(run.shape[1])[:, None], fft.rfftfreq(run.shape[2]))
     found = []
     for ring in ((frequency > FINE[0]) & (frequency < FINE[1]), frequency > FINEST):
-        earlier, later = spectra[:-1, ring], spectra[1:, ring]
+        earlier, later = spectra[:-lag, ring], spectra[lag:, ring]
         power = np.sum(np.abs(earlier) ** 2 + np.abs(later) ** 2, axis=1) / 2
         found.append([np.sum(earlier * later.conj(), axis=1).real, power, np.full(len(power), ring.sum())])
     return np.swapaxes(found, 0, 1)

@@ -24,7 +24,7 @@ class Stream(IntEnum):
     TRAINING = 2
     VALIDATION = 3
     STAND_INS = 4
-    SIMULATION = 5
+    PROBES = 5
 
 
 POOL_BYTES = 64 * 2**20  # small beside TensorFlow's own memory, yet as many pixels as a minute of training sees
@@ -268,10 +268,12 @@ class Patches:
         centre = (cell + 0.5) * block.cell + rng.uniform(-JITTER, JITTER, len(cell)) * self.shape
         return block.around(centre, self.shape)
 
-    def held_out(self, shape: Sequence[int], count: int, rng: np.random.Generator) -> list[Patch]:
+    def held_out(
+        self, shape: Sequence[int], count: int, rng: np.random.Generator, uses: int = MOST_USES_OF_A_CELL
+    ) -> list[Patch]:
         """Up to ``count`` patches around held-out cells, which are their targets."""
         cells = [(block, cell) for block in self.pool.blocks for cell in np.argwhere(block.held_out & block.measured)]
-        count = min(count, MOST_USES_OF_A_CELL * len(cells))
+        count = min(count, uses * len(cells))
         found = []
         for index in np.resize(rng.permutation(len(cells)), count):
             block, cell = cells[index]

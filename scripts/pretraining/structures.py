@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy
 
-from n2v.training.simulation.drawing import Canvas
+from pretraining.drawing import Canvas
 
 MOST_OVALS = 300  # more would take longer to draw than to learn from
 

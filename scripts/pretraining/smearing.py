@@ -5,31 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from scipy import ndimage
 
-from n2v.training.simulation.drawing import log_uniform
+from pretraining.drawing import log_uniform
 
 REACH = 5  # pixels from a kernel's centre to its edge
 BLURS = (0.4, 1.35)  # from a correlation of 0.09 between neighbours to one of 0.87
-SHARE_ALONG_Z = 0.25  # of the volumes were also resampled between their slices
 _OFFSETS = np.arange(-REACH, REACH + 1)
 _POINT = (_OFFSETS == 0).astype(float)
-
-
-def smeared(rng: np.random.Generator, noise: np.ndarray, rank: int) -> np.ndarray:
-    """White noise with a random correlation along its last ``rank`` axes, and the variance that it had."""
-    kind = list(KINDS)[rng.choice(len(KINDS), p=list(KINDS.values()))]
-    kernel = kind(rng)
-    if rng.random() < 0.5:
-        kernel = kernel.T
-    axes = (-2, -1)
-    plane = noise.shape[-2:]
-    gains = np.fft.rfft2(kernel, plane) / np.linalg.norm(kernel)
-    centred = np.roll(np.fft.irfft2(np.fft.rfft2(noise) * gains, plane), (-REACH, -REACH), axes)
-    if rank == 3 and rng.random() < SHARE_ALONG_Z:
-        taps = _gaussian(log_uniform(rng, 0.45, 0.8))
-        centred = ndimage.correlate1d(centred, taps / np.linalg.norm(taps), -3, mode="wrap")
-    return centred.astype(np.float32)
 
 
 def _gaussian(sigma: float) -> np.ndarray:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy import ndimage
 
-from n2v.training.simulation.drawing import Canvas, log_uniform, standardised
-from n2v.training.simulation.structures import STRUCTURES, collage, patches, texture
+from pretraining.drawing import Canvas, log_uniform, standardised
+from pretraining.structures import STRUCTURES, collage, patches, texture
 
 KINDS = {"fluorescence": 0.62, "transmission": 0.16, "photograph": 0.19, "empty": 0.03}
 BLURS = (0.55, 3.0)  # the optics' standard deviation in pixels: from undersampled to oversampled

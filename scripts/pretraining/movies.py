@@ -11,26 +11,15 @@ import numpy as np
 import scipy
 from scipy import ndimage
 
-from n2v.training.simulation.drawing import Canvas, log_uniform, standardised
-from n2v.training.simulation.scenes import BLURS, SLICE_STEPS, blurred, scene
-from n2v.training.simulation.structures import texture
+from pretraining.drawing import Canvas, standardised
+from pretraining.scenes import BLURS, blurred
+from pretraining.structures import texture
 
 MOST_SOURCES = 60  # more would take longer to draw than to learn from
 MOST_PARTICLES = 200
 LEAD_IN = 100  # frames before the first, so that a movie can begin in the middle of an event
 MODES = 3  # patterns that are mixed into a change of the whole field
 _TINY = 1e-6
-
-
-def movie(rng: np.random.Generator, frames: int, shape: tuple[int, ...]) -> np.ndarray:
-    """Float32 frames that are never negative, and have a mean of 1."""
-    canvas = Canvas(rng, shape, log_uniform(rng, *SLICE_STEPS))
-    film = np.repeat(scene(rng, shape)[None], frames, axis=0)
-    for change, share in CHANGES.items():
-        if canvas.chance(share):
-            film = change(canvas, film).astype(np.float32)
-    film = np.maximum(film, 0) + _TINY
-    return np.asarray(film / film.mean(), np.float32)
 
 
 def _with_active_parts(canvas: Canvas, film: np.ndarray) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Makes the starting weights and the estimator of the noise. README.md has the commands."""
