@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_same, ignoring, need, noisy
+from support import DATA, assert_same, ignoring, need, noisy
 
 import n2v
 from n2v.files import reserved
@@ -170,7 +170,8 @@ def test_an_output_that_another_run_holds_or_has_written_fails_alone(model):
     assert (written.error, Path("out/b.tif").read_text()) == (None, "theirs")
 
 
-def test_a_summary_has_skipped_images_and_the_warnings_of_each(cli, model_file):
+def test_a_summary_has_skipped_images_and_the_warnings_of_each(cli):
+    model_file = DATA / "release_2/models/2d.n2v"  # which cannot be told the noise, and so warns of another
     write("in/a.tif")
     arguments = ("predict", model_file, "in", "-o", "out", "--summary", "s.csv", "--resume")
     assert cli(*arguments)[0] == 0

@@ -87,7 +87,8 @@ def test_they_affect_no_noise_estimate_and_no_verdict(model):
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*(hot or dead|stripes are|smallest tiles):n2v.N2VWarning")
-def test_tiles_and_dask_equal_the_whole(axes, shape, settings):
+def test_tiles_and_dask_equal_the_whole(axes, shape, settings, monkeypatch):
+    monkeypatch.setattr("n2v.prediction.predictor.SMALL_JOB", 0)  # Dask's runtime: random weights amplify rounding
     dask = need("dask.array")
     rng = np.random.default_rng(1)
     image = noisy(shape, axes)[0] + np.float32(rng.normal(0, 8, shape[-1]))

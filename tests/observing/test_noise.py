@@ -50,7 +50,7 @@ def test_the_level_is_right_if_both_axes_are_correlated(specimen, kernel):
     assert n2v.inspect(specimen + smeared(kernel)).noise[0].sigma == pytest.approx(20, rel=0.05)
 
 
-@pytest.mark.parametrize(("spread", "white", "side"), [(0.7, 0.7, 5), (1.2, 0.5, 9)])
+@pytest.mark.parametrize(("spread", "white", "side"), [(0.7, 0.7, 5), (1.2, 0.5, 7)])
 def test_smooth_noise_is_found_beneath_white_noise(spread, white, side):
     smooth = ndimage.gaussian_filter(WHITE[::-1], spread)
     assert n2v.inspect(TRUTH + 20 * (smooth / smooth.std() + white * WHITE)).footprint == [side, side]

@@ -47,8 +47,8 @@ def whole(model, image, tta=False):
         pytest.param("auto", {"depth": 4}, (301, 417), False, marks=pytest.mark.slow),
         pytest.param("n2v", {"depth": 5, "width": 2}, (301, 1217), False, marks=pytest.mark.slow),
         pytest.param("auto", {"depth": 6}, (301, 1817), False, marks=pytest.mark.slow),
-        ("auto", {}, (5, 43, 433), False),
-        ("auto", {}, (121, 27, 33), False),
+        ("auto", {}, (9, 43, 833), False),
+        ("auto", {}, (321, 27, 33), False),
         pytest.param("n2v2", {"depth": 1}, (9, 231, 21), True, marks=pytest.mark.slow),
     ],
 )
@@ -85,4 +85,4 @@ def test_an_absurd_memory_gets_the_usual_tiles_and_a_small_one_is_kept():
     usual = plan_layout(model, stack)
     with pytest.warns(n2v.N2VWarning, match="4 bytes.*'4GB'"):
         assert plan_layout(model, stack, 4) == usual
-    assert plan_layout(model, stack, 4 * 10**6).tiling.pixels < usual.tiling.pixels / 4
+    assert plan_layout(model, stack, 12 * 10**6).tiling.pixels < usual.tiling.pixels / 4

@@ -28,13 +28,12 @@ BANDS = AREAS.size
 
 ODDS_PER_ERROR = 3  # on generated scenes, that halves how often a specimen is taken for strong noise
 CALM_SHARE = 1 / 3  # of the windows
-# In the network's expected errors. The second is generous, since that measurement cannot hold any of the specimen.
-AGREEMENT = 1.5
-WHOLE_AGREEMENT = 2.5
+AGREEMENT = 2.5  # of the network's expected errors. It is generous, since the measurement holds none of the specimen
 CLEAR_SMEAR = 0.3  # the bands' root mean square at a correlation of 0.2. Less does not explain what the network saw
+SMOOTHEST = 6  # the variance over the finest detail's. Smoother noise has too little at the top to be read there
 CONFIRMED = 1  # added to the log odds then. It decides for a field that shows nothing but faintly smeared noise
 _TOP = slice(-2, None)
-_IS_COARSE = np.maximum.outer(KNOTS, KNOTS).ravel() < 0.1  # calm windows are chosen by these, so read too little there
+_IS_COARSE = np.maximum.outer(KNOTS, KNOTS).ravel() < 0.1  # the bands by which calm windows are chosen
 
 Neighbours = Literal["none", "frames", "slices"]
 """What the planes along a region's first axis are to each other."""
@@ -72,22 +71,23 @@ def estimate(regions: Sequence[np.ndarray], neighbours: Neighbours) -> Estimate 
 
 
 def _sharpened(guess: Estimate, powers: np.ndarray) -> Estimate:
-    """The network's spectrum is good to about a tenth. A measurement that agrees with it is more exact."""
+    """The network's spectrum is good to about a tenth. A plain smear that agrees with it can be measured more exactly.
+
+    Most detectors smear along each axis by itself. That shows at the top across the axis, where no specimen reaches.
+    """
     if CALM_SHARE * len(powers) < COUNTED_WINDOWS:  # so few are less exact than the network
         return guess
-    calm = powers[lowest(powers[:, _IS_COARSE].sum(axis=1), CALM_SHARE, 1)].mean(axis=0)
-    error = np.exp(guess.log_error)
-    # Most detectors smear along each axis by itself. That shows at the top across the axis, where no specimen reaches.
-    grid = calm.reshape(AREAS.shape)
-    smeared = np.outer(grid[:, _TOP].mean(axis=1), grid[_TOP].mean(axis=0)).ravel() / grid[_TOP, _TOP].mean()
+    calm = powers[lowest(powers[:, _IS_COARSE].sum(axis=1), CALM_SHARE, 1)].mean(axis=0).reshape(AREAS.shape)
+    smeared = np.outer(calm[:, _TOP].mean(axis=1), calm[_TOP].mean(axis=0)).ravel() / calm[_TOP, _TOP].mean()
     areas, power, bands = AREAS.ravel(), np.exp(guess.bands), np.log(np.maximum(smeared, LEAST_POWER))
-    agrees = areas @ np.abs(smeared - power) < WHOLE_AGREEMENT * error * (areas @ power)
-    if agrees and areas @ bands**2 > CLEAR_SMEAR**2:
-        found = guess._replace(bands=bands, coloured=guess.coloured + CONFIRMED)
-        # The finest detail is then the noise's.
-        return found._replace(texture=np.float32(0), log_level=np.inf) if found.margin > 0 else found
-    excess = np.log(np.maximum(calm, LEAST_POWER)) - guess.bands
-    return guess._replace(bands=guess.bands + excess * ((excess < AGREEMENT * error) & ~_IS_COARSE))
+    agrees = areas @ np.abs(smeared - power) < AGREEMENT * np.exp(guess.log_error) * (areas @ power)
+    if not (agrees and areas @ bands**2 > CLEAR_SMEAR**2 and areas @ smeared < SMOOTHEST):
+        return guess
+    found = guess._replace(bands=bands, coloured=guess.coloured + CONFIRMED)
+    if found.margin <= 0:
+        return found
+    # The finest detail is then all noise.
+    return found._replace(texture=np.float32(0), log_level=guess.log_level + guess.texture.clip(0))
 
 
 @functools.cache
