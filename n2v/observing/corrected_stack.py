@@ -189,7 +189,7 @@ class CorrectedStack(Stack):
 HOLE_SIGMA = 1  # a hole gets the mean that a blind spot gets in training
 HOLE_RADIUS = 2
 SURROUNDED = 0.5  # of that mean's weight. A straight edge gives 0.3, and a missing row or slice 0.6
-MIRROR_REACH = 8  # pixels; what lies further out hardly affects the measured ones
+MIRROR_REACH = 20  # pixels. Further out there is no noise, and the steps that keep the light must not look there
 
 STAND_IN_REACH = 2  # so near that the specimen is much the same, and 24 places share the correlation that is added
 STAND_IN_TRIES = 8  # at least half of the places are measured, so that 1 hole in 256 stays

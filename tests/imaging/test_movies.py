@@ -350,7 +350,8 @@ def test_a_fixed_pattern_is_not_passed_off_as_signal(still):
     assert np.mean((result - still[1]) * pattern) / pattern.var() < 0.25
 
 
-def test_with_no_training_a_movie_with_a_pattern_goes_frame_by_frame(still):
-    movie = still[0] + np.random.default_rng(5).normal(0, 20, (64, 64)).astype("f4")
-    default, alone = (n2v.denoise(movie, axes="TYX", time=0, time_context=own, progress=False) for own in (None, 0))
-    assert_same(default, alone)
+def test_nor_is_it_with_no_training(still):
+    pattern = np.random.default_rng(5).normal(0, 20, (64, 64)).astype("f4")
+    with pytest.warns(n2v.N2VWarning, match="repeats"):
+        result = n2v.denoise(still[0] + pattern, axes="TYX", time=0, smooth=True, progress=False)
+    assert np.mean((result - still[1]) * pattern) / pattern.var() < 0.25

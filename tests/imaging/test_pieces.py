@@ -66,10 +66,10 @@ def test_set_up_and_3d_prediction_each_decode_a_piece_once(little_memory, monkey
     plan.batches(100)
     assert set(source.decoded.values()) == {1}
     model, events = untrained(rank=3, depth=1), []
-    result = model.predict(source, axes="ZYX", memory="20MB", smooth=True, progress=events.append)
+    result = model.predict(source, axes="ZYX", memory="10MB", smooth=True, progress=events.append)
     assert events[-1].step > 8
     assert set(source.decoded.values()) == {2}
-    assert np.array_equal(result, model.predict(volume, axes="ZYX", memory="30MB", smooth=True))
+    assert np.array_equal(result, model.predict(volume, axes="ZYX", memory="15MB", smooth=True))
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,7 +92,7 @@ def from_contents(contents: Contents) -> Stored:
         used=_config(document.used_settings),
         recipe=tuple(Choice(**dict(choice)) for choice in document.recipe),
         seed=document.seed,
-        noise=tuple(Noise(**dict(noise, colour=_colour(noise.colour))) for noise in document.noise),
+        noise=tuple(replace(Noise(**dict(noise)), colour=_colour(noise.colour)) for noise in document.noise),
         history=_history(document.history),
         guarantee=_guarantee(document.privacy) if document.privacy else None,
     ).formerly(document.former_fingerprints)
