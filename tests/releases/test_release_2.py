@@ -1,5 +1,6 @@
 """What was written against release 2, or stored with it, keeps working. See data/release_2/README.md."""
 
+import numpy as np
 import pytest
 from release_support import Release
 from support import need
@@ -15,7 +16,9 @@ def test_models_open_whole_and_predict_the_same_also_after_saving(name, tmp_path
 def test_an_interrupted_run_ends_where_release_2_took_it(tmp_path, monkeypatch):
     """With release 2's pixels held out, and half of the change kept, as it always did."""
     monkeypatch.setattr("n2v.training.plan.JUDGED_PIXELS", 0)
-    monkeypatch.setattr("n2v.training.weights._best_shares", lambda *_: 0.5**0.5)  # which is asked twice
+    monkeypatch.setattr(
+        "n2v.training.weights.HelpfulShare.after_run", lambda rule, _, model: rule._between(model, np.array([0.5]))
+    )
     RELEASE.assert_run_resumes("auto", tmp_path, steps=30, seed=0)
 
 
