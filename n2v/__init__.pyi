@@ -1,8 +1,7 @@
-from .api.checking import Check, check
+from .api.checking import Check, check, measure, write_table
 from .api.denoiser import Denoiser, load
 from .api.inspection import Inspection, inspect
 from .api.job import Job
-from .api.tables import measure, write_table
 from .api.training import denoise, train
 from .config import Config
 from .errors import (
@@ -14,14 +13,14 @@ from .errors import (
     ModelError,
     N2VError,
     N2VWarning,
+    Notice,
     TrainingError,
 )
 from .imaging.image import Image
 from .io.reading import read
 from .io.writing import write
 from .network.layers import BatchNorm
-from .notices import Notice
-from .privacy.settings import Privacy
+from .privacy.accounting import Privacy
 from .progress import Progress
 from .results import FileResult
 from .samples import sample

@@ -16,8 +16,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from n2v.errors import FileError, N2VError, OutputExistsError, warn
-from n2v.notices import Notice
+from n2v.errors import FileError, N2VError, Notice, OutputExistsError, warn
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock

@@ -74,7 +74,7 @@ class Worker:
         except Exception:
             traceback.print_exc()
             os._exit(1)
-        self._take(messages.Cancel())
+        self._take(messages.CancelJob())
         self._orders.put(None)
         _thread.interrupt_main()
         time.sleep(TIDYING_SECONDS)
@@ -82,9 +82,9 @@ class Worker:
 
     def _take(self, message: messages.Order | messages.FirstPicture | messages.Control) -> None:
         match message:
-            case messages.Stop():
+            case messages.StopTraining():
                 self._stop.set()
-            case messages.Cancel():
+            case messages.CancelJob():
                 self._cancel.set()
                 self._stop.set()
             case messages.ViewMoved():
@@ -112,7 +112,7 @@ class Worker:
     def _first_picture(self, order: messages.FirstPicture) -> None:
         # A crop may be empty where the image is not. What is wrong with the image itself is said in training.
         with suppress(n2v.N2VError), warnings.catch_warnings(action="ignore"):
-            self._send(messages.Preview(_untrained_result(order.crop), order.region))
+            self._send(messages.NewPreview(_untrained_result(order.crop), order.region))
 
     def _run_and_report(self, order: messages.Order) -> None:
         try:
@@ -227,7 +227,7 @@ class Worker:
         self._send(Status("Checking the result…"))
         began = time.monotonic()
         found = job.check(model)
-        judgement = messages.Judgement(found.verdict, found.headline, found.reasons, found.remedy, found.details)
+        judgement = messages.CheckSummary(found.verdict, found.headline, found.reasons, found.remedy, found.details)
         levels = _levels(image, result)
         self._end_if_cancelled()
         self._send(messages.ResultWritten(output, judgement, levels, time.monotonic() - began))
@@ -279,7 +279,7 @@ class Worker:
     def _send_progress(self, progress: n2v.Progress) -> None:
         self._send(replace(progress, preview=None))
         if progress.preview is not None:
-            self._send(messages.Preview(progress.preview, self._previewed))
+            self._send(messages.NewPreview(progress.preview, self._previewed))
 
     def _send(self, event: messages.Event) -> None:
         with self._sending:

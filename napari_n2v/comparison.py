@@ -25,7 +25,7 @@ class Shown(StrEnum):
     RESIDUAL = "What was removed"
 
 
-class Comparison:
+class BeforeAfter:
     """Only one of them is visible in a place, since blended layers would add up. Each has its name as a caption."""
 
     def __init__(self, viewer: Any, result: Result) -> None:

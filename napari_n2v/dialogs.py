@@ -33,7 +33,7 @@ RESULT_KINDS = {
 SUFFIX = re.compile(r"\.[a-z][a-z0-9]{1,4}$", re.IGNORECASE)
 
 
-class Output(NamedTuple):
+class SaveChoice(NamedTuple):
     """What the user has chosen to write."""
 
     path: Path
@@ -57,7 +57,7 @@ def model_to_load(parent: QWidget) -> str | None:
     return path or None
 
 
-def file_to_write(parent: QWidget, title: str, name: str, folder: Path, kinds: dict[str, str]) -> Output | None:
+def file_to_write(parent: QWidget, title: str, name: str, folder: Path, kinds: dict[str, str]) -> SaveChoice | None:
     """A file to write ``name`` to. One that is typed without a suffix gets that of the chosen kind."""
     # Some systems show no title. A layer may be named like its raw file, which must not be proposed.
     proposed = folder / re.sub(r'[\\/:*?"<>|.]', "_", name.removesuffix(".n2v"))
@@ -68,7 +68,7 @@ def file_to_write(parent: QWidget, title: str, name: str, folder: Path, kinds: d
         path += kinds.get(kind, next(iter(kinds.values())))
         if Path(path).exists():  # the dialog did not ask about this name
             raise n2v.FileError(f"{path} already exists. Choose it in the dialog to replace it.")
-    return Output(Path(path), AS_INPUT in kind or path.lower().endswith(".png"))  # which holds no floats
+    return SaveChoice(Path(path), AS_INPUT in kind or path.lower().endswith(".png"))  # which holds no floats
 
 
 def folders_to_apply_to(parent: QWidget) -> tuple[str, str] | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 import n2v
-from napari_n2v.messages import FileDone, Judgement, Line
+from napari_n2v.messages import CheckSummary, FileDone, Line
 
 VERDICTS = ("bad", "doubtful", "good")
 # From the top of the list down.
@@ -18,7 +18,7 @@ MINUTES_ABOVE = 100  # seconds,
 HOURS_ABOVE = 6000  # so that a duration has at most two digits
 
 
-class Step(Enum):
+class RemedyStep(Enum):
     """What a remedy does, once its controls are set."""
 
     TRAIN = auto()
@@ -33,22 +33,22 @@ class Remedy:
     """The one thing to try, as a button."""
 
     words: str
-    step: Step
+    step: RemedyStep
     settings: dict[str, object] = field(default_factory=dict)
     """Values for the controls, by their name in the dock."""
 
 
 # By the code of the verdict's notice
 REMEDIES = {
-    "smooth": Remedy("Redo without smoothing", Step.APPLY, {"smooth": False}),
-    "hot_pixels": Remedy("Redo and keep them", Step.TRAIN, {"corrects": False}),
-    "stripes": Remedy("Redo and keep them", Step.TRAIN, {"corrects": False}),
-    "short_training": Remedy("Train for 1 minute more", Step.TRAIN_MORE, {"time": "1min", "steps": ""}),
-    "method": Remedy("Redo with n2v's own method", Step.TRAIN, {"method": "auto"}),
-    "footprint": Remedy("Redo for smeared noise", Step.TRAIN, {"footprint": "5x5"}),
-    "other_noise": Remedy("Train a new model", Step.TRAIN),
-    "look": Remedy("Compare before and after", Step.COMPARE),
-    "measure_raw": Remedy("Show the raw data", Step.SHOW_RAW),
+    "smooth": Remedy("Redo without smoothing", RemedyStep.APPLY, {"smooth": False}),
+    "hot_pixels": Remedy("Redo and keep them", RemedyStep.TRAIN, {"corrects": False}),
+    "stripes": Remedy("Redo and keep them", RemedyStep.TRAIN, {"corrects": False}),
+    "short_training": Remedy("Train for 1 minute more", RemedyStep.TRAIN_MORE, {"time": "1min", "steps": ""}),
+    "method": Remedy("Redo with n2v's own method", RemedyStep.TRAIN, {"method": "auto"}),
+    "footprint": Remedy("Redo for smeared noise", RemedyStep.TRAIN, {"footprint": "5x5"}),
+    "other_noise": Remedy("Train a new model", RemedyStep.TRAIN),
+    "look": Remedy("Compare before and after", RemedyStep.COMPARE),
+    "measure_raw": Remedy("Show the raw data", RemedyStep.SHOW_RAW),
 }
 
 
@@ -61,7 +61,7 @@ def remedy_for(notice: n2v.Notice | None, footprints: tuple[str, ...], *, is_tri
     return REMEDIES.get(notice.code)
 
 
-def lines_of(found: Judgement) -> list[Line]:
+def lines_of(found: CheckSummary) -> list[Line]:
     """The headline, and a line for each other fault. The advice is left to the button, if there is one."""
     places = {detail["text"]: tuple((detail["place"] or {}).items()) for detail in found.details}
     sentences = [found.headline]

@@ -16,8 +16,8 @@ import n2v
 from napari_n2v.axes import pixels
 from napari_n2v.from_layers import Picture
 from napari_n2v.objects import Outline
-from napari_n2v.places import to_layer
 from napari_n2v.to_layers import lazy
+from napari_n2v.view import to_layer
 
 LINES = ("line", "path")
 ON_THE_EDGE = 1e-6  # pixels: a centre that lies on a shape's edge is inside it

@@ -242,12 +242,12 @@ class FirstPicture:
 
 
 @dataclass(frozen=True)
-class Stop:
+class StopTraining:
     """End the training, and go on with what it has learnt."""
 
 
 @dataclass(frozen=True)
-class Cancel:
+class CancelJob:
     """End the job."""
 
 
@@ -258,7 +258,7 @@ class ViewMoved:
     view: Region
 
 
-Control = Stop | Cancel | ViewMoved
+Control = StopTraining | CancelJob | ViewMoved
 
 
 # Events. ``n2v.Progress`` is one too.
@@ -286,7 +286,7 @@ class Status:
 
 
 @dataclass(frozen=True)
-class Preview:
+class NewPreview:
     """A region of the shown image, denoised with the weights so far."""
 
     pixels: Any
@@ -323,7 +323,7 @@ class FileDone:
 
 
 @dataclass(frozen=True)
-class Judgement:
+class CheckSummary:
     """The fields of an ``n2v.Check`` that the dock shows."""
 
     verdict: str
@@ -348,7 +348,7 @@ class ResultWritten:
     """A denoised image, as the child leaves it. napari's end turns it into ``ResultLoaded``."""
 
     path: Path
-    found: Judgement
+    found: CheckSummary
     levels: list[Levels]
     checking_seconds: float
 
@@ -359,7 +359,7 @@ class ResultLoaded:
 
     pixels: Any
     record: dict[str, Any]
-    found: Judgement
+    found: CheckSummary
     levels: list[Levels] = field(default_factory=list)
     checking_seconds: float = 0.0
 
@@ -370,7 +370,7 @@ class Done:
 
 
 Event = (
-    n2v.Progress | Line | Status | Preview | ModelReady | ModelSaved | FileDone | ResultWritten | ResultLoaded | Done
+    n2v.Progress | Line | Status | NewPreview | ModelReady | ModelSaved | FileDone | ResultWritten | ResultLoaded | Done
 )
 
 

@@ -14,7 +14,7 @@ ALL_FRAMES = "all frames, if they help"
 
 
 @dataclass(kw_only=True, eq=False)
-class Model:
+class ListedModel:
     """``path`` is the plugin's own copy."""
 
     path: Path

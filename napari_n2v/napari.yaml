@@ -8,25 +8,25 @@ contributions:
       python_name: napari_n2v.widget:DenoiseWidget
     - id: n2v.sample_2d
       title: Noisy cells, 2D
-      python_name: napari_n2v.reader:cells_2d
+      python_name: napari_n2v.files:cells_2d
     - id: n2v.sample_3d
       title: Noisy cells, 3D
-      python_name: napari_n2v.reader:cells_3d
+      python_name: napari_n2v.files:cells_3d
     - id: n2v.sample_rgb
       title: Noisy cells, RGB
-      python_name: napari_n2v.reader:cells_rgb
+      python_name: napari_n2v.files:cells_rgb
     - id: n2v.sample_line_noise
       title: Cells with line noise
-      python_name: napari_n2v.reader:line_noise
+      python_name: napari_n2v.files:line_noise
     - id: n2v.sample_movie
       title: A noisy calcium movie
-      python_name: napari_n2v.reader:movie
+      python_name: napari_n2v.files:movie
     - id: n2v.read
       title: Open with n2v
-      python_name: napari_n2v.reader:get_reader
+      python_name: napari_n2v.files:get_reader
     - id: n2v.write
       title: Save with n2v
-      python_name: napari_n2v.writer:write
+      python_name: napari_n2v.files:write
   readers:
     - command: n2v.read
       accepts_directories: true

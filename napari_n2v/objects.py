@@ -103,7 +103,7 @@ def _planes(image: n2v.Image) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
 
 
 @dataclass(frozen=True)
-class Source:
+class PixelSource:
     """Pixels to read values from. They may be lazy, and may be a part of the image."""
 
     data: Any
@@ -118,7 +118,7 @@ class Source:
         return np.asarray(box[tuple(index - index.min() for index in own)], np.float64)
 
 
-def values_at(indices: Indices, sources: Sequence[Source], mask: Source | None) -> np.ndarray:
+def values_at(indices: Indices, sources: Sequence[PixelSource], mask: PixelSource | None) -> np.ndarray:
     """(sources, pixels), with NaN in all where the first was not measured."""
     values = np.array([source.at(indices) for source in sources])
     is_measured = np.isfinite(values[0]) & (mask is None or mask.at(indices) != 0)
@@ -126,7 +126,7 @@ def values_at(indices: Indices, sources: Sequence[Source], mask: Source | None) 
 
 
 def means_over_time(
-    outline: Outline, place: Indices, frames: range, sources: Sequence[Source], mask: Source | None
+    outline: Outline, place: Indices, frames: range, sources: Sequence[PixelSource], mask: PixelSource | None
 ) -> Iterator[np.ndarray]:
     """(sources, frames) for one run of frames after another. NaN where the object has no measured pixel."""
     box = math.prod(np.ptp(own) + 1 for axis, own in outline.pixels.items() if axis != "T")

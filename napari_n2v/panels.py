@@ -15,9 +15,9 @@ from superqt import QCollapsible
 import n2v
 from napari_n2v.axes import ROW_WORDS
 from napari_n2v.controls import NO_MARGINS, LayerBox, align_labels, narrow, row
+from napari_n2v.jobs import Choices
 from napari_n2v.messages import RESULT_TYPES, FolderOptions, PredictionOptions, TrainingOptions
 from napari_n2v.models import context_in_words
-from napari_n2v.runs import Choices
 
 TITLE = "Model and more settings"
 

@@ -76,7 +76,7 @@ class Child:
             timer = threading.Timer(GRACE_SECONDS, self._abandon, [job])
             timer.daemon = True
             timer.start()
-            self.send(messages.Cancel())
+            self.send(messages.CancelJob())
 
     def _abandon(self, job: messages.Order) -> None:
         """Go on with a new child. The old one removes its unfinished files when its input closes, and ends."""

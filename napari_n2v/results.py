@@ -19,10 +19,9 @@ from napari_n2v.axes import pixels
 from napari_n2v.findings import Remedy
 from napari_n2v.from_layers import Picture
 from napari_n2v.messages import Line
-from napari_n2v.models import Model
-from napari_n2v.places import MOVES, lies_at
+from napari_n2v.models import ListedModel
 from napari_n2v.to_layers import ORIGIN, RECORD, ROLE, lazy, origin_of
-from napari_n2v.view import placed, position
+from napari_n2v.view import MOVES, lies_at, placed, position
 
 PLACEMENT = (*MOVES, "axis_labels", "rgb", "blending")
 DISPLAY = (
@@ -104,7 +103,7 @@ class Previews:
         self._picture = picture
         self.layers: list[Any] = []
 
-    def show(self, preview: messages.Preview) -> None:
+    def show(self, preview: messages.NewPreview) -> None:
         """Add the layers, or bring them up to date."""
         picture = self._picture
         translate = placed(picture, dict(zip(picture.axes, preview.region, strict=True)))
@@ -214,7 +213,7 @@ class Result:
 
     source: Picture
     layers: list[Any]
-    model: Model
+    model: ListedModel
     lines: list[Line]
     remedy: Remedy | None = None
     mask: n2v.Image | None = None

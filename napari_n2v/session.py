@@ -10,16 +10,16 @@ from typing import Any
 
 import n2v
 from napari_n2v import axes, messages, results, view
-from napari_n2v.batches import open_pair
 from napari_n2v.comparison import Shown
+from napari_n2v.files import caveats, check_is_no_source, upright
+from napari_n2v.findings import lines_of
 from napari_n2v.from_layers import Picture
-from napari_n2v.jobs import Jobs
+from napari_n2v.jobs import Choices, Jobs, Run
 from napari_n2v.marks import flags_of
 from napari_n2v.messages import Line
-from napari_n2v.models import Model, check_time_settings
+from napari_n2v.models import ListedModel, check_time_settings
 from napari_n2v.process import Child
-from napari_n2v.runs import Choices, Run
-from napari_n2v.writer import caveats, check_is_no_source
+from napari_n2v.to_layers import arranged, layer_data, lazy, short_name
 
 FOGGY = "The method {} starts from nothing, so its first pictures are foggy."
 
@@ -144,7 +144,7 @@ class Session(Jobs):
         if result not in self.results or not self._are_open(result.source.layers):
             self._select(None)
             with n2v.Notice.spelt_by(messages.as_control), self._keeping_selection():
-                result = open_pair(self.viewer, file.written, self._batch, self._model_in(self._batch.model))
+                result = _open_pair(self.viewer, file.written, self._batch, self._model_in(self._batch.model))
             self._pairs[file.written.output] = result
             self._add_result(result)
         self.viewer.layers.selection = result.layers
@@ -219,7 +219,7 @@ class Session(Jobs):
 
     # What a job works on
 
-    def _model(self) -> Model:
+    def _model(self) -> ListedModel:
         if self.model is None:
             raise n2v.InputError("Train or load a model first.")
         return self.model
@@ -282,3 +282,26 @@ class Session(Jobs):
                 taken.update(self._picture_of(layer).layers)
                 others.append(self._like_chosen(layer))
         return others
+
+
+def _open_pair(viewer: Any, done: n2v.FileResult, order: messages.ApplyToFolder, model: ListedModel) -> results.Result:
+    """A file of a batch and its result, with the verdict that the batch gave it. Both stay on disk."""
+    assert done.output and done.verdict
+    noisy = upright(n2v.read(done.input, axes=order.folders.axes, series=done.series))
+    denoised = upright(n2v.read(done.output))
+    long_axes = "".join(axis for axis, size in denoised.sizes.items() if size > 1)
+    wanted = "".join(axis for axis, size in noisy.sizes.items() if size > 1)
+    if any(noisy.sizes.get(axis) != denoised.sizes.get(axis) for axis in long_axes + wanted):
+        raise n2v.InputError(f"{done.output} is no longer the result of {done.input}.")
+    pixels = arranged(lazy(denoised.data, denoised.axes).squeeze(), long_axes, wanted).reshape(noisy.shape)
+
+    name = short_name(done.input) + ("" if done.series is None else f" series {done.series}")
+    opened = layer_data(noisy, name, done.input.absolute())
+    picture = Picture.of([viewer.add_image(data, **options) for data, options, _ in opened])
+    headline, *others = done.reasons
+    details = [{"text": text, "place": None} for text in others]
+    found = messages.CheckSummary(done.verdict, headline, done.reasons, details=details)
+    loaded = messages.ResultLoaded(pixels, dict(denoised.metadata.get("n2v", {})), found)
+    layers = results.add_denoised(viewer, picture, picture.image(), loaded, None, path=done.output.absolute())
+    lines = [*lines_of(found), *(Line("warning", warning) for warning in done.warnings)]
+    return results.Result(source=picture, layers=layers, model=model, lines=lines, mask=order.mask)

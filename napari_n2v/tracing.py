@@ -17,10 +17,10 @@ from napari_n2v import objects, view
 from napari_n2v.axes import pixels
 from napari_n2v.from_layers import Picture
 from napari_n2v.marks import labels_on, shapes_on
-from napari_n2v.objects import Outline, Source
-from napari_n2v.places import MOVES, to_data, to_layer
+from napari_n2v.objects import Outline, PixelSource
 from napari_n2v.results import Result
 from napari_n2v.to_layers import ROLE
+from napari_n2v.view import MOVES, to_data, to_layer
 from napari_n2v.workspace import Workspace
 
 CLICKED = "clicked"
@@ -357,10 +357,10 @@ class _Reading:
         layer = 0 if "C" in picture.layer_axes else channel
         corner = {axis: part.start for axis, part in self._parts.items()}
         self._sources = [
-            Source(pixels(picture.layers[layer]), picture.layer_axes, {}),
-            Source(pixels(result.layers[layer]), picture.layer_axes, corner),
+            PixelSource(pixels(picture.layers[layer]), picture.layer_axes, {}),
+            PixelSource(pixels(result.layers[layer]), picture.layer_axes, corner),
         ]
-        self._mask = None if result.mask is None else Source(result.mask.data, result.mask.axes, corner)
+        self._mask = None if result.mask is None else PixelSource(result.mask.data, result.mask.axes, corner)
 
     def trace(self, is_wanted: Callable[[], bool]) -> Trace | str:
         """Or why there is none."""

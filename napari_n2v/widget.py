@@ -17,10 +17,10 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 import n2v
 from napari_n2v import axes, controls, dialogs, panels
 from napari_n2v.comparison import Shown
-from napari_n2v.findings import VERDICTS, Step
-from napari_n2v.outcome import Outcome
+from napari_n2v.findings import VERDICTS, RemedyStep
+from napari_n2v.jobs import longest_training
+from napari_n2v.outcome import OutcomePanel
 from napari_n2v.process import Child
-from napari_n2v.runs import longest_training
 from napari_n2v.session import Session
 from napari_n2v.to_layers import origin_of
 
@@ -88,7 +88,7 @@ class DenoiseWidget(QWidget):
         self.stop_row = controls.row(self.stop_button, self.cancel_button)
         self.bar = ProgressBar(max=BAR_STEPS, tooltip="How far this step has come")
         self.status = controls.plain_label("What is being done, or else the model in use")
-        self.outcome = Outcome(self.session, lambda file: self._reporting(partial(self.session.open_file, file)))
+        self.outcome = OutcomePanel(self.session, lambda file: self._reporting(partial(self.session.open_file, file)))
         self.compare = ComboBox(
             choices=[(f"Show: {shown.value.lower()}", shown) for shown in Shown],
             tooltip="N flips between before and after, and Shift+N shows both. What was removed should be noise alone",
@@ -279,18 +279,18 @@ class DenoiseWidget(QWidget):
         result = session.result
         if result is None or (remedy := result.remedy) is None:
             return
-        if remedy.step in (Step.COMPARE, Step.SHOW_RAW):
-            session.compare(Shown.BOTH if remedy.step is Step.COMPARE else Shown.BEFORE)
+        if remedy.step in (RemedyStep.COMPARE, RemedyStep.SHOW_RAW):
+            session.compare(Shown.BOTH if remedy.step is RemedyStep.COMPARE else Shown.BEFORE)
             session.go_to(next(dict(line.place) for line in result.lines if line.kind in VERDICTS))
             return
         session.choose(result.source.layers[0])
         for name, value in remedy.settings.items():
             (self.time if name == "time" else getattr(self.more, name)).value = value
-        if remedy.step is Step.TRAIN or result.model not in session.models:
+        if remedy.step is RemedyStep.TRAIN or result.model not in session.models:
             self.denoise(trial=result.is_trial)
             return
         session.use(result.model)
-        if remedy.step is Step.TRAIN_MORE:
+        if remedy.step is RemedyStep.TRAIN_MORE:
             self.denoise(continued=True)
         else:
             self.apply(trial=result.is_trial)
@@ -356,7 +356,7 @@ class DenoiseWidget(QWidget):
         if path := dialogs.model_to_load(self):
             self.session.load(Path(path))
 
-    def _output(self, title: str, name: str, kinds: dict[str, str]) -> dialogs.Output | None:
+    def _output(self, title: str, name: str, kinds: dict[str, str]) -> dialogs.SaveChoice | None:
         """It proposes the folder of the input's file, or else the one that was last saved to."""
         session = self.session
         layer = session.result.source.layers[0] if session.result else session.layer

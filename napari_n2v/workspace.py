@@ -13,13 +13,13 @@ from napari.layers import Labels, Shapes
 from psygnal import Signal
 
 from napari_n2v import axes
-from napari_n2v.comparison import Comparison, Shown
+from napari_n2v.comparison import BeforeAfter, Shown
 from napari_n2v.from_layers import Picture, channel_layers
-from napari_n2v.models import Model
+from napari_n2v.models import ListedModel
 from napari_n2v.results import Result, remove
 from napari_n2v.to_layers import RECORD, ROLE
 
-_of_closed_docks: weakref.WeakKeyDictionary[Any, tuple[list[Result], list[Model], Model | None]]
+_of_closed_docks: weakref.WeakKeyDictionary[Any, tuple[list[Result], list[ListedModel], ListedModel | None]]
 _of_closed_docks = weakref.WeakKeyDictionary()
 
 
@@ -33,9 +33,9 @@ class Workspace:
         self.layer: Any = None
         self.joins_channels = True
         self.results, self.models, self.model = _of_closed_docks.pop(self.viewer, ([], [], None))
-        self.comparison: Comparison | None = None
+        self.comparison: BeforeAfter | None = None
         """That of the selected result."""
-        self._picked_model: Model | None = None
+        self._picked_model: ListedModel | None = None
         self._selected: set[Any] = set()
         self._follows = True
         self._is_removing = False
@@ -183,7 +183,7 @@ class Workspace:
             with self._keeping_selection():
                 earlier.end()
         if result:
-            self.comparison = Comparison(self.viewer, result)
+            self.comparison = BeforeAfter(self.viewer, result)
 
     def _bring_into_view(self) -> None:
         """A verdict beside the picture of another result would be taken for that one's."""
@@ -232,7 +232,7 @@ class Workspace:
             if self._are_open(result.source.layers):
                 others = [other for other in self.results if set(other.source.layers) & set(result.source.layers)]
                 if not any(layer.visible for other in others for layer in (*other.layers, *other.residuals)):
-                    comparison = Comparison(self.viewer, result)
+                    comparison = BeforeAfter(self.viewer, result)
                     comparison.show(Shown.BEFORE)
                     comparison.end()
 
@@ -264,19 +264,19 @@ class Workspace:
 
     # The models
 
-    def use(self, model: Model) -> None:
+    def use(self, model: ListedModel) -> None:
         """Make a model the one in use, until a result of another is selected."""
         self.model = self._picked_model = model
         self.changed.emit()
 
     @property
-    def unsaved_models(self) -> list[Model]:
+    def unsaved_models(self) -> list[ListedModel]:
         """Those that would be lost with napari, the one in use first."""
         unsaved = [model for model in self.models if model.state == "not saved"]
         wanted = [model for model in unsaved if model is self.model or not model.is_trained_further]
         return sorted(wanted, key=lambda model: model is not self.model)
 
-    def _free_name(self, name: str, model: Model | None = None) -> str:
+    def _free_name(self, name: str, model: ListedModel | None = None) -> str:
         """Numbered as napari numbers layers, if a model other than this one has it."""
         taken = {other.name for other in self.models if other is not model}
         numbered = (f"{name} [{number}]" for number in itertools.count(1))

@@ -32,6 +32,7 @@ from n2v.errors import (
     InputError,
     MissingFileError,
     N2VError,
+    Notice,
     OutputExistsError,
     noting_warnings,
 )
@@ -40,7 +41,6 @@ from n2v.imaging.stack import check_pixels
 from n2v.io.formats import is_folder
 from n2v.io.sources import SeriesChoice, mask_files
 from n2v.io.writing import check_writable, least_bytes, output_dtype
-from n2v.notices import Notice
 from n2v.prediction.cluster import connected
 from n2v.prediction.destination import is_of_this_release, record_in
 from n2v.progress import Cancel, Forecast, Progress, Reporting, listening

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from n2v.api.partners import observed_with
-from n2v.errors import InputError
+from n2v.errors import InputError, Notice
 from n2v.files import PathLike, check_output, without_folders, write_bytes
 from n2v.io.formats import SUFFIXES, is_folder
 from n2v.io.open_files import keeping_files_open
 from n2v.io.reading import SeriesSummary, first_readable, list_series, needs_series
-from n2v.notices import Notice
 from n2v.observing.noise.record import Noise
 from n2v.trust import page
 from n2v.trust.summary import intensity_in_words, noise_in_words

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
 
-from n2v.errors import InputError, N2VError, warn
+from n2v.errors import InputError, N2VError, Notice, warn
 from n2v.files import PathLike
 from n2v.imaging.image import Image, with_axes, with_rows
 from n2v.imaging.metadata import is_bottom_up
@@ -20,7 +20,6 @@ from n2v.io.plane_folder import FolderArray
 from n2v.io.reading import needs_series
 from n2v.io.sources import as_image
 from n2v.io.storage import sources_of
-from n2v.notices import Notice
 from n2v.observing.observation import Observation, observe
 
 UNPAIRED = "unpaired"

@@ -13,7 +13,7 @@ from n2v.api.denoiser import Denoiser
 from n2v.api.job import Job, Options, options_for
 from n2v.api.partners import UNPAIRED, listed, pairing, partner_files, partner_of
 from n2v.config import Config, as_config
-from n2v.errors import InputError, TrainingError, warn
+from n2v.errors import InputError, Notice, TrainingError, warn
 from n2v.files import PathLike
 from n2v.footprint import FootprintChoice
 from n2v.imaging.image import ChannelChoice, Image
@@ -21,9 +21,8 @@ from n2v.io.open_files import keeping_files_open
 from n2v.io.sources import as_images, for_each_image, mask_files
 from n2v.io.storage import sources_of
 from n2v.model.model import Model
-from n2v.notices import Notice
 from n2v.observing.observation import Observation
-from n2v.privacy.settings import Privacy
+from n2v.privacy.accounting import Privacy
 from n2v.privacy.training import train_privately
 from n2v.progress import Cancel, Reporting, listening
 from n2v.recipe.request import Budget, Observer, Request

@@ -10,8 +10,7 @@ from collections.abc import Sequence
 
 from n2v.cli.console import ExitStatus, escape_unprintable, say, sigterm, warnings_said_once
 from n2v.cli.options import as_flag
-from n2v.errors import N2VError
-from n2v.notices import Notice
+from n2v.errors import N2VError, Notice
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -8,8 +8,7 @@ from typer import Argument, Exit, Option
 
 import n2v
 from n2v.cli import options
-from n2v.cli.console import say
-from n2v.cli.outputs import check_new_files, image_files, mask_files, model_files, say_result, sum_up, summarising
+from n2v.cli.console import check_new_files, image_files, mask_files, model_files, say, say_result, sum_up, summarising
 
 if TYPE_CHECKING:
     from n2v.api.batch import FileBatch
@@ -130,7 +129,7 @@ def measure(
     mask: options.Mask = None,
 ) -> None:
     """List each labelled object's raw and denoised mean, with the raw one's error."""
-    from n2v.api.tables import measuring
+    from n2v.api.checking import measuring
     from n2v.io.open_files import keeping_files_open
     from n2v.trust.measuring import write_table
 

@@ -9,8 +9,8 @@ from typer import Exit, Option
 
 import n2v
 from n2v.cli import options
-from n2v.cli.console import ExitStatus, say, sigterm, watching
-from n2v.cli.outputs import (
+from n2v.cli.console import (
+    ExitStatus,
     batch_inputs,
     check_log_folder,
     check_new_files,
@@ -18,10 +18,13 @@ from n2v.cli.outputs import (
     mask_files,
     model_files,
     reserving,
+    say,
     say_result,
     say_verdicts,
+    sigterm,
     sum_up,
     summarising,
+    watching,
 )
 from n2v.errors import OutputExistsError
 from n2v.files import check_output, reserved, write_bytes

@@ -113,7 +113,7 @@ def _cuda_problems() -> list[str]:
 def _examine_device(device: Device) -> tuple[Device, list[str]]:
     """Print the device's speed. Return what a job would be left with, and the problems."""
     from n2v.network.device import cpu, failure
-    from n2v.network.selftest import examine
+    from n2v.network.selftest import examine, step_seconds
 
     problems: list[str] = []
     rates = []
@@ -125,7 +125,8 @@ def _examine_device(device: Device) -> tuple[Device, list[str]]:
                 return cpu(complaint), [*problems, complaint]
             problems.append(failure(device, problem, speedup))
             device = device.without(speedup)
-        rates.append(f"{sample.upper()} {_steps_per_second(device, plan):.0f}")
+        seconds = step_seconds(device, plan.model.graph, plan.objective, plan.batch_shape)
+        rates.append(f"{sample.upper()} {1 / seconds:.0f}")
     speedups = device.speedups(plan.objective.mixed_precision)
     passed = f"passed, with {' and '.join(speedups)}" if speedups else "passed"
     print(f"Self-test on {device.label}: {passed}. Training steps per second: {', '.join(rates)}")
@@ -149,9 +150,3 @@ def _plan(sample: str, hardware: Profile, devices: int) -> TrainingPlan:
     request = Request(observations=[Observation(n2v.sample(sample))], footprint="none")
     with warnings.catch_warnings(action="ignore"):
         return plan_request(request, Hardware(hardware, devices))
-
-
-def _steps_per_second(device: Device, plan: TrainingPlan) -> float:
-    from n2v.network.selftest import step_seconds
-
-    return 1 / step_seconds(device, plan.model.graph, plan.objective, plan.batch_shape)

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from n2v.cli import options
-from n2v.cli.console import say
-from n2v.cli.outputs import check_new_files
+from n2v.cli.console import check_new_files, say
 from n2v.errors import require
 from n2v.files import reserved
 
@@ -97,7 +96,7 @@ def join(
     from n2v.federated import site
     from n2v.io.sources import as_images
     from n2v.observing.observation import Observation
-    from n2v.privacy.settings import as_unit
+    from n2v.privacy.accounting import as_unit
     from n2v.recipe.request import Request
 
     observations = [Observation(image) for image in as_images(inputs, axes, series, recursive=recursive)]

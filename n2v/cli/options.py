@@ -11,7 +11,7 @@ from n2v.errors import InputError
 
 if TYPE_CHECKING:
     from n2v.config import Config
-    from n2v.privacy.settings import Privacy
+    from n2v.privacy.accounting import Privacy
 
 # The panels of --help
 TRAINING = "Training"
@@ -156,7 +156,7 @@ def as_flag(option: str, value: object) -> str:
 
 def to_privacy(epsilon: float | None, delta: float | None, unit: str | None) -> "Privacy | None":
     """What the three options ask for."""
-    from n2v.privacy.settings import Privacy
+    from n2v.privacy.accounting import Privacy
 
     given: dict[str, Any] = {name: value for name, value in (("delta", delta), ("unit", unit)) if value is not None}
     if epsilon is None and given:

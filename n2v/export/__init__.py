@@ -5,11 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from n2v.errors import InputError, require, warn
+from n2v.errors import InputError, Notice, require, warn
 from n2v.export.onnx import as_exported, lacking_steps, verified_onnx
 from n2v.files import check_output, write_bytes
 from n2v.model.model import Model
-from n2v.notices import Notice
 
 
 def export_model(

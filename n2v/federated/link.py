@@ -38,9 +38,8 @@ from flwr.supercore.primitives.asymmetric import bytes_to_private_key, public_ke
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from n2v.errors import InputError, StudyError
+from n2v.errors import InputError, Notice, StudyError
 from n2v.federated.tickets import Address, Charter, Ticket
-from n2v.notices import Notice
 
 logging.getLogger("flwr").disabled = True
 
@@ -194,7 +193,7 @@ def _listening(address: Address) -> socket.socket:
         raise StudyError(Notice("listen", facts, advice, "listen")) from error
 
 
-class Line:
+class Uplink:
     """A site's end. It outlasts the server's restarts."""
 
     def __init__(self, ticket: Ticket, say: Callable[[str], None]) -> None:

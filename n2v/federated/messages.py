@@ -16,8 +16,7 @@ from n2v.federated.release_2 import model_of_release_2
 from n2v.federated.tickets import MOST_SITES, Record
 from n2v.footprint import is_auto, parse_footprint
 from n2v.model.model import Spending, promise_in_words
-from n2v.privacy.accounting import spending_for
-from n2v.privacy.settings import Privacy
+from n2v.privacy.accounting import Privacy, spending_for
 from n2v.recipe import Recipe, choose_declared
 
 LONGEST_TEXT = 500  # characters
@@ -86,7 +85,7 @@ class Greet(Record):
 
 
 class Round(Record):
-    """Answered with ``Change``, or in a private study with ``Ready``."""
+    """Answered with ``Update``, or in a private study with ``Ready``."""
 
     kind: Literal["round"] = "round"
     terms: Terms
@@ -113,7 +112,7 @@ class End(Record):
 # From a site
 
 
-class Change(Record):
+class Update(Record):
     """How local training moved the weights, and how much that counts."""
 
     kind: Literal["change"] = "change"
@@ -149,7 +148,7 @@ class Nothing(Record):
 
 
 Request = Greet | Round | Collect | End
-Answer = Images | Change | Ready | Masked | Refusal | Nothing
+Answer = Images | Update | Ready | Masked | Refusal | Nothing
 REQUESTS: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="kind")])
 ANSWERS: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from n2v.footprint import is_planar, is_wide
-from n2v.model.file.format_2 import Network
+from n2v.model.file.migrations import OldNetwork
 from n2v.model.model import SIMULATED_NOISE, Model
 from n2v.privacy.mechanism import as_weights
 
@@ -19,7 +19,7 @@ def model_of_release_2(today: Model, weights: np.ndarray, *, is_measured: bool) 
     footprint = today.footprints[0]
     has_simulated = is_measured and is_planar(footprint)
     box = max(3, min(footprint.shape[-2:]) - 2) if is_wide(footprint) and not has_simulated else 0
-    graph = Network(
+    graph = OldNetwork(
         channels=channels,
         joint=channels == 1,
         kernel=(3,) * rank,

@@ -14,14 +14,14 @@ from typing import TypeVar
 import numpy as np
 from pydantic import ValidationError
 
-from n2v.errors import InputError, StudyError, warn
+from n2v.errors import InputError, Notice, StudyError, warn
 from n2v.federated import messages
 from n2v.federated.integers import WORD, Grid, unmasked_sum
 from n2v.federated.link import POLL_SECONDS, Hub, serving
 from n2v.federated.messages import (
     ANSWERS,
     LONGEST_TEXT,
-    Change,
+    WEIGHT_TYPE,
     Collect,
     End,
     Greet,
@@ -33,25 +33,83 @@ from n2v.federated.messages import (
     Request,
     Round,
     Terms,
+    Update,
+    as_bytes,
     printable,
 )
-from n2v.federated.state import STATE, State
-from n2v.federated.tickets import CHARTER, SERVER_KEY, Address, Charter
+from n2v.federated.tickets import CHARTER, SERVER_KEY, Address, Charter, Record
 from n2v.files import reserved
 from n2v.footprint import footprint_name, is_auto, parse_footprint
 from n2v.model.model import Model
-from n2v.notices import Notice
-from n2v.privacy.accounting import units_needed
-from n2v.privacy.mechanism import private_rate
-from n2v.privacy.settings import Privacy
+from n2v.privacy.accounting import Privacy, guarantee_of, units_needed
+from n2v.privacy.mechanism import Descent, as_vector, as_weights, private_rate
 from n2v.privacy.training import STEPS
 
+STATE = "state.json"
 ROUNDS = 20  # without privacy. Their steps are as many as a CPU takes by default
 SHARE_OF_SITES = 2 / 3  # that a round needs. Fewer would each have to add more noise
 START_GRACE = 60  # seconds that a study with enough sites waits for the rest
 END_GRACE = 25  # for a site that is just connecting anew, which takes up to 20 s
 
 _Answer = TypeVar("_Answer")
+
+
+class State(Record):
+    """How far a study has come. It is written after every round, so that a killed server can go on.
+
+    In a private study it follows from the noisy sums alone.
+    """
+
+    terms: Terms
+    images: Images
+    rounds_used: int
+    """With those that were given up."""
+    steps: int
+    arrays: bytes
+    """The weights and the optimizer's two."""
+    is_delivered: bool = False
+    """Whether the finished model was written."""
+
+    @classmethod
+    def first(cls, terms: Terms, images: Images) -> State:
+        """With the starting weights."""
+        model = images.recipe(terms).model
+        empty = cls(terms=terms, images=images, rounds_used=0, steps=0, arrays=b"")
+        return empty.with_descent(Descent.starting_at(as_vector(model.weights, model.graph)))
+
+    @classmethod
+    def saved_in(cls, folder: Path) -> State | None:
+        """None before the first round."""
+        path = folder / STATE
+        return cls.read(path, "a study's state") if path.exists() else None
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether all rounds are used."""
+        return self.rounds_used >= self.terms.rounds
+
+    @property
+    def descent(self) -> Descent:
+        """The weights with their optimizer."""
+        weights, momentum, energy = np.frombuffer(self.arrays, WEIGHT_TYPE).reshape(3, -1)
+        return Descent(weights, momentum, energy, self.steps)
+
+    def with_descent(self, descent: Descent) -> State:
+        """After a step."""
+        return self.model_copy(update={"arrays": as_bytes(np.stack(descent[:3])), "steps": descent.steps})
+
+    def with_round_used(self) -> State:
+        """Whatever comes of the round."""
+        return self.model_copy(update={"rounds_used": self.rounds_used + 1})
+
+    def model(self) -> Model:
+        """The result so far."""
+        model = self.images.recipe(self.terms, self.descent.weights).model
+        model = replace(model, weights=as_weights(self.descent.weights, model.graph))
+        if privacy := self.terms.privacy:
+            run = replace(self.terms.spending(), steps=self.rounds_used)
+            return replace(model, guarantee=guarantee_of([run], privacy.delta, privacy.unit))
+        return model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,7 +221,7 @@ class Rounds:
         self.state = state
 
     def _plain(self, sites: Collection[str], request: Round) -> str:
-        answers = self._roster.ask(sites, request, Change)
+        answers = self._roster.ask(sites, request, Update)
         if len(answers) < request.terms.least_sites:
             return "too few sites answered, so it will be repeated"
         descent = self.state.descent

@@ -11,11 +11,11 @@ import numpy as np
 from pydantic import ValidationError
 
 from n2v.config import Config
-from n2v.errors import InputError, N2VError, StudyError, warn
+from n2v.errors import InputError, N2VError, Notice, StudyError, warn
 from n2v.federated import messages
 from n2v.federated.integers import Grid, Masker
-from n2v.federated.link import Line
-from n2v.federated.messages import Answer, Change, Collect, End, Greet, Images, Masked, Nothing, Ready, Round, Terms
+from n2v.federated.link import Uplink
+from n2v.federated.messages import Answer, Collect, End, Greet, Images, Masked, Nothing, Ready, Round, Terms, Update
 from n2v.federated.tickets import Record, Ticket
 from n2v.files import check_output, reserved
 from n2v.footprint import footprint_name
@@ -23,10 +23,8 @@ from n2v.imaging.stack import check_pixels
 from n2v.io.folders import real_path
 from n2v.io.sources import announce
 from n2v.model.model import Model, Spending, Unit, promise_in_words
-from n2v.notices import Notice
-from n2v.privacy.accounting import epsilon_of, units_needed
+from n2v.privacy.accounting import Privacy, epsilon_of, named_unit, units_needed
 from n2v.privacy.mechanism import as_vector, as_weights
-from n2v.privacy.settings import Privacy, named_unit
 from n2v.privacy.training import UnitGradients, warn_if_useless
 from n2v.privacy.units import Samples, units_of
 from n2v.recipe import Recipe, choose
@@ -50,12 +48,12 @@ Work = Callable[[np.ndarray, int], np.ndarray]
 def join(ticket_path: Path, local: Request, say: Say, unit: Unit | None = None) -> None:
     """Answer the server until the study ends. ``unit`` is the privacy unit, if the site's user names it."""
     ticket = Ticket.read(ticket_path, "a ticket")
-    line = Line(ticket, say)
+    uplink = Uplink(ticket, say)
     site = Site(local, Ledger(ticket_path, ticket.promise), say, unit)
-    with line.connected():
+    with uplink.connected():
         while True:
             try:
-                request = messages.REQUESTS.validate_json(line.receive())
+                request = messages.REQUESTS.validate_json(uplink.receive())
             except ValidationError as error:
                 raise StudyError("the server's message makes no sense. Does it run the same release of n2v?") from error
             try:
@@ -63,9 +61,9 @@ def join(ticket_path: Path, local: Request, say: Say, unit: Unit | None = None) 
             except N2VError as error:
                 # Other errors may name local files.
                 reason = str(error) if isinstance(error, StudyError) else "it cannot use its files or its device"
-                line.answer(messages.Refusal(reason=reason).model_dump_json().encode())
+                uplink.answer(messages.Refusal(reason=reason).model_dump_json().encode())
                 raise
-            line.answer(answer.model_dump_json().encode())
+            uplink.answer(answer.model_dump_json().encode())
             if isinstance(request, End):
                 if request.complaint:
                     raise StudyError(f"the server sent this site away: {messages.printable(request.complaint)}")
@@ -151,7 +149,7 @@ class Site:
         self._work = self._prepared = None
         return self._images
 
-    def _take_part(self, request: Round) -> Change | Ready:
+    def _take_part(self, request: Round) -> Update | Ready:
         terms = request.terms
         own = self._agree(terms)
         if request.images.form != own.form or request.number >= terms.rounds:
@@ -173,8 +171,8 @@ class Site:
             return Ready(key=self._prepared.masker.key)
         if not np.isfinite(result).all():
             warn("local training diverged, so this site counts for nothing in this round")
-            return Change(change=messages.as_bytes(np.zeros(size)), weight=0)
-        return Change(change=messages.as_bytes(result), weight=sum(stack.pixels for stack in self._stacks))
+            return Update(change=messages.as_bytes(np.zeros(size)), weight=0)
+        return Update(change=messages.as_bytes(result), weight=sum(stack.pixels for stack in self._stacks))
 
     def _worker(self, recipe: Recipe, terms: Terms) -> Work:
         """Only this loads TensorFlow."""

@@ -19,7 +19,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from n2v.errors import FileError, InputError, OutputExistsError
 from n2v.files import atomic, writing
-from n2v.privacy.settings import DEFAULT_UNIT, Privacy, named_unit
+from n2v.privacy.accounting import DEFAULT_UNIT, Privacy, named_unit
 
 OWNER_ONLY = 0o600
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from n2v.errors import InputError
-from n2v.notices import Notice
+from n2v.errors import InputError, Notice
 
 LETTERS = "STCZYX"
 

@@ -15,11 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from n2v.errors import warn
+from n2v.errors import Notice, warn
 from n2v.imaging.image import Image
 from n2v.imaging.lazy import Key, LazyArray, PixelArray, piece_shape
 from n2v.imaging.metadata import Calibration, Channel, Metadata, description_of
-from n2v.notices import Notice
 
 # Each unit's size in ours, with its symbols and then its names, as `_normalised` leaves them.
 _MICROMETRES = {

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, FiniteFloat, OnErrorOmit, TypeAdapter
 from typing_extensions import TypedDict  # before Python 3.12, pydantic cannot check that of typing
 
-from n2v.notices import Notice
+from n2v.errors import Notice
 
 LUT_LEVELS = 256
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from n2v.cores import NUMPY_THREADS, Threads, allowed_cores
-from n2v.errors import InputError
+from n2v.errors import InputError, Notice
 from n2v.imaging.image import Image, channel_count
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.imaging.movies.sums import Region as Region
@@ -23,7 +23,6 @@ from n2v.imaging.movies.track import Track
 from n2v.imaging.movies.window import Window, margins
 from n2v.imaging.pieces import PieceReader
 from n2v.imaging.precision import Detail, Level, level_of, put_back, taken_off
-from n2v.notices import Notice
 
 T = TypeVar("T")
 

@@ -7,11 +7,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from n2v.errors import FileError, InputError, N2VError, warn
+from n2v.errors import FileError, InputError, N2VError, Notice, warn
 from n2v.io.formats import FILE_SET_SUFFIXES, SUFFIXES, is_folder
 from n2v.io.open_files import opened
 from n2v.io.plane_folder import are_named_alike
-from n2v.notices import Notice
 
 _UNFINISHED = (".partial", ".replaced")  # the endings that `atomic` works under
 _PLANE_NDIM = 2

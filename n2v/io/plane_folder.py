@@ -14,14 +14,13 @@ from typing import Literal, NamedTuple, cast
 import numpy as np
 import numpy.typing as npt
 
-from n2v.errors import InputError
+from n2v.errors import InputError, Notice
 from n2v.imaging.axes import check_axes
 from n2v.imaging.image import Image, relabel, usable_scale
 from n2v.imaging.lazy import Key, indexed_shape, per_axis
 from n2v.imaging.metadata import Metadata, is_bottom_up, reorder_labels
 from n2v.io.formats.base import natural_key
 from n2v.io.open_files import FileArray, keeping_files_open, opened
-from n2v.notices import Notice
 
 _SAME_SCALE = 1e-3  # relative. Chosen to lie above the rounding in headers, and below any change of zoom
 

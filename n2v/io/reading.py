@@ -9,7 +9,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from n2v.errors import InputError
+from n2v.errors import InputError, Notice
 from n2v.files import PathLike
 from n2v.imaging.axes import UNKNOWN, check_axes, fill_unknown
 from n2v.imaging.image import Image, relabel, usable_scale
@@ -18,7 +18,6 @@ from n2v.io.folders import find_files, image_files, is_folder
 from n2v.io.formats.base import Series
 from n2v.io.open_files import FileArray, opened
 from n2v.io.plane_folder import in_natural_order, stacked
-from n2v.notices import Notice
 
 _MAX_LISTED_SERIES = 8  # in one message; `n2v inspect` lists them all
 

@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from n2v.errors import InputError, warn
+from n2v.errors import InputError, Notice, warn
 from n2v.imaging.axes import UNKNOWN, bare_axes, check_axes, fill_unknown, from_names, letter_of
 from n2v.imaging.calibration import convert_position
 from n2v.imaging.image import Image, relabel, with_rows
@@ -20,7 +20,6 @@ from n2v.io import storage
 from n2v.io.folders import find_files
 from n2v.io.open_files import keeping_files_open
 from n2v.io.reading import list_series, read
-from n2v.notices import Notice
 
 SeriesChoice = int | str | None  # an index, also as text, or "all"
 

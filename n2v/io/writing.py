@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-from n2v.errors import InputError
+from n2v.errors import InputError, Notice
 from n2v.files import PathLike, atomic, check_output
 from n2v.imaging.calibration import as_shown, warn_of_hidden_calibration
 from n2v.imaging.image import Image
@@ -25,7 +25,6 @@ from n2v.io.open_files import FileArray, close_files, keeping_files_open
 from n2v.io.reading import list_series
 from n2v.io.sources import as_image
 from n2v.io.storage import Protected
-from n2v.notices import Notice
 
 COPY_BLOCK = (2048, 2048)  # pixels that `write` moves at a time: a camera's frame, 16 MB in float32
 

@@ -17,14 +17,21 @@ from n2v.errors import InputError, MissingFileError, ModelError, TrainingError, 
 from n2v.export import export_model
 from n2v.files import PathLike, write_bytes
 from n2v.imaging.image import Image
+from n2v.imaging.lazy import ArrangedArray
 from n2v.imaging.stack import Stack
 from n2v.imaging.symmetry import Symmetry
-from n2v.legacy.epochs import EpochSchedule, WeightFiles, patch_stack, plan_epochs
-from n2v.legacy.keras_model import KerasCallbacks, use_old_files
+from n2v.legacy.epochs import EpochSchedule, KerasCallbacks, WeightFiles, patch_stack, plan_epochs
 from n2v.legacy.masking import seeded_generator
-from n2v.legacy.networks import configured_model, new_model
-from n2v.legacy.storage import CONFIG, is_keras_3_file, read_legacy, write_h5
-from n2v.model.file.format_2 import with_own_channels
+from n2v.legacy.storage import (
+    CONFIG,
+    configured_model,
+    is_keras_3_file,
+    new_model,
+    read_legacy,
+    use_old_files,
+    write_h5,
+)
+from n2v.model.file.migrations import with_own_channels
 from n2v.model.model import Model
 from n2v.model.objective import Objective
 from n2v.models.n2v_config import N2VConfig
@@ -375,8 +382,7 @@ def _predict_views(predictor: Predictor, stack: Stack, resizer: Any, tiles: Sequ
     image = stack.image
     # Symmetries act on arrays that end in all the spatial axes and the channels.
     axes = "".join(stack.looped) + stack.spatial + "C"
-    order = [image.axes.index(axis) for axis in axes if axis in image.axes]
-    x = np.asarray(image).transpose(order).reshape([image.sizes.get(axis, 1) for axis in axes])
+    x = ArrangedArray(image, image.axes, axes)[...]
     multiples = [1] * len(stack.looped) + [*model.graph.multiple, 1]
 
     def denoised(pixels: np.ndarray) -> np.ndarray:
@@ -392,5 +398,4 @@ def _predict_views(predictor: Predictor, stack: Stack, resizer: Any, tiles: Sequ
     total = np.zeros(x.shape, np.float32)
     for view in views:
         total += view.undo(resized_and_denoised(view.apply(x)))
-    mean = total / len(views)
-    return mean.reshape([image.shape[axis] for axis in order]).transpose(np.argsort(order))
+    return ArrangedArray(total / len(views), axes, image.axes)[...]

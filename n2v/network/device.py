@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, get_args
 
-from n2v.errors import DeviceError, warn
+from n2v.errors import DeviceError, Notice, warn
 from n2v.model.objective import Profile
 from n2v.network.backend import tf
 from n2v.network.environment import cuda_fails_to_load, why_no_gpu
-from n2v.notices import Notice
 
 _AMPERE = (8, 0)  # the first compute capability with bfloat16
 _REQUEST = re.compile(r"(?P<kind>auto|cpu|gpu|cuda|metal)(:(?P<which>all|\d+(,\d+)*))?")

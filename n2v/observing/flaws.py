@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from n2v.config import Config
+from n2v.errors import Notice
 from n2v.imaging.stack import Region, Stack
-from n2v.notices import Notice
 from n2v.observing.hot_pixels import SharpPixels, find_sharp_pixels
 from n2v.observing.padding import SQUARE, find_padding
 from n2v.observing.planes import in_squares

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from n2v.errors import Notice
 from n2v.imaging.image import Image, channel_count
 from n2v.imaging.mask import Mask
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.imaging.stack import Stack, spatial_rank
 from n2v.io.sources import as_image, as_mask, assumptions
-from n2v.notices import Notice
 from n2v.observing.corrected_stack import CorrectedStack, with_stand_ins
 from n2v.observing.flaws import ALL_CORRECTIONS, Corrections
 from n2v.observing.noise.blocks import channel_of, excerpt_places, excerpts

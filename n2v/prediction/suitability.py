@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from n2v.errors import InputError, warn
+from n2v.errors import InputError, Notice, warn
 from n2v.footprint import footprint_name
 from n2v.imaging.image import ChannelChoice, Image, channel_count, chosen_channels, relabel
 from n2v.imaging.movies.context import TimeContext
@@ -15,7 +15,6 @@ from n2v.imaging.stack import Stack
 from n2v.model.graph import Graph
 from n2v.model.model import Model
 from n2v.model.unet import is_for_lines
-from n2v.notices import Notice
 from n2v.observing.corrected_stack import CorrectedStack
 from n2v.observing.flaws import NO_CORRECTIONS
 from n2v.observing.noise.defects import repeating

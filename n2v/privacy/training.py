@@ -19,9 +19,8 @@ from n2v.observing.noise.footprints import covering
 from n2v.observing.noise.record import Noise
 from n2v.observing.observation import Observation, pooled
 from n2v.privacy import mechanism
-from n2v.privacy.accounting import guarantee_of, spending_for, units_needed, warn_if_too_few
+from n2v.privacy.accounting import Privacy, guarantee_of, named_unit, spending_for, units_needed, warn_if_too_few
 from n2v.privacy.mechanism import Descent, as_vector, as_weights, clipped_sum, grouped, private_rate, sensitivity
-from n2v.privacy.settings import Privacy, named_unit
 from n2v.privacy.units import Sample, Samples, draw_patch, noise_of, units_of
 from n2v.progress import Progress
 from n2v.recipe import Recipe, choose_declared

@@ -12,14 +12,13 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from scipy.cluster.hierarchy import DisjointSet
 
-from n2v.errors import InputError, warn
+from n2v.errors import InputError, Notice, warn
 from n2v.imaging.metadata import are_samples_assumed
 from n2v.imaging.stack import Stack
 from n2v.io.open_files import FileArray
 from n2v.io.plane_folder import FolderArray
 from n2v.io.storage import file_identity, places
 from n2v.model.model import Unit
-from n2v.notices import Notice
 from n2v.observing.noise.measure import measure
 from n2v.observing.noise.record import Noise
 from n2v.training.blindspot.masking import Patch

@@ -17,7 +17,7 @@ from pydantic import Field, TypeAdapter
 
 from n2v.config import Replacement
 from n2v.footprint import is_wide
-from n2v.model.file.format_2 import with_own_channels
+from n2v.model.file.migrations import with_own_channels
 from n2v.model.graph import Graph, Op, Weights
 from n2v.model.model import Partners
 from n2v.model.objective import Objective, Profile, Twins

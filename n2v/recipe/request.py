@@ -11,11 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from n2v.config import Config, is_integer, stated
-from n2v.errors import InputError
+from n2v.errors import InputError, Notice
 from n2v.footprint import FootprintChoice, is_auto, parse_footprint
 from n2v.imaging.image import ChannelChoice, Image
 from n2v.model.model import Model, Partners
-from n2v.notices import Notice
 from n2v.observing.observation import Observation
 from n2v.progress import Cancel, Listener
 from n2v.quantities import seconds

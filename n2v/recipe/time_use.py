@@ -11,13 +11,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from n2v.errors import warn
+from n2v.errors import Notice, warn
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.imaging.movies.sums import widened
 from n2v.imaging.movies.track import is_a_few_photons
 from n2v.imaging.movies.window import margins
 from n2v.imaging.stack import Stack
-from n2v.notices import Notice
 from n2v.observing.corrected_stack import filled
 from n2v.observing.noise.blocks import evenly_spaced
 from n2v.observing.noise.repeats import frame_runs, show_one_scene

@@ -11,13 +11,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from n2v.errors import InputError
+from n2v.errors import InputError, Notice
 from n2v.imaging.image import channel_count, chosen_channels
 from n2v.imaging.movies.context import TimeContext
 from n2v.imaging.stack import Stack, check_pixels, spatial_rank
 from n2v.io.sources import announce
 from n2v.model.normalisation import Normalisation
-from n2v.notices import Notice
 from n2v.observing.corrected_stack import CorrectedStack
 from n2v.observing.flaws import Corrections
 from n2v.observing.noise.blocks import excerpts

@@ -11,15 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from n2v.config import Config
-from n2v.errors import InputError, warn
+from n2v.errors import InputError, Notice, warn
 from n2v.files import check_output, reserved
 from n2v.io import storage
 from n2v.model.checkpoint import Checkpoint, RunIdentity
-from n2v.model.file import format_1
-from n2v.model.file.archive import read_model, reading, write_model
-from n2v.model.file.conversion import Stored
+from n2v.model.file.archive import Stored, read_model, reading, write_model
+from n2v.model.file.migrations import images_digest
 from n2v.model.model import Model
-from n2v.notices import Notice
 from n2v.observing.flaws import Tally
 from n2v.observing.noise.record import Noise
 from n2v.prediction.suitability import warn_if_unlike
@@ -184,7 +182,7 @@ def _check_same_run(request: Request, images: TrainingSet, saved: Stored) -> Non
     now = _identity(request, images, before.seed if request.seed is None else request.seed)
     same_start = checkpoint is None or checkpoint.position.earlier_steps == earlier_steps
     same_scale = _are_close((request.start or images).normalisation.stds, model.normalisation.stds)
-    same_digest = before.images in (None, now.images, format_1.images_digest(images.shapes, model))
+    same_digest = before.images in (None, now.images, images_digest(images.shapes, model))
     agreement = {
         "other images": same_digest and _are_close(before.intensities, now.intensities),
         "another model to start from": same_start and same_scale,

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from n2v.notices import Notice
+from n2v.errors import Notice
 from n2v.trust.summary import ModelSummary
 
 

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypedDict
 from scipy import special
 
 from n2v.cores import NUMPY_THREADS, Threads, allowed_cores
-from n2v.notices import Notice
+from n2v.errors import Notice
 from n2v.observing.noise.defects import CLEAN_SHARE
 from n2v.observing.noise.record import Noise
 from n2v.trust import blocks, measures

@@ -20,8 +20,8 @@ from support import filmed, noisy, unavailable, untrained, wait_until
 import n2v
 from n2v.cli import main
 from n2v.cli.fiji import macro_digest
-from n2v.cli.fiji.session import Session
-from n2v.cli.fiji.worker import Options
+from n2v.cli.fiji.session import RunFolder
+from n2v.cli.fiji.worker import Dialog
 from n2v.cli.fiji.worker import main as work
 
 JAR = Path(os.environ.get("N2V_IMAGEJ", "/usr/share/java/ij.jar"))
@@ -411,23 +411,26 @@ def test_another_folder_is_refused(cli, given, words):
 @pytest.mark.parametrize(
     ("text", "options"),
     [
-        ("", Options()),
-        ("time=[] model=[] save=[] ", Options()),
-        ("causal time=[2 min] stack=[separate images] ", Options(time="2 min", stack="separate images", causal=True)),
-        (r"model=[C:\a [1] smooth b\é.n2v] smooth", Options(model=r"C:\a [1] smooth b\é.n2v", smooth=True)),
-        ("model=[a[b] save=[c d]", Options(model="a[b", save="c d")),
-        ("model=[a] b] save=[]", Options(model="a] b")),
-        ("model=a=b's.n2v save='c d'", Options(model="a=b's.n2v", save="c d")),
+        ("", Dialog()),
+        ("time=[] model=[] save=[] ", Dialog()),
+        (
+            "causal time=[2 min] stack=[separate images] ",
+            Dialog(time="2 min", stack="separate images", causal=True),
+        ),
+        (r"model=[C:\a [1] smooth b\é.n2v] smooth", Dialog(model=r"C:\a [1] smooth b\é.n2v", smooth=True)),
+        ("model=[a[b] save=[c d]", Dialog(model="a[b", save="c d")),
+        ("model=[a] b] save=[]", Dialog(model="a] b")),
+        ("model=a=b's.n2v save='c d'", Dialog(model="a=b's.n2v", save="c d")),
     ],
 )
 def test_options_are_read(text, options):
-    assert Options.parse(text) == options
+    assert Dialog.parse(text) == options
 
 
 @pytest.mark.parametrize("text", ["smoth", "smooth=false", "time", "stack=film", "model=a b.n2v"])
 def test_a_mistyped_option_is_an_error(text):
     with pytest.raises(n2v.InputError, match=r"no option|stack must be"):
-        Options.parse(text)
+        Dialog.parse(text)
 
 
 @pytest.mark.parametrize(
@@ -436,7 +439,7 @@ def test_a_mistyped_option_is_an_error(text):
 def test_a_run_that_cannot_start_leaves_nothing(tmp_path, monkeypatch, fields, words):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with pytest.raises(n2v.N2VError, match=words):
-        Session.start(urlencode({"digest": macro_digest(), "bytes": 1} | fields))
+        RunFolder.start(urlencode({"digest": macro_digest(), "bytes": 1} | fields))
     assert not any(tmp_path.iterdir())
 
 
@@ -445,7 +448,7 @@ def worked_on(folder, pixels, options, **metadata):
     tifffile.imwrite(folder / "image.tif", pixels, imagej=True, resolution=(2, 4), metadata=metadata)
     (folder / "request.txt").write_text(urlencode({"title": "a", "calibrated": 0, "options": options}))
     work(str(folder))
-    return unquote(Session(folder).events.read_text().splitlines()[-1])
+    return unquote(RunFolder(folder).events.read_text().splitlines()[-1])
 
 
 @pytest.mark.parametrize(
@@ -467,7 +470,7 @@ def test_causal_is_refused_for_a_movie_that_imagej_calls_slices(tmp_path):
 
 
 def test_the_folder_goes_when_imagej_falls_silent(tmp_path):
-    session = Session(tmp_path / "run")
+    session = RunFolder(tmp_path / "run")
     session.folder.mkdir()
     session.image.write_bytes(b"half of an image")
     session.supervise(patience=2)

@@ -172,7 +172,7 @@ def test_slices_with_opposite_orders_of_rows_are_not_stacked(tmp_path):
 
 def test_napari_shows_the_rows_as_fiji_does(tmp_path):
     need("napari", "dask")
-    from napari_n2v.reader import read
+    from napari_n2v.files import read
 
     n2v.write(tmp_path / "b.tif", saved(tmp_path / "a.mrc"))
     for name in ("a.mrc", "b.tif"):

@@ -17,7 +17,7 @@ from n2v.imaging.movies.context import TimeContext
 from n2v.model import checkpoint
 from n2v.model.file import schema
 from n2v.model.file.archive import MIGRATIONS
-from n2v.model.file.format_2 import Network
+from n2v.model.file.migrations import OldNetwork
 from n2v.model.graph import Graph, Step
 from n2v.model.model import HistoryEntry
 from n2v.model.normalisation import Normalisation
@@ -239,7 +239,7 @@ def test_bad_models_of_format_2_are_refused(tmp_path, change, message):
 def test_the_steps_of_format_2_never_change(options, expected):
     """It borrows parts from new networks. When those change, format 2 must keep its own copy."""
     sizes = {"channels": 2, "kernel": (3, 3), "pools": ((2, 2),), "down": ((4, 4),), "middle": (8,), "up": ((4,),)}
-    steps = json.dumps(Network(**sizes | options).graph().to_dict(), sort_keys=True)
+    steps = json.dumps(OldNetwork(**sizes | options).graph().to_dict(), sort_keys=True)
     assert hashlib.sha256(steps.encode()).hexdigest()[:8] == expected
 
 

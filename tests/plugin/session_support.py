@@ -9,10 +9,10 @@ import numpy as np
 
 import n2v
 from napari_n2v import messages
-from napari_n2v.runs import Choices
+from napari_n2v.jobs import Choices
 
 PLANE = np.arange(32 * 40, dtype=np.float32).reshape(32, 40)
-GOOD = messages.Judgement("good", "a reason", ["a reason"])
+GOOD = messages.CheckSummary("good", "a reason", ["a reason"])
 
 
 class NoChild:

@@ -11,7 +11,7 @@ from session_support import GOOD, PLANE, halve, job_of, kinds, select, tell, vis
 import n2v
 from napari_n2v import axes, messages
 from napari_n2v.comparison import Shown
-from napari_n2v.runs import Choices
+from napari_n2v.jobs import Choices
 
 
 def names(session):
@@ -112,7 +112,7 @@ def test_the_verdict_is_a_headline_with_a_remedy_and_a_place(session):
     place = {"T": 7, "Y": 200, "X": 40}
     details = [{"text": "spots lost light", "place": place}, {"text": "it is shifted", "place": None}]
     notice = n2v.Notice("smooth", "Smoothing shrinks", "Leave out {}", "smooth", True)
-    halve(session, found=messages.Judgement("bad", "spots lost light", [], notice, details))
+    halve(session, found=messages.CheckSummary("bad", "spots lost light", [], notice, details))
     [headline] = session.findings.headlines
     assert headline.text == "Verdict: bad. Spots lost light. Smoothing shrinks."
     assert [line.text for line in session.findings.details] == ["It is shifted.", "clipped"]

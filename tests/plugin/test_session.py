@@ -18,10 +18,10 @@ import napari_n2v
 from n2v.io.formats import FORMATS
 from napari_n2v import messages
 from napari_n2v.comparison import Shown
+from napari_n2v.files import caveats
 from napari_n2v.from_layers import Picture
-from napari_n2v.runs import Choices
+from napari_n2v.jobs import Choices
 from napari_n2v.session import Session
-from napari_n2v.writer import caveats
 
 
 @pytest.fixture
@@ -272,7 +272,7 @@ def test_a_run_without_a_result_loses_nothing(two, continued, gives_a_model, end
     two.denoise(Choices(), continued=continued)
     events = [
         n2v.Progress(stage="train", step=2),
-        messages.Preview(PLANE, two.job.view),
+        messages.NewPreview(PLANE, two.job.view),
         messages.Line("detail", "Footprint: none"),
     ]
     tell(two, *events, *[new_model()] * gives_a_model, messages.Line(end, "It ended."))

@@ -11,7 +11,7 @@ from support import wait_until
 import n2v
 from napari_n2v import objects
 from napari_n2v.comparison import Shown
-from napari_n2v.runs import Choices
+from napari_n2v.jobs import Choices
 
 MOVIE = np.random.default_rng(0).normal(100, 10, (6, 40, 48)).astype(np.float32)
 BOX = [(10, 12), (10, 17), (13, 17), (13, 12)]

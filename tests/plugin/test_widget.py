@@ -555,7 +555,7 @@ def test_saving_takes_the_name_and_the_type_that_are_chosen(viewer, widget, fini
 
 WHOLE_JOB = """
 import dataclasses, pathlib, time, napari, n2v
-from napari_n2v.runs import Choices
+from napari_n2v.jobs import Choices
 
 def finish():
     while widget.busy:

@@ -25,7 +25,7 @@ import httpx
 from n2v.errors import StudyError
 from n2v.federated import link, messages, server, site
 from n2v.federated.integers import Grid, Masker, unmasked_sum
-from n2v.federated.state import State
+from n2v.federated.server import State
 from n2v.federated.tickets import Address, Charter, Ticket, create_study
 from n2v.observing.observation import observe
 from n2v.privacy.mechanism import Descent
@@ -90,8 +90,8 @@ def parts(monkeypatch):
 @pytest.fixture
 def sent(monkeypatch):
     answers = []
-    answer = link.Line.answer
-    monkeypatch.setattr(link.Line, "answer", lambda self, content: answers.append(content) or answer(self, content))
+    answer = link.Uplink.answer
+    monkeypatch.setattr(link.Uplink, "answer", lambda self, content: answers.append(content) or answer(self, content))
     return answers
 
 
@@ -157,7 +157,7 @@ def test_a_site_that_sends_nan_counts_for_nothing(tmp_path, parts, monkeypatch, 
 
         def unchecked(self, request):
             change = np.full(len(request.weights) // 4, parts[threading.current_thread().name])
-            return messages.Change(change=messages.as_bytes(change), weight=1)
+            return messages.Update(change=messages.as_bytes(change), weight=1)
 
         monkeypatch.setattr(site.Site, "_take_part", unchecked)
     study = Study(tmp_path, "ab")
@@ -182,7 +182,7 @@ def test_a_study_that_only_harms_ends_at_its_start(tmp_path):
 def test_the_weights_of_the_most_channels_fit_into_a_message():
     for rank in (2, 3):
         state = State.first(greeting(None).terms, messages.Images(rank=rank, channels=1, footprint="none"))
-        change = messages.Change(change=messages.as_bytes(state.descent.weights), weight=1)
+        change = messages.Update(change=messages.as_bytes(state.descent.weights), weight=1)
         assert messages.MOST_CHANNELS * len(change.model_dump_json()) < link.MOST_BYTES
 
 
@@ -452,7 +452,7 @@ def test_a_site_whose_ticket_has_no_epsilon_settles_its_unit_at_the_greeting(tmp
 
 @pytest.fixture
 def unconnected(monkeypatch):
-    monkeypatch.setattr(link.Line, "connected", mock.Mock(side_effect=StudyError("it would connect now")))
+    monkeypatch.setattr(link.Uplink, "connected", mock.Mock(side_effect=StudyError("it would connect now")))
 
 
 @pytest.mark.parametrize(

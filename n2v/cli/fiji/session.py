@@ -33,7 +33,7 @@ _REMOVALS = 20  # attempts of some seconds each. Windows refuses while ImageJ st
 _LAST_WORDS = 300  # characters of a crashed worker's output: about its last line
 
 
-class Session:
+class RunFolder:
     """The files of a run. The macro has the same names."""
 
     def __init__(self, folder: Path) -> None:
@@ -62,7 +62,7 @@ class Session:
             events.write(_line(kind, text, fraction))
 
     @classmethod
-    def start(cls, query: str) -> Session:
+    def start(cls, query: str) -> RunFolder:
         """Make a folder that only this user can read, and leave a supervisor with it."""
         request = _fields(query)
         if request.get("digest") != macro_digest():
@@ -155,10 +155,10 @@ def main(action: str, argument: str) -> None:
     """``start QUERY`` prints one event for the macro and returns. ``supervise FOLDER`` stays for the whole run."""
     if action == "supervise":
         with sigterm.handled():
-            Session(Path(argument)).supervise()
+            RunFolder(Path(argument)).supervise()
         return
     try:
-        answer = _line("folder", str(Session.start(argument).folder))
+        answer = _line("folder", str(RunFolder.start(argument).folder))
     except (N2VError, OSError) as error:
         answer = _line("error", str(error))
     sys.stdout.buffer.write(answer)

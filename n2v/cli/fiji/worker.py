@@ -6,7 +6,6 @@ import itertools
 import math
 import re
 import sys
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -15,7 +14,8 @@ from typing import Any
 import numpy as np
 
 import n2v
-from n2v.cli.fiji.session import Session
+from n2v.cli.console import warnings_said_once
+from n2v.cli.fiji.session import RunFolder
 from n2v.files import check_output
 from n2v.imaging.calibration import as_shown
 from n2v.imaging.image import relabel
@@ -30,7 +30,7 @@ _OF_LINES = {"T": "a line scan of {} lines"}
 
 
 @dataclass(frozen=True)
-class Options:
+class Dialog:
     """The dialog's fields, under the names that ImageJ's recorder gives them."""
 
     time: str = _AUTO
@@ -41,7 +41,7 @@ class Options:
     save: str = ""
 
     @classmethod
-    def parse(cls, text: str) -> Options:
+    def parse(cls, text: str) -> Dialog:
         """Read ``time=1min smooth model=[a b.n2v]``. ImageJ's own parser would pass over a mistyped word."""
         defaults = {field.name: field.default for field in fields(cls)}
         # A path may hold brackets. If they are not in pairs, the one before the next option ends it.
@@ -58,10 +58,10 @@ class Options:
         return options
 
 
-def denoise(session: Session) -> n2v.Check:
+def denoise(session: RunFolder) -> n2v.Check:
     """Do what ``n2v denoise`` does, or with a saved model what ``n2v predict`` does."""
     request = session.request
-    options = Options.parse(request["options"])
+    options = Dialog.parse(request["options"])
     time = None if options.time.lower() == _AUTO else seconds(options.time)
     model = _saved_model(options)
     saved_as = _new_model_path(options.save, request["title"])
@@ -97,7 +97,7 @@ def _path(text: str) -> Path:
     return Path(text[1:-1] if is_quoted else text).expanduser().absolute()
 
 
-def _saved_model(options: Options) -> n2v.Denoiser | None:
+def _saved_model(options: Dialog) -> n2v.Denoiser | None:
     if not options.model:
         return None
     model = n2v.load(_path(options.model))
@@ -140,7 +140,7 @@ def _in_words(image: n2v.Image) -> str:
     return f"{image.name}: {', '.join([*parts, plane.format(**sizes)])}."
 
 
-def _result_type(image: n2v.Image, session: Session) -> str | None:
+def _result_type(image: n2v.Image, session: RunFolder) -> str | None:
     """Floats, unless they would lose a calibration of the values. ImageJ applies a curve only to whole numbers."""
     if "calibration" not in image.metadata:
         if session.request["calibrated"] == "1":
@@ -155,7 +155,7 @@ def _result_type(image: n2v.Image, session: Session) -> str | None:
 class _Reporter:
     """Passes progress on, whenever it would look different in the status bar."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: RunFolder) -> None:
         self._session = session
         self._shown = ("", 0.0)
 
@@ -183,17 +183,8 @@ def _in_the_dialog(option: str, value: object) -> str | None:
 
 def main(folder: str) -> None:
     """End with a verdict or an error. Any other exception is a crash, which the supervisor reports."""
-    session = Session(Path(folder))
-    said: set[str] = set()
-
-    def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
-        if issubclass(category, n2v.N2VWarning) and str(message) not in said:
-            said.add(str(message))
-            session.send("say", f"Warning: {message}")
-
-    with warnings.catch_warnings(), n2v.Notice.spelt_by(_in_the_dialog):
-        warnings.simplefilter("always", n2v.N2VWarning)
-        warnings.showwarning = show
+    session = RunFolder(Path(folder))
+    with warnings_said_once(lambda text: session.send("say", f"Warning: {text}")), n2v.Notice.spelt_by(_in_the_dialog):
         try:
             found = denoise(session)
         except (n2v.N2VError, OSError) as error:

@@ -11,13 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from n2v.errors import InputError
+from n2v.errors import InputError, Notice
 from n2v.imaging.image import Image
 from n2v.imaging.lazy import PixelArray
 from n2v.imaging.metadata import Metadata, description_of
 from n2v.io.block_writer import Writer
 from n2v.io.formats.rows import as_picture
-from n2v.notices import Notice
 
 Steps = dict[str, float | None]
 """Micrometres, or seconds for T, by axis. Steps that are None, zero or along absent axes are dropped later."""

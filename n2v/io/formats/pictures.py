@@ -5,9 +5,9 @@ PNG's field for a pixel size is not used: most programs put a screen's resolutio
 
 from __future__ import annotations
 
+import io
 import json
 import struct
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -24,12 +24,9 @@ from n2v.io.formats.note import apply_note, make_note
 
 _JPEG_RATIO = DEFLATE_RATIO  # not derived for JPEG, but far above what a picture of anything compresses by
 
-_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_CHUNK_HEAD = struct.Struct(">I4s")  # the content's length, and the chunk's type
-_CHECKSUM = struct.Struct(">I")
-_SIZE_FIELDS = struct.Struct(">IIBB")  # width, height, bit depth and colour type, at the start of the first chunk
+_SIZE_FIELDS = struct.Struct(">16xIIBB")  # width, height, bit depth and colour type, in the first chunk
 _FIRST_CHUNK_END = 33
-_NOTE_KEYWORD = b"n2v\0"
+_NOTE_KEYWORD = "n2v"
 
 # PNG's codes for its colour types.
 _GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGB_ALPHA = 0, 2, 3, 4, 6
@@ -80,30 +77,15 @@ def _open_png(path: Path, closing: ExitStack) -> list[Series]:
 
 
 def _read_head(path: Path) -> tuple[_Header, str | None]:
-    """The header and our note, if there is one."""
-    chunks = list(_chunks_before_pixels(path))
-    if any(kind == b"acTL" for kind, _ in chunks):
-        raise InputError(f"{path}: an animated PNG holds several images. Save them as a TIFF stack")
-    _, first = chunks[0]
-    notes = (content for kind, content in chunks if kind == b"tEXt" and content.startswith(_NOTE_KEYWORD))
-    note = next((content.removeprefix(_NOTE_KEYWORD).decode("latin-1") for content in notes), None)
-    return _Header(*_SIZE_FIELDS.unpack_from(first)), note
+    """The header, whose bit depth Pillow does not tell, and our note if there is one."""
+    from PIL.PngImagePlugin import PngImageFile
 
-
-def _chunks_before_pixels(path: Path) -> Iterator[tuple[bytes, bytes]]:
-    """The type and content of each."""
-    size = path.stat().st_size
     with path.open("rb") as file:
-        if file.read(len(_SIGNATURE)) != _SIGNATURE:
-            raise InputError(f"{path}: not a PNG file")
-        while True:
-            length, kind = _CHUNK_HEAD.unpack(file.read(_CHUNK_HEAD.size))
-            if kind == b"IDAT":
-                return
-            if length > size or not kind.isalpha():
-                raise InputError(f"{path}: truncated or damaged before its pixels begin")
-            yield kind, file.read(length)
-            file.read(_CHECKSUM.size)
+        header = _Header(*_SIZE_FIELDS.unpack(file.read(_SIZE_FIELDS.size)))
+    with PngImageFile(path) as picture:
+        if picture.is_animated:
+            raise InputError(f"{path}: an animated PNG holds several images. Save them as a TIFF stack")
+        return header, picture.info.get(_NOTE_KEYWORD)
 
 
 def _decode(path: Path, header: _Header) -> np.ndarray:
@@ -153,8 +135,11 @@ def _create_png(path: Path, output: Output) -> Iterator[Writer]:
 
 
 def _text_chunk(note: str) -> bytes:
-    content = _NOTE_KEYWORD + note.encode("ascii")
-    return _CHUNK_HEAD.pack(len(content), b"tEXt") + content + _CHECKSUM.pack(zlib.crc32(b"tEXt" + content))
+    from PIL.PngImagePlugin import putchunk
+
+    chunk = io.BytesIO()
+    putchunk(chunk, b"tEXt", f"{_NOTE_KEYWORD}\0{note}".encode("ascii"))
+    return chunk.getvalue()
 
 
 PNG = Format(

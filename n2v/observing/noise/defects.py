@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import fft, ndimage
 
-from n2v.notices import Notice
+from n2v.errors import Notice
 from n2v.observing.noise.blocks import SIDE, TINY, cut_blocks, evenly_spaced
 from n2v.observing.noise.record import Noise
 

@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from n2v.errors import InputError
+from n2v.errors import InputError, Notice
 from n2v.imaging.image import Image
 from n2v.imaging.mask import Mask
 from n2v.imaging.stack import Region, Stack, part_counts
-from n2v.notices import Notice
 from n2v.observing.corrected_stack import MOST_TRIES, CorrectedStack, filled
 from n2v.observing.flaws import ALL_CORRECTIONS, Corrections
 from n2v.observing.noise.blocks import Place, channel_of, excerpts

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from n2v.errors import warn
+from n2v.errors import Notice, warn
 from n2v.imaging.axes import POSITION, from_foreign
 from n2v.imaging.calibration import shows_curve
 from n2v.imaging.metadata import without_faults
@@ -25,8 +25,8 @@ from n2v.io.formats.tiff import imagej, ome, scanimage, vendors
 from n2v.io.formats.tiff.dialect import (
     SHAPED,
     Dialect,
-    Layout,
-    Source,
+    TiffImage,
+    TiffLayout,
     describe_tags,
     fits_classic_tiff,
     shaped_layout,
@@ -43,7 +43,6 @@ from n2v.io.formats.tiff.pages import (
     without_unwritten,
 )
 from n2v.io.formats.tiff.pixels import lazy_pixels, refusing_damage
-from n2v.notices import Notice
 
 # A file may match several dialects, and the first of them describes it. That goes before the vendors' tags.
 _DIALECTS = (ome.DIALECT, vendors.LSM, imagej.DIALECT, SHAPED, scanimage.DIALECT)
@@ -62,12 +61,12 @@ def _open(path: Path, closing: ExitStack) -> list[Series]:
         found = singles or with_surplus_notice(file, _find_images(path, file))
         elements = ome.image_elements(file, found)
         images = [
-            _read_series(path, root, Source(file, without_unwritten(path, pages), element))
+            _read_series(path, root, TiffImage(file, without_unwritten(path, pages), element))
             for pages, element in zip(found, elements, strict=True)
         ]
         stack = joined(found)
         if stack is not None and POSITION not in images[0].axes:
-            images.append(replace(_read_series(path, root, Source(file, stack, None)), joins_others=True))
+            images.append(replace(_read_series(path, root, TiffImage(file, stack, None)), joins_others=True))
         return images
 
 
@@ -92,7 +91,7 @@ def _full_resolution_series(file: Any) -> list[Any]:
     return found
 
 
-def _read_series(path: Path, root: Root, source: Source) -> Series:
+def _read_series(path: Path, root: Root, source: TiffImage) -> Series:
     found = source.pages
     series = Series(lazy_pixels(path, found), from_foreign(found.axes, positions=_POSITION_AXES), name=found.name)
     files = _files(root, found)
@@ -111,7 +110,7 @@ def _read_series(path: Path, root: Root, source: Source) -> Series:
     return series
 
 
-def _dialects_of(source: Source) -> list[Dialect]:
+def _dialects_of(source: TiffImage) -> list[Dialect]:
     """Those that describe the image, in the order in which they are applied."""
     first = [dialect for dialect in vendors.DIALECTS if dialect.matches(source)]
     main = [dialect for dialect in _DIALECTS if dialect.matches(source)]
@@ -134,7 +133,7 @@ def _shows_calibration(output: Output) -> bool:
     return imagej.can_hold(output) and shows_curve(output.dtype)
 
 
-def _best_layout(output: Output) -> Layout:
+def _best_layout(output: Output) -> TiffLayout:
     """That of the most widely read dialect that can hold the output."""
     if imagej.can_hold(output):
         return imagej.layout(output)
@@ -153,7 +152,7 @@ def needs_ome(output: Output) -> bool:
 
 
 @contextmanager
-def _create(layout_of: Callable[[Output], Layout], path: Path, output: Output) -> Iterator[Writer]:
+def _create(layout_of: Callable[[Output], TiffLayout], path: Path, output: Output) -> Iterator[Writer]:
     """An uncompressed TIFF: tifffile lays out the file, and the blocks are then put in their places."""
     layout = layout_of(output)
     bigtiff = not layout.imagej and not fits_classic_tiff(output.nbytes)

@@ -31,7 +31,7 @@ _FINEST_PRINTED_DOT = 21
 
 
 @dataclass(frozen=True)
-class Source:
+class TiffImage:
     """One image of an open TIFF."""
 
     file: Any
@@ -45,8 +45,8 @@ class Source:
 class Dialect:
     """One program's way to store metadata in a TIFF."""
 
-    matches: Callable[[Source], bool]
-    describe: Callable[[Source, Series], None]
+    matches: Callable[[TiffImage], bool]
+    describe: Callable[[TiffImage, Series], None]
     """Enters the metadata in a series that already has what the standard tags say.
 
     Entries of the description that are wrong or empty are dropped afterwards.
@@ -54,7 +54,7 @@ class Dialect:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class TiffLayout:
     """How a dialect stores an output."""
 
     order: list[int]
@@ -101,7 +101,7 @@ def unitless_steps(page: Any) -> dict[str, float]:
     return steps
 
 
-def describe_tags(source: Source, series: Series) -> None:
+def describe_tags(source: TiffImage, series: Series) -> None:
     """Enter what the standard tags say."""
     keyframe = source.pages.keyframe
     series.scale = _pixel_size(keyframe)
@@ -123,7 +123,7 @@ def _pixel_size(page: Any) -> Steps:
     return steps
 
 
-def _has_alpha(source: Source) -> bool:
+def _has_alpha(source: TiffImage) -> bool:
     """Whether the last channel is transparency.
 
     tifffile marks the fourth of any four channels so when it writes, so only 8-bit pictures are believed.
@@ -134,7 +134,7 @@ def _has_alpha(source: Source) -> bool:
     return marked and found.axes.endswith("S") and found.dtype == np.uint8
 
 
-def _is_palette(source: Source) -> bool:
+def _is_palette(source: TiffImage) -> bool:
     """Whether the pixels are indices of colours. In ImageJ's files they are intensities, and the table is a LUT."""
     return source.pages.keyframe.photometric == PHOTOMETRIC.PALETTE and not source.file.is_imagej
 
@@ -166,7 +166,7 @@ def standard_tags(image: Image) -> dict[str, object]:
     return tags
 
 
-def _describe_shaped(source: Source, series: Series) -> None:
+def _describe_shaped(source: TiffImage, series: Series) -> None:
     """The dialect has no calibration of its own, so only a file that n2v wrote has anything to add."""
     entries = json.loads(source.pages.keyframe.shaped_description)
     if is_note(entries):
@@ -179,7 +179,7 @@ def _describe_shaped(source: Source, series: Series) -> None:
 SHAPED = Dialect(matches=lambda source: source.pages.kind == "shaped", describe=_describe_shaped)
 
 
-def shaped_layout(output: Output) -> Layout:
+def shaped_layout(output: Output) -> TiffLayout:
     """The axes as they are, with the calibration and the note in the description."""
     image = output.image
     letters = image.axes.replace("S", "Q")  # for tifffile, Q is an axis without a meaning and S is colour
@@ -191,4 +191,4 @@ def shaped_layout(output: Output) -> Layout:
         tags["planarconfig"] = "contig"
         tags["extrasamples"] = [extra_kind] * (image.sizes["C"] - colours)
     metadata = {"axes": letters, "scale": dict(image.scale), **make_note(image, omit=["min_is_white"])}
-    return Layout(order=list(range(image.ndim)), metadata=metadata, tags=tags)
+    return TiffLayout(order=list(range(image.ndim)), metadata=metadata, tags=tags)

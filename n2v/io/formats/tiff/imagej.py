@@ -22,8 +22,8 @@ from n2v.io.formats.base import Output, Series, skipping_odd_entry
 from n2v.io.formats.note import apply_note, description, is_note, make_note, printable, restore_lines, shown_text
 from n2v.io.formats.tiff.dialect import (
     Dialect,
-    Layout,
-    Source,
+    TiffImage,
+    TiffLayout,
     fits_classic_tiff,
     is_interleaved,
     is_rgb,
@@ -69,7 +69,7 @@ def arrange_stopped(path: Path, file: Any) -> list[PageSet]:
     return [replace(found, notices=(stopped_notice(whole, sizes[axis], axis),))]
 
 
-def _describe(source: Source, series: Series) -> None:
+def _describe(source: TiffImage, series: Series) -> None:
     info = source.file.imagej_metadata or {}
     is_picture = "S" in source.pages.axes and not _is_composite(source, info)
     if not is_picture and series.axes.endswith("YXC"):
@@ -95,7 +95,7 @@ def _describe(source: Source, series: Series) -> None:
         _describe_kymograph(source, series, info)
 
 
-def _describe_kymograph(source: Source, series: Series, info: dict[str, Any]) -> None:
+def _describe_kymograph(source: TiffImage, series: Series, info: dict[str, Any]) -> None:
     """A picture whose one side is calibrated in time is a line scan."""
     steps = unitless_steps(source.pages.keyframe)
     units = {axis: info.get(f"{axis.lower()}unit", info.get("unit")) for axis in steps}
@@ -109,13 +109,13 @@ def _describe_kymograph(source: Source, series: Series, info: dict[str, Any]) ->
         series.scale["T"] = interval
 
 
-def _is_composite(source: Source, info: dict[str, Any]) -> bool:
+def _is_composite(source: TiffImage, info: dict[str, Any]) -> bool:
     """Whether a pixel's samples are channels. ImageJ saves some composites of 16 bits so, and its RGB type has 8."""
     pages = source.pages
     return "C" not in pages.axes and pages.keyframe.samplesperpixel == info.get("channels") and pages.dtype != np.uint8
 
 
-def _describe_space(source: Source, series: Series, info: dict[str, Any], default_spacing: float | None) -> None:
+def _describe_space(source: TiffImage, series: Series, info: dict[str, Any], default_spacing: float | None) -> None:
     steps = {**unitless_steps(source.pages.keyframe), "Z": info.get("spacing", default_spacing)}
     for axis, step in steps.items():
         unit = info.get(f"{axis.lower()}unit", info.get("unit"))
@@ -146,7 +146,7 @@ def _describe_labels(series: Series, info: dict[str, Any]) -> None:
         series.metadata["labels"] = labels[:planes] + unlabelled
 
 
-def _describe_channels(source: Source, series: Series, info: dict[str, Any]) -> None:
+def _describe_channels(source: TiffImage, series: Series, info: dict[str, Any]) -> None:
     channels = [Channel() for _ in range(dict(zip(series.axes, series.data.shape, strict=True)).get("C", 1))]
     with skipping_odd_entry():
         for channel, table in zip(channels, _tables(source, info, len(channels)), strict=False):
@@ -157,7 +157,7 @@ def _describe_channels(source: Source, series: Series, info: dict[str, Any]) -> 
     series.metadata["channels"] = channels
 
 
-def _tables(source: Source, info: dict[str, Any], channels: int) -> np.ndarray:
+def _tables(source: TiffImage, info: dict[str, Any], channels: int) -> np.ndarray:
     colour_map = source.pages.keyframe.colormap
     if channels == 1 and np.shape(colour_map) == (3, LUT_LEVELS):
         return np.array([colour_map // _COLOUR_MAP_FACTOR])
@@ -231,7 +231,7 @@ def _is_packed(output: Output) -> bool:
     return is_rgb(output.image) and output.dtype == np.uint8 and "calibration" not in output.image.metadata
 
 
-def layout(output: Output) -> Layout:
+def layout(output: Output) -> TiffLayout:
     """A hyperstack, with the note as one of its properties."""
     image = output.image
     entries = description(image)
@@ -257,7 +257,7 @@ def layout(output: Output) -> Layout:
     # ImageJ reads no BigTIFF. In a large stack only the first plane has tags, and the others follow it without a gap.
     header.tags["truncate"] = not fits_classic_tiff(output.nbytes)
     shape = [sizes.get(axis, 1) for axis in _AXES]
-    return Layout(order=order, shape=shape, metadata=header.metadata, tags=header.tags, imagej=True)
+    return TiffLayout(order=order, shape=shape, metadata=header.metadata, tags=header.tags, imagej=True)
 
 
 def _add_channels(header: _Header, output: Output, stored_order: str) -> None:

@@ -15,16 +15,15 @@ from xml.etree.ElementTree import Element
 import numpy as np
 import tifffile
 
-from n2v.errors import InputError
+from n2v.errors import InputError, Notice
 from n2v.imaging.axes import axis_order
 from n2v.imaging.calibration import convert_position, convert_step
 from n2v.imaging.image import Image
 from n2v.imaging.metadata import Channel, Description
 from n2v.io.formats.base import Output, Series, skipping_odd_entry
 from n2v.io.formats.note import apply_note, description, is_note, ome_axes_and_note, printable, shown_text
-from n2v.io.formats.tiff.dialect import Dialect, Layout, Source, is_rgb, set_origin, standard_tags
+from n2v.io.formats.tiff.dialect import Dialect, TiffImage, TiffLayout, is_rgb, set_origin, standard_tags
 from n2v.io.formats.tiff.pages import PageSet
-from n2v.notices import Notice
 
 COMPANION_SUFFIX = ".ome"
 _XML_SUFFIXES = (COMPANION_SUFFIX, ".xml")
@@ -124,7 +123,7 @@ def image_elements(file: Any, found: list[PageSet]) -> list[Element | None]:
     return [next((image for image in remaining if image.get("Name", "") == pages.name), None) for pages in found]
 
 
-def _describe(source: Source, series: Series) -> None:
+def _describe(source: TiffImage, series: Series) -> None:
     image = source.ome_image
     assert image is not None
     pixels = image.find("{*}Pixels")
@@ -233,7 +232,7 @@ def check(output: Output) -> None:
         raise InputError(Notice("dtype", facts, "Use {}", "dtype", "float32"))
 
 
-def layout(output: Output) -> Layout:
+def layout(output: Output) -> TiffLayout:
     """An OME-TIFF with the planes last, and the note as a comment."""
     image = output.image
     entries = description(image)
@@ -260,7 +259,7 @@ def layout(output: Output) -> Layout:
     if not rgb:
         metadata["Channel"] = _channel_elements(image, entries)
     metadata["UUID"] = uuid.uuid4().urn  # tifffile's own would hold the computer's network address
-    return Layout(order=order, metadata=metadata, tags=standard_tags(image), ome=True)
+    return TiffLayout(order=order, metadata=metadata, tags=standard_tags(image), ome=True)
 
 
 def _channel_elements(image: Image, entries: Description) -> list[_Attributes]:

@@ -17,8 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from n2v.errors import InputError
-from n2v.notices import Notice
+from n2v.errors import InputError, Notice
 
 _STEP_NAMES = {"T": "time points", "Z": "slices", "I": "planes"}
 

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from n2v.errors import InputError
+from n2v.errors import InputError, Notice
 from n2v.io.formats.base import Series, skipping_odd_entry
-from n2v.io.formats.tiff.dialect import Dialect, Source
+from n2v.io.formats.tiff.dialect import Dialect, TiffImage
 from n2v.io.formats.tiff.pages import PageSet, light_pages, stack_of, stopped_notice
-from n2v.notices import Notice
 
 _CHANNELS = "SI.hChannels.channelSave"
 
@@ -163,7 +162,7 @@ def _z_step(header: _Header) -> float:
     return abs(float(steps.mean())) if is_even else 0
 
 
-def _describe(source: Source, series: Series) -> None:
+def _describe(source: TiffImage, series: Series) -> None:
     header = _Header(source.file)
     with skipping_odd_entry():
         series.scale["Z"] = _z_step(header)

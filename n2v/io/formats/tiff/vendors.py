@@ -13,7 +13,7 @@ from n2v.imaging.axes import POSITION, UNKNOWN
 from n2v.imaging.calibration import MILLISECONDS_PER_SECOND, convert_step
 from n2v.imaging.metadata import Channel
 from n2v.io.formats.base import Series, Steps, keep_as_text, skipping_odd_entry
-from n2v.io.formats.tiff.dialect import Dialect, Source, set_origin, set_step
+from n2v.io.formats.tiff.dialect import Dialect, TiffImage, set_origin, set_step
 from n2v.io.formats.tiff.pages import stopped_notice
 
 # The tags in which DigitalMicrograph stores each axis' unit, origin and step.
@@ -22,7 +22,7 @@ _GATAN_TAGS = {"X": (65003, 65006, 65009), "Y": (65004, 65007, 65010)}
 _RGB_BITS = 0xFFFFFF  # of Java's colours, which have the opacity in front
 
 
-def _metaseries(source: Source, series: Series) -> None:
+def _metaseries(source: TiffImage, series: Series) -> None:
     """MetaMorph's and ImageXpress' XML."""
     plane = source.file.metaseries_metadata["PlaneInfo"]
     if plane.get("spatial-calibration-state"):
@@ -40,7 +40,7 @@ def _metaseries(source: Source, series: Series) -> None:
     channel["exposure"] = convert_step("T", amount, unit) or 0
 
 
-def _stk(source: Source, series: Series) -> None:
+def _stk(source: TiffImage, series: Series) -> None:
     """MetaMorph's stacks."""
     info = source.file.stk_metadata
     if info.get("SpatialCalibration", True):
@@ -60,7 +60,7 @@ def _stk(source: Source, series: Series) -> None:
         series.scale["T"] = times[-1] / (len(times) - 1)
 
 
-def _fei(source: Source, series: Series) -> None:
+def _fei(source: TiffImage, series: Series) -> None:
     info = source.file.fei_metadata
     scan = info.get("Scan", {})
     set_step(series, "Y", scan.get("PixelHeight"), "m")
@@ -69,14 +69,14 @@ def _fei(source: Source, series: Series) -> None:
         set_origin(series, axis, info.get("Stage", {}).get(f"Stage{axis}"), "m")
 
 
-def _zeiss_sem(source: Source, series: Series) -> None:
+def _zeiss_sem(source: TiffImage, series: Series) -> None:
     info = source.file.sem_metadata
     _, step, unit = info.get("ap_image_pixel_size") or info["ap_pixel_size"]
     for axis in "YX":
         set_step(series, axis, step, unit)
 
 
-def _olympus_sis(source: Source, series: Series) -> None:
+def _olympus_sis(source: TiffImage, series: Series) -> None:
     info = source.file.sis_metadata
     for axis in "YX":
         step = info[f"pixelsize{axis.lower()}"]
@@ -84,14 +84,14 @@ def _olympus_sis(source: Source, series: Series) -> None:
             set_step(series, axis, step, "m")
 
 
-def _fluoview(source: Source, series: Series) -> None:
+def _fluoview(source: TiffImage, series: Series) -> None:
     for name, _, _, step, unit in source.file.fluoview_metadata["Dimensions"]:
         axis = "T" if name.upper() == "TIME" else name.upper()
         if axis in ("T", "Z", "Y", "X"):
             set_step(series, axis, step, unit)
 
 
-def _gatan(source: Source, series: Series) -> None:
+def _gatan(source: TiffImage, series: Series) -> None:
     for axis, codes in _GATAN_TAGS.items():
         unit, origin, step = map(source.pages.keyframe.tags.valueof, codes)
         set_step(series, axis, step, unit)
@@ -111,7 +111,7 @@ DIALECTS = (
 )
 
 
-def _lsm(source: Source, series: Series) -> None:
+def _lsm(source: TiffImage, series: Series) -> None:
     info = source.file.lsm_metadata
     series.axes = series.axes.replace(UNKNOWN, POSITION)  # the only other axes of an LSM are positions and tiles
     with skipping_odd_entry():
@@ -136,11 +136,11 @@ def ndtiff_index(file: Any) -> Path:
     return Path(file.filehandle.dirname, "NDTiff.index")
 
 
-def _matches(source: Source) -> bool:
+def _matches(source: TiffImage) -> bool:
     return source.file.is_micromanager or source.file.is_ndtiff
 
 
-def _micromanager(source: Source, series: Series) -> None:
+def _micromanager(source: TiffImage, series: Series) -> None:
     summary = (source.file.micromanager_metadata or {}).get("Summary", {})
     with skipping_odd_entry():
         _notice_shortfall(summary, series)
@@ -178,7 +178,7 @@ def _notice_shortfall(summary: dict[str, Any], series: Series) -> None:
             return
 
 
-def _indexed_names(source: Source) -> tuple[str, ...]:
+def _indexed_names(source: TiffImage) -> tuple[str, ...]:
     """An NDTiff has the names of its channels in its index, with each plane."""
     found = source.pages
     if found.kind != "ndtiff":

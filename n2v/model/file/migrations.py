@@ -1,27 +1,125 @@
-"""Format 2, which release 2 wrote. It stored a network's sizes and options, and left the wiring to the reader.
+"""The formats of releases 1 and 2, and what turns each into the next.
 
-That wiring is here, and must never change. It also serves the models of format 1 and of n2v 0.3.x. When new networks
-no longer use a part that it borrows from them, that part moves here.
+Format 1 was the fields of that release's classes, as they stood. Format 2 stored a network's sizes and options, and
+left the wiring to the reader. That wiring is here, and must never change. It also serves the models of format 1 and of
+n2v 0.3.x. When new networks no longer use a part that it borrows from them, that part moves here.
 """
 
+from __future__ import annotations
+
+import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import AfterValidator, Field, FiniteFloat, PositiveInt, model_validator
 
 from n2v.imaging.movies.context import TimeContext
-from n2v.model.file import format_1, schema
-from n2v.model.file.conversion import Contents
+from n2v.model.file import schema
 from n2v.model.file.schema import Channels, Record
 from n2v.model.graph import INPUT, Graph, GraphBuilder, Op, Role
 from n2v.model.local_units import LocalUnits, blended, local_units, time_view
-from n2v.model.model import SIMULATED_NOISE, digest
+from n2v.model.model import SIMULATED_NOISE, Model, digest
 from n2v.model.normalisation import Normalisation
 from n2v.model.restoration import restore_detail
 from n2v.model.unet import Outputs, UNet, side_by_side, tower_name
+
+
+class Contents(NamedTuple):
+    """A file of any format, before its document is validated."""
+
+    document: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+    """By their path in the zip, without the suffix."""
+
+
+# Format 1
+
+_NETWORK_FIELDS = (
+    "channels pools down middle up kernel joint time_context pooling merge top_skip batch_norm residual separable "
+    "sensitivity gains restore last_relu reads_last_channel"
+)
+"""The network's fields in release 1, in their order."""
+
+_RENAMED = {"gains": "detail_gains", "restore": "restoration_boxes"}
+
+_SETTINGS = (
+    "depth width kernel batch_norm pooling top_skip residual channels time_context patch batch_size learning_rate loss "
+    "mask_fraction replacement radius augment mixed_precision tensorboard"
+)
+"""The fields of ``Config`` in release 1, in their order."""
+
+_MOVED_ARRAYS = {"checkpoint/errors": "checkpoint/best_errors/validation"}
+
+
+def _to_format_2(contents: Contents) -> Contents:
+    """Rename and regroup. No number changes."""
+    old = contents.document
+    used = dict(old["settings"])
+    seed = used.pop("seed", None)
+    chosen = {**old["config"], "time_context": old["config"].get("time_context") or None}  # 0 stood for no choice
+    document = {
+        "format": old["format"],
+        "format_version": 2,
+        "written_by": old["written_by"],
+        "method": old["method"],
+        "network": {_RENAMED.get(name, name): old["architecture"][name] for name in _NETWORK_FIELDS.split()},
+        "preprocessing": [{"kind": "normalisation", "values": old["normalisation"]}],
+        "footprints": old["footprints"],
+        "chosen_settings": chosen,
+        "used_settings": used,
+        "seed": seed,
+        "noise": old["noise"],
+        "history": old["history"],
+        "checkpoint": _checkpoint(old["checkpoint"], old["noise"]) if old["checkpoint"] else None,
+    }
+    return Contents(document, {_MOVED_ARRAYS.get(path, path): array for path, array in contents.arrays.items()})
+
+
+def _checkpoint(old: dict[str, Any], noise: list[dict[str, Any]]) -> dict[str, Any]:
+    mse, mae, steps = old["position"]["sums"]
+    return {
+        "identity": {
+            "images": old["identity"]["data"],
+            "intensities": [(channel["mean"], channel["std"]) for channel in noise],
+            "seconds": old["identity"]["seconds"],
+            "steps": old["identity"]["steps"],
+            "seed": old["identity"]["seed"],
+        },
+        "position": {
+            "earlier_steps": old["before"]["step"],
+            "earlier_seconds": old["before"]["seconds"],
+            "step": old["position"]["step"],
+            "skipped": old["position"]["skipped"],
+            "steps_since_check": steps,
+            "mse_since_check": mse,
+            "mae_since_check": mae,
+        },
+        "elapsed": old["position"]["elapsed"],
+        "schedule": old["schedule"],
+        "history": old["history"],
+    }
+
+
+def images_digest(shapes: Sequence[tuple[int, ...]], model: Model) -> str:
+    """The hash by which a checkpoint of release 1 names its images. All else that went into it is in its model."""
+    levels = [f"{noise.mean:.5g} {noise.std:.5g}" for noise in model.noise]
+    chosen = vars(model.chosen) | {"time_context": model.chosen.time_context or 0}
+    settings = ", ".join(f"{name}={chosen[name]!r}" for name in _SETTINGS.split())
+    footprints = [footprint.tolist() for footprint in model.footprints]
+    text = f"({list(shapes)}, {levels}, ({model.method!r}, Config({settings}), {footprints}))"
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _description_in_release_1(network: Mapping[str, Any], normalisation: Normalisation) -> str:
+    """What release 1 hashed with the weights, to name a model in its results. ``network`` is in format 2."""
+    fields = ", ".join(f"{name}={network[_RENAMED.get(name, name)]!r}" for name in _NETWORK_FIELDS.split())
+    return f"(Architecture({fields}), Normalisation(means={normalisation.means!r}, stds={normalisation.stds!r}))"
+
+
+# Format 2
 
 _LOCAL_MEAN = (3, 3)  # what amplified detail is measured against
 _WIDE_AREA = {2: (60, 60), 3: (5, 28, 28)}  # by rank: the pixels that share what a movie's result lacks
@@ -41,7 +139,7 @@ BoxSide = Annotated[int, Field(ge=0, le=63), AfterValidator(_has_centre)]
 Filters = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=8)]
 
 
-class Network(Record):
+class OldNetwork(Record):
     """A network as format 2 describes it. ``Architecture`` says what the fields that it shares mean."""
 
     channels: Channels
@@ -164,7 +262,7 @@ class Network(Record):
         parts = [self.model_dump(exclude_defaults=True), [["normalisation", scales]], *corrections]
         descriptions = [json.dumps(parts, sort_keys=True)]
         if not corrections:  # release 1 had none
-            descriptions.append(format_1.description(dict(self), normalisation))
+            descriptions.append(_description_in_release_1(dict(self), normalisation))
         return [digest(description, weights) for description in descriptions]
 
 
@@ -205,10 +303,10 @@ class _Preprocessing(Record):
     values: schema.Normalisation
 
 
-def to_format_3(contents: Contents) -> Contents:
+def _to_format_3(contents: Contents) -> Contents:
     """Wire the network, and keep the fingerprints that followed from its description."""
     document = dict(contents.document)
-    network = Network.model_validate(document.pop("network"))
+    network = OldNetwork.model_validate(document.pop("network"))
     convolutions = network.networks * network.towers * sum(map(len, (*network.down, network.middle, *network.up)))
     if convolutions > len(contents.arrays):  # before they are built
         raise ValueError("most of its weights are missing")
@@ -233,3 +331,7 @@ def to_format_3(contents: Contents) -> Contents:
         "former_fingerprints": network.fingerprints(weights, normalisation, corrections),
     }
     return Contents(document, contents.arrays)
+
+
+MIGRATIONS: dict[int, Callable[[Contents], Contents]] = {1: _to_format_2, 2: _to_format_3}
+"""For each released format, what turns it into the next."""
