@@ -55,15 +55,18 @@ def steps_to_onnx(
     """Some steps in 2D, with channels before space. Inputs and outputs keep their order, and have these channels."""
     onnx = OnnxGraph()
     tensors = {name: Value(onnx, f"in {name}") for name in inputs}
+    given = {tensors[name].name: channels for name, channels in inputs.items()}
     for step in steps:
         tensors[step.name] = _layer(step, [tensors[name] for name in step.inputs], weights, rank=2)
-    for name in outputs:
-        onnx.node("Identity", tensors[name], name=f"out {name}")
+    results: dict[str, int] = {}
+    for name, channels in outputs.items():
+        is_named = tensors[name].name in (*given, *results)  # a step that does nothing in the plane
+        results[(onnx.node("Identity", tensors[name]) if is_named else tensors[name]).name] = channels
 
-    def shapes(side: str, channels: Mapping[str, int]) -> dict[str, _Shape]:
-        return {f"{side} {name}": ["batch", count, f"{name} y", f"{name} x"] for name, count in channels.items()}
+    def shapes(channels: Mapping[str, int]) -> dict[str, _Shape]:
+        return {name: ["batch", count, f"{name} y", f"{name} x"] for name, count in channels.items()}
 
-    return onnx.serialised(shapes("in", inputs), shapes("out", outputs))
+    return onnx.serialised(shapes(given), shapes(results))
 
 
 def _network(graph: Graph, weights: Weights, x: Value) -> Value:

@@ -15,7 +15,7 @@ from n2v.cores import THREADS, allowed_cores
 from n2v.errors import DeviceError, N2VError, require
 from n2v.imaging.stack import Region
 from n2v.model.model import Model
-from n2v.prediction.cpu import Tick
+from n2v.prediction.passage import Tick
 from n2v.prediction.predictor import Batch, worker_predictor
 
 if TYPE_CHECKING:

@@ -22,7 +22,8 @@ from n2v.model.keeping import as_applied
 from n2v.model.model import Model
 from n2v.model.waves import has_waves
 from n2v.network.environment import may_have_gpu
-from n2v.prediction.cpu import OnnxRuntime, Tick
+from n2v.prediction.cpu import OnnxRuntime
+from n2v.prediction.passage import Tick
 from n2v.prediction.tiles import plan_tiles
 
 SMALL_JOB = 5e11  # multiplications: 24 megapixels of `auto`, which a laptop's CPU finishes before a GPU is ready
@@ -139,12 +140,13 @@ class Predictor:
     def map(self, batches: Iterable[Batch], tta: bool, waiting: Tick) -> Generator[np.ndarray]:
         """The result for each batch, in order. The network runs while the caller reads the next and writes the last."""
         watch = _Watch(waiting)
+        own = Predictor(self.model, self.runtime.for_one_job()) if isinstance(self.runtime, OnnxRuntime) else self
         with Threads(1) as thread:
             try:
                 running: Future[np.ndarray] | None = None
                 for batch in batches:
                     results = [watch.result_of(running)] if running else []
-                    running = thread.submit(self, batch.pixels, tta, batch.wanted, watch.tick)
+                    running = thread.submit(own, batch.pixels, tta, batch.wanted, watch.tick)
                     del batch  # tiles are large, so no name holds one longer than it must
                     if results:
                         yield results.pop()

@@ -7,6 +7,7 @@ alone, which are several times as fast, and passes through plane by plane: only 
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from n2v.model.graph import INPUT, Graph, Op, Role, Step
 from n2v.quantities import round_up
 
 WORK_OF_A_STEP = 20  # any step takes about as long as so many multiplications in a convolution
+KEPT_PLANS = 8  # making one takes as long as denoising a small image
 
 Plane = tuple[str, int]
 """A tensor's name, and an index along its Z."""
@@ -56,6 +58,7 @@ class Turn(NamedTuple):
     """For each source. None stands for zeros."""
 
 
+@functools.lru_cache(KEPT_PLANS)
 def stages_of(graph: Graph) -> list[Stage]:
     """In an order of computing. Networks that share nothing get stages of their own, and so are held one by one."""
     steps = {step.name: step for step in graph.needed_for(graph.output)}
@@ -150,21 +153,19 @@ def planes_read(turn: Turn) -> Iterator[Plane]:
     return (plane for planes in turn.reads for plane in planes if plane)
 
 
-def with_planes_freed(turns: list[Turn]) -> Iterator[tuple[Turn, set[Plane]]]:
-    """Each turn, with the planes that none after it reads."""
-    uses = Counter(plane for turn in turns for plane in planes_read(turn))
-    for turn in turns:
-        uses.subtract(planes_read(turn))
-        touched = (*planes_read(turn), *((name, turn.z) for name in turn.stage.outputs))
-        yield turn, {plane for plane in touched if not uses[plane]}
-
-
+@functools.lru_cache(KEPT_PLANS)
 def values_held(graph: Graph, slices: int) -> float:
-    """The most that lie between the stages at once, for each pixel of a plane."""
+    """The memory between the stages, for each pixel of a plane. A plane's is used again for one of the same size."""
     slices = min(slices, round_up(3 * graph.halo[0] + 1, graph.multiple[0]))  # beyond that it rises no more
-    held = most = 0.0
-    for turn, freed in with_planes_freed(turns_for(graph, stages_of(graph), slices, range(slices))):
-        held += sum(map(graph.values, turn.stage.outputs))
-        most = max(most, held)
-        held -= sum(graph.values(name) for name, _ in freed if name != INPUT)
-    return most
+    turns = turns_for(graph, stages_of(graph), slices, range(slices))
+    uses = Counter(plane for turn in turns for plane in planes_read(turn))
+    held: Counter[float] = Counter()
+    most: Counter[float] = Counter()
+    for turn in turns:
+        made = {(name, turn.z) for name in turn.stage.outputs}
+        held.update(graph.values(name) for name, _ in made)
+        most |= held
+        uses.subtract(planes_read(turn))
+        freed = [name for name, z in made.union(planes_read(turn)) if name != INPUT and not uses[name, z]]
+        held.subtract(map(graph.values, freed))
+    return sum(size * count for size, count in most.items())

@@ -202,7 +202,7 @@ CPU_MEMORY_FACTORS = (1, 2, 4)  # the default grows by one that saves as much of
 FRAMES_MEMORY = 500 * 10**6  # for a movie's frames, where the tiles are on a GPU
 LEAST_MEMORY = 10**6  # less than this holds no useful tile, and is most likely a number that lacks its unit
 SPARE_SHARE = 1 / 6  # of a CPU's memory is left for the pieces that its cores work on, and for the readers
-PIXELS_PER_CORE = 2**18  # in a batch, so that whole frames are shared out and need not be cut
+PIXELS_PER_CORE = 2**19  # in a batch, so that whole frames are shared out, and cores seldom wait for its end
 MIN_SLICES = 3  # a network that never pools in Z has seen no slice without a neighbour
 
 # How many copies of a tile are alive at once, while one is read, one denoised and one written.

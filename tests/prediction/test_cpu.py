@@ -35,8 +35,9 @@ def test_stages_equal_the_whole_graph_in_any_pieces(method, shape, settings, mon
     whole = runtime(batch)
     assert_same(whole, session_for(to_onnx(model.graph, model.weights)).run(None, {INPUT_NAME: batch})[0])
 
-    monkeypatch.setattr("n2v.cores.allowed_cores", lambda: 7)
-    monkeypatch.setattr("n2v.prediction.cpu.LEAST_PIECE_VALUES", 2**10)
+    monkeypatch.setattr("n2v.prediction.cpu.allowed_cores", lambda: 7)
+    monkeypatch.setattr("n2v.prediction.cpu.LARGE_FRAME", 10_000)
+    monkeypatch.setattr("n2v.prediction.passage.LEAST_PIECE_VALUES", 2**10)
     wanted, shares = tuple(slice(side // 3, side // 2 + 1) for side in shape), []
     assert np.array_equal(runtime(batch, wanted, shares.append)[:, *wanted], whole[:, *wanted])
     assert sum(shares) == pytest.approx(1)
