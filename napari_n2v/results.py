@@ -61,10 +61,11 @@ def _add(viewer: Any, data: Any, source: Any, name: str, metadata: dict[str, Any
 
 
 def remove(viewer: Any, layers: Iterable[Any]) -> None:
-    """Remove those that the user has not."""
-    for layer in list(layers):
-        if layer in viewer.layers:
-            viewer.layers.remove(layer)
+    """Remove those that the user has not, together: napari takes a sixth of a second to tidy up after each removal."""
+    if present := [layer for layer in layers if layer in viewer.layers]:
+        with viewer.layers.batched_update():
+            for layer in present:
+                viewer.layers.remove(layer)
 
 
 def _follow(follower: Any, leader: Any, names: Iterable[str]) -> None:

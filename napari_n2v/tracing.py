@@ -97,8 +97,13 @@ class Tracer:
 
     @property
     def frame(self) -> int | None:
-        """The one that the viewer shows."""
-        return view.position(self._viewer, self.result.source).get("T") if self.result else None
+        """The one that the viewer shows. A line scan shows all, so there it is the row under the pointer."""
+        if self.result is None:
+            return None
+        picture = self.result.source
+        if picture.rows == "T":
+            return round(to_data(self._viewer, picture.layers[0], self._viewer.cursor.position)[-2])
+        return view.position(self._viewer, picture).get("T")
 
     @property
     def place(self) -> dict[str, int]:

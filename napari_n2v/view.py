@@ -140,16 +140,20 @@ def fit(viewer: Any, layer: Any) -> None:
 
 
 def go_to(viewer: Any, picture: Picture, place: Mapping[str, int]) -> np.ndarray:
-    """Move the sliders to a place, and the camera if it has a row and a column. Gives its world coordinates."""
+    """Move the sliders to a place, and the camera and the pointer if it has a row. Gives its world coordinates."""
     layer = picture.layers[0]
     dims = viewer.dims
     now = to_data(viewer, layer, dims.point)
     wanted = [place.get(axis, index) for axis, index in zip(picture.layer_axes, now, strict=False)]
     world = np.append(dims.point[: dims.ndim - layer.ndim], to_world(viewer, layer, wanted))
     dims.set_point(dims.not_displayed, world[list(dims.not_displayed)])
-    if picture.rows in place and "X" in place:
-        camera = viewer.scene.camera
-        camera.center = tuple(world[list(dims.displayed)])
+    if picture.rows not in place:
+        return world
+    viewer.cursor.position = tuple(world)
+    camera = viewer.scene.camera
+    centre = zip(dims.displayed, camera.center[-dims.ndisplay :], strict=True)
+    camera.center = tuple(world[axis] if "X" in place or axis == dims.ndim - 2 else at for axis, at in centre)
+    if "X" in place:
         step = np.linalg.norm(to_world(viewer, layer, [*wanted[:-1], wanted[-1] + 1]) - world[-layer.ndim :])
         side = min(CLOSE_UP, max(picture.whole[axis].stop for axis in (picture.rows, "X"))) * step
         camera.zoom = max(camera.zoom, min(viewer.canvas.viewbox_size(viewer.layers)) / side)

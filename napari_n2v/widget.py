@@ -116,6 +116,7 @@ class DenoiseWidget(QWidget):
         self.destroyed.connect(session.close)
         session.viewer.events.theme.connect(self._refresh)
         session.viewer.dims.events.point.connect(self._follow_sliders)
+        session.viewer.cursor.events.position.connect(self._mark_frame)
         session.viewer.layers.events.removing.connect(self._make_canvas_current)
         more.native.toggled.connect(self._opened_settings)
         self.outcome.fold.native.toggled.connect(self._opened_details)
@@ -170,8 +171,12 @@ class DenoiseWidget(QWidget):
         if self.session.needs_polling and not self.timer.isActive():
             self.timer.start()
 
+    def _mark_frame(self, _event: object = None) -> None:
+        if self.outcome.plot.trace:
+            self.outcome.plot.mark(self.session.tracer.frame)
+
     def _follow_sliders(self, _event: object) -> None:
-        self.outcome.plot.mark(self.session.tracer.frame)
+        self._mark_frame()
         self._poll_if_needed()
 
     def _opened_settings(self, is_open: bool) -> None:

@@ -169,6 +169,13 @@ def test_a_line_scan_opens_as_a_kymograph_and_is_traced_down_its_rows(session, t
     assert (trace.raw, trace.unit) == (pytest.approx(scan[:, 17:24].mean(axis=1)), "seconds")
     assert column(table_of(session), "denoised") == pytest.approx(trace.denoised)
 
+    session.viewer.cursor.position = layer.data_to_world((12, 3))
+    assert session.tracer.frame == 12
+    column_in_view = session.viewer.scene.camera.center[-1]
+    session.tracer.show_frame(30)
+    assert session.tracer.frame == 30
+    assert session.viewer.scene.camera.center[-2:] == pytest.approx((layer.data_to_world((30, 0))[0], column_in_view))
+
 
 def test_a_signal_is_traced_along_its_row(session):
     session.viewer.add_image(MOVIE[0])
