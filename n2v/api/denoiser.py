@@ -451,7 +451,7 @@ class Denoiser:
         Raises
         ------
         MissingPackageError
-            Without the ``export`` extra.
+            For BioImage.IO, without the ``export`` extra.
         ModelError
             If the export predicts something else. Nothing is written then.
 
