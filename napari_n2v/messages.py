@@ -316,7 +316,7 @@ class FileDone:
 
     name: str
     outcome: str
-    """A verdict, ``failed`` or ``exists``."""
+    """A verdict, ``failed`` or ``skipped``."""
     details: str
     written: n2v.FileResult | None = None
     """None unless this run has written its result."""

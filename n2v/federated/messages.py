@@ -5,6 +5,7 @@ Each request is complete in itself, so either side may be restarted between any 
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -12,11 +13,12 @@ import numpy as np
 from pydantic import Field, TypeAdapter
 
 from n2v.config import Config
-from n2v.federated.release_2 import model_of_release_2
 from n2v.federated.tickets import MOST_SITES, Record
-from n2v.footprint import is_auto, parse_footprint
-from n2v.model.model import Spending, promise_in_words
+from n2v.footprint import is_auto, is_planar, is_wide, parse_footprint
+from n2v.model.file.migrations import OldNetwork
+from n2v.model.model import SIMULATED_NOISE, Model, Spending, promise_in_words
 from n2v.privacy.accounting import Privacy, spending_for
+from n2v.privacy.mechanism import as_weights
 from n2v.recipe import Recipe, choose_declared
 
 LONGEST_TEXT = 500  # characters
@@ -70,7 +72,7 @@ class Images(Record):
         footprint = parse_footprint(self.footprint, self.rank)
         is_measured = is_auto(terms.footprint)
         recipe = choose_declared(self.channels, footprint, Config(), is_measured=is_measured)
-        earlier = None if weights is None else model_of_release_2(recipe.model, weights, is_measured=is_measured)
+        earlier = None if weights is None else _model_of_release_2(recipe.model, weights, is_measured=is_measured)
         return replace(recipe, model=earlier) if earlier else recipe
 
 
@@ -166,3 +168,39 @@ def as_array(content: bytes, size: int, dtype: str = WEIGHT_TYPE) -> np.ndarray 
 def printable(text: str) -> str:
     """The other side's words, without anything that a terminal would obey."""
     return "".join(filter(str.isprintable, text))
+
+
+def _model_of_release_2(today: Model, weights: np.ndarray, *, is_measured: bool) -> Model | None:
+    """The model that release 2 had in place of ``today``, if these are its weights. Only their number tells.
+
+    A study that it began goes on with that network, which is told no noise.
+    """
+    channels, rank = today.graph.channels, today.graph.rank
+    footprint = today.footprints[0]
+    has_simulated = is_measured and is_planar(footprint)
+    box = max(3, min(footprint.shape[-2:]) - 2) if is_wide(footprint) and not has_simulated else 0
+    graph = OldNetwork(
+        channels=channels,
+        joint=channels == 1,
+        kernel=(3,) * rank,
+        pools=((1, 2, 2)[-rank:],) * 2,
+        down=((16, 16), (32, 32)),
+        middle=(64,),
+        up=((16, 16), (32, 32)) if rank == 2 else ((16,), (32,)),
+        pooling="average",
+        merge="add",
+        separable=rank == 3,
+        sensitivity=True,
+        local_units=True,
+        restoration_boxes=(box,) * channels,
+    ).graph()
+    if len(weights) != sum(math.prod(parameter.shape) for parameter in graph.parameters.values()):
+        return None
+    return replace(
+        today,
+        graph=graph,
+        weights=as_weights(weights, graph),
+        steering=None,
+        used=replace(today.used, depth=graph.depth),
+        recipe=(*today.recipe, SIMULATED_NOISE) if has_simulated else today.recipe,
+    )
