@@ -23,7 +23,7 @@ LINE_POOL = 4  # a level of a line shrinks as much as one of a plane does, and s
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class MethodSettings:
     """Those for which a method has a fixed default. ``Config`` says what they mean."""
 
     depth: int
@@ -39,7 +39,7 @@ class Settings:
     radius: int
     augment: bool
 
-    def overridden_by(self, chosen: Config) -> Settings:
+    def overridden_by(self, chosen: Config) -> MethodSettings:
         """The same with the user's choices in them."""
         own = {field.name for field in fields(self)}
         return replace(self, **{name: value for name, value in stated(chosen).items() if name in own})
@@ -50,16 +50,16 @@ class Method:
     """A way to train a denoiser."""
 
     name: str
-    defaults: Settings
+    defaults: MethodSettings
     width: int
     """Filters at full resolution."""
-    unet: Callable[[Settings, int, Sequence[int]], Architecture]
+    unet: Callable[[MethodSettings, int, Sequence[int]], Architecture]
     """Its U-Net for one channel, given the settings, the width, and the spatial size of what it will see."""
     is_published: bool = True
     """Whether it stays as in its paper, and so gets none of what ``auto`` adds."""
 
 
-def _published_unet(settings: Settings, width: int, shape: Sequence[int]) -> Architecture:
+def _published_unet(settings: MethodSettings, width: int, shape: Sequence[int]) -> Architecture:
     """The filters double with each level. On the way up, a block ends with those of the level above."""
     widths = [width * 2**level for level in range(settings.depth + 1)]
     rising = [(filters, widths[max(0, level - 1)]) for level, filters in enumerate(widths)]
@@ -77,7 +77,7 @@ def _published_unet(settings: Settings, width: int, shape: Sequence[int]) -> Arc
     )
 
 
-def _light_unet(settings: Settings, width: int, shape: Sequence[int]) -> Architecture:
+def _light_unet(settings: MethodSettings, width: int, shape: Sequence[int]) -> Architecture:
     """It works in units of the local noise. In 3D, a convolution is a plane and a column, and Z is never pooled."""
     widths = [width * min(2**level, MAX_WIDENING) for level in range(settings.depth + 1)]
     is_separable = len(shape) == 3
@@ -117,7 +117,7 @@ AUTO = Method(
     is_published=False,
     unet=_light_unet,
     width=16,
-    defaults=Settings(
+    defaults=MethodSettings(
         depth=3,
         kernel=3,
         batch_norm=False,
@@ -138,7 +138,7 @@ N2V = Method(
     name="n2v",
     unet=_published_unet,
     width=32,
-    defaults=Settings(
+    defaults=MethodSettings(
         depth=2,
         kernel=3,
         batch_norm=True,

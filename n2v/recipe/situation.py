@@ -26,7 +26,7 @@ from n2v.observing.noise.defects import AMBIGUOUS_GRAIN, REPEATING
 from n2v.observing.noise.footprints import covering, guessed_colour
 from n2v.observing.noise.record import Noise
 from n2v.observing.noise.spectrum import Colour
-from n2v.recipe.methods import AUTO, Method, Settings
+from n2v.recipe.methods import AUTO, Method, MethodSettings
 from n2v.recipe.request import AS_BEFORE, AS_PUBLISHED, ASKED, Budget, Request
 from n2v.recipe.starting import has_starting_weights
 from n2v.recipe.time_use import context_in_words, time_context
@@ -98,7 +98,7 @@ class Situation:
     choices: tuple[Choice, ...] = ()
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> MethodSettings:
         """The method's defaults, overridden by the user's settings."""
         return self.method.defaults.overridden_by(self.chosen)
 

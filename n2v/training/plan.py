@@ -23,9 +23,8 @@ from n2v.recipe.course import CPU, Hardware
 from n2v.recipe.methods import fitted_patch
 from n2v.recipe.request import Request
 from n2v.recipe.training_set import TrainingSet
-from n2v.training.blindspot.batches import Batches
+from n2v.training.blindspot.batches import Batches, Partnering
 from n2v.training.blindspot.masking import Masking
-from n2v.training.blindspot.partnering import Partnering
 from n2v.training.blindspot.patches import Patches
 from n2v.training.schedule import BudgetSchedule, Schedule
 

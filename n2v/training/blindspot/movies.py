@@ -17,7 +17,7 @@ MOST_VALUES = 2**26  # 256 MB, and several times what a minute of training sees
 BOX = {2: (96, 96), 3: (8, 48, 48)}  # by rank, where whole frames do not fit: small, so that there are many
 
 
-class Span(NamedTuple):
+class FrameRun(NamedTuple):
     """Frames of one movie that follow each other."""
 
     stack: Stack
@@ -32,7 +32,7 @@ class Clip:
     To the pool it is an image whose samples are the frames.
     """
 
-    def __init__(self, span: Span, box: Region) -> None:
+    def __init__(self, span: FrameRun, box: Region) -> None:
         self.image = span.stack.image
         self.channels = span.stack.channels
         self.samples = len(span.frames)
@@ -79,14 +79,14 @@ def clips(stacks: Sequence[Stack], patch: Sequence[int]) -> list[Clip]:
     return [Clip(*place) for place in places[: max(1, int(count))]]
 
 
-def _some_spans(stacks: Sequence[Stack], rng: np.random.Generator) -> list[Span]:
+def _some_spans(stacks: Sequence[Stack], rng: np.random.Generator) -> list[FrameRun]:
     spans = [
-        Span(stack, movie, range(part.start, part.stop))
+        FrameRun(stack, movie, range(part.start, part.stop))
         for stack in stacks
         for movie in stack.movies
         for [part] in grid([len(movie)], [len(movie) // math.ceil(len(movie) / LONGEST_SPAN)])
     ]
-    chosen: list[Span] = []
+    chosen: list[FrameRun] = []
     frames = 0
     for index in rng.permutation(len(spans)):
         stack, movie, own = span = spans[index]
@@ -96,11 +96,11 @@ def _some_spans(stacks: Sequence[Stack], rng: np.random.Generator) -> list[Span]
     return chosen
 
 
-def _values(span: Span, region: Region) -> int:
+def _values(span: FrameRun, region: Region) -> int:
     return len(span.frames) * span.stack.channels * math.prod(part.stop - part.start for part in region)
 
 
-def _variance(span: Span, region: Region) -> float:
+def _variance(span: FrameRun, region: Region) -> float:
     """Of the span's middle frame. Never zero."""
     pixels = span.stack.without_context().read(span.movie[span.frames[len(span.frames) // 2]], region)
     measured = pixels[~np.isnan(pixels)]

@@ -74,7 +74,7 @@ class Block:
         return flags
 
 
-class Pool:
+class BlockPool:
     """Which blocks it holds depends only on the seed and the step. Images that fit are held whole, and stay."""
 
     def __init__(
@@ -241,7 +241,7 @@ class Patches:
         content_share: float = CONTENT_SHARE,
         any_brightness: bool = False,
     ) -> None:
-        self.pool = Pool(stacks, normalisation, shape, seed, hold_out, any_brightness=any_brightness)
+        self.pool = BlockPool(stacks, normalisation, shape, seed, hold_out, any_brightness=any_brightness)
         self.context = stacks[0].context
         self.shape = tuple(shape)
         self.seed = seed
