@@ -29,9 +29,8 @@ from n2v.prediction.cluster import Cluster, connected
 from n2v.prediction.dask_arrays import is_dask, lazy_prediction
 from n2v.prediction.destination import destination, is_result_of, record_in, result_record
 from n2v.prediction.predictor import Predictors, Runner, tta_symmetries
-from n2v.prediction.streaming import predict_frames, stream
+from n2v.prediction.streaming import layout_for, predict_frames, stream
 from n2v.prediction.suitability import fitting_stack, told_its_noise, warn_if_single_planes, warn_if_unsuited
-from n2v.prediction.tiles import plan_layout
 from n2v.progress import Cancel, Progress, Reporting, listening
 from n2v.quantities import byte_count
 from n2v.trust.response import MOST_MULTIPLICATIONS, Response, measure_response
@@ -283,7 +282,7 @@ class Job:
             else:
                 client = closing.enter_context(connected(scheduler))
                 runner = Cluster(client, as_applied(told, smooth=options.smooth), options.device)
-            layout = plan_layout(runner.model, stack, options.memory, gpu=runner.gpu)
+            layout = layout_for(runner, stack, options.memory, tta=options.tta)
             record = self._record(predictors.model, stack, target.dtype)
             writer = closing.enter_context(target.open(layout.block_shape(stack), record))
             for partner in partners:

@@ -17,6 +17,7 @@ from n2v.cores import NUMPY_THREADS, Threads, allowed_cores
 from n2v.errors import InputError, Notice
 from n2v.imaging.image import Image, channel_count
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
+from n2v.imaging.movies.spool import Spool
 from n2v.imaging.movies.sums import Region as Region
 from n2v.imaging.movies.sums import holds, widened
 from n2v.imaging.movies.track import Track
@@ -130,7 +131,6 @@ class Stack:
         self._reader = PieceReader(image.data)
         self._found_levels: list[Level] = []
         self._tracks: dict[tuple[object, ...], Track] = {}
-        self._kept_frames: tuple[range, Window] | None = None
         self._live: tuple[Window, int] | None = None
         self._given_offsets = offsets
         self.use_context(context)
@@ -146,7 +146,7 @@ class Stack:
             )
             raise InputError(Notice("no_time_axis", facts, "Name the time axis with {}", "axes"))
         self.context = context
-        self._kept_frames = None
+        self._kept_frames: list[tuple[range, Window]] = []
 
     @property
     def is_line(self) -> bool:
@@ -329,24 +329,32 @@ class Stack:
         if not self.context:
             return self._frame(sample, region)
         movie = self.samples_along("T", sample)
-        return self.keep_frames(movie, region).with_context(movie.index(sample), region)
-
-    def keep_frames(self, movie: range, region: Region) -> Window:
-        """Keep what this region of a movie takes to read, until another is read."""
         box = widened(region, margins(self.context, self.rank), self.whole)
-        if self._kept_frames and self._kept_frames[0] == movie and holds(self._kept_frames[1].box, box):
-            return self._kept_frames[1]
+        kept = [window for own, window in self._kept_frames if own == movie and holds(window.box, box)]
+        return (kept or self.keep_frames(movie, [region]))[0].with_context(movie.index(sample), region)
+
+    def read_alone(self, sample: int, region: Region) -> np.ndarray:
+        """The same without its time context."""
+        return self._live[0].frame(self._live[1], region) if self._live else self._frame(sample, region)
+
+    def keep_frames(self, movie: range, regions: Sequence[Region], *, on_disk: bool = False) -> list[Window]:
+        """Keep what these regions of a movie take to read, until another is read."""
         self.release_frames()
-        self._kept_frames = (movie, self.window(movie, box, range(len(movie))))
-        return self._kept_frames[1]
+        spool = Spool() if on_disk else None
+        boxes = [widened(region, margins(self.context, self.rank), self.whole) for region in regions]
+        windows = [self.window(movie, box, range(len(movie)), spool=spool) for box in boxes]
+        self._kept_frames = [(movie, window) for window in windows]
+        return windows
 
     def release_frames(self) -> None:
         """Free the frames that were kept."""
-        if self._kept_frames:
-            self._kept_frames[1].close()
-        self._kept_frames = None
+        for _, window in self._kept_frames:
+            window.close()
+        self._kept_frames = []
 
-    def window(self, movie: range, box: Region, frames: range, *, keeps_all: bool = False) -> Window:
+    def window(
+        self, movie: range, box: Region, frames: range, *, keeps_all: bool = False, spool: Spool | None = None
+    ) -> Window:
         """A window onto some frames of a movie."""
         name = (movie, *self.offsets)
         if name not in self._tracks:
@@ -355,7 +363,7 @@ class Stack:
         def read(frame: int, region: Region) -> np.ndarray:
             return self._frame(movie[frame], region)
 
-        return Window(read, box, frames, self.context, self._tracks[name], keeps_all=keeps_all)
+        return Window(read, box, frames, self.context, self._tracks[name], keeps_all=keeps_all, spool=spool)
 
     def _frame(self, sample: int, region: Region) -> np.ndarray:
         """Every pixel counts as measured here, as the 0.3.x API has it. ``CorrectedStack`` knows better."""

@@ -6,8 +6,9 @@ import copy
 import itertools
 import math
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from cachetools import LRUCache
@@ -18,7 +19,8 @@ from n2v.errors import InputError
 from n2v.imaging.image import Image
 from n2v.imaging.mask import Mask, own_mask
 from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
-from n2v.imaging.stack import Region, Stack, part_counts
+from n2v.imaging.movies.sums import widened, within
+from n2v.imaging.stack import Region, Stack, grid, part_counts
 from n2v.observing.flaws import NO_CORRECTIONS, Corrections, Flaws, Overlap, Tally, find_flaws, overlaps, panel_count
 from n2v.observing.padding import is_blank, level_without_photons
 
@@ -194,6 +196,8 @@ HOLE_RADIUS = 2
 SURROUNDED = 0.5  # of that mean's weight. A straight edge gives 0.3, and a missing row or slice 0.6
 MIRROR_REACH = 20  # pixels. Further out there is no noise, and the steps that keep the light must not look there
 
+FILLED_AT_ONCE = {2: (1024, 1024), 3: (64, 256, 256)}  # with its margins, that takes a few hundred megabytes
+
 STAND_IN_REACH = 2  # so near that the specimen is much the same, and 24 places share the correlation that is added
 STAND_IN_TRIES = 8  # at least half of the places are measured, so that 1 hole in 256 stays
 
@@ -208,57 +212,82 @@ def filled(pixels: np.ndarray, reach: Sequence[int], fallbacks: Sequence[float])
 
     A pixel that has no measured one within ``reach`` gets the fallback. Time context takes the frame's own values.
     """
+    whole = tuple(slice(0, side) for side in pixels.shape[:-1])
+    return filled_region(pixels, whole, whole, pixels.__getitem__, reach, fallbacks)
+
+
+def filled_region(
+    pixels: np.ndarray,
+    region: Region,
+    whole: Region,
+    read: Callable[[Region], np.ndarray],
+    reach: Sequence[int],
+    fallbacks: Sequence[float],
+) -> np.ndarray:
+    """The same for a region of an image, whose surroundings are read as far as they matter.
+
+    Holes get their neighbours' mean. An area mirrors the image at its edge, and further out has a wide mean.
+    """
     missing = np.isnan(pixels)
     if not missing.any():
         return pixels
-    own = np.stack([_filled(pixels[..., channel], reach, value) for channel, value in enumerate(fallbacks)], axis=-1)
+    own = pixels[..., : len(fallbacks)].copy()
+    ways = [(_fill_holes, [HOLE_RADIUS] * len(whole)), (_mirror, [2 * MIRROR_REACH] * len(whole))]
+    for key in grid(own.shape[:-1], FILLED_AT_ONCE[len(whole)]):
+        part = tuple(slice(at.start + to.start, at.stop + to.start) for at, to in zip(key, region, strict=True))
+        for fill, margins in (*ways, (partial(_fill_with_wide_mean, reach=reach), reach)):
+            if not np.isnan(own[key]).any():
+                break
+            wider = widened(part, margins, whole)
+            around = read(wider)
+            for channel in range(len(fallbacks)):
+                result = own[*key, channel]
+                if np.isnan(result).any() and not np.isnan(around[..., channel]).all():
+                    fill(result, around[..., channel], within(part, wider))
+    np.copyto(own, np.asarray(fallbacks, own.dtype), where=np.isnan(own))
     return np.where(missing, np.tile(own, pixels.shape[-1] // len(fallbacks)), pixels)
 
 
-def _filled(pixels: np.ndarray, reach: Sequence[int], fallback: float) -> np.ndarray:
-    """Holes get their neighbours' mean. An area mirrors the image at its edge, and further out has a wide mean."""
-    measured = ~np.isnan(pixels)
-    if measured.all():
-        return pixels
-    if not measured.any():
-        return np.full_like(pixels, fallback)
-    result = pixels.copy()
-    _fill_holes(result, measured)
-    if np.isnan(result).any():
-        _mirror(result, pixels)
-    if (missing := np.isnan(result)).any():
-        result[missing] = _wide_mean(pixels, measured, reach, fallback)[missing]
-    return result
+def _fill_holes(result: np.ndarray, pixels: np.ndarray, part: Region) -> None:
+    """``result`` is that ``part`` of ``pixels``, as far as it has been filled."""
 
-
-def _fill_holes(result: np.ndarray, measured: np.ndarray) -> None:
     def blurred(x: np.ndarray) -> np.ndarray:
-        return ndimage.gaussian_filter(x, HOLE_SIGMA, mode="reflect", radius=HOLE_RADIUS)
+        return np.asarray(ndimage.gaussian_filter(x, HOLE_SIGMA, mode="reflect", radius=HOLE_RADIUS)[part])
 
+    measured = ~np.isnan(pixels)
     weight = blurred(measured.astype(np.float32))
-    holes = ~measured & (weight > SURROUNDED)
+    holes = np.isnan(result) & (weight > SURROUNDED)
     if holes.any():
-        result[holes] = blurred(np.where(measured, result, np.float32(0)))[holes] / weight[holes]
+        result[holes] = blurred(np.where(measured, pixels, np.float32(0)))[holes] / weight[holes]
 
 
-def _mirror(result: np.ndarray, pixels: np.ndarray) -> None:
+def _mirror(result: np.ndarray, pixels: np.ndarray, part: Region) -> None:
     """Reflect at the nearest measured pixel, as is done at the edge of an image."""
-    nearest = ndimage.distance_transform_edt(np.isnan(pixels), return_distances=False, return_indices=True)
-    places = np.array(np.nonzero(np.isnan(result)))
-    steps = nearest[:, *places] - places
-    is_near = np.square(steps).sum(axis=0) <= MIRROR_REACH**2
-    places = places[:, is_near]
-    edge = places + steps[:, is_near]
+    near = widened(part, [MIRROR_REACH] * len(part), tuple(slice(0, side) for side in pixels.shape))
+    if (missing := np.isnan(pixels[near])).all():
+        return
+    nearest = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)
+    corner, near_corner = (np.array([[own.start] for own in box]) for box in (part, near))
+    places = np.array(np.nonzero(np.isnan(result))) + corner
+    edge = nearest[:, *(places - near_corner)] + near_corner
+    is_near = np.square(edge - places).sum(axis=0) <= MIRROR_REACH**2
+    places, edge = places[:, is_near], edge[:, is_near]
     opposite = np.clip(2 * edge - places, 0, np.array(pixels.shape)[:, None] - 1)
-    result[*places] = np.where(np.isnan(pixels[*opposite]), pixels[*edge], pixels[*opposite])
+    result[*(places - corner)] = np.where(np.isnan(pixels[*opposite]), pixels[*edge], pixels[*opposite])
 
 
-def _wide_mean(pixels: np.ndarray, measured: np.ndarray, reach: Sequence[int], fallback: float) -> np.ndarray:
+def _fill_with_wide_mean(result: np.ndarray, pixels: np.ndarray, part: Region, reach: Sequence[int]) -> None:
     sides = [2 * distance + 1 for distance in reach]
-    share = ndimage.uniform_filter(measured.astype(np.float64), sides, mode="constant")
-    total = ndimage.uniform_filter(np.where(measured, pixels, np.float64(0)), sides, mode="constant")
-    has_any = share * np.prod(sides) > 0.5  # a count, but for rounding
-    return np.divide(total, share, out=np.full_like(total, fallback), where=has_any)
+
+    def mean(x: np.ndarray) -> np.ndarray:
+        for axis, (side, own) in enumerate(zip(sides, part, strict=True)):
+            x = ndimage.uniform_filter1d(x, side, axis, np.float64, "constant")[(slice(None),) * axis + (own,)]
+        return x
+
+    measured = ~np.isnan(pixels)
+    share = mean(measured)
+    is_filled = np.isnan(result) & (share * np.prod(sides) > 0.5)  # a count, but for rounding
+    result[is_filled] = mean(np.where(measured, pixels, np.float32(0)))[is_filled] / share[is_filled]
 
 
 def with_stand_ins(excerpts: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -40,6 +40,7 @@ class Cluster:
     """A ``Runner`` whose workers compute. This process reads and writes, so they need no access to the files."""
 
     gpu = False
+    takes_slabs = False
 
     def __init__(self, client: Client, model: Model, device: str | None) -> None:
         self.client = client
@@ -73,7 +74,7 @@ class Cluster:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.submit(
-                _denoise_batch, self._remote_model, self.device, *batch, tta, pure=False, retries=1
+                _denoise_batch, self._remote_model, self.device, batch.pixels, batch.wanted, tta, pure=False, retries=1
             )
 
 

@@ -7,6 +7,7 @@ import functools
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -47,6 +48,18 @@ def session_for(graph: bytes) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
+class Slab(NamedTuple):
+    """Where some slices of a tile lie, which goes through the network a few slices at a time."""
+
+    given: slice
+    completed: slice
+    """Those whose results then follow."""
+    depth: int
+    """The tile's."""
+    is_first: bool
+    """Whether it begins the tile, or takes it up further on. No result before ``completed`` is then wanted."""
+
+
 class OnnxRuntime:
     """``n2v.prediction.predictor.Runtime`` is the interface."""
 
@@ -82,22 +95,24 @@ class OnnxRuntime:
             axis = int(math.prod(batch.shape[1:-1]) < LARGE_FRAME)
             noisy, denoised = np.expand_dims(batch, axis), np.expand_dims(result, axis)
             wanted = (slice(0, noisy.shape[1]), *wanted)
-        passage = self.passage(noisy.shape[:-1], wanted)
-        passage.advance(planes_of(noisy), planes_of(denoised[:, wanted[0]], wanted[0].start), tick)
+        passage = self._passage(noisy.shape[:-1], wanted)
+        passage.advance(_planes(noisy), _planes(denoised[:, wanted[0]], wanted[0].start), tick)
         return result
 
-    def passage(self, shape: Sequence[int], wanted: Region) -> Passage:
-        """For a batch that may be handed in a few planes at a time."""
-        spare = {} if self._spare is None else self._spare
-        return Passage(self.graph, self._stages, self._compute, spare, shape, wanted, allowed_cores())
+    def go_on(self, batch: np.ndarray, slab: Slab, wanted: Region, tick: Tick | None) -> np.ndarray:
+        """The output for the slices that a slab completes. ``wanted`` is in the plane."""
+        samples, _, *sides = batch.shape[:-1]
+        first, stop = slab.completed.start, slab.completed.stop
+        if slab.is_first:
+            self._under_way = self._passage((samples, slab.depth, *sides), (slice(first, slab.depth), *wanted))
+        result = np.zeros((samples, stop - first, *sides, self.graph.channels), np.float32)
+        self._under_way.advance(_planes(batch, slab.given.start), _planes(result, first), tick)
+        return result
 
-    def _compute(self, stage: Stage, parts: list[Parts], shapes: list[tuple[int, ...]]) -> Sequence[np.ndarray]:
-        session = self._sessions[stage]
-        inputs = {
-            slot.name: _joined(source.reader, own, (shape[0], slot.shape[1], *shape[2:]))
-            for slot, source, own, shape in zip(session.get_inputs(), stage.sources, parts, shapes, strict=True)
-        }
-        return list(session.run(None, inputs))
+    def _passage(self, shape: Sequence[int], wanted: Region) -> Passage:
+        spare = {} if self._spare is None else self._spare
+        compute = functools.partial(_compute, self._sessions)
+        return Passage(self.graph, self._stages, compute, spare, shape, wanted, allowed_cores())
 
     def _channels(self, source: Source) -> int:
         """A convolution gets its planes side by side, and zeros up to a count that is fast."""
@@ -119,7 +134,17 @@ class OnnxRuntime:
         return steps_to_onnx(stage.steps, own, inputs, outputs)
 
 
-def planes_of(batch: np.ndarray, first: int = 0) -> dict[int, np.ndarray]:
+def _compute(
+    sessions: dict[Stage, onnxruntime.InferenceSession], stage: Stage, parts: list[Parts], shapes: list[tuple[int, ...]]
+) -> list[np.ndarray]:
+    inputs = {
+        slot.name: _joined(source.reader, own, (shape[0], slot.shape[1], *shape[2:]))
+        for slot, source, own, shape in zip(sessions[stage].get_inputs(), stage.sources, parts, shapes, strict=True)
+    }
+    return list(sessions[stage].run(None, inputs))
+
+
+def _planes(batch: np.ndarray, first: int = 0) -> dict[int, np.ndarray]:
     """Views of a batch of volumes, as a ``Passage`` takes them. Its first slice has the index ``first``."""
     return dict(enumerate(batch.transpose(1, 0, 4, 2, 3), first))
 

@@ -109,6 +109,7 @@ class Passage:
             self._work(report)
             for other in others:
                 other.result()
+        assert not any((self._graph.output, index) in self._held for index in denoised)
 
     def _is_due(self, turn: Turn) -> bool:
         """Whether the caller has handed in the planes that it reads and fills."""

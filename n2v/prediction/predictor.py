@@ -22,7 +22,7 @@ from n2v.model.keeping import as_applied
 from n2v.model.model import Model
 from n2v.model.waves import has_waves
 from n2v.network.environment import may_have_gpu
-from n2v.prediction.cpu import OnnxRuntime
+from n2v.prediction.cpu import OnnxRuntime, Slab
 from n2v.prediction.passage import Tick
 from n2v.prediction.tiles import plan_tiles
 
@@ -79,6 +79,8 @@ class Batch(NamedTuple):
     pixels: np.ndarray
     wanted: Region
     """All that is kept of their results. The rest is overlap."""
+    slab: Slab | None = None
+    """If it holds only some slices of one tile."""
 
 
 class Runner(Protocol):
@@ -93,6 +95,10 @@ class Runner(Protocol):
     @property
     def gpu(self) -> bool:
         """Whether batches should be sized for a GPU."""
+
+    @property
+    def takes_slabs(self) -> bool:
+        """Whether a tile may come a few slices at a time."""
 
     def map(self, batches: Iterable[Batch], tta: bool, waiting: Tick) -> Generator[np.ndarray]:
         """The result for each batch, in order. While one takes long, ``waiting`` may hear how much of it is done."""
@@ -132,6 +138,11 @@ class Predictor:
         """Whether that is a GPU."""
         return self.runtime.gpu
 
+    @property
+    def takes_slabs(self) -> bool:
+        """A constant channel passes by the network, and would have to wait for the results of the others."""
+        return isinstance(self.runtime, OnnxRuntime) and all(self.model.normalisation.stds)
+
     def load(self, model: Model) -> None:
         """Take another model of the same graph."""
         self.runtime.load(model.weights)
@@ -146,7 +157,7 @@ class Predictor:
                 running: Future[np.ndarray] | None = None
                 for batch in batches:
                     results = [watch.result_of(running)] if running else []
-                    running = thread.submit(own, batch.pixels, tta, batch.wanted, watch.tick)
+                    running = thread.submit(own._denoised, batch, tta, watch.tick)
                     del batch  # tiles are large, so no name holds one longer than it must
                     if results:
                         yield results.pop()
@@ -154,6 +165,13 @@ class Predictor:
                     yield watch.result_of(running)
             finally:
                 watch.is_over = True
+
+    def _denoised(self, batch: Batch, tta: bool, tick: Tick) -> np.ndarray:
+        if batch.slab is None:
+            return self(batch.pixels, tta, batch.wanted, tick)
+        assert isinstance(self.runtime, OnnxRuntime)
+        network = partial(self.runtime.go_on, slab=batch.slab, wanted=batch.wanted[1:], tick=tick)
+        return self.model.normalisation.around(network, batch.pixels, self.model.graph.context)
 
     def __call__(
         self, batch: np.ndarray, tta: bool = False, wanted: Region | None = None, tick: Tick | None = None

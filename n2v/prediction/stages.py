@@ -154,6 +154,14 @@ def planes_read(turn: Turn) -> Iterator[Plane]:
 
 
 @functools.lru_cache(KEPT_PLANS)
+def reach_along_z(graph: Graph) -> int:
+    """How far from a plane its turns read the input. That may exceed the halo, as a stage makes all its outputs."""
+    middle = 2**20
+    turns = turns_for(graph, stages_of(graph), 2 * middle, range(middle, middle + 1))
+    return max(abs(z - middle) for turn in turns for name, z in planes_read(turn) if name == INPUT)
+
+
+@functools.lru_cache(KEPT_PLANS)
 def values_held(graph: Graph, slices: int) -> float:
     """The memory between the stages, for each pixel of a plane. A plane's is used again for one of the same size."""
     slices = min(slices, round_up(3 * graph.halo[0] + 1, graph.multiple[0]))  # beyond that it rises no more

@@ -2,6 +2,8 @@
 
 An image is padded by reflection to a multiple of the pooling size, half on each side, as n2v 0.3.x did. Tiles start
 on that grid and overlap by the receptive field, so the result does not depend on the tiling. All have one shape.
+
+On a CPU, a tile of a volume has all its slices, and is read, denoised and written in slabs of a few.
 """
 
 from __future__ import annotations
@@ -16,11 +18,12 @@ import numpy as np
 
 from n2v.cores import allowed_cores
 from n2v.errors import warn
+from n2v.imaging.movies.spool import spool_room
 from n2v.imaging.movies.window import kept_planes
 from n2v.imaging.stack import Region, Stack
 from n2v.model.graph import Graph, Role
 from n2v.model.model import Model
-from n2v.prediction.stages import values_held
+from n2v.prediction.stages import reach_along_z, values_held
 from n2v.quantities import round_up
 
 _SEARCH_PACE = 8  # a search for smaller tiles adds an eighth to their count at a time, so that huge images take no long
@@ -109,18 +112,19 @@ class Axis:
         period = max(1, 2 * self.size - 2)
         return np.minimum(places % period, period - places % period)
 
-    def finer(self) -> Axis | None:
-        """The next cut that makes the tiles shorter. None once they would be nearly all overlap."""
+    def cuts(self) -> Iterator[Axis]:
+        """Itself, and those with ever shorter tiles, until they would be nearly all overlap."""
+        yield (last := self)
         parts = self.count
-        while True:
+        while last.core > self.multiple:
             parts += max(1, parts // _SEARCH_PACE)
             cut = replace(self, parts=parts)
             if cut.core < self.halo // 2:
-                return None
-            if cut.length < self.length:
-                return cut
-            if cut.core <= self.multiple:
-                return None
+                return
+            if cut.length < last.length:
+                yield (last := cut)
+            elif cut.core <= self.multiple:
+                return
 
 
 @dataclass(frozen=True)
@@ -150,19 +154,6 @@ class Tiling:
     def __iter__(self) -> Iterator[Tile]:
         return (self[index] for index in range(len(self)))
 
-    def finer(self) -> Tiling | None:
-        """The next smaller tiles, cut along the axis that wastes least on overlap. None if cutting gains little."""
-        options = []
-        for index, axis in enumerate(self.axes):
-            if cut := axis.finer():
-                more_work = math.log(cut.length * cut.count / (axis.length * axis.count))
-                less_memory = math.log(axis.length / cut.length)
-                options.append((more_work / less_memory, index, cut))
-        if not options:
-            return None
-        _, index, cut = min(options)
-        return Tiling((*self.axes[:index], cut, *self.axes[index + 1 :]))
-
     def size(self, held: float) -> float:
         """A tile's pixels, and those of ``held`` more planes."""
         return self.pixels + held * math.prod(axis.length for axis in self.axes[-2:])
@@ -178,31 +169,38 @@ def plan_tiles(
 ) -> Tiling:
     """The tiles that overlap least among those of a ``size`` up to ``pixels``, or as near to that as they can be."""
     *depth, rows, columns = map(Axis, shape, multiple, halo)
-    plane = Tiling((rows, columns))
     if not depth:
-        return _cut_down(plane, pixels / (1 + held))
+        return _cut_down(rows, columns, pixels / (1 + held))
     options = []
-    slices: Axis | None = replace(depth[0], least=least_slices)
-    while slices:
-        cut = _cut_down(plane, pixels / (slices.length + held))
-        options.append(Tiling((slices, *cut.axes)))
-        slices = slices.finer() if plane.pixels * (slices.length + held) > pixels else None
+    for slices in replace(depth[0], least=least_slices).cuts():
+        plane = _cut_down(rows, columns, pixels / (slices.length + held))
+        options.append(Tiling((slices, *plane.axes)))
+        if len(plane) == 1 and options[-1].size(held) <= pixels:
+            break
     return min(options, key=lambda option: (max(option.size(held), pixels), option.work))
 
 
-def _cut_down(tiling: Tiling, pixels: float) -> Tiling:
-    while tiling.pixels > pixels and (finer := tiling.finer()):
-        tiling = finer
-    return tiling
+def _cut_down(rows: Axis, columns: Axis, pixels: float) -> Tiling:
+    if rows.length * columns.length <= pixels:
+        return Tiling((rows, columns))
+    cuts = [list(axis.cuts()) for axis in (rows, columns)]
+    sizes = np.outer(*([cut.length for cut in own] for own in cuts))
+    work = sizes * np.outer(*([float(cut.count) for cut in own] for own in cuts))
+    work[sizes > max(pixels, sizes.min())] = np.inf
+    row, column = np.unravel_index(work.argmin(), work.shape)
+    return Tiling((cuts[0][row], cuts[1][column]))
 
 
 CPU_MEMORY = 1250 * 10**6  # defaults that fit a laptop, and a small GPU
 GPU_MEMORY = 2 * 10**9
-CPU_MEMORY_FACTORS = (1, 2, 4)  # the default grows by one that saves as much of the work, as in a large 3D movie
+CPU_MEMORY_FACTORS = (1, 2, 4)  # the default grows by one that saves as much of the work, as with many channels in 3D
 FRAMES_MEMORY = 500 * 10**6  # for a movie's frames, where the tiles are on a GPU
 LEAST_MEMORY = 10**6  # less than this holds no useful tile, and is most likely a number that lacks its unit
 SPARE_SHARE = 1 / 6  # of a CPU's memory is left for the pieces that its cores work on, and for the readers
 PIXELS_PER_CORE = 2**19  # in a batch, so that whole frames are shared out, and cores seldom wait for its end
+SLAB_VOXELS = 2**23  # a slab of a narrow volume has so many. Otherwise
+SLAB_SHARE = 1 / 3  # the slabs take this share of what the stages hold
+SPOOL_COST = 1.1  # frames that wait on disk make a job take so much longer
 MIN_SLICES = 3  # a network that never pools in Z has seen no slice without a neighbour
 
 # How many copies of a tile are alive at once, while one is read, one denoised and one written.
@@ -223,6 +221,29 @@ class Layout(NamedTuple):
     batch_size: int
     sheet: tuple[int, ...]
     """How many tiles along each axis go through a whole movie together, sharing the frames that are kept."""
+    slab: int = 0
+    """How many slices of a tile are read at a time, if not all."""
+    lag: int = 0
+    """By how many slices the results then lag behind."""
+    spools: bool = False
+    """Whether the frames that are kept wait on disk."""
+
+    def slabs(self, index: int) -> list[Tile]:
+        """The blocks of a tile. Each reads the next slices, and writes those that this completes, which may be none."""
+        tile = self.tiling[index]
+        if not self.slab:
+            return [tile]
+        read = [*range(0, self.tiling.axes[0].size, self.slab), self.tiling.axes[0].size]
+        written = [*(max(0, edge - self.lag) for edge in read[:-1]), read[-1]]
+        return [
+            Tile(
+                (slice(*own), *tile.read[1:]),
+                tile.gather,
+                (slice(0, stop - start), *tile.crop[1:]),
+                (slice(start, stop), *tile.write[1:]),
+            )
+            for own, (start, stop) in zip(itertools.pairwise(read), itertools.pairwise(written), strict=True)
+        ]
 
     @property
     def sheet_shape(self) -> list[int]:
@@ -250,10 +271,15 @@ class Layout(NamedTuple):
 
 
 def plan_layout(
-    model: Model, stack: Stack, memory: int | None = None, parts: Sequence[int] | None = None, *, gpu: bool = False
+    model: Model,
+    stack: Stack,
+    memory: int | None = None,
+    parts: Sequence[int] | None = None,
+    *,
+    gpu: bool = False,
+    in_slabs: bool = False,
 ) -> Layout:
     """The layout for an image. ``parts`` asks for at least so many tiles along each axis."""
-    graph = model.graph
     usual_memory = GPU_MEMORY if gpu else CPU_MEMORY
     if memory is not None and memory < LEAST_MEMORY:
         warn(
@@ -261,30 +287,80 @@ def plan_layout(
             "more than asked. Give the amount with its unit, such as '200MB' or '4GB'"
         )
         memory = None
-    frame_values = stack.channels * kept_planes(stack.context, stack.sizes.get("T", 1))
-    if gpu:
-        values, held, share = _values_on_gpu(graph), 0.0, 1.0
-    else:
-        values = LIVE_INPUTS * graph.inputs + LIVE_RESULTS * graph.channels + frame_values
-        held = values_held(graph, stack.shape[0] if graph.rank == 3 else 1) / values
-        share = 1 - SPARE_SHARE
-    cost = _FLOAT_BYTES * values / share
-    least_slices = MIN_SLICES if graph.keeps_slices else 1
-    rooms = [(memory or usual_memory) * factor / cost for factor in ((1,) if memory or gpu else CPU_MEMORY_FACTORS)]
-    tilings = {room: plan_tiles(stack.shape, graph.multiple, graph.halo, room, least_slices, held) for room in rooms}
-    room = min(rooms, key=lambda own: own * tilings[own].work)
-    tiling = tilings[room]
-    if parts is not None:
-        cuts = zip(tiling.axes, parts, strict=True)
-        tiling = Tiling(tuple(replace(axis, parts=max(axis.count, count)) for axis, count in cuts))
-    size = tiling.size(held)
-    if memory and size > room:
-        warn(f"this network's smallest tiles need about {size * cost / 1e6:.0f} MB, which is more than asked")
+    costs = _Costs(model.graph, stack, gpu=gpu)
+    plans = []
+    for factor in (1,) if memory or gpu else CPU_MEMORY_FACTORS:
+        room = (memory or usual_memory) * factor * costs.share / _FLOAT_BYTES
+        own = [*(costs.in_slabs(room) if in_slabs and parts is None else ()), costs.in_whole_tiles(room, parts)]
+        plans.append(min(own, key=lambda plan: (max(plan.values, room), plan.work)))
+        if len(plans[-1].layout.tiling) == 1:
+            break
+    layout, values, room = min(plans, key=lambda plan: plan.room * plan.work)
+    if memory and values > room:
+        needed = values * _FLOAT_BYTES / costs.share
+        warn(f"this network's smallest tiles need about {needed / 1e6:.0f} MB, which is more than asked")
+    if layout.slab:
+        return layout
 
+    tiling = layout.tiling
     useful = math.inf if gpu else allowed_cores() * PIXELS_PER_CORE / tiling.pixels
-    batch_size = max(1, int(min(room / size, useful, len(tiling) * stack.samples)))
-    spare = (memory or FRAMES_MEMORY) if gpu else max(0, room - batch_size * size) * cost * share
-    return Layout(tiling, batch_size, _sheet(tiling, spare / _FLOAT_BYTES / max(frame_values, 1)))
+    batch_size = max(1, int(min(room / values, useful, len(tiling) * stack.samples)))
+    spare = (memory or FRAMES_MEMORY) / _FLOAT_BYTES if gpu else max(0, room - batch_size * values)
+    return Layout(tiling, batch_size, _sheet(tiling, spare / max(costs.frames, 1)))
+
+
+class _Plan(NamedTuple):
+    layout: Layout
+    """With one tile at a time."""
+    values: float
+    """That it has in memory,"""
+    room: float
+    """and that it was allowed."""
+
+    @property
+    def work(self) -> float:
+        return self.layout.tiling.work * (SPOOL_COST if self.layout.spools else 1)
+
+
+class _Costs:
+    """The values in memory: for each pixel of a tile's ``own`` and of its ``frames``, and of a plane ``held``."""
+
+    def __init__(self, graph: Graph, stack: Stack, *, gpu: bool) -> None:
+        self.graph = graph
+        self.shape = stack.shape
+        self.frames = stack.channels * kept_planes(stack.context, stack.sizes.get("T", 1))
+        self.gpu = gpu
+        self.share = 1.0 if gpu else 1 - SPARE_SHARE
+        self.own = _values_on_gpu(graph) if gpu else LIVE_INPUTS * graph.inputs + LIVE_RESULTS * graph.channels
+        self.held = 0 if gpu else values_held(graph, stack.shape[0] if graph.rank == 3 else 1)
+
+    def in_whole_tiles(self, room: float, parts: Sequence[int] | None) -> _Plan:
+        graph = self.graph
+        values = self.own + (0 if self.gpu else self.frames)
+        least_slices = MIN_SLICES if graph.keeps_slices else 1
+        tiling = plan_tiles(self.shape, graph.multiple, graph.halo, room / values, least_slices, self.held / values)
+        if parts is not None:
+            cuts = zip(tiling.axes, parts, strict=True)
+            tiling = Tiling(tuple(replace(axis, parts=max(axis.count, count)) for axis, count in cuts))
+        return _Plan(Layout(tiling, 1, (1,) * graph.rank), tiling.size(self.held / values) * values, room)
+
+    def in_slabs(self, room: float) -> Iterator[_Plan]:
+        """With a movie's frames in memory, and on disk. Only for a network that never pools in Z."""
+        graph = self.graph
+        if not graph.keeps_slices or self.shape[0] < MIN_SLICES:
+            return
+        depth, lag = self.shape[0], reach_along_z(graph)
+        slices, rows, columns = map(Axis, self.shape, graph.multiple, graph.halo)
+        thinnest = math.ceil(SLAB_SHARE * self.held / self.own)
+        for spools in (False, True) if self.frames else (False,):
+            held = self.held + (1 + LIVE_RESULTS) * lag * graph.channels + (0 if spools else self.frames * depth)
+            plane = _cut_down(rows, columns, room / (held + thinnest * self.own))
+            thickest = min(room / plane.pixels - held, SLAB_VOXELS / plane.pixels * self.own) // self.own
+            slab = math.ceil(depth / math.ceil(depth / max(thinnest, thickest)))
+            tiling = Tiling((slices, *plane.axes))
+            if slab < depth and not (spools and tiling.pixels * self.frames * _FLOAT_BYTES > spool_room()):
+                layout = Layout(tiling, 1, (1, 1, 1), slab, lag, spools)
+                yield _Plan(layout, plane.pixels * (held + slab * self.own), room)
 
 
 def _sheet(tiling: Tiling, pixels: float) -> tuple[int, ...]:

@@ -109,7 +109,7 @@ def test_metal_predicts_real_layouts_within_its_size_limit(name, shape, memory):
     graph = model.graph
     pixels = np.broadcast_to(np.float32(0), (*shape, graph.channels))
     stack = fitting_stack(model, observe(n2v.Image(pixels, "SZYXC" if graph.rank == 3 else "SYXC")))
-    tiling, batch_size, _ = plan_layout(model, stack, memory, gpu=True)
+    tiling, batch_size, *_ = plan_layout(model, stack, memory, gpu=True)
     tiles = (batch_size, *(axis.length for axis in tiling.axes), graph.inputs)
     assert longest_axis(Network(graph, model.weights, METAL).function_for(tiles), tiles) < 2**16
 

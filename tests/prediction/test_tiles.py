@@ -1,5 +1,7 @@
 """A result does not depend on how the image is cut."""
 
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,11 +9,12 @@ from hypothesis import strategies as st
 from support import assert_same, ignoring, noisy, untrained
 
 import n2v
+from n2v.io.block_writer import Writer
 from n2v.model.keeping import as_applied
 from n2v.observing.observation import observe
 from n2v.prediction.predictor import Predictor
 from n2v.prediction.suitability import fitting_stack
-from n2v.prediction.tiles import Axis, padding, plan_layout
+from n2v.prediction.tiles import CPU_MEMORY, Axis, padding, plan_layout
 
 
 @given(st.integers(1, 400), st.sampled_from([1, 2, 4, 16]), st.integers(0, 60), st.integers(1, 12))
@@ -69,22 +72,62 @@ def test_any_size(model, model3d, shape):
     assert result == pytest.approx(150, abs=15)
 
 
-@pytest.mark.parametrize("smooth", [False, True])
-def test_a_large_volume_gets_tiles_that_waste_little_on_overlap(smooth):
-    model = as_applied(untrained(rank=3, width=16)._model, smooth=smooth)
-    volume = n2v.Image(np.broadcast_to(np.float32(0), (48, 1024, 1024)), "ZYX")
-    tiling = plan_layout(model, fitting_stack(model, observe(volume))).tiling
-    assert tiling.axes[0].count == 1
-    assert len(tiling) * tiling.pixels < 1.5 * 48 * 1024 * 1024
-
-
 @pytest.mark.parametrize(
-    ("shape", "most_overlap"), [((6, 32, 256, 256), 1), ((120, 32, 256, 256), 1), ((100, 60, 512, 512), 8)]
+    ("shape", "most_overlap"),
+    [
+        ((48, 1024, 1024), 1.5),
+        ((200, 2048, 2048), 1.9),
+        ((2000, 2048, 2048), 1.9),
+        ((6, 32, 256, 256), 1),
+        ((100, 60, 512, 512), 1),
+    ],
 )
-def test_the_default_memory_grows_where_tiles_would_be_mostly_overlap(shape, most_overlap):
+def test_volumes_and_their_movies_overlap_little_in_the_usual_memory(shape, most_overlap, monkeypatch):
+    monkeypatch.setattr("n2v.prediction.tiles.spool_room", lambda: 10**10)
+    model = as_applied(untrained(rank=3, width=16, means=len(shape) == 4)._model, smooth=False)
+    image = n2v.Image(np.broadcast_to(np.uint8(0), shape), "TZYX"[-len(shape) :])
+    stack = fitting_stack(model, observe(image))
+    layout = plan_layout(model, stack, in_slabs=True)
+    assert layout == plan_layout(model, stack, CPU_MEMORY, in_slabs=True)
+    assert layout.tiling.work <= most_overlap * np.prod(shape[-3:])
+
+
+def test_without_room_on_disk_the_default_memory_grows_where_tiles_would_be_mostly_overlap(monkeypatch):
+    monkeypatch.setattr("n2v.prediction.tiles.spool_room", lambda: 10**8)
     model = as_applied(untrained(rank=3, width=16, means=True)._model, smooth=False)
-    movie = n2v.Image(np.broadcast_to(np.uint8(0), shape), "TZYX")
-    assert plan_layout(model, fitting_stack(model, observe(movie))).tiling.work <= most_overlap * np.prod(shape[1:])
+    movie = n2v.Image(np.broadcast_to(np.uint8(0), (100, 60, 512, 512)), "TZYX")
+    layout = plan_layout(model, fitting_stack(model, observe(movie)), in_slabs=True)
+    assert not layout.spools
+    assert layout.tiling.work <= 8 * 60 * 512 * 512
+
+
+@ignoring("far from the training")
+def test_a_movie_in_slabs_with_its_frames_on_disk_equals_the_whole():
+    model, movie = untrained(rank=3, means=True, depth=1), noisy((5, 24, 24, 28), "TZYX")[0]
+    movie[1, 5:20, :9] = movie[2, 7, 8, 9] = np.nan
+    applied = as_applied(model._model, smooth=False)
+    layout = plan_layout(applied, fitting_stack(applied, observe(movie, axes="TZYX")), 2 * 10**6, in_slabs=True)
+    assert layout.spools
+    tiled, expected = (model.predict(movie, axes="TZYX", memory=memory) for memory in ("2MB", None))
+    assert np.array_equal(tiled, expected, equal_nan=True)
+
+
+@ignoring("far from the training")
+def test_a_resumed_volume_redoes_only_the_slabs_that_are_missing_or_have_changed(tmp_path, monkeypatch):
+    pytest.importorskip("zarr")
+    model, volume, cancel = untrained(rank=3, depth=1), noisy((160, 24, 24), "ZYX")[0], threading.Event()
+    options = {"axes": "ZYX", "out": tmp_path / "a.zarr", "memory": "1MB", "resume": True}
+    with pytest.raises(n2v.CancelledError):
+        model.predict(volume, cancel=cancel, progress=lambda event: event.fraction > 0.7 and cancel.set(), **options)
+
+    volume[2] += 50
+    written, put = [], Writer.put
+    monkeypatch.setattr(Writer, "put", lambda own, key, *rest: (written.append(key[0]), put(own, key, *rest)))
+    resumed = model.predict(volume, **options)
+    slices = {z for part in written for z in range(part.start, part.stop)}
+    assert {2, 159} <= slices
+    assert 80 not in slices
+    assert np.array_equal(resumed[...], model.predict(volume, axes="ZYX"))
 
 
 def test_an_absurd_memory_gets_the_usual_tiles_and_a_small_one_is_kept():

@@ -7,19 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from n2v.imaging.movies.spool import Spool, Spooled
 from n2v.imaging.movies.track import FARTHEST_SHIFT, SUBPIXELS
 
 Region = tuple[slice, ...]
 """A region of a frame."""
 Offset = tuple[int, int]
 """Along Y and X, in ``SUBPIXELS``."""
+_ALL = (slice(None),)
 
 
 class Sum(NamedTuple):
     """Channels are first here, so that a plane lies in one piece."""
 
-    total: np.ndarray
-    counts: np.ndarray | None
+    total: np.ndarray | Spooled
+    counts: np.ndarray | Spooled | None
     """How many frames have measured each pixel. None if all have."""
     frames: int
     box: Region
@@ -34,6 +36,13 @@ class Sum(NamedTuple):
         if is_missing.any():
             return cls(np.where(is_missing, np.float32(0), total), ~is_missing, 1, box)
         return cls(total, None, 1, box)
+
+    def kept_in(self, spool: Spool | None) -> Sum:
+        """The same on disk, if there is a spool."""
+        if spool is None:
+            return self
+        counts = None if self.counts is None else spool.put(self.counts[_ALL])
+        return self._replace(total=spool.put(self.total[_ALL]), counts=counts)
 
     @property
     def has_gaps(self) -> bool:
@@ -195,18 +204,19 @@ def at_own_level(sums: Sequence[Sum], bands: Sequence[range], course: Course, ow
         return values.astype(np.float32).reshape(-1, *[1] * len(sums[0].box))
 
     levels = [level_of(band) - level_of(range(own, own + 1)) for band in bands]
-    counts = [np.float32(part.frames) if part.counts is None else part.counts for part in sums]
+    counts = [np.float32(part.frames) if part.counts is None else part.counts[_ALL] for part in sums]
+    totals = [part.total[_ALL] for part in sums]
     frames = np.maximum(sum(counts, np.float32(0)), 1)
-    mean = sum(part.total for part in sums) / frames
+    mean = sum(totals) / frames
     mean_level = sum(map(np.multiply, counts, levels)) / frames
     deviations = [level - mean_level for level in levels]
     spread = sum(count * deviation**2 for count, deviation in zip(counts, deviations, strict=True))
     shared = sum(
-        deviation * (part.total - count * mean) for part, count, deviation in zip(sums, counts, deviations, strict=True)
+        deviation * (total - count * mean) for total, count, deviation in zip(totals, counts, deviations, strict=True)
     )
     is_known = spread > LEAST_SPREAD * per_channel(np.nanvar(course.levels, axis=0))
     slope = per_channel(course.trust) * np.divide(shared, spread, out=np.zeros_like(mean), where=is_known)
     return [
-        part._replace(total=part.total - count * level * slope)
+        part._replace(total=part.total[_ALL] - count * level * slope)
         for part, count, level in zip(sums, counts, levels, strict=True)
     ]

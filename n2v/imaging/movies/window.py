@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from n2v.imaging.movies.context import BLOCK, EXACT_BANDS, FARTHEST, NEAR_BANDS, ROUNDED_BANDS, TimeContext
+from n2v.imaging.movies.spool import Spool
 from n2v.imaging.movies.sums import Offset, Region, Sum, added, at_own_level, fitted_course, holds, widened, within
 from n2v.imaging.movies.track import FARTHEST_SHIFT, Track
 
@@ -43,12 +44,14 @@ class Window:
         track: Track,
         *,
         keeps_all: bool = False,
+        spool: Spool | None = None,
     ) -> None:
         self.box = box
         self.frames = frames
         self.context = context
         self.track = track
         self._read = read
+        self._spool = spool
         kept_frames = KEPT_FRAMES if context.means else 2 * context.frames
         self._frame = functools.lru_cache(None if keeps_all else kept_frames)(self._load)
         self._block = functools.lru_cache(None if keeps_all else KEPT_BLOCKS)(self._sum_frames)
@@ -78,7 +81,7 @@ class Window:
         return np.moveaxis(np.concatenate([own, *others]), 0, -1)
 
     def _load(self, frame: int) -> Sum:
-        return Sum.of(self._read(frame, self.box), self.box)
+        return Sum.of(self._read(frame, self.box), self.box).kept_in(self._spool)
 
     def _means(self, frame: int, box: Region, channels: int) -> list[np.ndarray]:
         bands = self.context.bands(frame)
@@ -138,7 +141,7 @@ class Window:
         """The sum of parts of these frames, aligned to the first."""
         positions = self.track.positions(frames)
         placed = [(part, _offset(positions[first - frames.start] - positions[0])) for first, part in parts]
-        return added(placed, self.box, channels=len(parts[0][1].total))
+        return added(placed, self.box, channels=parts[0][1].total.shape[0]).kept_in(self._spool)
 
 
 def _without_gaps(near: Sequence[Sum], long: np.ndarray, sides: int) -> list[np.ndarray]:
