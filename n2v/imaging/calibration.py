@@ -83,7 +83,7 @@ def _normalised(unit: str) -> str:
     return spelling
 
 
-class Line(NamedTuple):
+class StraightLine(NamedTuple):
     """``offset + slope * pixel``."""
 
     offset: float
@@ -93,9 +93,9 @@ class Line(NamedTuple):
         """The values, in double precision."""
         return self.offset + self.slope * pixels.astype(np.float64)
 
-    def inverse(self) -> Line:
+    def inverse(self) -> StraightLine:
         """The line that undoes this one."""
-        return Line(-self.offset / self.slope, 1 / self.slope)
+        return StraightLine(-self.offset / self.slope, 1 / self.slope)
 
 
 def shows_curve(dtype: np.dtype) -> bool:
@@ -103,16 +103,16 @@ def shows_curve(dtype: np.dtype) -> bool:
     return dtype.name in ("uint8", "uint16")
 
 
-def line_of(calibration: Calibration, dtype: np.dtype) -> Line | None:
+def line_of(calibration: Calibration, dtype: np.dtype) -> StraightLine | None:
     """The calibration as a line, if it is one and pixels of this type can go along it and back."""
     coefficients = calibration["coefficients"]
-    if calibration["function"] != _STRAIGHT_LINE or len(coefficients) < len(Line._fields):
+    if calibration["function"] != _STRAIGHT_LINE or len(coefficients) < len(StraightLine._fields):
         return None
-    line = Line(coefficients[0], coefficients[1])
+    line = StraightLine(coefficients[0], coefficients[1])
     return line if line.slope != 0 and dtype.name in ("float32", "float64") else None
 
 
-def _line_to_apply(calibration: Calibration, dtype: np.dtype) -> Line | None:
+def _line_to_apply(calibration: Calibration, dtype: np.dtype) -> StraightLine | None:
     """The calibration as a line, unless its offset is so large that this type would round the detail away."""
     line = line_of(calibration, dtype)
     if line is None:
@@ -122,7 +122,7 @@ def _line_to_apply(calibration: Calibration, dtype: np.dtype) -> Line | None:
     return line if spacing * _STEPS_PER_LEVEL <= abs(line.slope) else None
 
 
-def as_shown(image: Image, dtype: np.dtype) -> tuple[Image, Line | None]:
+def as_shown(image: Image, dtype: np.dtype) -> tuple[Image, StraightLine | None]:
     """The image as a file of this type describes it, and the line that its pixels must go through on the way."""
     calibration = description_of(image.metadata).get("calibration")
     line = None if calibration is None else _line_to_apply(calibration, dtype)
@@ -161,7 +161,7 @@ def as_measured(data: PixelArray, metadata: Metadata) -> tuple[PixelArray, Metad
     return pixels, _with_ranges_moved(metadata, line.inverse())
 
 
-def _with_ranges_moved(metadata: Metadata, line: Line) -> Metadata:
+def _with_ranges_moved(metadata: Metadata, line: StraightLine) -> Metadata:
     moved = metadata.copy()
     channels: list[Channel] = description_of(metadata).get("channels", [])
     for channel in channels:
@@ -172,5 +172,5 @@ def _with_ranges_moved(metadata: Metadata, line: Line) -> Metadata:
     return moved
 
 
-def _through(line: Line, source: PixelArray, key: Key) -> np.ndarray:
+def _through(line: StraightLine, source: PixelArray, key: Key) -> np.ndarray:
     return line(np.asarray(source[key]))

@@ -13,7 +13,7 @@ import numpy as np
 
 from n2v.errors import warn
 from n2v.files import patiently
-from n2v.imaging.calibration import Line
+from n2v.imaging.calibration import StraightLine
 from n2v.imaging.image import Image
 from n2v.imaging.precision import convert
 from n2v.imaging.stack import Region
@@ -79,7 +79,7 @@ class Writer:
         self.dtype = dtype
         self.order = order
         self.journal = journal
-        self.line: Line | None = None  # turns pixels into the calibrated values, if the file is to hold those
+        self.line: StraightLine | None = None  # turns pixels into the calibrated values, if the file is to hold those
         self.nbytes = 0  # about what the whole result takes on disk, if it goes there
         self.added_axis: int | None = None  # the one row of a signal, in a file that must have rows
         self.clipped = 0

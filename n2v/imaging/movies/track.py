@@ -26,7 +26,7 @@ SMALLEST_SIDE = 16
 ROUNDING = float(np.finfo(np.float32).eps)
 
 
-class Match(NamedTuple):
+class TemplateFit(NamedTuple):
     """How a plane compares with a template. Certainties are in standard errors."""
 
     shift: np.ndarray
@@ -94,7 +94,7 @@ def moved(spectrum: np.ndarray, shift: np.ndarray) -> np.ndarray:
     return np.asarray(spectrum * np.exp(-1j * along_y * shift[0]) * np.exp(-1j * along_x * shift[1]))
 
 
-def match(spectrum: np.ndarray, template: np.ndarray) -> Match:
+def match(spectrum: np.ndarray, template: np.ndarray) -> TemplateFit:
     """Compare two spectra."""
     shift = _best_shift(spectrum * template.conj())
     shifted = moved(template, shift)
@@ -107,7 +107,7 @@ def match(spectrum: np.ndarray, template: np.ndarray) -> Match:
         # Equal planes leave nothing unexplained but rounding.
         return agreement / (float(np.hypot(np.sqrt(variance), ROUNDING * agreement)) or 1)
 
-    return Match(shift, slope, certainty(shifted), certainty(template), certainty(shifted - template))
+    return TemplateFit(shift, slope, certainty(shifted), certainty(template), certainty(shifted - template))
 
 
 def _product(a: np.ndarray, b: np.ndarray) -> float:
@@ -177,7 +177,7 @@ class _Template:
         self.spectrum = spectrum
         self.levels = levels
         self.frames = 1
-        self.last: Match | None = None
+        self.last: TemplateFit | None = None
 
     def take(self, pixels: np.ndarray) -> np.ndarray | None:
         """Add the next frame, and return its step. None at a cut."""
@@ -203,7 +203,7 @@ class _Template:
         self.last = found
         return step
 
-    def _ends_with(self, found: Match) -> bool:
+    def _ends_with(self, found: TemplateFit) -> bool:
         if self.last is None or self.last.certainty < CERTAINTY_BEFORE_A_CUT:
             return False
         is_less_certain = found.certainty < (1 - CHANGE_AT_A_CUT) * self.last.certainty

@@ -15,7 +15,7 @@ MEASURED_SHARE = 0.25  # of coloured noise. More lets the specimen in, and less 
 ABOVE_ANY_SPECIMEN = np.indices((SIDE, SIDE)).min(axis=0) >= 9  # in the cosine spectrum: 0.28 cycles a pixel
 
 
-class Level(NamedTuple):
+class NoiseCurve(NamedTuple):
     """The variance at each of some intensities, from dark to bright."""
 
     intensities: np.ndarray
@@ -28,11 +28,11 @@ def calm_groups(blocks: np.ndarray) -> list[np.ndarray]:
     return [group[lowest(coarse_energy(blocks[group]), CALM_SHARE, FEWEST_CALM_BLOCKS)] for group in groups]
 
 
-def finest_level(blocks: np.ndarray) -> Level:
+def finest_level(blocks: np.ndarray) -> NoiseCurve:
     """The power of the finest detail, which for white noise is its variance."""
     calm = [blocks[group] for group in calm_groups(blocks)]
     variances = [np.median(power_in(own, ABOVE_ANY_SPECIMEN)) for own in calm]
-    return Level(np.array([own.mean() for own in calm]), np.array(variances))
+    return NoiseCurve(np.array([own.mean() for own in calm]), np.array(variances))
 
 
 def over_finest(blocks: np.ndarray, colour: Colour) -> float:

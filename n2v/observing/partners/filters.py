@@ -1,4 +1,4 @@
-"""What partners are compared by. Arrays end in (Z, Y, X), and NaN marks what was not measured.
+"""What partners are compared by, and their shift. Arrays end in (Z, Y, X), and NaN marks what was not measured.
 
 Errors come from the spread between blocks, so they hold for noise that neighbours share, or that grows with the light.
 """
@@ -6,9 +6,10 @@ Errors come from the spread between blocks, so they hold for noise that neighbou
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import fft, ndimage, special
 
 from n2v.observing.noise.blocks import TINY
 from n2v.observing.noise.spectrum import near_mean
@@ -84,3 +85,101 @@ def share_terms(first: np.ndarray, second: np.ndarray, block: Sequence[int] = BL
     own, whole, total = (block_sums(x, block) for x in (first * difference, difference**2, (first + second) ** 2))
     weights = whole / (whole + total + TINY)
     return weights * own, weights * whole
+
+
+FARTHEST_SHARE = 0.25  # of a box's side, in a search
+FEWEST_SLICES = 8  # a shift along an axis that is shorter is not looked for
+LEAST_SHIFT = 0.03  # pixels. Less leaves nothing of the specimen in the difference
+WARP_ERRORS = 2.5  # standard errors. Fewer than elsewhere, since a warp widens the spread between blocks itself
+
+# Certainties are in standard errors. benchmarks/pairs.py checks them.
+CERTAINTY_AT_A_SHIFT = 6  # the best of some thousand shifts reaches 4 by chance
+ALIKE = 0.7  # a correlation that needs no such certainty, which a lattice or a tiny field cannot give
+NEAR_THE_PEAK = 0.8  # of its height. From there, steps along the slope find it
+
+
+class Search(NamedTuple):
+    """What whole shifts show."""
+
+    shift: np.ndarray
+    """Along Z, Y and X: how much further on the partner has what the image shows."""
+    correlation: float
+    chance: float
+    """The standard error of that."""
+
+
+def searched(first: np.ndarray, second: np.ndarray) -> Search:
+    """The whole shift at which the boxes agree best, unless they may as well be in place."""
+    first, second = np.nan_to_num(first), np.nan_to_num(second)
+    shape = first.shape[1:]
+    shared = np.sum(fft.rfftn(first, shape).conj() * fft.rfftn(second, shape), axis=0)
+    correlations = fft.irfftn(shared, shape) / (float(np.linalg.norm(first)) * float(np.linalg.norm(second)) + TINY)
+    reaches = [int(FARTHEST_SHARE * side) * (side >= FEWEST_SLICES) for side in shape]
+    near = correlations[np.ix_(*(np.arange(-reach, reach + 1) for reach in reaches))]
+    best, in_place, chance = float(near.max()), float(correlations[0, 0, 0]), float(np.sqrt(np.mean(correlations**2)))
+    if in_place < NEAR_THE_PEAK * best and best > min(CERTAINTY_AT_A_SHIFT * chance, ALIKE):
+        return Search(np.subtract(np.unravel_index(near.argmax(), near.shape), reaches, dtype=float), best, chance)
+    return Search(np.zeros(3), in_place, chance)
+
+
+class Slopes(NamedTuple):
+    """Sums for each axis and block. Their ratio is the shift that is left, as long as that is about a pixel."""
+
+    pull: np.ndarray
+    stiffness: np.ndarray
+
+    @classmethod
+    def of(cls, first: np.ndarray, second: np.ndarray) -> Slopes:
+        """From boxes of equal contrast. The slopes of one are multiplied by the other's, so that noise cancels."""
+        pulls, stiffnesses = [], []
+        for axis in (1, 2, 3):
+            is_long = first.shape[axis] >= FEWEST_SLICES
+            a, b = (np.gradient(own, axis=axis) if is_long else np.zeros_like(own) for own in (first, second))
+            pulls.append(block_sums((first - second) * (a + b) / 2))
+            stiffnesses.append(block_sums(a * b))
+        return cls(np.stack(pulls), np.stack(stiffnesses))
+
+    def step(self, blocks: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The shift along each axis in these blocks, and its standard error. That is infinite if nothing tells it."""
+        shifts, errors = np.zeros(3), np.full(3, np.inf)
+        for axis, sums in enumerate(zip(self.pull, self.stiffness, strict=True)):
+            pull, stiffness = (own if blocks is None else own[blocks] for own in sums)
+            shifts[axis], errors[axis] = ratio_of(pull, stiffness)
+        return shifts, errors
+
+    def warp(self) -> float:
+        """By how much, at least, the shift differs between two halves of the field."""
+        blocks = self.pull.shape[1:]
+        changes, errors = [], []
+        for axis in (-2, -1):
+            is_early = np.indices(blocks)[axis] < blocks[axis] // 2
+            (one, error), (other, other_error) = self.step(is_early), self.step(~is_early)
+            changes += [*(one - other)]
+            errors += [*np.hypot(error, other_error)]
+        # A rotation and a magnification each show along both axes, which together are surer.
+        _, yy, xy, _, yx, xx = changes
+        changes += [(xy - yx) / 2, (yy + xx) / 2]
+        errors += [np.hypot(errors[2], errors[4]) / 2, np.hypot(errors[1], errors[5]) / 2]
+        return float(np.max(np.abs(changes) - WARP_ERRORS * np.array(errors), initial=0))
+
+
+def simplest(shift: np.ndarray, error: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Along each axis the expected shift, or else a whole one, unless the measurement rules that out."""
+    allowed = np.maximum(STANDARD_ERRORS * error, LEAST_SHIFT)
+    whole = np.where(np.abs(shift - shift.round()) < allowed, shift.round(), shift)
+    return np.where(np.abs(shift - expected) < allowed, expected, whole)
+
+
+REACH = 12  # pixels on each side of the filter that moves by a part of a pixel
+STEEPNESS = 8  # of the fall of its shift towards the highest frequency. At 0.3 cycles a pixel it lacks 2%
+
+
+def moved(block: np.ndarray, fraction: float, axis: int) -> np.ndarray:
+    """The values that lie a part of a pixel further on. Every frequency keeps its power, so the noise stays as it is.
+
+    Interpolation would smooth it, and white noise would no longer be white.
+    """
+    frequencies = fft.rfftfreq(2 * REACH + 1)
+    phases = 2 * np.pi * frequencies * fraction * (1 - (2 * frequencies) ** STEEPNESS)
+    taps = fft.fftshift(fft.irfft(np.exp(1j * phases), 2 * REACH + 1))
+    return np.asarray(ndimage.convolve1d(block, taps, axis, mode="mirror"))

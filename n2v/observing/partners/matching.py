@@ -16,17 +16,22 @@ from n2v.observing.noise.blocks import SIDE, TINY, evenly_spaced
 from n2v.observing.noise.record import Noise
 from n2v.observing.noise.repeats import repeated_share
 from n2v.observing.partners.filters import (
+    ALIKE,
     BLOCK,
+    LEAST_SHIFT,
     STANDARD_ERRORS,
+    Search,
+    Slopes,
     block_sums,
     correlation_of,
     detail,
     error_of,
     ratio_of,
+    searched,
     shapes,
     share_terms,
+    simplest,
 )
-from n2v.observing.partners.shifts import ALIKE, LEAST_SHIFT, Search, Slopes, searched, simplest
 
 
 class MismatchError(Exception):

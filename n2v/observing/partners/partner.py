@@ -21,6 +21,7 @@ from n2v.observing.flaws import ALL_CORRECTIONS, Corrections
 from n2v.observing.noise.blocks import Place, channel_of, excerpts
 from n2v.observing.noise.measure import measure
 from n2v.observing.noise.record import Noise
+from n2v.observing.partners.filters import REACH, moved
 from n2v.observing.partners.matching import (
     BlankError,
     Brightness,
@@ -30,7 +31,6 @@ from n2v.observing.partners.matching import (
     has_brightness,
     matched,
 )
-from n2v.observing.partners.shifts import REACH, moved
 
 BOX = {2: (384, 384), 3: (32, 96, 96)}  # by rank. A shift is found up to a quarter of its sides
 MATCHED_VALUES = 2**19  # take about a second, and give a shift to a few hundredths of a pixel
