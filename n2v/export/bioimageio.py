@@ -23,7 +23,6 @@ from bioimageio.spec.utils import write_yaml
 from pydantic import ValidationError
 
 from n2v import __version__
-from n2v.citations import citations
 from n2v.errors import ModelError
 from n2v.export.onnx import TOLERANCE, as_exported, compare, example, lacking_steps, predicted, verified_onnx
 from n2v.files import atomic
@@ -33,6 +32,7 @@ from n2v.model.onnx import OPSET
 from n2v.network import builder
 from n2v.network.backend import keras, tf
 from n2v.trust import pictures
+from n2v.trust.summary import citations
 
 KERAS_WEIGHTS = "weights.keras"
 ONNX_WEIGHTS = "weights.onnx"

@@ -55,7 +55,7 @@ TRACE_SIDE = 6  # of the areas that a report shows
 SHOWN_TRACES = 3
 
 
-class Trace(NamedTuple):
+class AreaTrace(NamedTuple):
     """The mean of a small area in each frame."""
 
     middle: tuple[int, ...]
@@ -71,15 +71,15 @@ def _areas(movie: np.ndarray, side: int) -> np.ndarray:
     return whole.reshape(frames, slices, height // side, side, width // side, side).swapaxes(3, 4)
 
 
-def liveliest_traces(before: np.ndarray, after: np.ndarray) -> list[Trace]:
+def liveliest_traces(before: np.ndarray, after: np.ndarray) -> list[AreaTrace]:
     """Of areas that do not touch, those that change most."""
     side = min(TRACE_SIDE, *before.shape[-2:])
     raw, denoised = (_areas(movie, side).mean(axis=(-2, -1)) for movie in (before, after))
     liveliness = np.nan_to_num(raw.var(axis=0) - np.diff(raw, axis=0).var(axis=0) / 2, nan=-np.inf)
-    traces: list[Trace] = []
+    traces: list[AreaTrace] = []
     while len(traces) < SHOWN_TRACES and liveliness.max() > -np.inf:
         z, y, x = map(int, np.unravel_index(liveliness.argmax(), liveliness.shape))
         middle = (0, z, y * side + side // 2, x * side + side // 2)
-        traces.append(Trace(middle, raw[:, z, y, x], denoised[:, z, y, x]))
+        traces.append(AreaTrace(middle, raw[:, z, y, x], denoised[:, z, y, x]))
         liveliness[:, max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2] = -np.inf
     return traces

@@ -23,7 +23,7 @@ Steps = tuple[tuple[int, ...], ...]
 """Each leads from one pixel to another, along the spatial axes."""
 
 
-class Objects(NamedTuple):
+class Labelled(NamedTuple):
     """Those in one region."""
 
     numbers: np.ndarray
@@ -55,12 +55,12 @@ class Labels:
         self._shape = stack.shape
         self._remembered = lru_cache(KEPT_REGIONS)(self._objects)
 
-    def objects(self, place: dict[str, int], region: Region, steps: Steps) -> Objects:
+    def objects(self, place: dict[str, int], region: Region, steps: Steps) -> Labelled:
         """Those in a region of the image's sample at this place, with their pairs at these steps."""
         own = {axis: index for axis, index in place.items() if self._stack.sizes.get(axis, 1) > 1}
         return self._remembered(self._stack.sample_at(own), steps, *((part.start, part.stop) for part in region))
 
-    def _objects(self, sample: int, steps: Steps, *bounds: tuple[int, int]) -> Objects:
+    def _objects(self, sample: int, steps: Steps, *bounds: tuple[int, int]) -> Labelled:
         moves = np.array(steps, int).reshape(-1, len(bounds))
         # A margin, since a pair of pixels may lie across the region's edge.
         reach = np.abs(moves).max(axis=0, initial=0)
@@ -76,7 +76,7 @@ class Labels:
         numbers, owners = np.unique(values, return_inverse=True)
         pairs = [np.bincount(owners, shifted(step)[places] == values, len(numbers)) for step in moves]
         in_line = [_pairs_in_line(owners, (*places[:-2], line), len(numbers)) for line in places[-2:]]
-        return Objects(numbers, places, owners, np.reshape(pairs, (len(pairs), len(numbers))).T, np.transpose(in_line))
+        return Labelled(numbers, places, owners, np.reshape(pairs, (len(pairs), len(numbers))).T, np.transpose(in_line))
 
     def _read(self, sample: int, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         """The labels between two corners, as integers."""

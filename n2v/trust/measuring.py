@@ -22,7 +22,7 @@ from n2v.observing.observation import Observation
 from n2v.observing.padding import WIDEST_RIM
 from n2v.observing.planes import EIGHT_WAYS, dilated
 from n2v.results import text_cell
-from n2v.trust.labels import Labels, Objects
+from n2v.trust.labels import Labelled, Labels
 from n2v.trust.raw_error import SampleNoise, sample_noises
 
 Row = dict[str, Any]
@@ -67,7 +67,7 @@ class Measuring:
         if not has_objects:
             raise InputError(f"{self._labels.name}: it holds no objects, only the background's 0")
 
-    def _sums(self, place: dict[str, int], region: Region, objects: Objects, noise: SampleNoise) -> np.ndarray:
+    def _sums(self, place: dict[str, int], region: Region, objects: Labelled, noise: SampleNoise) -> np.ndarray:
         """The objects' sums within one block, as (objects, kinds of sum, channels)."""
         source = self._source
         at = source.sample_at(place), region
@@ -82,7 +82,7 @@ class Measuring:
         stripes = np.array([model.stripes for model in noise.models])
         return np.stack([*sums, area, 2 * objects.pairs @ correlation.T, objects.in_line @ stripes.T], axis=1)
 
-    def _left_out(self, sample: int, region: Region, objects: Objects, noise: SampleNoise) -> np.ndarray:
+    def _left_out(self, sample: int, region: Region, objects: Labelled, noise: SampleNoise) -> np.ndarray:
         """(labelled pixels, channels): what is NaN, masked or padding. Padding is a guess, so it gets a warning."""
         flagged = self._source.unmeasured(sample, region)
         if not flagged[objects.places].any():

@@ -11,7 +11,6 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from n2v import __version__
-from n2v.citations import Citation, citations
 from n2v.errors import InputError
 from n2v.footprint import footprint_name, is_planar, parse_footprint
 from n2v.imaging.metadata import ResultRecord
@@ -34,7 +33,7 @@ class PrivateTraining:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class UsedSettings:
     """The settings that a methods paragraph names, as they were used."""
 
     batch_size: int | None
@@ -75,7 +74,7 @@ class ModelSummary:
     rank: int
     """The number of spatial axes that the network sees."""
     footprints: Sequence[np.ndarray]
-    settings: Settings | None
+    settings: UsedSettings | None
     steps: int | None
     losses: Sequence[LossPoint]
     noise: Sequence[Noise] = ()
@@ -91,7 +90,7 @@ class ModelSummary:
             method=model.method,
             rank=model.graph.rank,
             footprints=model.footprints,
-            settings=_valid(Settings, asdict(model.used) | more | {"partners": model.partners}),
+            settings=_valid(UsedSettings, asdict(model.used) | more | {"partners": model.partners}),
             steps=model.history[-1].step if model.history else None,
             losses=_valid(list[LossPoint], [entry.to_dict() for entry in model.history]) or [],
             noise=model.noise,
@@ -110,7 +109,7 @@ class ModelSummary:
         names = _valid(list[str], record.get("footprints"))
         if not method or not names:
             return None
-        settings = _valid(Settings, record.get("settings"))
+        settings = _valid(UsedSettings, record.get("settings"))
         rank = len(settings.patch) if settings and settings.patch else image_rank  # a 2D network also takes volumes
         try:
             footprints = [parse_footprint(name, rank) for name in names]
@@ -179,7 +178,7 @@ def methods_paragraph(model: ModelSummary | None) -> Paragraph:
     return Paragraph(" ".join(sentences), citations(model.method, structured, partners))
 
 
-def _was_masked(settings: Settings | None, footprint: np.ndarray) -> bool:
+def _was_masked(settings: UsedSettings | None, footprint: np.ndarray) -> bool:
     if settings is None:
         return True
     return bool(settings.patch and not settings.partners and not (settings.simulate_noise and is_planar(footprint)))
@@ -205,7 +204,7 @@ def _training(model: ModelSummary) -> str:
     return ", ".join(clauses) + "."
 
 
-def _network_and_masks(settings: Settings, model: ModelSummary) -> list[str]:
+def _network_and_masks(settings: UsedSettings, model: ModelSummary) -> list[str]:
     seed = "" if settings.seed is None else f" (seed {settings.seed})"
     sentences = [f"It had depth {settings.depth} and {settings.width} filters at full resolution."]
     if any(_was_masked(settings, footprint) for footprint in model.footprints):
@@ -248,3 +247,50 @@ def noise_in_words(noise: Noise) -> list[str]:
     level = darkest if darkest == brightest else f"{darkest}, {brightest}"
     correlation = ", ".join(f"{axis} {values[0]:+.2f}" for axis, values in noise.correlation.items())
     return [f"noise (standard deviation): {level}", f"correlation between neighbours: {correlation}", footprint]
+
+
+class Citation(NamedTuple):
+    """One paper."""
+
+    text: str
+    doi: str
+
+
+_NOISE2VOID = Citation(
+    "Krull A, Buchholz T-O, Jug F. Noise2Void - learning denoising from single noisy images. CVPR 2019.",
+    "10.1109/CVPR.2019.00223",
+)
+_STRUCTURED = Citation(
+    "Broaddus C, Krull A, Weigert M, Schmidt U, Myers G. Removing structured noise with self-supervised "
+    "blind-spot networks. ISBI 2020.",
+    "10.1109/ISBI45749.2020.9098336",
+)
+_N2V2 = Citation(
+    "Höck E, Buchholz T-O, Brachmann A, Jug F, Freytag A. N2V2 - fixing Noise2Void checkerboard artifacts with "
+    "modified sampling strategies and a tweaked network architecture. 2022.",
+    "10.48550/arXiv.2211.08512",
+)
+_OF_PARTNERS = {
+    "pair": Citation(
+        "Lehtinen J, Munkberg J, Hasselgren J, Laine S, Karras T, Aittala M, Aila T. Noise2Noise: learning image "
+        "restoration without clean data. ICML 2018.",
+        "10.48550/arXiv.1803.04189",
+    ),
+    "targets": Citation(
+        "Weigert M, Schmidt U, Boothe T and others. Content-aware image restoration: pushing the limits of "
+        "fluorescence microscopy. Nature Methods 2018.",
+        "10.1038/s41592-018-0216-7",
+    ),
+}
+
+
+def citations(method: str = "n2v", structured: bool = False, partners: str | None = None) -> list[Citation]:
+    """The papers behind a method. ``structured`` says that a footprint hid more than the blind spot."""
+    papers = [_NOISE2VOID]
+    if partners:
+        papers.append(_OF_PARTNERS[partners])
+    elif structured:
+        papers.append(_STRUCTURED)
+    if method == "n2v2":
+        papers.append(_N2V2)
+    return papers
