@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 LOG_INTERVAL = 10  # seconds between lines in a log file: enough to see that a job lives
 LONG_JOB = 45  # seconds. A job of a minute is so announced, even if its forecast is a quarter short
-FORECAST_SECONDS = 3  # of work show its pace
+FORECAST_SECONDS = 3  # of work show its pace,
+CORRECTING_SHARE = 0.1  # or this share of it, to overrule a forecast
+MOST_ERROR = 1 / 3  # that is off by more than this
 _UNITS = ((3600, "hours"), (60, "minutes"), (1, "seconds"))
 _BAR_LAYOUT = "{desc} {percentage:3.0f}% |{bar:24}| {unit}"
 _ALMOST_DONE = 0.9999  # tqdm warns if rounding carries a bar past its total
@@ -82,13 +84,17 @@ Reporting = Listener | bool | None
 
 
 class Forecast:
-    """Tells how long some work will last, from its pace so far. ``nbytes`` is what it writes to disk."""
+    """Tells how long some work will last. ``nbytes`` is what it writes to disk.
 
-    def __init__(self, subject: str, nbytes: int) -> None:
+    If a time was ``expected`` beforehand, it speaks only where the pace so far contradicts that.
+    """
+
+    def __init__(self, subject: str, nbytes: int, expected: float = 0) -> None:
         self.elapsed = 0.0
         self.remaining: float | None = None
         self._subject = subject
         self._nbytes = nbytes
+        self._expected = expected
         self._began = time.monotonic()
         self._first: tuple[float, float] | None = None
         self._is_said = False
@@ -100,16 +106,23 @@ class Forecast:
         self._first = first_time, first_done = self._first or (self.elapsed, done)
         timed, counted = (self.elapsed - first_time, done - first_done) if done > first_done else (self.elapsed, done)
         self.remaining = timed * left / counted if counted else None
-        if self._is_said or not self.remaining or self.elapsed - first_time < FORECAST_SECONDS:
+        needed = max(FORECAST_SECONDS, CORRECTING_SHARE * self._expected)
+        if self._is_said or not self.remaining or self.elapsed - first_time < needed:
             return ""
-        if self.elapsed + self.remaining < LONG_JOB:
+        total = self.elapsed + self.remaining
+        if total < LONG_JOB or abs(self._expected - total) < MOST_ERROR * total:
             return ""
         self._is_said = True
-        disk = f", and up to {_two_digits(self._nbytes / 1e9)} GB of disk" if self._nbytes else ""
-        return f"{self._subject} takes about {_in_words(self.elapsed + self.remaining)}{disk}."
+        return self.in_words(total)
+
+    def in_words(self, seconds: float, when: str = "") -> str:
+        """For work of this length."""
+        disk = f", and about {_two_digits(self._nbytes / 1e9)} GB of disk" if self._nbytes else ""
+        return f"{self._subject} takes about {_in_words(seconds)}{when}{disk}."
 
 
 def _in_words(seconds: float) -> str:
+    seconds = max(seconds, 2)
     length, unit = next(own for own in _UNITS if seconds >= 2 * own[0])
     return f"{_two_digits(seconds / length)} {unit}"
 

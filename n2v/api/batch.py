@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from n2v.api.checking import Check, Trained
 from n2v.api.inspection import Inspection, inspect
-from n2v.api.job import Job, Options
+from n2v.api.job import Job, Options, check_room, forecast_for, say_forecast
 from n2v.api.partners import pairing, partner_files
 from n2v.api.paths import (
     Inputs,
@@ -40,10 +40,10 @@ from n2v.files import PathLike, check_output, reserved
 from n2v.imaging.stack import check_pixels
 from n2v.io.formats import is_folder
 from n2v.io.sources import SeriesChoice, mask_files
-from n2v.io.writing import check_writable, least_bytes, output_dtype
+from n2v.io.writing import check_writable, output_dtype
 from n2v.prediction.cluster import connected
 from n2v.prediction.destination import is_of_this_release, record_in
-from n2v.progress import Cancel, Forecast, Progress, Reporting, listening
+from n2v.progress import Cancel, Progress, Reporting, listening
 from n2v.results import FileResult, failed
 
 WORST_FIRST = ("bad", "doubtful", "good")
@@ -97,6 +97,7 @@ class FileBatch:
                 if isinstance(pair, N2VError):
                     raise pair
                 self._waiting[source.number] = Job(source.image, output, pair=pair, **options)
+                self._waiting[source.number]._is_judged = True
             except N2VError as error:
                 self._refuse(source.number, error)
 
@@ -177,9 +178,8 @@ class FileBatch:
         self._require(lambda job: taken.claim(job._out))
         self._require(lambda job: check_output(job._out, overwrite=overwrite), OutputExistsError)
         self._require(lambda job: check_writable(job._out, job._image, output_dtype(dtype, job._image, job._out)))
-        if new := [job for job in self.jobs if not job._out.exists()]:
-            sizes = (least_bytes(job._out, job._image, output_dtype(dtype, job._image, job._out)) for job in new)
-            check_output(new[0]._out, overwrite=True, size=sum(sizes))
+        self._require(lambda job: job._bytes_on_disk)
+        check_room([job for job in self.jobs if not job._out.exists()])
 
     def check_pixels(self) -> None:
         """Refuse the jobs that would waste a training. That reads the pixels too, but stops at the first bad file."""
@@ -232,11 +232,11 @@ class FileBatch:
             report(self._keep(number, run.outcome(finished.pop(number), self.records[number], is_finished=True)))
         with connected(scheduler) if scheduler is not None and self._waiting else nullcontext() as client:
             values = {number: math.prod(job._image.shape) for number, job in self._waiting.items()}
-            dtype = self._options.dtype
-            nbytes = sum(
-                math.prod(job._image.shape) * output_dtype(dtype, job._image, job._out).itemsize for job in self.jobs
-            )
-            forecast = Forecast(f"Denoising these {len(values)} images", nbytes)
+            for job in self.jobs:
+                job._is_judged = check
+            if client is None:
+                say_forecast(self.jobs, progress, model._model)
+            forecast = forecast_for(self.jobs, sum(job._expected.in_all for job in self.jobs))
             done, total = 0, sum(values.values())
             for number, own in values.items():
                 report(self._keep(number, run.outcome(self._waiting.pop(number), self.records[number], client)))

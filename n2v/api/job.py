@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,8 +19,10 @@ from numpy.typing import DTypeLike
 from n2v.api.checking import Check, Trained, checked
 from n2v.api.partners import observed_with
 from n2v.errors import InputError, warn
+from n2v.files import check_output, working_names
 from n2v.imaging.image import ChannelChoice
 from n2v.imaging.metadata import ResultRecord
+from n2v.io.formats import saver_for
 from n2v.io.open_files import keeping_files_open
 from n2v.io.sources import announce
 from n2v.io.storage import pixel_files_of, pixel_state, unchanged
@@ -28,15 +33,18 @@ from n2v.observing.corrected_stack import CorrectedStack
 from n2v.prediction.cluster import Cluster, connected
 from n2v.prediction.dask_arrays import is_dask, lazy_prediction
 from n2v.prediction.destination import destination, is_result_of, record_in, result_record
-from n2v.prediction.predictor import Predictors, Runner, tta_symmetries
+from n2v.prediction.forecast import JUDGING, READING, SLOWEST_PACE, Pace, Work, bytes_on_disk, work_of_a_pixel
+from n2v.prediction.predictor import Predictors, Runner, finds_gpu, tta_symmetries
 from n2v.prediction.streaming import layout_for, predict_frames, stream
 from n2v.prediction.suitability import fitting_stack, told_its_noise, warn_if_single_planes, warn_if_unsuited
-from n2v.progress import Cancel, Progress, Reporting, listening
+from n2v.prediction.tiles import plan_layout
+from n2v.progress import LONG_JOB, Cancel, Forecast, Progress, Reporting, listening
 from n2v.quantities import byte_count
 from n2v.trust.response import MOST_MULTIPLICATIONS, Response, measure_response
 
 SPOT_SIGMA = 1.2  # pixels: a point of light, as a microscope usually samples it
 SPOT_SIGMAS = (0.5, 5)  # from one that is a hot pixel to one that hardly fits the parts that are tested
+LUCKY_SIZE = 0.75  # of what a compressed result is expected to take
 
 
 @dataclass(kw_only=True)
@@ -66,6 +74,13 @@ def options_for(callee: Callable[..., object], arguments: Mapping[str, Any]) -> 
     parameters = inspect.signature(callee).parameters.values()
     keywords = {parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY}
     return {name: value for name, value in arguments.items() if name in keywords}
+
+
+class _Expected(NamedTuple):
+    """Seconds, if they have been forecast."""
+
+    denoising: float = 0
+    in_all: float = 0
 
 
 class Job:
@@ -120,6 +135,9 @@ class Job:
         """Whether the result that was checked is of the image and its pair. The response is then for the same."""
         self._is_announced = False
         """Whether the user has been told what was assumed about the image."""
+        self._is_judged = False
+        """Whether a verdict is known to follow."""
+        self._expected = _Expected()
 
     @keeping_files_open()
     def predict(
@@ -235,6 +253,25 @@ class Job:
         """Raise now what would otherwise be raised after the training."""
         self._observation.stack.check_result_type(output_dtype(self._options.dtype, self._image, self._out))
 
+    @cached_property
+    def _bytes_on_disk(self) -> int:
+        if not isinstance(self._out, str | os.PathLike):
+            return 0
+        path = Path(self._out)
+        return bytes_on_disk(self._observation.stack, path, output_dtype(self._options.dtype, self._image, path))
+
+    @property
+    def _is_half_done(self) -> bool:
+        """Whether it takes up a Zarr that an interrupted run has left."""
+        return self._options.resume and self._bytes_on_disk > 0 and working_names(Path(self._out))[0].exists()
+
+    def _work(self, model: Model, *, is_judged: bool) -> Work:
+        options = self._options
+        stack = fitting_stack(model, self._observation, only_channels=options.only_channels)
+        tiling = plan_layout(model, stack, options.memory, in_slabs=not options.tta).tiling
+        views = len(tta_symmetries(model)) if options.tta else 1
+        return Work.of(model.graph, stack, tiling, views, is_judged=is_judged)
+
     def _is_in_its_file(self, predictors: Predictors) -> bool:
         """Whether `out` holds what some release made of this image, with this model and these options."""
         dtype = output_dtype(self._options.dtype, self._image, self._out)
@@ -272,6 +309,9 @@ class Job:
             return lazy_prediction(predictors.model, stack, **options_for(lazy_prediction, vars(options)))
 
         stack.check_result_type(target.dtype)
+        check_room([self])
+        if scheduler is None:
+            say_forecast([self], progress, predictors.model)
         warn_if_unsuited(model, self._observation, stack)
         told = told_its_noise(predictors.model, self._observation, stack)
         with ExitStack() as closing:
@@ -288,10 +328,51 @@ class Job:
             for partner in partners:
                 closing.enter_context(unchanged(pixel_files_of(partner), partner.name))
             listener = closing.enter_context(listening(progress))
-            stream(runner, stack, writer, layout, tta=options.tta, listener=listener, cancel=cancel)
+            forecast = forecast_for([self], self._expected.denoising)
+            self._expected = _Expected()
+            stream(runner, stack, writer, layout, tta=options.tta, listener=listener, cancel=cancel, forecast=forecast)
             if stack.tally.padding:
                 message = f"{stack.image.name}: {stack.tally.padding_in_words}, which stays as it is."
                 listener(Progress(stage="predict", fraction=1.0, message=message))
         for change in stack.tally.changes():
             warn(change.about(stack.image.name))
         return target.result()
+
+
+def check_room(jobs: Sequence[Job]) -> None:
+    """Raise if the disk cannot hold the results, even if they compress somewhat better than expected."""
+    if new := [job for job in jobs if job._bytes_on_disk and not job._is_half_done]:
+        sizes = [job._bytes_on_disk * (LUCKY_SIZE if saver_for(Path(job._out)).compresses else 1) for job in new]
+        check_output(Path(new[0]._out), overwrite=True, size=int(sum(sizes)))
+
+
+def forecast_for(jobs: Sequence[Job], expected: float = 0) -> Forecast:
+    """Its clock starts now."""
+    subject = f"{jobs[0]._image.name}: denoising" if len(jobs) == 1 else f"Denoising these {len(jobs)} images"
+    return Forecast(subject, sum(job._bytes_on_disk for job in jobs), expected)
+
+
+def say_forecast(jobs: Sequence[Job], progress: Reporting, stored: Model, training: float | None = None) -> None:
+    """Say once what long jobs on a CPU will take. ``training`` is the seconds of one that comes first, if known.
+
+    On a GPU, and for a job that is half done, only the pace of the work itself can tell.
+    """
+    if progress is False or not jobs or any(job._expected.in_all or job._is_half_done for job in jobs):
+        return
+    options = jobs[0]._options
+    model = as_applied(stored, smooth=options.smooth)
+    values = sum(math.prod(job._image.shape) for job in jobs)
+    views = len(tta_symmetries(model)) if options.tta else 1
+    most = values * (views * work_of_a_pixel(model.graph) / model.graph.channels + READING + JUDGING[0])
+    if most * SLOWEST_PACE + (training or 0) < LONG_JOB or finds_gpu(stored, options.device, views * values):
+        return
+    pace = Pace.of(model)
+    for job in jobs:
+        job._expected = _Expected(
+            *(pace.seconds_for(job._work(model, is_judged=own)) for own in (False, job._is_judged))
+        )
+    seconds = sum(job._expected.in_all for job in jobs)
+    if seconds + (training or 0) >= LONG_JOB:
+        words = forecast_for(jobs).in_words(seconds, "" if training is None else " after the training")
+        with listening(progress) as listener:
+            listener(Progress(stage="predict" if training is None else "train", message=words))

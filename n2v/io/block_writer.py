@@ -80,7 +80,6 @@ class Writer:
         self.order = order
         self.journal = journal
         self.line: StraightLine | None = None  # turns pixels into the calibrated values, if the file is to hold those
-        self.nbytes = 0  # about what the whole result takes on disk, if it goes there
         self.added_axis: int | None = None  # the one row of a signal, in a file that must have rows
         self.clipped = 0
         self._earlier = {} if journal is None else journal.finished()

@@ -142,13 +142,8 @@ def check_writable(path: Path, image: Image, dtype: np.dtype) -> None:
     output = Output(path, image, dtype)
     if saver.check is not None:
         saver.check(output)
-    check_output(path, overwrite=True, size=least_bytes(path, image, dtype))
-
-
-def least_bytes(path: Path, image: Image, dtype: np.dtype) -> int:
-    """The room that a file needs on disk, if it compresses as well as can be hoped."""
-    size = Output(path, image, dtype).nbytes
-    return size // _HOPED_COMPRESSION if saver_for(path).compresses else size
+    size = output.nbytes
+    check_output(path, overwrite=True, size=size // _HOPED_COMPRESSION if saver.compresses else size)
 
 
 @contextmanager
@@ -171,7 +166,6 @@ def open_writer(
     with atomic(path, resumable=saver.resumes and block is not None) as partial:
         with saver.create(partial, output) as writer:
             writer.line = line
-            writer.nbytes = output.nbytes
             if bottom_up != saver.bottom_up:
                 _turn_over(writer, output.image)
             if output.image.ndim > image.ndim:

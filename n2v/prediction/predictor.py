@@ -60,6 +60,15 @@ def may_use_gpu(model: Model, device: str | None, pixels: float) -> bool:
     return request == "auto" and (is_worth_asking or "n2v.network.device" in sys.modules)
 
 
+def finds_gpu(model: Model, device: str | None, pixels: float) -> bool:
+    """Whether a job of so many pixels goes to one."""
+    if not may_use_gpu(model, device, pixels):
+        return False
+    from n2v.network.device import choose
+
+    return choose(device).gpu
+
+
 def open_runtime(model: Model, device: str | None, pixels: float = math.inf) -> Runtime:
     """A runtime for a job of so many pixels, on the device that ``device=`` names once it has passed the self-test."""
     if may_use_gpu(model, device, pixels):

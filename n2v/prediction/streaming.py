@@ -56,11 +56,12 @@ def stream(
     listener: Listener | None = None,
     cancel: Cancel | None = None,
     pieces: Sequence[Piece] | None = None,
+    forecast: Forecast | None = None,
 ) -> None:
     """Denoise every block that ``writer`` does not have yet: of ``pieces``, or of the whole image."""
     pieces = pieces or _pieces(stack, layout)
     total = sum(len(piece.samples) * len(piece.tiles) for piece in pieces) * len(layout.slabs(0))
-    forecast = Forecast(f"{stack.image.name}: denoising", writer.nbytes)
+    forecast = forecast or Forecast("Denoising", 0)
     written = 0  # a resumed job passes other blocks by
     under_way: deque[list[_Block]] = deque()
 

@@ -1,18 +1,18 @@
 """The stages give what the whole graph gives, however the cores share them, and a long job keeps in touch."""
 
 import os
-import re
 import threading
 
 import numpy as np
 import pytest
-from support import assert_same, ignoring, noisy, untrained
+from support import assert_same, correcting, ignoring, noisy, untrained
 
 import n2v
 from n2v.cores import GRANTS, THREADS, allowed_cores
 from n2v.model.keeping import as_applied
 from n2v.model.onnx import INPUT_NAME, to_onnx
 from n2v.prediction.cpu import OnnxRuntime, session_for
+from n2v.prediction.forecast import Pace
 from n2v.prediction.stages import values_held
 from n2v.progress import Forecast
 
@@ -75,8 +75,8 @@ def test_a_cluster_jobs_allowance_is_kept(name, monkeypatch):
     ("total", "expected"),
     [
         (20, []),
-        (600, ["It takes about 10 minutes, and up to 52 GB of disk."]),
-        (36_000, ["It takes about 10 hours, and up to 52 GB of disk."]),
+        (600, ["It takes about 10 minutes, and about 52 GB of disk."]),
+        (36_000, ["It takes about 10 hours, and about 52 GB of disk."]),
     ],
 )
 def test_long_work_is_forecast_once_and_early(total, expected, monkeypatch):
@@ -89,16 +89,46 @@ def test_long_work_is_forecast_once_and_early(total, expected, monkeypatch):
     assert list(filter(None, said)) == expected
 
 
+@pytest.mark.parametrize(("expected", "said"), [(500, []), (300, ["It takes about 10 minutes."])])
+def test_a_forecast_is_corrected_only_if_it_is_far_off(expected, said, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    forecast, found = Forecast("It", 0, expected), []
+    for clock[0] in range(1, 600):
+        found.append(forecast.after(clock[0], left=600 - clock[0]))
+    assert list(filter(None, found)) == said
+
+
+def test_a_zarr_is_refused_by_how_well_its_pixels_compress(tmp_path, monkeypatch):
+    pytest.importorskip("zarr")
+    model, image = correcting(untrained()), noisy((512, 512))[0]
+    monkeypatch.setattr("n2v.prediction.forecast.SAMPLED_FROM", 0)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": image.nbytes // 2}))
+    with pytest.raises(n2v.FileError, match="no space left"):
+        model.predict(image, out=tmp_path / "a.zarr")
+
+    image[128:] = 0
+    expected = n2v.Job(image, tmp_path / "a.zarr")._bytes_on_disk
+    model.predict(image, out=tmp_path / "a.zarr")
+    assert sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file()) == pytest.approx(
+        expected, rel=0.3
+    )
+
+
 @ignoring("far from the training")
-def test_a_long_batch_is_forecast_and_one_that_cannot_fit_is_refused(tmp_path, monkeypatch):
+def test_a_long_batch_is_forecast_first_and_one_that_cannot_fit_is_refused(tmp_path, monkeypatch):
     model, events = untrained(), []
     for name in "abc":
         n2v.write(tmp_path / "in" / f"{name}.tif", noisy((100, 100))[0])
-    monkeypatch.setattr("n2v.progress.LONG_JOB", 0)
-    monkeypatch.setattr("n2v.progress.FORECAST_SECONDS", 0)
-    monkeypatch.setattr("n2v.progress._UNITS", ((1e-9, "nanoseconds"),))
+    monkeypatch.setattr("n2v.api.job.SLOWEST_PACE", 1)
+    monkeypatch.setattr(Pace, "seconds_for", lambda pace, work: 200)
     model.predict_files(tmp_path / "in", tmp_path / "out", check=False, progress=events.append)
-    assert any(re.match(r"Denoising these 3 images takes .* 0.00012 GB of disk", event.message) for event in events)
+    said = [event.message for event in events if event.message]
+    assert (
+        said
+        == [events[0].message]
+        == ["Denoising these 3 images takes about 10 minutes, and about 0.00012 GB of disk."]
+    )
 
     room_for_two = type("Usage", (), {"free": 100_000})
     monkeypatch.setattr("shutil.disk_usage", lambda _: room_for_two)
