@@ -118,6 +118,11 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+def thorough(*values):
+    """A case of a parametrized test that CI runs, and a plain ``pytest`` does not."""
+    return pytest.param(*values, marks=pytest.mark.thorough)
+
+
 def python(code, *arguments, **environment):
     command = [sys.executable, "-c", code, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **environment}, timeout=200)

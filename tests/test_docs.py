@@ -37,6 +37,7 @@ def test_the_reference_has_every_public_name():
     assert [path for path in sorted(paths) if pkgutil.resolve_name(path) not in listed] == []
 
 
+@pytest.mark.slow
 def test_the_python_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", USAGE, re.DOTALL)[1], {})

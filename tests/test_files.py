@@ -205,6 +205,7 @@ def test_an_output_that_stays_busy_is_kept_under_another_name(model, here, monke
     assert set(os.listdir()) <= {name, taken.name, kept.name, "in"}
 
 
+@pytest.mark.thorough
 def test_a_busy_checkpoint_is_kept_and_the_training_ends(here, monkeypatch):
     refuse_renames(monkeypatch, lambda _, target: target.name == "a.n2v")
     with pytest.warns(n2v.N2VWarning, match=r"kept as a \(new 1\)\.n2v"):

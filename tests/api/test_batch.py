@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from support import assert_same, noisy
+from support import assert_same, noisy, thorough
 
 import n2v
 from n2v.results import write_summary
@@ -175,7 +175,9 @@ def test_a_mistake_that_concerns_the_whole_batch_raises(model, inputs, out, opti
     assert [path.name for path in Path().iterdir()] == ["in"]
 
 
-@pytest.mark.parametrize("mask_folder", ["SECRET", "SECRET, run 10.30" if os.name == "nt" else "run: 10:30 /SECRET"])
+@pytest.mark.parametrize(
+    "mask_folder", [thorough("SECRET"), "SECRET, run 10.30" if os.name == "nt" else "run: 10:30 /SECRET"]
+)
 def test_a_summary_and_a_report_name_files_from_the_common_folder_and_the_output_folder(model, tmp_path, mask_folder):
     write_inputs("p1/img/A/a.tif", "p2/img/A/a.tif")
     n2v.write("in/p1/img/A/b.tif", IMAGE[:40])

@@ -133,6 +133,7 @@ def like_a_new_session(tmp_path, monkeypatch):
     np.random.set_state(state)
 
 
+@pytest.mark.thorough
 @ignoring("the export does not")
 @pytest.mark.usefixtures("like_a_new_session")
 @pytest.mark.parametrize("path", [path for path in PUBLIC if ">>>" in docstring(path)])

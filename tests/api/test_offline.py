@@ -85,6 +85,7 @@ def test_a_report_loads_nothing(traced, name):
     assert not re.search(r"url\(|@import|https?://", text)
 
 
+@pytest.mark.thorough
 def test_urllib3_still_tries_ipv6_for_the_users_own_requests():
     code = "import n2v.network.backend, socket, urllib3; print(urllib3.util.connection.HAS_IPV6 == socket.has_ipv6)"
     assert python(code) == "True\n"

@@ -265,6 +265,7 @@ def test_the_commands_give_the_gain_and_the_noise(cli):
 # Training
 
 
+@pytest.mark.thorough
 def test_targets_teach_other_fields_and_results_keep_the_inputs_units(tmp_path):
     def with_ghost(seed):
         """Noise that no single image tells from a specimen: bright blobs."""

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from support import assert_same, need, noisy, python
+from support import assert_same, need, noisy, python, slow, thorough
 
 import n2v
 from n2v.cli.options import as_flag
@@ -26,6 +26,7 @@ def names(folder="."):
     return sorted(path.name for path in Path(folder).iterdir())
 
 
+@pytest.mark.thorough
 def test_denoise_keeps_metadata_and_ends_with_a_verdict(cli):
     scale = {"T": 3.0, "Z": 0.5, "Y": 0.1, "X": 0.1}
     data = noisy((2, 4, 2, 32, 32), "TZCYX")[0].astype("u2")
@@ -121,7 +122,7 @@ def test_a_damaged_model_is_named(cli, model_file):
     assert "m.n2v: damaged" in err
 
 
-@pytest.mark.parametrize("command", ["predict", "denoise"])
+@pytest.mark.parametrize("command", ["predict", thorough("denoise")])
 def test_a_bad_file_does_not_stop_a_folder(cli, model_file, command):
     for name in ("a.tif", "a.png", "zellé 2.TIF"):
         n2v.write(Path("in") / name, IMAGE, dtype="u1")
@@ -133,6 +134,7 @@ def test_a_bad_file_does_not_stop_a_folder(cli, model_file, command):
     assert "1 of 4 images failed" in err
 
 
+@pytest.mark.thorough
 def test_denoise_trains_without_a_file_whose_pixels_are_bad(cli):
     n2v.write("in/a.tif", IMAGE)
     n2v.write("in/b.tif", np.where(IMAGE > 200, 1e300, np.float64(IMAGE)))
@@ -205,7 +207,7 @@ def run_until(step, ending, arguments):
 
 
 @posix
-@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+@pytest.mark.parametrize("name", [slow("SIGINT"), thorough("SIGKILL")])
 def test_interrupted_training_resumes(cli, name):
     tifffile.imwrite("a.tif", IMAGE)
     options = ["--steps", 20, "--seed", 0, "--set", "width=4", "--set", "depth=1"]
@@ -239,6 +241,7 @@ def test_resume_skips_only_what_this_model_finished(cli, model_file):
     assert cli("predict", model_file, "in", "-o", "out", "--resume", "--tta")[0] == 2
 
 
+@pytest.mark.slow
 @posix
 def test_a_killed_prediction_keeps_its_zarr_blocks(cli, model, model_file):
     need("zarr")

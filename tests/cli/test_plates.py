@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DATA, assert_same, ignoring, need, noisy
+from support import DATA, assert_same, ignoring, need, noisy, thorough
 
 import n2v
 from n2v.files import reserved
@@ -60,6 +60,7 @@ def signal_at_call(monkeypatch, owner, method, count, number):
     monkeypatch.setattr(owner, method, signalling)
 
 
+@pytest.mark.thorough
 def test_a_folder_of_slices_is_one_volume(cli):
     volume = noisy((8, 32, 32), "ZYX")[0]
     for z, plane in enumerate(volume):
@@ -261,7 +262,7 @@ def test_a_callers_handler_gets_sigterm_after_the_checkpoint(monkeypatch):
     assert saved_steps == [2]
 
 
-@pytest.mark.parametrize("typed", ["absolute", "upwards"])
+@pytest.mark.parametrize("typed", ["absolute", thorough("upwards")])
 def test_nothing_that_is_passed_on_names_a_folder_above_the_input(cli, tmp_path, monkeypatch, typed):
     write("Jane Doe/plate/p1/a.tif", "Jane Doe/plate/p2/b.tif")
     n2v.write("Jane Doe/plate/p2/rgb.tif", np.stack([IMAGE] * 3), axes="CYX")
@@ -295,6 +296,7 @@ def test_predict_judges_one_file_and_leaves_a_batch_to_its_summary(cli, model_fi
     assert "Verdict" not in cli("predict", model_file, "in", "-o", "out")[2]
 
 
+@pytest.mark.thorough
 def test_test_signals_go_into_the_noisiest_image_of_a_batch(cli):
     for name, gain in (("a", 1), ("b", 5), ("c", 2)):
         n2v.write(f"in/{name}.tif", gain * IMAGE)

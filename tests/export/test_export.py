@@ -5,7 +5,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from support import DATA, assert_same, need, noisy, python, slow, untrained
+from support import DATA, assert_same, need, noisy, python, untrained
 
 import n2v
 from n2v.export.onnx import predicted
@@ -39,7 +39,8 @@ def test_onnx_takes_any_size_and_raw_intensities(make, tmp_path):
         assert_same(session.run(None, {"noisy": image})[0], predicted(as_applied(model._model, smooth=False), image))
 
 
-@pytest.mark.parametrize("settings", [{"channels": 2, "joint": False}, slow({"method": "n2v2", "rank": 3})])
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [{"channels": 2, "joint": False}, {"method": "n2v2", "rank": 3}])
 def test_the_package_passes_bioimageio_test(settings, tmp_path):
     need("bioimageio.core", "onnxruntime")
     model, path = untrained(depth=1, **settings), tmp_path / "zellé.bioimageio.zip"

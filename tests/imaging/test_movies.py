@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
-from support import assert_same, correcting, filmed, gain, ignoring, need, noisy, untrained
+from support import assert_same, correcting, filmed, gain, ignoring, need, noisy, thorough, untrained
 
 import n2v
 from n2v.imaging.movies.context import TimeContext
@@ -33,13 +33,14 @@ def movie_model(still):
     return n2v.train(still[0], axes="TYX", steps=150, seed=0, progress=False)
 
 
+@pytest.mark.thorough
 def test_other_frames_are_used_by_default_and_help(still, movie_model):
     movie, truth = still
     frame_by_frame = n2v.denoise(movie, axes="TYX", time=0, time_context=0, progress=False)
     assert gain(predict(movie_model, movie), frame_by_frame, truth) > 3
 
 
-@pytest.mark.parametrize("blur", [0, 0.6], ids=["independent noise", "correlated noise"])
+@pytest.mark.parametrize("blur", [0, thorough(0.6)], ids=["independent noise", "correlated noise"])
 @pytest.mark.parametrize("axes", ["TYX", pytest.param("TZYX", marks=pytest.mark.slow)])
 def test_they_help_with_no_training(axes, blur):
     truth = noisy((4, 48, 48)[1 - len(axes) :], axes[1:])[1]
@@ -58,7 +59,7 @@ def swarm(blur=0):
     return 300 * ndimage.gaussian_filter(counts, (0, 1.3, 1.3)) + noise / noise.std()
 
 
-@pytest.mark.parametrize("blur", [0, 0.8], ids=["independent noise", "correlated noise"])
+@pytest.mark.parametrize("blur", [0, thorough(0.8)], ids=["independent noise", "correlated noise"])
 def test_a_swarm_of_fast_particles_goes_frame_by_frame(blur):
     movie = swarm(blur)
     events = []
@@ -67,12 +68,14 @@ def test_a_swarm_of_fast_particles_goes_frame_by_frame(blur):
     assert any("other frames would mislead" in event.message for event in events)
 
 
+@pytest.mark.thorough
 def test_a_channel_that_other_frames_mislead_is_named():
     movie = np.stack([filmed(np.zeros((30, 2)), side=96, sigma=3)[0], swarm()], axis=1)
     with pytest.warns(n2v.N2VWarning, match="channel 1: it changes so fast"):
         n2v.train(movie, axes="TCYX", time=0, progress=False)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("course", [np.sin(np.arange(60)), np.arange(60) == 30], ids=["waves", "a flash"])
 def test_a_change_of_the_whole_field_far_below_the_noise_is_kept(still, movie_model, course):
     light = 0.1 * 30 * np.float32(course)
@@ -80,6 +83,7 @@ def test_a_change_of_the_whole_field_far_below_the_noise_is_kept(still, movie_mo
     np.testing.assert_allclose(extra.mean(axis=(1, 2)), light, atol=0.05 * light.max())
 
 
+@pytest.mark.thorough
 def test_a_scene_too_faint_for_two_frames_to_show_is_still_a_movie():
     movie, truth = filmed(np.zeros((12, 2)), side=128, sigma=1)
     movie = movie + np.random.default_rng(1).normal(0, 500, movie.shape).astype("f4")
@@ -87,6 +91,7 @@ def test_a_scene_too_faint_for_two_frames_to_show_is_still_a_movie():
     assert gain(default, alone, truth) > 0.5
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("unit", [1e-12, 1e12])
 def test_the_unit_changes_nothing(unit):
     movie = wandering(12, side=48)
@@ -109,6 +114,7 @@ def test_short_scenes_between_cuts_gain_from_their_few_frames():
     assert gain(default, alone, truth) > 2
 
 
+@pytest.mark.thorough
 def test_a_flash_stays_in_its_frame(still, movie_model):
     movie = still[0].copy()
     y, x = np.ogrid[-32:32, -32:32]
@@ -120,6 +126,7 @@ def test_a_flash_stays_in_its_frame(still, movie_model):
     assert max(before, after) < 0.1
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("frames", [slice(30, None), slice(30, 31)], ids=["a step", "one frame"])
 @pytest.mark.parametrize("factor", [2, 10])
 def test_a_change_of_the_light_spoils_no_frame(still, movie_model, frames, factor):
@@ -169,6 +176,7 @@ def test_a_fading_movie_keeps_its_decay_to_the_last_frame(still):
     assert found == pytest.approx(true, rel=0.07)
 
 
+@pytest.mark.thorough
 def test_a_movie_that_brightens_threefold_keeps_its_course(still, movie_model):
     movie, truth = (array[::-1] for array in fading(*still, fold=3))
     is_bright = truth[-1] > np.quantile(truth[-1], 0.7)
@@ -176,6 +184,7 @@ def test_a_movie_that_brightens_threefold_keeps_its_course(still, movie_model):
     np.testing.assert_allclose(found, true, rtol=0.07)
 
 
+@pytest.mark.thorough
 def test_a_dropped_frame_is_no_cut(still, movie_model):
     movie, truth = still[0].copy(), still[1]
     movie[30] = np.nan
@@ -184,11 +193,13 @@ def test_a_dropped_frame_is_no_cut(still, movie_model):
     assert gain(with_gap, whole, truth[others]) > -0.2
 
 
+@pytest.mark.thorough
 def test_two_frames_are_no_worse_than_one(still, movie_model):
     movie, truth = (array[:2] for array in still)
     assert gain(predict(movie_model, movie), predict(movie_model, movie, "SYX"), truth) > -0.5
 
 
+@pytest.mark.thorough
 @ignoring("the export does not")
 def test_a_movie_model_takes_a_single_frame_and_exports_for_one(still, movie_model, tmp_path):
     need("onnx")
@@ -205,6 +216,7 @@ def test_a_movie_model_takes_a_single_frame_and_exports_for_one(still, movie_mod
     assert whole.get_inputs()[0].shape[-1] == 13
 
 
+@pytest.mark.thorough
 def test_a_movie_model_is_saved_whole(still, movie_model, tmp_path):
     movie_model.save(tmp_path / "m.n2v")
     assert np.array_equal(predict(n2v.load(tmp_path / "m.n2v"), still[0][:9]), predict(movie_model, still[0][:9]))
@@ -284,6 +296,7 @@ def test_tiled_and_dask_results_equal_the_whole(rank, channels, causal):
     assert_same(predict(model, da.from_array(movie, chunks), axes).compute(), whole)
 
 
+@pytest.mark.thorough
 def test_a_resumed_movie_equals_the_whole(tmp_path):
     need("zarr")
     model = untrained(means=True)
@@ -316,6 +329,7 @@ def test_each_frame_of_a_long_movie_is_read_a_few_times(frames):
     assert reads.mean() <= 4
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("shape", "axes"), [pytest.param((8, 4, 32, 32), "TZYX", marks=pytest.mark.slow), ((8, 2, 48, 48), "TCYX")]
 )
@@ -328,6 +342,7 @@ def test_volumes_and_channels_use_time_too(shape, axes):
     assert gain(predict(model, movie, axes), movie, truth) > 5
 
 
+@pytest.mark.thorough
 def test_an_unnamed_stack_that_looks_like_a_movie_gets_a_notice(still):
     with pytest.warns(n2v.N2VWarning) as caught:
         n2v.train(still[0], steps=1, progress=False)
@@ -343,6 +358,7 @@ def test_a_specimen_as_sharp_as_the_pixels_is_told_from_a_pattern(pattern):
     assert (n2v.inspect(movie, axes="TYX").noise[0].repeated > 0) == (pattern > 0)
 
 
+@pytest.mark.slow
 def test_a_fixed_pattern_is_not_passed_off_as_signal(still):
     pattern = np.random.default_rng(5).normal(0, 20, (64, 64)).astype("f4")
     with pytest.warns(n2v.N2VWarning, match="repeats"):

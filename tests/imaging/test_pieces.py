@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
-from support import noisy, untrained
+from support import noisy, thorough, untrained
 
 import n2v
 from n2v.imaging import pieces
@@ -57,7 +57,7 @@ def test_any_region_is_right_whatever_the_room(shape, file_bytes, data):
         assert max(source.decoded.values()) == 1
 
 
-@pytest.mark.parametrize("chunks", [(1, 150, 150), (20, 50, 50), (20, 150, 150)])
+@pytest.mark.parametrize("chunks", [thorough((1, 150, 150)), (20, 50, 50), thorough((20, 150, 150))])
 def test_set_up_and_3d_prediction_each_decode_a_piece_once(little_memory, monkeypatch, chunks):
     monkeypatch.setattr("n2v.training.blindspot.patches.POOL_BYTES", 2**20)
     volume = noisy((20, 150, 150), "ZYX")[0]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 from csbdeep.data import NoResizer, PadAndCropResizer
-from support import DATA, assert_same, gain, noisy, slow
+from support import DATA, assert_same, gain, noisy, slow, thorough
 
 import n2v
 from n2v.internals.N2V_DataGenerator import N2V_DataGenerator
@@ -37,7 +37,7 @@ def warns_of_the_last_channel_fault():
     ("name", "profile"),
     [
         *[(name, "cpu") for name in NAMES],
-        *[(name, "metal") if name == "plain_3d" else slow(name, "metal") for name in NAMES],
+        *[thorough(name, "metal") if name == "plain_3d" else slow(name, "metal") for name in NAMES],
         slow("users", "cpu"),
         slow("users", "metal"),
     ],
@@ -73,6 +73,7 @@ def test_a_saved_model_export_loads():
     assert_reproduces(model, DATA / "saved_model")
 
 
+@pytest.mark.thorough
 def test_the_last_channel_fault_is_kept_on_loading_and_cured_by_training(tmp_path):
     with warns_of_the_last_channel_fault():
         old = n2v.load(OLD / "rgb_per_channel")
@@ -139,6 +140,7 @@ def test_a_script_in_the_style_of_the_examples(shape, dims, settings, tmp_path):
     assert_same(N2V(None, "m", tmp_path).predict(image, dims, n_tiles=[1 + (a in "YX") for a in dims]), result)
 
 
+@pytest.mark.thorough
 def test_n2v2_trains_on_volumes_under_a_structured_mask():
     X = noisy((2, 4, 8, 8, 1), "SZYXC")[0]
     n2v2 = {"blurpool": True, "skip_skipone": True, "n2v_manipulator": "median", "batch_norm": False}
@@ -182,6 +184,7 @@ def test_tta_resizers_and_the_keras_model():
     assert_same(direct[0, ..., 0], model.predict(image[:28, :36], "YX"))
 
 
+@pytest.mark.thorough
 def test_the_two_scripts_use_every_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.random.seed(0)

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import assert_same, noisy, objective_for, slow, untrained
+from support import assert_same, noisy, objective_for, slow, thorough, untrained
 
 import n2v
 from n2v.cli import doctor
@@ -149,7 +149,7 @@ def test_training_shrinks_the_batch_when_memory_runs_out(trusted_gpu, monkeypatc
     assert "batches of 4" in said[-1]
 
 
-@pytest.mark.parametrize("error", OUT_OF_MEMORY)
+@pytest.mark.parametrize("error", [thorough(OUT_OF_MEMORY[0]), slow(OUT_OF_MEMORY[1])])
 def test_prediction_shrinks_the_tiles_when_memory_runs_out(trusted_gpu, monkeypatch, error):
     model, image, call = untrained(depth=1), noisy((230, 240))[0], Network.__call__
     expected = model.predict(image, device="cpu")
@@ -233,7 +233,7 @@ layers.Conv.call = lambda self, x: os.abort() if self.is_limited and len(self.si
 
 
 @posix
-@pytest.mark.parametrize("rank", [slow(2), 3])
+@pytest.mark.parametrize("rank", [slow(2), thorough(3)])
 def test_a_gpu_that_aborts_kills_only_a_child_and_is_remembered(gpu, rank, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(ABORTS_IN_3D)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
@@ -299,6 +299,7 @@ def test_a_speedup_that_aborts_is_dropped_and_the_gpu_kept(nvidia, monkeypatch):
     assert (found.gpu, any(on.xla for on in nvidia.used)) == (True, False)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("request_", "seconds_on_gpu", "used"),
     [("auto", 0.5, "the CPU"), ("auto", 0.2, "the test GPU"), ("gpu", 0.5, "the test GPU")],
@@ -321,6 +322,7 @@ def test_auto_trains_on_the_faster_device(trusted_gpu, monkeypatch, request_, se
     assert said.endswith("for up to 31 s.")  # on either
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("speedup", "factor", "left"),
     [("XLA", None, ["bfloat16"]), ("bfloat16", 2, ["XLA"]), ("several GPUs together", None, ["XLA", "bfloat16"])],
@@ -336,6 +338,7 @@ def test_a_speedup_that_fails_the_self_test_is_dropped_and_the_gpu_kept(nvidia, 
     assert device.usable(wanted) == found
 
 
+@pytest.mark.thorough
 def test_xla_that_fails_midway_is_dropped_and_the_gpu_kept(nvidia):
     nvidia.broken = lambda on: on.xla and len(nvidia.used) > 3  # the self-test takes two gradients
     used, said = train()

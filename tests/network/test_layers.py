@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from support import DATA, assert_same, ignoring, noisy, objective_for, slow, untrained
+from support import DATA, assert_same, ignoring, noisy, objective_for, slow, thorough, untrained
 
 import n2v
 from n2v.model.objective import Batch
@@ -67,6 +67,7 @@ MODELS = {
 QUICK = ("auto 2D", "auto 3D", "auto movie", "n2v2 2D", "n2v2 3D")  # together they have every kind of step
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", [name if name in QUICK else slow(name) for name in MODELS])
 @ignoring("Retrain the model")
 def test_metal_has_a_kernel_for_every_operation(name):
@@ -92,6 +93,7 @@ def longest_axis(function, shape, *others):
     return max(max(t.shape) for op in sliding for t in (*op.inputs, *op.outputs) if t.dtype.is_floating)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "shape", "memory"),
     [
@@ -114,6 +116,7 @@ def test_metal_predicts_real_layouts_within_its_size_limit(name, shape, memory):
     assert longest_axis(Network(graph, model.weights, METAL).function_for(tiles), tiles) < 2**16
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "shape"), [("auto 3D", (2, 8, 512, 512)), ("n2v2 3D", (8192, 8, 8, 8)), ("auto 2D", (2, 70_000, 8))]
 )
@@ -200,7 +203,7 @@ def test_batch_norm_is_a_drop_in(shape, axis, tmp_path):
     np.testing.assert_allclose(keras.saving.load_model(tmp_path / "m.keras")(x), stock(x), atol=1e-4)
 
 
-@pytest.mark.parametrize("profile", ["metal", slow("cuda")])
+@pytest.mark.parametrize("profile", [thorough("metal"), slow("cuda")])
 def test_a_model_trained_under_one_profile_predicts_the_same_under_another(profile, monkeypatch, tmp_path):
     image = noisy((8, 24, 24), "ZYX")[0]
     monkeypatch.setenv("N2V_DEVICE_PROFILE", profile)
@@ -212,6 +215,7 @@ def test_a_model_trained_under_one_profile_predicts_the_same_under_another(profi
     assert_same(n2v.load(tmp_path / "m.n2v").predict(image, axes="ZYX"), there)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["auto", "n2v"])
 def test_two_devices_give_the_loss_of_one(method, two_cpus):
     model = untrained(method, depth=0)._model

@@ -47,6 +47,7 @@ def test_every_form_gives_the_same_result_and_keeps_the_rest(axes, method):
         np.testing.assert_array_equal(result, results[0])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["auto", pytest.param("n2v", marks=pytest.mark.slow)])
 def test_every_form_teaches_the_same(method):
     image = noisy((96, 96))[0]
@@ -119,6 +120,7 @@ def test_a_blank_plane_is_padding_unless_photons_are_rare(axes, rate, is_padding
     assert ("padding" in {warning["code"] for warning in n2v.inspect(counts, axes=axes).warnings}) == is_padding
 
 
+@pytest.mark.thorough
 def test_only_the_region_teaches_and_all_is_denoised():
     image = noisy((96, 128))[0]
     region = np.zeros(image.shape, bool)
@@ -138,6 +140,7 @@ def test_other_channels_pass_through(choice):
     assert [np.array_equal(*pair) for pair in zip(result, pixels, strict=True)] == [False, True, False]
 
 
+@pytest.mark.thorough
 def test_the_command_takes_a_mask_a_region_and_channels(cli):
     pixels = noisy((2, 64, 64), "CYX")[0]
     measured = stitched((64, 64))

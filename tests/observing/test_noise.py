@@ -62,6 +62,7 @@ def test_a_faint_correlation_along_both_axes_gets_a_cross(spread, name):
     assert f"footprint: {name}" in str(n2v.inspect(TRUTH + 20 * noise / noise.std()))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("axes", "shape"), [("YX", (3, 3)), pytest.param("ZYX", (1, 3, 3), marks=pytest.mark.slow)])
 def test_a_measured_cross_is_the_one_given_by_name(axes, shape, tmp_path):
     truth = noisy((8, 128, 128), "ZYX")[1] if axes == "ZYX" else TRUTH

@@ -12,6 +12,7 @@ from n2v.prediction.cluster import connected
 STACK = noisy((40, 200, 200), "SYX")[0]
 
 
+@pytest.mark.slow
 def test_a_cluster_equals_one_process_also_when_a_worker_is_killed(model):
     distributed = need("distributed")
 

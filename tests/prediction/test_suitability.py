@@ -58,6 +58,7 @@ def test_like_images_get_none(model):
         assert model.predict(noisy((200, 100), seed=5)[0]).shape == (200, 100)
 
 
+@pytest.mark.thorough
 def test_signal_in_a_channel_that_was_constant_gets_a_warning():
     image = np.stack([noisy((600, 600))[0], np.zeros((600, 600), "f4")])
     model = n2v.train(image[:, :128, :128], axes="CYX", steps=1, config=n2v.Config(width=4, depth=1), progress=False)

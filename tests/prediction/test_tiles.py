@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same, ignoring, noisy, untrained
+from support import assert_same, ignoring, noisy, thorough, untrained
 
 import n2v
 from n2v.io.block_writer import Writer
@@ -43,7 +43,7 @@ def whole(model, image, tta=False):
 @pytest.mark.parametrize(
     ("method", "settings", "shape", "tta"),
     [
-        ("auto", {}, (301, 417), True),
+        thorough("auto", {}, (301, 417), True),
         ("auto", {"restore": (7,)}, (301, 417), False),
         ("n2v", {"kernel": 5}, (301, 417), False),
         ("n2v2", {"depth": 3}, (301, 417), False),
@@ -51,7 +51,7 @@ def whole(model, image, tta=False):
         pytest.param("n2v", {"depth": 5, "width": 2}, (301, 1217), False, marks=pytest.mark.slow),
         pytest.param("auto", {"depth": 6}, (301, 1817), False, marks=pytest.mark.slow),
         ("auto", {}, (9, 43, 833), False),
-        ("auto", {}, (321, 27, 33), False),
+        thorough("auto", {}, (321, 27, 33), False),
         pytest.param("n2v2", {"depth": 1}, (9, 231, 21), True, marks=pytest.mark.slow),
     ],
 )

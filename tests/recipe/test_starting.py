@@ -110,6 +110,7 @@ def test_random_weights_stay_available(model):
     assert gain(random.predict(IMAGE), IMAGE, TRUTH) < gain(n2v.denoise(IMAGE, time=0, **QUIET), IMAGE, TRUTH) - 1
 
 
+@pytest.mark.thorough
 def test_a_job_without_training_needs_no_tensorflow(tmp_path, model, model_file):
     tifffile.imwrite(tmp_path / "a.tif", IMAGE)
     code = """

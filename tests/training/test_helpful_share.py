@@ -44,6 +44,7 @@ def test_a_run_that_does_harm_is_not_kept():
     assert "stays as it began" in events[-1].message
 
 
+@pytest.mark.thorough
 def test_a_run_from_the_starting_weights_follows_its_seed_and_resumes(monkeypatch, tmp_path):
     """So short a run may keep none of its change, and any two would then agree. Here at least half is kept."""
     best_shares = weights._best_shares

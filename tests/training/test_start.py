@@ -96,11 +96,13 @@ def test_any_batch_size_and_images_of_mixed_sizes(size):
     assert model.history[-1]["skipped"] == 0
 
 
+@pytest.mark.thorough
 def test_a_seed_reproduces_the_weights(finished):
     assert same_weights(finished[0], train(steps=3, progress=lambda event: None))
     assert not same_weights(finished[0], train(steps=3, seed=1))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["auto", pytest.param("n2v", marks=pytest.mark.slow)])
 def test_a_resumed_run_equals_an_unbroken_one(method, tmp_path):
     options, cancel = {"steps": 100, "method": method, "checkpoint": tmp_path / "run.n2v"}, threading.Event()
@@ -124,6 +126,7 @@ def test_a_finished_checkpoint_stands_only_for_its_own_run(stored_by, finished, 
             train(**{**run, name: value})
 
 
+@pytest.mark.thorough
 def test_resuming_needs_the_same_pixels_and_the_same_model_to_start_from(finished, tmp_path):
     start, cancel = finished[0], threading.Event()
     run = {"steps": 9, "checkpoint": tmp_path / "run.n2v"}
@@ -174,6 +177,7 @@ def clock(monkeypatch):
     return clock
 
 
+@pytest.mark.thorough
 def test_a_time_budget_counts_neither_start_up_nor_the_listener(clock):
     def slow_listener(event):
         clock.now += 100
@@ -201,6 +205,7 @@ def test_further_training_leaves_the_first_model_alone(model):
         n2v.train(IMAGE, model=model, steps=5, config=n2v.Config(depth=4))
 
 
+@pytest.mark.thorough
 @ignoring("non-finite gradient")
 def test_weights_that_validate_clearly_worse_are_not_returned(model):
     wrecked = n2v.train(IMAGE, model=model, steps=3, seed=0, config=n2v.Config(learning_rate=1.0), progress=False)
@@ -214,6 +219,7 @@ def test_nor_are_they_in_a_run_from_random_weights(finished):
     assert same_weights(wrecked, finished[0])
 
 
+@pytest.mark.thorough
 def test_separate_validation_data(finished):
     plain, louder = finished[0], train(steps=3, validation=noisy((64, 64), sigma=60, seed=3)[0])
     assert louder.history[-1]["validation_loss"] > 5 * plain.history[-1]["validation_loss"]
@@ -244,6 +250,7 @@ def test_lasting_divergence_stops_and_keeps_the_last_good_weights(monkeypatch):
     assert np.isfinite(caught.value.model.predict(IMAGE)).all()
 
 
+@pytest.mark.thorough
 def test_a_diverged_run_names_its_checkpoint_only_if_that_was_written(monkeypatch, tmp_path):
     def full(*_):
         raise n2v.FileError("the disk is full")
@@ -295,6 +302,7 @@ def test_even_one_step_keeps_the_mean_of_an_uneven_image(shape, axes, seed):
     assert result.mean() == pytest.approx(image.mean(), abs=0.02 * image.std())
 
 
+@pytest.mark.thorough
 def test_sparse_photon_counts_keep_their_mean():
     image = np.random.default_rng(0).poisson(0.1, (256, 256)).astype("u1")
     model = train(image, steps=100)
@@ -312,6 +320,7 @@ def test_hot_pixels_in_a_sparse_image_leave_no_checkerboard(budget):
     assert n2v.check(image, result).measures[0]["checkerboard"] < 0.3
 
 
+@pytest.mark.thorough
 @ignoring("hot or dead pixels")
 def test_one_hot_pixel_neither_joins_channels_nor_lifts_the_mean():
     image, truth = noisy((2, 256, 256), "CYX", sigma=5)
@@ -329,6 +338,7 @@ def test_tensorboard_gets_losses_and_pictures(shape, axes, tmp_path):
     assert log.count(b"\x89PNG") == dict(zip(axes, shape, strict=True)).get("C", 1)
 
 
+@pytest.mark.thorough
 def test_a_logging_fault_does_not_end_training(tmp_path):
     (tmp_path / "file").touch()
     with pytest.warns(n2v.N2VWarning, match="TensorBoard"):

@@ -47,6 +47,7 @@ def test_the_report_is_self_contained_and_names_stay_text(model, tmp_path):
     assert all("data:image/png" in shown._repr_html_() for shown in (found, model, n2v.inspect(IMAGE)))
 
 
+@pytest.mark.thorough
 def test_inspecting_and_checking_need_no_tensorflow(tmp_path, model_file):
     tifffile.imwrite(tmp_path / "a.tif", IMAGE)
     code = """

@@ -27,6 +27,7 @@ def test_the_response_tells_what_real_spots_keep(outside, inside, height):
     assert said == pytest.approx((extra[near].mean() - extra[ring].mean()) / photons[near].mean(), abs=0.1)
 
 
+@pytest.mark.thorough
 def test_a_plate_is_tested_in_its_noisiest_well():
     sigmas = np.full((12, 1, 1), 2.0)
     sigmas[7] = 20

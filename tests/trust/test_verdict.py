@@ -135,6 +135,7 @@ def test_light_that_has_only_just_left_its_outline_counts_as_lost():
     assert n2v.check(image, ndimage.gaussian_filter(truth, 1.5)).measures[0]["peaks"] > 0.1
 
 
+@pytest.mark.thorough
 def test_a_response_that_shows_only_in_the_mean_of_all_cells_is_judged():
     cells = discs(64, 21, 4.5)
     response = 0.1 * np.exp(-(np.arange(320) % 25) / 6)[:, None, None] * cells
