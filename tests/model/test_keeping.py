@@ -1,11 +1,10 @@
 """The default result keeps each object's light. benchmarks/measurements.py has more jobs, on fresh seeds."""
 
-import dask.array
 import numpy as np
 import onnxruntime
 import pytest
 from scipy import ndimage
-from support import assert_same, ignoring, noisy, untrained
+from support import assert_same, ignoring, need, noisy, untrained
 
 import n2v
 
@@ -131,7 +130,7 @@ def test_dask_gives_the_same_in_both_modes(nuclei):
     raw = nuclei[0]
     model = n2v.train(raw, time=0, **QUIET)
     for smooth in (False, True):
-        lazy = model.predict(dask.array.from_array(raw, 96), smooth=smooth)
+        lazy = model.predict(need("dask.array").from_array(raw, 96), smooth=smooth)
         assert_same(lazy.compute(), model.predict(raw, smooth=smooth, **QUIET))
 
 
