@@ -21,6 +21,8 @@ SIDE = 3  # cells, of a box
 WITH_RING = 7  # cells, of a box and the ring that gives its background
 WITH_BASELINE = 7  # durations, of an event and the time around it
 DURATIONS = (1, 4, 16)  # frames
+SLAB = 3  # slices, which are measured together: about a spot's depth
+TRACK = 32  # pixels along a row or a column, over which a line adds up
 FEWEST_FRAMES = 8  # of a movie. Fewer are measured one by one
 
 OUTLINE_WINDOW = 31  # pixels, within which an outline runs halfway between the darkest and the brightest
@@ -29,6 +31,7 @@ RING = (3, 6)  # pixels around it: users take the background from beyond an obje
 ROUND = 0.8  # of a disc's compactness, as an oval twice as long as wide has. A ragged outline picks lucky pixels
 CLEAR_OUTLINE = 4  # standard errors, in the result, which keeps far less than that of pure noise
 
+CACHED = 2**16  # values, of which a few copies fit in a core's own cache
 _PLANE = (-2, -1)
 
 
@@ -36,7 +39,7 @@ class Aperture(NamedTuple):
     """A way to measure. The values of one are averaged together."""
 
     kind: Kind
-    shape: Literal["box", "outline", "all outlines"]
+    shape: Literal["box", "row", "column", "outline", "all outlines"]
     frames: int
     """Of an event, or 0 for a thing that lasts."""
     width: int = 2 * NARROWEST
@@ -67,55 +70,73 @@ def measure(before: np.ndarray, after: np.ndarray, noise: Noise, least_sigma: fl
     Objects are measured against their surroundings, in a movie's mean. Events are measured against their baseline.
     """
     is_measured = ~np.isnan(before)
-    removed = np.nan_to_num(before - after)
+    removed = np.where(is_measured, before - after, 0)
     if not removed.any():
         return
     unit = np.abs(removed).max()  # so that no square leaves the range of float32
     removed /= unit
-    result = np.where(is_measured, after - np.nanmean(after), 0) / unit
+    result = np.where(is_measured, after - after.mean(where=is_measured), 0) / unit
     variance, photon = _noise(removed, result, is_measured)
     variance = np.maximum(variance, np.float32((least_sigma / unit) ** 2))
-    pixels = np.stack([is_measured, result, removed, variance * is_measured])
-
     frames, slices = before.shape[:2]
     still = frames if frames >= FEWEST_FRAMES else 1
-    depth = SIDE if slices >= SIDE else 1
+    depth = SLAB if slices >= SLAB else 1
+    pixels = binned(np.stack([is_measured, result, removed, variance * is_measured]), (1, depth))
+
     yield from _in_boxes(pixels, still, depth, photon)
     yield from _in_outlines(pixels, still, depth, photon, CLEAR_OUTLINE * expected_spread(noise, OUTLINE_WINDOW))
+    if frames == slices == 1 and min(before.shape[-2:]) >= TRACK:
+        yield from _along_tracks(pixels, photon)
 
 
 def _in_boxes(pixels: np.ndarray, still: int, depth: int, photon: float) -> Iterator[Sums]:
-    box = (1, depth, SIDE, SIDE)
-    overlap = (1, depth - 1, SIDE - 1, SIDE - 1)
+    overlap = (1, int(depth > 1), SIDE - 1, SIDE - 1)
     cells = pixels
     for side, kind in CELLS.items():
-        cells = _binned(cells, (1, 1, 2, 2)) if side > 1 else pixels
+        cells = binned(cells, (1, 1, 2, 2)) if side > 1 else pixels
         if cells.shape[-1] < SIDE or (cells.shape[-2] < SIDE and pixels.shape[-2] > 1):  # a line has its one row
             return
-        mean = _summed(_binned(cells, (still,)), (1, depth))
-        inner = _summed(mean, (1, 1, SIDE, SIDE))
-        around = _summed(mean, (1, 1, WITH_RING, WITH_RING))
+        mean = binned(cells, (still,))
+        inner, around = _summed(mean, SIDE), _summed(mean, WITH_RING)
         around -= inner
-        pixel = partial(_middle, cell=(still, 1, side, side))
+        pixel = partial(_middle, cell=(still, depth, side, side))
         yield Sums(Aperture(kind, "box", 0, SIDE * side), inner, around, (0, *overlap[1:]), photon, pixel)
-        for frames, inner, around in _events(_summed(cells, box)) if still > 1 else ():
-            pixel = partial(_middle, cell=(frames, 1, side, side))
+        for frames, inner, around in _events(_summed(cells, SIDE)) if still > 1 else ():
+            pixel = partial(_middle, cell=(frames, depth, side, side))
             aperture = Aperture("changes" if side > 1 else kind, "box", frames, SIDE * side)
             yield Sums(aperture, inner, around, overlap, photon, pixel)
+
+
+def _along_tracks(pixels: np.ndarray, photon: float) -> Iterator[Sums]:
+    """What rests in a kymograph is a thin line, and may be too faint for any box."""
+    for cell, across in ((1, 1, 1, TRACK), -2), ((1, 1, TRACK, 1), -1):
+        cells = binned(pixels, cell)
+        inner, whole = (with_neighbours(np.add, cells, across, side // 2) for side in (SIDE, WITH_RING))
+        overlap = [(SIDE - 1) * (length == 1) for length in cell]
+        pixel = partial(_middle, cell=cell)
+        yield Sums(
+            Aperture("detail", "row" if across == -2 else "column", 0, TRACK),
+            inner,
+            whole - inner,
+            overlap,
+            photon,
+            pixel,
+        )
 
 
 def _events(traces: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """For each duration that the traces have room for, their sums over it, and over the time around it."""
     for frames in DURATIONS:
         if traces.shape[1] >= SIDE * frames:
-            during = _binned(traces, (frames,))
-            yield frames, during, _summed(during, (WITH_BASELINE,)) - during
+            during = binned(traces, (frames,))
+            around = with_neighbours(np.add, during, 1, WITH_BASELINE // 2)
+            yield frames, during, np.subtract(around, during, out=around)
 
 
 def _in_outlines(pixels: np.ndarray, still: int, depth: int, photon: float, least_height: float) -> Iterator[Sums]:
     """Light that has left an object may still be within a box. A response may show only in the mean of all cells."""
-    mean = _summed(_binned(pixels, (still,)), (1, depth))
-    labels, rings = _segmented(_box_mean(mean[1], SIDE) / np.maximum(_box_mean(mean[0], SIDE), 1 / SIDE**2))
+    mean = binned(pixels, (still,))
+    labels, rings = _segmented(_summed(mean[1], SIDE) / np.maximum(_summed(mean[0], SIDE), 1))
     insides, outsides = (_membership(own, labels.max()) for own in (labels, rings))
     inner, around = (_within(mean.reshape(4, -1), own) for own in (insides, outsides))
     height, _, error = against_background(inner, around)
@@ -128,7 +149,7 @@ def _in_outlines(pixels: np.ndarray, still: int, depth: int, photon: float, leas
     middles, squares = (np.add.reduceat(own, insides.indptr[:-1], axis=1) / areas for own in (places, places**2))
     scatter = (squares - middles**2)[-2:].sum(axis=0)
     is_round = areas > ROUND * 2 * np.pi * scatter
-    middles = middles.T.astype(int) + np.array([still // 2, 0, 0, 0])
+    middles = _middle(middles.T.astype(int), (still, depth, 1, 1))
     inner, around = (own[:, clear[is_round]] for own in (inner, around))
     yield Sums(Aperture("objects", "outline", 0), inner, around, (0,), photon, lambda at: middles[is_round][at[0]])
     if still == 1:
@@ -161,9 +182,9 @@ def _extreme(combine: np.ufunc, planes: np.ndarray, side: int) -> np.ndarray:
     for axis in _PLANE:
         reach = 0
         while step := min(reach + 1, side // 2 - reach):
-            source = np.moveaxis(planes, axis, 0)
+            source = planes.swapaxes(axis, 0)
             planes = planes.copy()
-            _combine_shifted(combine, source, np.moveaxis(planes, axis, 0), step)
+            _combine_shifted(combine, source, planes.swapaxes(axis, 0), step)
             reach += step
     return planes
 
@@ -208,10 +229,15 @@ def _middle(at: Sequence[int], cell: Size) -> np.ndarray:
     return np.asarray(np.multiply(at, cell) + np.floor_divide(cell, 2))
 
 
-def _summed(cells: np.ndarray, size: Sequence[int]) -> np.ndarray:
-    for axis, length in enumerate(size, start=1):
-        cells = with_neighbours(np.add, cells, axis, length // 2)
-    return cells
+def _summed(cells: np.ndarray, side: int) -> np.ndarray:
+    """The sum in a square around each cell. A few planes at a time stay in the cache, which halves the time."""
+    planes = cells.reshape(-1, *cells.shape[-2:])
+    sums = np.empty_like(planes)
+    count = CACHED // planes[0].size + 1
+    for start in range(0, len(planes), count):
+        along_y = with_neighbours(np.add, planes[start : start + count], -2, side // 2)
+        sums[start : start + count] = with_neighbours(np.add, along_y, -1, side // 2)
+    return sums.reshape(cells.shape)
 
 
 def with_neighbours(combine: np.ufunc, values: np.ndarray, axis: int, reach: int) -> np.ndarray:
@@ -219,7 +245,7 @@ def with_neighbours(combine: np.ufunc, values: np.ndarray, axis: int, reach: int
     if reach == 0 or values.shape[axis] == 1:
         return values
     combined = values.copy()
-    source, target = np.moveaxis(values, axis, 0), np.moveaxis(combined, axis, 0)
+    source, target = values.swapaxes(axis, 0), combined.swapaxes(axis, 0)
     for step in range(1, reach + 1):
         _combine_shifted(combine, source, target, step)
     return combined
@@ -230,14 +256,15 @@ def _combine_shifted(combine: np.ufunc, source: np.ndarray, target: np.ndarray, 
     combine(target[:-step], source[step:], out=target[:-step])
 
 
-def _binned(cells: np.ndarray, factors: Sequence[int]) -> np.ndarray:
+def binned(cells: np.ndarray, factors: Sequence[int]) -> np.ndarray:
+    """The sums of so many cells along each axis but the first."""
     for axis, factor in enumerate(factors, start=1):
         if factor > 1:
-            first, *others = (np.moveaxis(cells, axis, 0)[start::factor] for start in range(factor))
+            first, *others = (cells.swapaxes(axis, 0)[start::factor] for start in range(factor))
             total = first.copy(order="K")  # several times as quick as ``np.add.reduceat``
             for other in others:
                 total[: len(other)] += other
-            cells = np.moveaxis(total, 0, axis)
+            cells = total.swapaxes(0, axis)
     return cells
 
 
@@ -286,4 +313,4 @@ def photon_gain(residual: np.ndarray, result: np.ndarray) -> float:
     variance = np.mean(noise**2)
     # The noise's own variance is added to the level's, so that an even field gives no slope.
     slope = np.mean(noise**2 * level) / (np.mean(level**2) + variance / 10 or 1)
-    return float(max(0, slope, np.mean(noise**3) / (variance or 1)))
+    return float(max(0, slope, np.mean(noise**2 * noise) / (variance or 1)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import fft
 
 from n2v.observing.noise.blocks import (
     SIDE,
@@ -77,14 +78,21 @@ STANDARD_ERRORS = 3  # a convention: a mean within this many of zero may be chan
 
 
 CROSS_SIDE = 3
+MOST_BLENDED = 0.8  # with more, too little was removed to show how strong the noise is
 
 
 def noise_left(evidence: Evidence) -> float:
     """The share of the noise's amplitude that remains: the residual is weak, or the result is still rough."""
     not_removed = 1 - np.sqrt(evidence.removed_share)
-    if min(evidence.noise.footprint) > CROSS_SIDE:  # such noise is no rougher than a fine specimen
+    noise = evidence.noise
+    if noise.colour.waves or min(noise.footprint) > CROSS_SIDE:  # a lattice or a fine specimen is as rough as the noise
         return float(np.clip(not_removed, 0, 1))
     return float(np.clip(max(not_removed, _roughness_kept(evidence)), 0, 1))
+
+
+def noise_blended_in(evidence: Evidence) -> float:
+    """The share of each pixel's own noise that remains. Both signs must show, as each can be the specimen's."""
+    return float(np.clip(min(1 - np.sqrt(evidence.removed_share), _roughness_kept(evidence)), 0, MOST_BLENDED))
 
 
 def _roughness_kept(evidence: Evidence) -> float:
@@ -95,6 +103,16 @@ def _roughness_kept(evidence: Evidence) -> float:
     kept, present = (np.abs(finest(own[evidence.flat])) for own in (evidence.result, evidence.noisy))
     ratios = (np.median(block_means(kept**power) / block_means(present**power)) ** (1 / power) for power in (0.5, 2))
     return float(min(ratios))
+
+
+def grain_in_doubt(evidence: Evidence) -> float:
+    """The share of what was removed that is beyond the noise, or that is noise only by a guess.
+
+    The other measures are blind to a texture or a lattice that is lost all over, since they take it for the noise.
+    """
+    colour, share = evidence.noise.colour, evidence.removed_share
+    beyond = 0 if colour.ripples else 1 - 1 / max(share, 1)  # the noise's level leaves out a detector's ripples
+    return float(max(beyond, colour.doubt * np.sqrt(min(share, 1))))
 
 
 INTENSITY_RANGES = 6  # at most; a bias in one could cancel that in another
@@ -136,5 +154,5 @@ def checkerboard(evidence: Evidence) -> float:
 
 
 def _power_spectrum(blocks: np.ndarray) -> np.ndarray:
-    power = np.abs(np.fft.fft2(detrend(blocks))) ** 2
+    power = np.abs(fft.fft2(detrend(blocks))) ** 2
     return np.asarray(power.mean(axis=0))

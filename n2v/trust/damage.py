@@ -5,24 +5,24 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from n2v.observing.noise.blocks import SIDE, finest
-from n2v.trust.objects import SPREAD_OF_QUARTILES
+from n2v.trust.apertures import binned
+from n2v.trust.objects import SPREAD_OF_QUARTILES, sample
 
 NOTHING_REMOVED = 0.1  # of a pixel's grain
-MOSTLY = 0.7  # of the grainy pixels in a window
+MOSTLY = 0.7  # of the grainy pixels in a block
 LEAST_GRAINY = 0.1  # of all its pixels. Places with fewer are saturated or black
-_PLANE = (-2, -1)
 
 
 def left_raw(before: np.ndarray, after: np.ndarray) -> float:
     """Of the pixels of (T, Z, Y, X) arrays, the share that have noise around them, and lost next to none of it."""
-    grain, removed = (np.abs(np.nan_to_num(finest(own))) for own in (before, before - after))
-    flags = grain > 0, removed < NOTHING_REMOVED * grain  # counted, since one sharp peak would outweigh all noise
-    grainy, kept = (ndimage.uniform_filter(own.astype(np.float32), SIDE, axes=_PLANE) for own in flags)
-    is_raw = (grainy > LEAST_GRAINY) & (kept > MOSTLY * grainy)
-    return float(is_raw.sum() / max(1, np.sum(~np.isnan(before))))
+    grain, removed = (np.abs(finest(own)) for own in (before, before - after))
+    # Pixels are counted, since one sharp peak would outweigh all noise.
+    flags = np.ones(grain.shape, bool), grain > 0, removed < NOTHING_REMOVED * grain
+    pixels, grainy, kept = binned(np.stack(flags, dtype=np.uint16), (1, 1, SIDE, SIDE))
+    is_raw = (grainy > LEAST_GRAINY * pixels) & (kept > MOSTLY * grainy)
+    return float(pixels[is_raw].sum() / max(1, np.sum(~np.isnan(before))))
 
 
 OUTLIER = 6  # standard deviations of the noise
@@ -38,15 +38,16 @@ def taken_as_flaws(before: np.ndarray, after: np.ndarray, corrected: np.ndarray)
     is_measured = ~np.isnan(before)
     if not is_measured.any():
         return [0.0, 0.0]
-    kept = np.abs(after[is_measured] - np.median(after[is_measured])).sum(dtype=float)
+    kept = np.abs(after - np.median(sample(after, is_measured))).sum(dtype=float, where=is_measured)
     removed = np.where(is_measured, before - after, corrected).astype(float)
-    sigma = np.ptp(np.percentile(removed, [25, 75])) / SPREAD_OF_QUARTILES
+    sigma = np.ptp(np.percentile(sample(removed, is_measured), [25, 75])) / SPREAD_OF_QUARTILES
     outliers = removed[removed > OUTLIER * sigma].sum()
     in_all = removed.sum() - STANDARD_ERRORS * np.linalg.norm(removed)  # the truth lacks single photons too
 
     stripes = corrected[is_measured]
     lines = before[..., 0].size + before[..., 0, :].size
-    skew = stripes.mean() - np.median(stripes) - STANDARD_ERRORS * stripes.std() / np.sqrt(lines / len(before))
+    usual = np.median(stripes) if stripes.any() else 0
+    skew = stripes.mean() - usual - STANDARD_ERRORS * stripes.std() / np.sqrt(lines / len(before))
     taken = min(outliers, in_all), skew * stripes.size
     return [float(light / (light + kept)) if light > 0 else 0.0 for light in taken]
 

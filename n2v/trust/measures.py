@@ -5,6 +5,7 @@ benchmarks/verdicts.py checks the limits, on other scenes and seeds than they we
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from n2v.errors import Notice
@@ -22,10 +23,10 @@ class Measure(NamedTuple):
     """A format string, which is given the ``value``, the same as a ``share``, and whether light was ``changed``."""
 
 
-# Shares of the light. One of 10% must not pass, and an aperture shows less of a loss than an object's own outline does.
-LOST_SPOTS = Measure("lost_spots", 0.1, 0.4, "faint spots {changed} about {share:.0%} of their light")
-CONTRAST = Measure("contrast", 0.08, 0.4, "faint objects {changed} about {share:.0%} of their light")
-PEAKS = Measure("peaks", 0.08, 0.3, "bright objects {changed} about {share:.0%} of their light")
+# Shares of the light. One of 10% must not pass, and a fit shows less of a loss than an object's own outline does.
+LOST_SPOTS = Measure("lost_spots", 0.07, 0.4, "faint spots {changed} about {share:.0%} of their light")
+CONTRAST = Measure("contrast", 0.07, 0.4, "faint objects {changed} about {share:.0%} of their light")
+PEAKS = Measure("peaks", 0.07, 0.3, "bright objects {changed} about {share:.0%} of their light")
 TIME = Measure("time", 0.09, 0.4, "changes over time {changed} about {share:.0%} of their size")
 # Light that only spreads by a pixel stays in its object, so more of this is allowed.
 STRUCTURE = Measure("structure", 0.3, 0.5, "fine detail {changed} about {share:.0%} of its contrast")
@@ -35,12 +36,13 @@ BIAS = Measure("bias", 0.2, 0.5, "intensities are shifted, by {value:.2g} times 
 HOT_PIXELS = Measure("hot_pixels", 0.25, 0.9, "{share:.0%} of the light was removed with single bright pixels")
 STRIPES = Measure("stripes", 0.25, 0.9, "{share:.0%} of the light was removed with bright rows or columns")
 NOISE_LEFT = Measure("noise_left", 0.5, 0.8, "too little noise was removed: about {share:.0%} of it is still there")
+GRAIN = Measure("grain", 0.5, math.inf, "a fine grain was removed that may be the specimen's, and not noise")
 LEFT_RAW = Measure("left_raw", 0.03, 0.2, "{share:.0%} of the pixels in one part were not denoised at all")
 CHECKERBOARD = Measure("checkerboard", 0.3, 2, "the result has a regular pattern that is one pixel wide")
 
 OF_LIGHT = (TIME, PEAKS, CONTRAST, LOST_SPOTS, ERASED, STRUCTURE)
 OF_FLAWS = (HOT_PIXELS, STRIPES)
-OF_NOISE = (NOISE_LEFT, LEFT_RAW)
+OF_NOISE = (NOISE_LEFT, LEFT_RAW, GRAIN)
 MEASURES = (*OF_FLAWS, *OF_NOISE, BIAS, *OF_LIGHT, CHECKERBOARD, DAMAGE)
 """Causes before their symptoms. Of faults that are equally severe, the first gives the headline."""
 
@@ -57,6 +59,8 @@ def remedy(measure: Measure, model: ModelSummary | None, *, smooth: bool | None)
     if measure in OF_FLAWS:
         facts = "That is right only if they are the camera's"
         return Notice(measure.name, facts, "If they are the specimen's, train with {}", measure.name, False)
+    if measure is GRAIN:
+        return MEASURE_RAW
     if measure is DAMAGE:
         return LOOK
     if measure in OF_LIGHT and smooth:

@@ -81,8 +81,14 @@ class Reading(NamedTuple):
     damage_at: Where
 
 
-def read(before: np.ndarray, after: np.ndarray, locate: Locate, noise: Noise, least_sigma: float) -> Iterator[Reading]:
-    """Every aperture, in (T, Z, Y, X) arrays with NaN in the same places. Weaker noise counts as ``least_sigma``."""
+def read(
+    before: np.ndarray, after: np.ndarray, locate: Locate, noise: Noise, least_sigma: float, blended_in: float
+) -> Iterator[Reading]:
+    """Every aperture, in (T, Z, Y, X) arrays with NaN in the same places. Weaker noise counts as ``least_sigma``.
+
+    The share of the noise that is ``blended_in`` with the result is missing from what was removed. Unless it is
+    counted, its peaks pass for objects that have lost light.
+    """
     most_spread = np.inf
     for sums in measure(before, after, noise, least_sigma):
         if not (scores := _Scores.of(sums)):
@@ -90,22 +96,24 @@ def read(before: np.ndarray, after: np.ndarray, locate: Locate, noise: Noise, le
         if sums.aperture == QUICK_SPOTS:
             most_spread = MORE_SPREAD * scores.spread
         spread = min(scores.spread, most_spread) if sums.aperture.frames else scores.spread
-        spread = max(spread, expected_spread(noise, sums.aperture.width))
+        if sums.aperture.shape in ("row", "column"):  # lost lines lie so close that they would pass for noise too
+            spread = 1
+        spread = max(spread, expected_spread(noise, sums.aperture.width)) / (1 - blended_in)
         place = partial(_place, sums, locate)
         shown = scores.peaks(scores.height / spread, LEAST_HEIGHT, spread)
         gone = scores.peaks(scores.removed / scores.spread, ERASED, scores.spread)
         is_erased = (_as_if_normal(gone.removed, gone.photon) > ERASED) & (gone.removed > abs(gone.height))
         if sums.aperture.kind == "detail" and max(noise.footprint) > 1:
             is_erased[:] = False  # a detector's strong pulses are as wide as this
-        damage = _damage(sums, scores.is_usable)
+        damage, damage_at = _damage(sums, scores.is_usable)
         tries = int(scores.is_usable.sum())
         yield Reading(
             aperture=sums.aperture,
-            objects={is_bright: shown.summed(own, place) for is_bright, own in _standing_out(shown, tries)},
-            erased=gone.summed(is_erased, place),
+            objects={is_bright: scores.fitted(own).summed(place) for is_bright, own in _standing_out(shown, tries)},
+            erased=gone.among(is_erased).summed(place),
             erased_by_chance=tries * float(special.ndtr(-ERASED)),
-            damage=float(damage.max()),
-            damage_at=place(int(damage.argmax())),
+            damage=damage,
+            damage_at=place(damage_at),
         )
 
 
@@ -121,8 +129,11 @@ class _Peaks(NamedTuple):
     removed: np.ndarray
     photon: np.ndarray
 
-    def summed(self, is_taken: np.ndarray, place: Callable[[int], Where]) -> Objects:
-        indices, height, removed, _ = (own[is_taken] for own in self)
+    def among(self, is_taken: np.ndarray) -> _Peaks:
+        return _Peaks._make(own[is_taken] for own in self)
+
+    def summed(self, place: Callable[[int], Where]) -> Objects:
+        indices, height, removed, _ = self
         if not indices.size:
             return Objects()
         worst = np.abs(removed).argmax()
@@ -152,7 +163,7 @@ class _Scores(NamedTuple):
         if np.sum(raw * raw * raw, dtype=float) < 0:  # as in a bright field, or for a dye that dims with activity
             error, photon = -error, 0 * photon
         removed /= error
-        return cls(height / error, removed, photon, is_usable, _spread(removed, is_usable), sums.overlap)
+        return cls(height / error, removed, photon, is_usable, _spread(sample(removed, is_usable)), sums.overlap)
 
     def peaks(self, values: np.ndarray, least: float, spread: float) -> _Peaks:
         """Where ``values`` are above ``least``, and above all that overlap them. Errors grow by ``spread``."""
@@ -163,9 +174,24 @@ class _Scores(NamedTuple):
         height, removed, photon = (own.flat[indices].astype(float) for own in self[:3])
         return _Peaks(indices, height / spread, removed / spread, photon * spread)
 
+    def fitted(self, peaks: _Peaks) -> _Peaks:
+        """What was removed, as a multiple of the result's shape, fitted over the places that overlap each peak.
 
-def _standing_out(peaks: _Peaks, tries: int) -> Iterator[tuple[bool, np.ndarray]]:
-    """For the faint class and for the bright one, which of these objects are in it.
+        A result keeps some noise. So along a ridge or an edge it peaks where the noise does, and there alone it seems
+        to have lost light.
+        """
+        shape = self.height.shape
+        reach = np.minimum([0, *self.overlap[1:]], np.subtract(shape, 1))  # the next frame is no part of a brief event
+        steps = np.indices(2 * reach + 1).reshape(len(shape), 1, -1) - reach[:, None, None]
+        middles = np.array(np.unravel_index(peaks.indices, shape))[..., None]
+        near = np.ravel_multi_index(middles + steps, shape, mode="clip")
+        weights = np.maximum(self.height.flat[near], 0)
+        multiple = (weights * self.removed.flat[near]).sum(axis=1) / (weights**2).sum(axis=1)
+        return peaks._replace(removed=multiple * peaks.height)
+
+
+def _standing_out(peaks: _Peaks, tries: int) -> Iterator[tuple[bool, _Peaks]]:
+    """The faint objects, and the bright ones.
 
     Objects of like height in the result are taken or left together, so that none is picked for its own noise.
     """
@@ -175,18 +201,22 @@ def _standing_out(peaks: _Peaks, tries: int) -> Iterator[tuple[bool, np.ndarray]
     is_real = number > OVER_CHANCE * tries * special.ndtr(-_as_if_normal(level, photon))
     for is_bright in (False, True):
         is_taken = is_real & (level >= STANDS_OUT) & ((level >= BRIGHT) == is_bright)
-        yield is_bright, is_taken[group]
+        yield is_bright, peaks.among(is_taken[group])
 
 
-def _damage(sums: Sums, is_usable: np.ndarray) -> np.ndarray:
-    """No background is taken off, so that an offset over a wide area shows too."""
+def _damage(sums: Sums, is_usable: np.ndarray) -> tuple[float, int]:
+    """The worst, and its flat index. No background is taken off, so that an offset over a wide area shows too."""
     pixels, _, removed, variance = sums.inner
     error = np.sqrt(np.where(is_usable, variance, 1))
     scores = removed / error
-    spread = _spread(scores, is_usable)
-    scores = (scores - np.median(_sample(scores, is_usable))) / spread
-    excess = np.abs(_as_if_normal(scores, sums.photon * spread / error)) - DAMAGED
-    return np.where(is_usable, excess * spread / np.sqrt(np.maximum(pixels, 1)), -np.inf)
+    usual = sample(scores, is_usable)
+    spread = _spread(usual)
+    scores -= np.median(usual)
+    sizes = np.abs(scores) * is_usable
+    at = np.flatnonzero(sizes >= min(DAMAGED * spread, sizes.max()))
+    excess = np.abs(_as_if_normal(scores.flat[at] / spread, sums.photon * spread / error.flat[at])) - DAMAGED
+    damage = excess * spread / np.sqrt(np.maximum(pixels.flat[at], 1))
+    return float(damage.max()), int(at[damage.argmax()])
 
 
 def _as_if_normal(score: np.ndarray, photon: np.ndarray) -> np.ndarray:
@@ -198,12 +228,13 @@ SPREAD_OF_QUARTILES = 1.349  # of a normal distribution
 SAMPLED = 2**14  # values that give quartiles to a per cent
 
 
-def _sample(values: np.ndarray, is_usable: np.ndarray) -> np.ndarray:
+def sample(values: np.ndarray, is_usable: np.ndarray) -> np.ndarray:
+    """Enough of the usable ones for their quartiles."""
     usable = values[is_usable]
     return usable[:: usable.size // SAMPLED | 1]
 
 
-def _spread(scores: np.ndarray, is_usable: np.ndarray) -> float:
+def _spread(scores: np.ndarray) -> float:
     """How much more they scatter than independent noise does. Noise that pixels share averages out more slowly."""
-    low, high = np.percentile(_sample(scores, is_usable), [25, 75])
+    low, high = np.percentile(scores, [25, 75])
     return float(max(1, (high - low) / SPREAD_OF_QUARTILES))

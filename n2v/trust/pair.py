@@ -90,12 +90,13 @@ class Pair:
         self.result = CorrectedStack(like_source, masks=[observation.mask], offsets=self.source.offsets)
         [(_, self.places)] = excerpt_places([self.source])
         self._striped = self.source.with_stripes()
-        self._keeps_stripes = self._distances(self._striped) < self._distances(self.source)
+        self._keeps_stripes = np.sum([self._nearer_with_stripes(at) for at in self.places], axis=0) > 0
 
-    def _distances(self, source: CorrectedStack) -> np.ndarray:
-        """For each channel, the sum of the squared differences from the result."""
-        squares = (np.square(source.read(*at) - self.result.read(*at), dtype=np.float64) for at in self.places)
-        return np.sum([np.nansum(part.reshape(-1, source.channels), axis=0) for part in squares], axis=0)
+    def _nearer_with_stripes(self, place: Place) -> np.ndarray:
+        """For each channel, by how much their squared difference from the result is less than that without."""
+        without, striped, result = (own.read(*place) for own in (self.source, self._striped, self.result))
+        nearer = np.multiply(without - striped, (without - result) + (striped - result), dtype=np.float64)
+        return np.asarray(np.nansum(nearer.reshape(-1, self.source.channels), axis=0))
 
     def read(self, sample: int, region: Region) -> tuple[np.ndarray, np.ndarray]:
         """Before and after, as (Z, Y, X, C)."""

@@ -75,12 +75,14 @@ def judge(pair: Pair, model: ModelSummary | None = None, *, smooth: bool | None 
     judged = [number for number in range(len(channels)) if number not in unchanged]
     noise = pair.observation.noise
 
-    findings = list(_in_blocks(channels, noise, judged, {}))
+    evidence = _gathered(channels, noise, judged, own_level=False)
+    findings = list(_in_blocks(evidence, {}))
     clean = {found.channel for found in findings if _shows_no_noise(found, noise[found.channel])}
     if findings:
         for image, places in pair.images():
-            findings += _in_blocks(pair.excerpts(places), noise, judged, {"S": image})
-        findings += _in_chunks(pair.all_chunks(), noise, judged, clean)
+            findings += _in_blocks(_gathered(pair.excerpts(places), noise, judged, own_level=True), {"S": image})
+        blended_in = {number: blocks.noise_blended_in(own) for number, own in evidence.items()}
+        findings += _in_chunks(pair.all_chunks(), noise, judged, clean, blended_in)
     findings = [found for found in findings if not (found.channel in clean and found.measure in measures.OF_NOISE)]
 
     values: list[dict[str, float]] = [{} for _ in channels]
@@ -133,14 +135,20 @@ def _shows_no_noise(found: Finding, noise: Noise) -> bool:
     return is_left and noise.sigma < _negligible(noise)
 
 
-def _in_blocks(
-    channels: Sequence[Comparison], noise: Sequence[Noise], judged: Iterable[int], where: Where
-) -> Iterator[Finding]:
-    for number in judged:
-        if evidence := blocks.gather(*channels[number], noise[number], own_level=bool(where)):
-            yield Finding(measures.NOISE_LEFT, number, blocks.noise_left(evidence), where)
-            yield Finding(measures.BIAS, number, blocks.bias(evidence), where)
-            yield Finding(measures.CHECKERBOARD, number, blocks.checkerboard(evidence), where)
+def _gathered(
+    channels: Sequence[Comparison], noise: Sequence[Noise], judged: Iterable[int], *, own_level: bool
+) -> dict[int, blocks.Evidence]:
+    """By channel, for those that hold noise."""
+    found = {number: blocks.gather(*channels[number], noise[number], own_level=own_level) for number in judged}
+    return {number: evidence for number, evidence in found.items() if evidence}
+
+
+def _in_blocks(by_channel: dict[int, blocks.Evidence], where: Where) -> Iterator[Finding]:
+    for number, evidence in by_channel.items():
+        yield Finding(measures.NOISE_LEFT, number, blocks.noise_left(evidence), where)
+        yield Finding(measures.GRAIN, number, blocks.grain_in_doubt(evidence), where)
+        yield Finding(measures.BIAS, number, blocks.bias(evidence), where)
+        yield Finding(measures.CHECKERBOARD, number, blocks.checkerboard(evidence), where)
 
 
 class _Average(NamedTuple):
@@ -154,7 +162,11 @@ class _Average(NamedTuple):
 
 
 def _in_chunks(
-    chunks: Iterator[Chunk], noise: Sequence[Noise], judged: Sequence[int], clean: set[int]
+    chunks: Iterator[Chunk],
+    noise: Sequence[Noise],
+    judged: Sequence[int],
+    clean: set[int],
+    blended_in: dict[int, float],
 ) -> Iterator[Finding]:
     averages: dict[_Average, Objects] = defaultdict(Objects)
     by_chance: dict[_Average, float] = defaultdict(float)
@@ -165,7 +177,7 @@ def _in_chunks(
         shares = zip(measures.OF_FLAWS, taken_as_flaws(before, after, corrected), strict=True)
         values = [(measures.LEFT_RAW, left_raw(before, after)), *shares]
         least_sigma = _negligible(noise[number]) if number in clean else 0
-        readings = list(read(before, after, chunk.place, noise[number], least_sigma))
+        readings = list(read(before, after, chunk.place, noise[number], least_sigma, blended_in.get(number, 0)))
         return [Finding(measure, number, value, where) for measure, value in values], readings
 
     first = next(chunks)

@@ -60,13 +60,14 @@ def test_check_needs_equal_shapes():
         n2v.check(IMAGE, TRUTH[1:])
 
 
-@pytest.mark.parametrize(("factor", "noticed"), [(1, None), (1.25, "gained about 2"), (0.7, "lost about 3")])
+@pytest.mark.parametrize(("factor", "noticed"), [(1, None), (1.25, "gained"), (0.7, "lost")])
 def test_spots_that_changed_height_are_noticed(factor, noticed):
     spots = np.zeros(WHITE.shape)
     spots[20::48, 20::48] = 5000
     spots = ndimage.gaussian_filter(spots, 1.2)
     found = n2v.check(100 + spots + 20 * WHITE, 100 + factor * spots)
     assert found.headline.startswith(f"bright objects {noticed}") if noticed else found.verdict == "good"
+    assert found.measures[0]["peaks"] == pytest.approx(abs(factor - 1), abs=0.02)
 
 
 def reasons(image, result, axes=None):
@@ -160,6 +161,50 @@ def test_light_that_went_with_single_pixels_or_stripes_is_judged():
         image = rng.poisson(truth)
         assert n2v.check(image, np.full(truth.shape, np.median(truth))).verdict != "good"
     assert n2v.check(rng.poisson(peaks), np.full(peaks.shape, 2.0)).remedy.option == "hot_pixels"
+
+
+def test_tracks_too_faint_for_any_box_are_measured_along_their_length():
+    rng = np.random.default_rng(0)
+    tracks = np.tile(ndimage.gaussian_filter1d(8.0 * (rng.random(320) < 0.1), 0.5), (200, 1))
+    image = rng.poisson(20 + tracks)
+    assert n2v.check(image, 20 + tracks).verdict == "good"
+    for turned in (np.asarray, np.transpose):
+        assert n2v.check(turned(image), turned(20 + tracks / 2)).measures[0]["structure"] == pytest.approx(0.5, abs=0.1)
+
+
+def test_noise_that_is_partly_kept_is_no_lost_light():
+    ridges = ndimage.gaussian_filter1d(130.0 * (np.indices(WHITE.shape)[1] % 24 == 12), 1.2)
+    for truth in (ridges, TRUTH):
+        assert n2v.check(truth + 20 * WHITE, truth + 6 * WHITE).verdict == "good"
+
+
+def test_a_fine_lattice_is_no_noise_and_may_not_go():
+    y, x = np.indices((256, 256))
+    truth = 100 + 30 * np.cos(2 * np.pi * (0.866 * x + 0.5 * y) / 2.5)
+    image = np.random.default_rng(0).poisson(truth)
+    assert n2v.check(image, truth).verdict == "good"
+    assert "may be the specimen's" in n2v.check(image, np.full(truth.shape, 100.0)).headline
+
+
+def test_a_texture_that_passes_for_smeared_noise_leaves_doubt():
+    rng = np.random.default_rng(0)
+    field = ndimage.gaussian_filter(rng.standard_normal((224, 224)), 0.6)
+    truth = 300 * ndimage.gaussian_filter(np.exp(0.5 * field / field.std()), 0.9)
+    image = truth + ndimage.gaussian_filter1d(rng.normal(0, 10, truth.shape), 0.7)
+    assert "may be the specimen's" in reasons(image, ndimage.gaussian_filter(image, 4))
+
+
+def test_spots_and_damage_in_a_volume_are_measured_and_placed():
+    spots = np.zeros((20, 96, 96))
+    spots[3::7, 8::16, 8::16] = 1000
+    spots = ndimage.gaussian_filter(spots, 1.2)
+    image = np.random.default_rng(0).poisson(10 + spots)
+    assert n2v.check(image, 10 + spots, axes="ZYX").verdict == "good"
+    assert n2v.check(image, 10 + 0.8 * spots, axes="ZYX").measures[0]["peaks"] == pytest.approx(0.2, abs=0.03)
+    spots[14, 30:35, 62:67] += 20
+    found = n2v.check(image, 10 + spots, axes="ZYX")
+    assert found.verdict != "good"
+    assert found.worst_place == pytest.approx({"Z": 14, "Y": 32, "X": 64}, abs=1)
 
 
 def test_a_few_hot_pixels_may_go():
