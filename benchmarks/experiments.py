@@ -253,17 +253,47 @@ def moving(rng: Rng) -> Scene:
     return Scene("TYX", *exposed(rng, photons), found_in(photons))
 
 
+def spots_in_cells(rng: Rng) -> Scene:
+    places, background = grid(rng, 224, 14), log_uniform(rng, 5, 100) * (SPECIMENS["cells"](rng, (224, 224)) + 0.3)
+    photons = background + points((224, 224), places, log_uniform(rng, 2, 15) * np.sqrt(background[*places.T]), 1.3)
+    return Scene("YX", *exposed(rng, photons, rng.choice(NOISES)), [photometry(photons.shape, places, 3.5)])
+
+
+def dark_dots(rng: Rng) -> Scene:
+    radius, background = rng.uniform(2, 5), log_uniform(rng, 30, 500)
+    places = grid(rng, 224, 5 * radius + 6)
+    depth = min(log_uniform(rng, 3, 25) / radius / np.sqrt(background), 0.9)
+    photons = background * (1 - depth * blurred(discs(224, places, radius).any(axis=0), 0.8))
+    return Scene("YX", *exposed(rng, photons), [photometry(photons.shape, places, radius, gap=2)])
+
+
+def nuclei_in_depth(rng: Rng) -> Scene:
+    radius, places = rng.uniform(4, 7), grid(rng, 112, 26)
+    balls = [discs(112, places, np.sqrt(max(radius**2 - (1.5 * z) ** 2, 0))).any(axis=0) for z in range(-6, 7)]
+    photons = 8 + log_uniform(rng, 1, 10) * blurred(np.array(balls), 1)
+    through = sum(photometry(photons.shape, np.insert(places, 0, z, axis=1), radius, gap=3) for z in range(4, 9))
+    return Scene("ZYX", *exposed(rng, photons), [through])
+
+
+def puffs(rng: Rng) -> Scene:
+    """Small releases of calcium, which fade within a few frames."""
+    places = rng.integers((8, 6, 6), (56, 58, 58), (25, 3))
+    onsets = points((60, 64, 64), places, log_uniform(rng, 3, 25), 2.2)
+    photons = 12 + signal.lfilter([1], [1, -0.6], onsets, axis=0)
+    near = [discs(64, place[None, 1:], 4) for place in places]
+    courses = [step(60, np.s_[at : at + 2], np.s_[at - 7 : at]) for at in places[:, 0]]
+    events = [in_time([course], area) for course, area in zip(courses, near, strict=True)]
+    return Scene("TYX", *exposed(rng, photons), [sparse.csr_array(sparse.vstack(events))])
+
+
 Experiments = dict[str, Callable[[Rng], Scene]]
 
 FITTED_ON: Experiments = {
-    **{kind: partial(specimen, kind=kind) for kind in list(SPECIMENS)[::2]},
+    **{kind: partial(specimen, kind=kind) for kind in SPECIMENS},
     **{make.__name__: make for make in (spots, nuclei, volume, sparse_photons, flawed_camera, diffraction, kymograph)},
-    **{make.__name__: make for make in (stimulus, spikes, blinks, moving)},
+    **{make.__name__: make for make in (ratio, plate, stimulus, spikes, blinks, moving, frap, alternating, calcium)},
 }
-OTHERS: Experiments = {
-    **{kind: partial(specimen, kind=kind) for kind in list(SPECIMENS)[1::2]},
-    **{make.__name__: make for make in (ratio, plate, frap, alternating, calcium)},
-}
+OTHERS: Experiments = {make.__name__: make for make in (spots_in_cells, dark_dots, nuclei_in_depth, puffs)}
 
 
 # Harm

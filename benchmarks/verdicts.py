@@ -50,7 +50,7 @@ def spoilt(rng: np.random.Generator, scene: Scene) -> Iterator[tuple[str, np.nda
 
 
 def rates(seeds: list[int], cache: Path | None, *, with_spoilt: bool) -> None:
-    """The limits were set on ``FITTED_ON`` with seeds 0 to 15."""
+    """The limits were set on ``FITTED_ON`` with seeds below 50."""
     verdicts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for seed in seeds:
         for kind, make in (FITTED_ON | OTHERS).items():
