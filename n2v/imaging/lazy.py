@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,8 +85,9 @@ class MappedArray:
         self._stored_dtype = stored_dtype
 
     def __getitem__(self, key: Key) -> np.ndarray:
-        mapping = np.memmap(self._path, self._stored_dtype, mode="r", offset=self._offset, shape=self.shape)
-        return np.array(mapping[key], self.dtype)
+        with self._path.open("rb", buffering=0) as file:  # np.memmap takes three times as long for a small part
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.array(np.ndarray(self.shape, self._stored_dtype, mapping, self._offset)[key], self.dtype)
 
 
 def section(whole: PixelArray, axis: int, index: int) -> LazyArray:

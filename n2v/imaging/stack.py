@@ -250,7 +250,8 @@ class Stack:
             offsets = dict(zip(self.picked, self.offsets.tolist(), strict=True))
             if level := self.flattened(sample, region, stored, np.dtype(np.float32), offsets):
                 raise InputError(f"{level}. {_NOT_ONE_OFFSET}")
-        return taken_off(stored.take(self.picked, axis=-1), self.offsets)
+        is_every_channel = self.picked == list(range(stored.shape[-1]))  # which is many times as fast to copy
+        return taken_off(stored.copy() if is_every_channel else stored.take(self.picked, axis=-1), self.offsets)
 
     def _in_masks(self, sample: int, region: Region) -> np.ndarray:
         """For each pixel of ``stored``, whether no mask hides it."""
