@@ -196,7 +196,9 @@ GPU_MEMORY = 2 * 10**9
 CPU_MEMORY_FACTORS = (1, 2, 4)  # the default grows by one that saves as much of the work, as with many channels in 3D
 FRAMES_MEMORY = 500 * 10**6  # for a movie's frames, where the tiles are on a GPU
 LEAST_MEMORY = 10**6  # less than this holds no useful tile, and is most likely a number that lacks its unit
-SPARE_SHARE = 1 / 6  # of a CPU's memory is left for the pieces that its cores work on, and for the readers
+SPARE_SHARE = 1 / 6  # of a CPU's memory is left for the pieces that its cores work on, and for the readers,
+LEAST_SPARE = 130 * 10**6  # which take this much in any case,
+LEAST_ROOM = 60 * 10**6  # but may not leave the tiles less than this
 PIXELS_PER_CORE = 2**19  # in a batch, so that whole frames are shared out, and cores seldom wait for its end
 SLAB_VOXELS = 2**23  # a slab of a narrow volume has so many. Otherwise
 SLAB_SHARE = 1 / 3  # the slabs take this share of what the stages hold
@@ -290,14 +292,14 @@ def plan_layout(
     costs = _Costs(model.graph, stack, gpu=gpu)
     plans = []
     for factor in (1,) if memory or gpu else CPU_MEMORY_FACTORS:
-        room = (memory or usual_memory) * factor * costs.share / _FLOAT_BYTES
+        room = _for_tiles((memory or usual_memory) * factor, gpu=gpu) / _FLOAT_BYTES
         own = [*(costs.in_slabs(room) if in_slabs and parts is None else ()), costs.in_whole_tiles(room, parts)]
         plans.append(min(own, key=lambda plan: (max(plan.values, room), plan.work)))
         if len(plans[-1].layout.tiling) == 1:
             break
     layout, values, room = min(plans, key=lambda plan: plan.room * plan.work)
     if memory and values > room:
-        needed = values * _FLOAT_BYTES / costs.share
+        needed = memory * values / room
         warn(f"this network's smallest tiles need about {needed / 1e6:.0f} MB, which is more than asked")
     if layout.slab:
         return layout
@@ -307,6 +309,10 @@ def plan_layout(
     batch_size = max(1, int(min(room / values, useful, len(tiling) * stack.samples)))
     spare = (memory or FRAMES_MEMORY) / _FLOAT_BYTES if gpu else max(0, room - batch_size * values)
     return Layout(tiling, batch_size, _sheet(tiling, spare / max(costs.frames, 1)))
+
+
+def _for_tiles(memory: int, *, gpu: bool) -> float:
+    return memory if gpu else min(memory * (1 - SPARE_SHARE), max(memory - LEAST_SPARE, LEAST_ROOM))
 
 
 class _Plan(NamedTuple):
@@ -330,7 +336,6 @@ class _Costs:
         self.shape = stack.shape
         self.frames = stack.channels * kept_planes(stack.context, stack.sizes.get("T", 1))
         self.gpu = gpu
-        self.share = 1.0 if gpu else 1 - SPARE_SHARE
         self.own = _values_on_gpu(graph) if gpu else LIVE_INPUTS * graph.inputs + LIVE_RESULTS * graph.channels
         self.held = 0 if gpu else values_held(graph, stack.shape[0] if graph.rank == 3 else 1)
 
