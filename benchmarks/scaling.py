@@ -1,6 +1,7 @@
 """How cost grows with the data. Exits 1 if a limit is passed.
 
 `memory`: peak memory and time of `n2v denoise` on a volume, and on ten times as much.
+`limit`: peak memory and time of `n2v denoise` with the default `--memory`, and with half of it.
 `reading`: the CPU time of set-up and of prediction on compressed and many-file input, beside that on plain files.
 """
 
@@ -24,6 +25,7 @@ from scipy import ndimage
 import n2v
 from n2v.io.sources import as_images
 from n2v.observing.observation import Observation
+from n2v.prediction.tiles import CPU_MEMORY
 from n2v.recipe.request import Budget, Request
 from n2v.training.plan import plan_request
 
@@ -56,6 +58,32 @@ def memory(options: argparse.Namespace) -> bool:
     slowing = runs[1].seconds / runs[0].seconds
     print(f"\nMemory grows by {growth - 1:.1%} (at most 15%), and time {slowing:.1f} times (at most {MAX_SLOWING}).")
     return growth <= 1.15 and slowing <= MAX_SLOWING
+
+
+TILED = {"YX": (6144, 6144), "ZYX": (48, 1024, 1024), "TZYX": (40, 32, 256, 256)}  # too large for one tile in memory
+MAX_SLOWING_AT_HALF = 1.5
+
+
+def limit(options: argparse.Namespace) -> bool:
+    """The idle process is one that denoises a tiny image."""
+    header("axes", "shape", "--memory (MB)", "MB above the idle process", "seconds")
+    rng, passed = np.random.default_rng(0), True
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "noisy.ome.tif")
+        command = [*N2V, "denoise", source, "-o", Path(folder, f"result{options.suffix}"), "--overwrite", "--time", 0]
+        n2v.write(source, rng.poisson(9, (64, 64)), dtype="uint16")
+        idle = run(command).megabytes
+        for axes, shape in TILED.items():
+            scene = ndimage.zoom(rng.uniform(3, 15, [side // 8 for side in shape["T" in axes :]]), 8, order=1)
+            n2v.write(source, rng.poisson(scene, shape), axes=axes, dtype="uint16")
+            seconds = []
+            for megabytes in (CPU_MEMORY // 10**6, CPU_MEMORY // 10**6 // 2):
+                finished = run([*command, "--memory", f"{megabytes}MB"])
+                seconds.append(finished.seconds)
+                row(axes, " x ".join(map(str, shape)), megabytes, round(finished.megabytes - idle), round(seconds[-1]))
+                passed &= finished.megabytes - idle <= megabytes
+            passed &= seconds[1] <= MAX_SLOWING_AT_HALF * seconds[0]
+    return passed
 
 
 @dataclass(frozen=True)
@@ -165,9 +193,9 @@ def reading(options: argparse.Namespace) -> bool:
 
 
 def main() -> None:
-    parts = {"memory": memory, "reading": reading}
+    parts = {"memory": memory, "limit": limit, "reading": reading}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=parts, help="by default, both")
+    parser.add_argument("part", nargs="?", choices=parts, help="by default, all")
     parser.add_argument("--gigabytes", type=float, default=2.0, help="the size of the larger volume")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--compression", help="of that volume, such as zlib")

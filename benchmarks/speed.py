@@ -11,6 +11,7 @@ from __future__ import annotations
 import itertools
 import math
 import os
+import re
 import sys
 import tempfile
 import time
@@ -92,7 +93,7 @@ def blobs(axes: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def shares() -> None:
-    header("axes", "seconds", "share of the bare network's speed", "aim", "GB")
+    header("axes", "seconds", "share of the bare network's speed", "aim", "GB", "forecast")
     is_short = False
     with tempfile.TemporaryDirectory() as folder:
         noisy, result = Path(folder, "noisy.ome.tif"), Path(folder, "result.ome.tif")
@@ -100,7 +101,8 @@ def shares() -> None:
             n2v.write(noisy, blobs(axes, shape), axes=axes)
             bare_seconds = math.prod(shape) / bare_rate()
             cost = run([*N2V, "denoise", noisy, "-o", result, "--overwrite", "--time", 0])
-            row(axes, round(cost.seconds), bare_seconds / cost.seconds, aim, cost.megabytes / 1000)
+            forecast = ", then ".join(re.findall(r"takes about (.*?),", cost.output))
+            row(axes, round(cost.seconds), bare_seconds / cost.seconds, aim, cost.megabytes / 1000, forecast)
             is_short |= bare_seconds / cost.seconds < aim or cost.megabytes > 1000 * MOST_GIGABYTES
     if is_short:
         sys.exit(1)
