@@ -5,6 +5,7 @@ They mislead where everything moves fast, so the starting weights are tried with
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -124,8 +125,10 @@ def _excess_with_time(images: TrainingSet, context: TimeContext, channel: int) -
     with_time, alone = (_network(images.stacks[0].rank, own, noise.colour) for own in (context, SINGLE_FRAME))
     rng = np.random.default_rng(0)
     excess = variance = 0.0
+    batches = defaultdict(list)  # one by one, such small shots take three times as long
     for shot in _shots(images.stacks, context):
-        planes = context.unpack(shot)[None, ..., channel] / np.float32(unit)
+        batches[shot.shape].append(context.unpack(shot)[..., channel] / np.float32(unit))
+    for planes in map(np.stack, batches.values()):
         measured = ~np.isnan(planes[..., :1])
         if measured.any():
             change = Baseline(alone, planes, [noise], rng).compared_with(with_time)
@@ -135,7 +138,7 @@ def _excess_with_time(images: TrainingSet, context: TimeContext, channel: int) -
 
 
 def _network(rank: int, context: TimeContext, colour: Colour) -> Network:
-    """For a batch of one, of any size and with gaps. It takes only the planes that it knows."""
+    """For a batch of any size and with gaps. It takes only the planes that it knows."""
     from n2v.prediction.cpu import OnnxRuntime
 
     graph = starting_graph(rank, context)
@@ -145,10 +148,8 @@ def _network(rank: int, context: TimeContext, colour: Colour) -> Network:
     def network(inputs: np.ndarray) -> np.ndarray:
         shape = inputs.shape[1:-1]
         lacking = [(0, -side % multiple) for side, multiple in zip(shape, graph.multiple, strict=True)]
-        planes = inputs[0, ..., : context.frames]
-        if np.isnan(planes).any():
-            planes = filled(planes, reach=shape, fallbacks=[0.0])
-        return runtime(np.pad(planes, [*lacking, (0, 0)], mode="edge")[None])[:, *map(slice, shape)]
+        planes = np.stack([filled(shot[..., : context.frames], reach=shape, fallbacks=[0.0]) for shot in inputs])
+        return runtime(np.pad(planes, [(0, 0), *lacking, (0, 0)], mode="edge"))[:, *map(slice, shape)]
 
     return network
 
