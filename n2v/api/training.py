@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from n2v.api.denoiser import Denoiser
-from n2v.api.job import Job, Options, options_for
+from n2v.api.job import Job, Options, options_for, say_forecast
 from n2v.api.partners import UNPAIRED, listed, pairing, partner_files, partner_of
 from n2v.config import Config, as_config
 from n2v.errors import InputError, Notice, TrainingError, warn
@@ -184,7 +184,13 @@ def train(
         job._is_announced = True  # training does that
     try:
         with listening(progress) as listener:
-            observer = Observer(listener=listener, wants_previews=callable(progress), preview=preview, cancel=cancel)
+            observer = Observer(
+                listener=listener,
+                wants_previews=callable(progress),
+                preview=preview,
+                cancel=cancel,
+                on_plan=partial(say_forecast, jobs, progress is not False and listener),
+            )
             return Denoiser(train_privately(request, privacy, observer) if privacy else train_model(request, observer))
     except TrainingError as error:
         if isinstance(error.model, Model):

@@ -170,3 +170,5 @@ class Observer:
     preview: Callable[[], Image | None] | None = None
     """Gives the image to preview. By default it is the first image's centre."""
     cancel: Cancel | None = None
+    on_plan: Callable[[Model, float], object] = lambda model, seconds: None
+    """Hears of the model before it is trained, and of the seconds for that. They are 0 for a number of steps."""

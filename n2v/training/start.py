@@ -112,6 +112,7 @@ def _train(request: Request, observer: Observer, images: TrainingSet, saved: Sto
             training.resume(checkpoint)
         message += f" Resuming from step {training.position.step}."
     observer.listener(Progress(stage="train", device=device.label, message=message))
+    observer.on_plan(plan.model, plan.schedule.seconds or 0)
     with sigterm.postponed():
         return training.run()
 

@@ -135,3 +135,17 @@ def test_a_long_batch_is_forecast_first_and_one_that_cannot_fit_is_refused(tmp_p
     with pytest.raises(n2v.FileError, match="no space left"):
         model.predict_files(tmp_path / "in", tmp_path / "full", progress=False)
     assert not (tmp_path / "full").exists()
+
+
+def test_a_job_is_forecast_once_and_before_its_training(monkeypatch):
+    monkeypatch.setattr("n2v.api.job.SLOWEST_PACE", 1)
+    monkeypatch.setattr(Pace, "seconds_for", lambda pace, work: 600)
+    events = []
+    n2v.denoise(n2v.Image(noisy((64, 64))[0], "YX", name="a"), steps=1, device="cpu", progress=events.append)
+    said = [
+        event.message if "takes about" in event.message else "step"
+        for event in events
+        if event.step or "takes about" in event.message
+    ]
+    assert said[0] == "a: denoising takes about 10 minutes after the training."
+    assert set(said[1:]) == {"step"}
