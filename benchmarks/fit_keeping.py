@@ -58,7 +58,7 @@ def inputs_of(noisy: np.ndarray, axes: str) -> np.ndarray:
     usual = noisy
     if model._model.graph.context.means:
         stack = fitting_stack(model._model, observe(noisy, axes=axes))
-        stack.keep_frames(range(len(noisy)), stack.whole)
+        stack.keep_frames(range(len(noisy)), [stack.whole])
         usual = np.stack([read_filled(model._model, stack, at, stack.whole)[..., -1] for at in range(len(noisy))])
     return np.stack([noisy, model.predict(noisy, axes=axes, smooth=True, progress=False), usual], -1, dtype=np.float32)
 
