@@ -50,7 +50,7 @@ def spoilt(rng: np.random.Generator, scene: Scene) -> Iterator[tuple[str, np.nda
 
 
 def rates(seeds: list[int], cache: Path | None, *, with_spoilt: bool) -> None:
-    """The limits were set on ``FITTED_ON`` with seeds below 50."""
+    """The limits were set on ``FITTED_ON`` with seeds up to 302."""
     verdicts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for seed in seeds:
         for kind, make in (FITTED_ON | OTHERS).items():
@@ -99,7 +99,7 @@ def response(seeds: list[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["rates", "response"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(300, 310)))
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(310, 315)))
     parser.add_argument("--cache", type=Path, help="a folder that keeps n2v's results for the next run")
     parser.add_argument("--spoilt", action="store_true", help="also judge blurred, shifted and damaged results")
     options = parser.parse_args()

@@ -24,7 +24,7 @@ class Measure(NamedTuple):
 
 
 # Shares of the light. One of 10% must not pass, and a fit shows less of a loss than an object's own outline does.
-LOST_SPOTS = Measure("lost_spots", 0.07, 0.4, "faint spots {changed} about {share:.0%} of their light")
+LOST_SPOTS = Measure("lost_spots", 0.055, 0.4, "faint spots {changed} about {share:.0%} of their light")
 CONTRAST = Measure("contrast", 0.07, 0.4, "faint objects {changed} about {share:.0%} of their light")
 PEAKS = Measure("peaks", 0.07, 0.3, "bright objects {changed} about {share:.0%} of their light")
 TIME = Measure("time", 0.09, 0.4, "changes over time {changed} about {share:.0%} of their size")

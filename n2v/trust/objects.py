@@ -98,10 +98,12 @@ def read(
         spread = min(scores.spread, most_spread) if sums.aperture.frames else scores.spread
         if sums.aperture.shape in ("row", "column"):  # lost lines lie so close that they would pass for noise too
             spread = 1
-        spread = max(spread, expected_spread(noise, sums.aperture.width)) / (1 - blended_in)
+        least_spread = expected_spread(noise, sums.aperture.width)
+        spread = max(spread, least_spread) / (1 - blended_in)
         place = partial(_place, sums, locate)
         shown = scores.peaks(scores.height / spread, LEAST_HEIGHT, spread)
-        gone = scores.peaks(scores.removed / scores.spread, ERASED, scores.spread)
+        spread_of_removed = max(scores.spread, least_spread)
+        gone = scores.peaks(scores.removed / spread_of_removed, ERASED, spread_of_removed)
         is_erased = (_as_if_normal(gone.removed, gone.photon) > ERASED) & (gone.removed > abs(gone.height))
         if sums.aperture.kind == "detail" and max(noise.footprint) > 1:
             is_erased[:] = False  # a detector's strong pulses are as wide as this
