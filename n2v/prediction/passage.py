@@ -22,10 +22,11 @@ from n2v.prediction.stages import Plane, Stage, Turn, planes_read, turns_for
 from n2v.quantities import round_up
 
 # A small piece stays in the processor's cache, and a large one wastes less on overlap.
-PIECE_IN_HALOS = 64  # its side, which makes the overlap 6%
+PIECE_IN_HALOS = 128  # its side, which makes the overlap 3%
 PIECE_VALUES = (2**20, 2**23)  # the limits to what it has in memory at once
 ALL_PIECES_VALUES = 2**25  # so that the memory does not grow with the cores
 LEAST_PIECE_VALUES = 2**17  # less takes about as long as waking a thread
+WIDEST_PIECE = 1800  # with its overlap, under the 2048 pixels beyond which onnxruntime's pools are slow
 AHEAD_VALUES = 2**24  # that turns may make before their time
 MOST_PLANES_AT_ONCE = 4  # a few stages have most of the work, so more planes would only queue there
 
@@ -87,6 +88,7 @@ class Passage:
         at_once = min(len(indices), 1 + AHEAD_VALUES // sum(self._made.values()), MOST_PLANES_AT_ONCE)
         self._cores = cores
         self._pieces = {stage: self._cut(stage, boxes[stage], math.ceil(cores / at_once)) for stage in stages}
+        self._workers = min(cores, at_once * max(map(len, self._pieces.values())))
         self._held: dict[Plane, np.ndarray] = {}
         self._ready: set[Plane] = set()
         self._tasks: list[_Task] = []
@@ -105,7 +107,7 @@ class Passage:
         work = sum(task.turn.stage.work for task in self._tasks)
         report = (lambda own: tick(own / work)) if tick else None
         with Threads(self._cores) as threads:
-            others = [threads.submit(self._work, report) for _ in range(self._cores - 1)]
+            others = [threads.submit(self._work, report) for _ in range(self._workers - 1)]
             self._work(report)
             for other in others:
                 other.result()
@@ -233,8 +235,8 @@ def _parts(stage: Stage, samples: int, box: Region, most: float, sharers: int) -
     groups = min(samples, count)
     in_each = math.ceil(count / groups)
     columns = min(in_each, max(1, math.floor(math.sqrt(in_each * width / height))))
-    if not any(stage.halo):
-        columns = math.ceil(in_each * stage.multiple[0] / height)
+    columns = columns if any(stage.halo) else 1
+    columns = max(columns, math.ceil(width / WIDEST_PIECE))
     counts = (groups, math.ceil(in_each / columns), columns)
     cuts = map(_spans, (slice(0, samples), *box), counts, (1, *stage.multiple), (1, *stage.halo))
     return list(itertools.product(*cuts))

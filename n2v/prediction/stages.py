@@ -111,7 +111,20 @@ def _stage(graph: Graph, steps: list[Step], shared: set[str]) -> Stage:
     widest = max(graph.values(step.name) for step in steps)
     values = sum(map(graph.values, (*read, *outputs))) + 2 * widest
     work = graph.multiplications_of(steps) + WORK_OF_A_STEP * len(steps)
-    return Stage(tuple(sources.values()), tuple(flat), outputs, halo, multiple, values, work)
+    return Stage(tuple(sources.values()), _with_boxes_joined(flat, outputs), outputs, halo, multiple, values, work)
+
+
+def _with_boxes_joined(steps: list[Step], outputs: tuple[str, ...]) -> tuple[Step, ...]:
+    """A sliding mean along Y and then one along X become one step, which takes onnxruntime no longer than either."""
+    uses = Counter([*outputs, *(name for step in steps for name in step.inputs)])
+    kept: dict[str, Step] = {}
+    for step in steps:
+        kept[step.name] = step
+        first = kept.get(step.inputs[0])
+        are_boxes = first and all(own.op is Op.AVERAGE and own.same for own in (first, step))
+        if first and are_boxes and first.size[1] == step.size[0] == uses[first.name] == 1:
+            kept[step.name] = replace(step, inputs=kept.pop(first.name).inputs, size=(first.size[0], step.size[1]))
+    return tuple(kept.values())
 
 
 def turns_for(graph: Graph, stages: Iterable[Stage], slices: int, wanted: range) -> list[Turn]:
