@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
+import gc
 import os
 import platform
 import re
@@ -21,6 +23,9 @@ from n2v.errors import DeviceError
 _NEWEST_KNOWN_METAL = (1, 2)
 _TENSORFLOW_FOR_METAL = ("2.18.", "2.19.")  # the releases whose symbols it links against
 _ERRORS_ONLY = "3"  # TensorFlow's quietest log level
+
+_OPTIONAL_FOR_KERAS = ("matplotlib", "scipy.signal")  # for its galleries and sounds: a quarter of its import's time
+_left_out: set[str] = set()
 
 _DRIVER_FILES = ("/proc/driver/nvidia", "/usr/lib/wsl/lib/libcuda.so.1")  # on Linux, and in WSL2
 _START_UP = "import tensorflow; tensorflow.config.list_physical_devices()"
@@ -89,6 +94,28 @@ def _import_urllib3() -> None:
         socket.has_ipv6 = has_ipv6
 
 
+def claim_process() -> None:
+    """Say that only n2v runs in this process, so that it may start and end sooner at nobody else's cost."""
+    _left_out.update(_OPTIONAL_FOR_KERAS)
+    atexit.register(gc.freeze)  # or Python would take a second to collect TensorFlow's objects
+
+
+@contextmanager
+def _hurried() -> Iterator[None]:
+    """Collect no garbage, since an import makes little. What is left out seems not to be installed."""
+    absent = _left_out - set(sys.modules)
+    was_collecting = gc.isenabled()
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
+        if was_collecting:
+            gc.enable()
+
+
 @functools.cache
 def load() -> tuple[Any, Any]:
     """Import and return TensorFlow and Keras."""
@@ -103,7 +130,7 @@ def load() -> tuple[Any, Any]:
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     try:
         _import_urllib3()
-        with _quiet():
+        with _quiet(), _hurried():
             import keras
             import tensorflow
 

@@ -41,3 +41,18 @@ for axes, shape in (("YX", (24, 24)), ("ZYX", (4, 16, 16))):
     if not convolutions:
         pytest.skip("this build of TensorFlow has no oneDNN")
     assert not [line for line in convolutions if ",ref" in line]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_claimed", [False, True])
+def test_only_the_command_goes_without_what_keras_could_use_and_it_can_be_imported_later(is_claimed):
+    code = f"""
+import gc, sys
+from n2v.network import environment
+if {is_claimed}:
+    environment.claim_process()
+environment.load()
+print("scipy.signal" in sys.modules, gc.isenabled())
+import scipy.signal
+"""
+    assert python(code).split() == [str(not is_claimed), "True"]
