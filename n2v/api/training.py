@@ -86,8 +86,8 @@ def train(
     only_channels : list of int or str, optional
         The channels to learn from, by number from 0 or by name. The model passes the others through.
     time : float or str, optional
-        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: about 15 s, and up
-        to a minute for a movie. With 0, the starting weights are used as they are, and a movie's frames still
+        How long to train, in seconds or as in ``"5min"``. By default it follows from the data: a few seconds for
+        a small image, and up to a minute. With 0, the starting weights are used as they are, and a movie's frames still
         help each other.
     steps : int, optional
         How many steps to train for, in place of `time`.
@@ -294,7 +294,7 @@ def denoise(
     region : array, path or Image, optional
         The same form as `mask`. The model learns only where it is true, and denoises everywhere.
     time, steps, seed, method, footprint, time_context, causal, device, config
-        As ``train`` takes them. By default it trains for about 15 s, and ``time=0`` needs no training.
+        As ``train`` takes them. By default a small image trains for a few seconds, and ``time=0`` not at all.
     cancel : threading.Event, optional
         Setting it, like Ctrl-C, ends the training early. The image is still denoised.
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from n2v.config import Loss
-from n2v.model.graph import Graph, Role, Weights
+from n2v.model.graph import Graph, Op, Role, Weights
 from n2v.model.objective import Batch, Errors, Objective, Twins
 from n2v.network import builder
 from n2v.network.backend import Tensor, Variable, tf
@@ -24,12 +24,15 @@ MAX_LOG_SENSITIVITY = 3.0  # above it the exponential goes on as a line, so that
 
 
 class Learner:
-    """A network with its optimizer, on a device."""
+    """A network with its optimizer, on a device. With ``last_layers``, only so many of its convolutions learn."""
 
-    def __init__(self, graph: Graph, weights: Weights, device: Device, objective: Objective) -> None:
+    def __init__(
+        self, graph: Graph, weights: Weights, device: Device, objective: Objective, last_layers: int | None = None
+    ) -> None:
         self.graph = graph
         self.device = device
         self.objective = objective
+        self.last_layers = last_layers
         style = builder.Style(
             device.profile,
             mixed_precision=objective.mixed_precision and device.mixes_precision,
@@ -40,7 +43,12 @@ class Learner:
             self.model = builder.build_for_training(graph, style)
             builder.set_weights(self.model, graph, weights)
             variables = builder.variables(self.model, graph)
-            self.trainable = {name: variable.value for name, variable in variables.items() if variable.trainable}
+            frozen = _frozen(graph, last_layers)
+            self.trainable = {
+                name: variable.value
+                for name, variable in variables.items()
+                if variable.trainable and name not in frozen
+            }
             # A forward pass moves batch norm's statistics, so a skipped step needs a copy to go back to.
             self._statistics = [
                 (variable.value, tf.Variable(weights[name]))
@@ -60,7 +68,7 @@ class Learner:
         hidden = [
             name
             for name, parameter in self.graph.parameters.items()
-            if parameter.part == "kernel" and parameter.step.role is not Role.OUTPUT
+            if parameter.part == "kernel" and parameter.step.role is not Role.OUTPUT and name in self.trainable
         ]
         return Muon(self.trainable, hidden, objective.weight_decay, objective.beta2, anchored=objective.anchored)
 
@@ -99,7 +107,8 @@ class Learner:
         """The squared and the absolute error, then the gradient of each variable."""
         objective = self.objective
         emphasised = weights * trust * np.array(objective.emphasis, np.float32)
-        with tf.GradientTape() as tape:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(list(self.trainable.values()))
             prediction, *sensitivity = tf.nest.flatten(self.model(inputs, training=True))
             losses = blind_spot_loss(prediction, target, emphasised, objective.loss)
             if objective.twins:
@@ -133,6 +142,16 @@ class Learner:
             copy.assign(live.numpy())
         for name, variable in self.optimizer.state.items():
             variable.assign(optimizer_state[name])
+
+
+def _frozen(graph: Graph, last_layers: int | None) -> set[str]:
+    """The weights of the convolutions that come before the last ones of their network."""
+    frozen: set[str] = set()
+    for estimate in graph.estimates:
+        layers = [step for step in graph.needed_for(estimate.name) if step.op is Op.CONV]
+        for step in layers[:-last_layers] if last_layers else ():
+            frozen.update(step.weight_names.values())
+    return frozen
 
 
 def blind_spot_loss(prediction: Tensor, target: Tensor, weights: Tensor, kind: Loss = "mse") -> Tensor:

@@ -55,6 +55,13 @@ USUAL_PIXELS = 512**2
 GROWTH_WITH_PIXELS = 0.2  # exponents: 32 times the pixels, or 10 times the U-Nets, get twice the time
 GROWTH_WITH_UNETS = 0.3
 
+# The starting weights learn most of what images can teach in a few passes. Four times as many gain about 0.05 dB.
+PASSES = 5
+FEWEST_STEPS = 80
+# A run of few steps tunes only the way up through the two fine levels. It gains nearly as much, in 0.6 of the time.
+FEW_STEPS = 160
+LAST_LAYERS = 7
+
 MOST_TOWERS = 6  # joint channels each start with a U-Net of their own, as long as a step stays affordable
 
 
@@ -73,9 +80,9 @@ def choose_effort(situation: Situation, hardware: Hardware, table: Table) -> Eff
     towers = table.add("U-Nets side by side", _towers(situation))
     unets = towers if situation.joint else situation.channels
     budget = table.add("budget", _budget(situation, unets), Budget.in_words)
-    if budget.steps:
-        return Effort(budget, towers, budget.steps * BATCH_PIXELS[hardware.kind])
-    return Effort(budget, towers, (budget.seconds or 0) * PIXEL_RATE[hardware.kind] / unets)
+    in_steps = (budget.steps or math.inf) * BATCH_PIXELS[hardware.kind]
+    in_time = math.inf if budget.seconds is None else budget.seconds * PIXEL_RATE[hardware.kind] / unets
+    return Effort(budget, towers, min(in_steps, in_time))
 
 
 def _towers(situation: Situation) -> tuple[int, str]:
@@ -90,10 +97,22 @@ def _budget(situation: Situation, unets: int) -> tuple[Budget, str]:
     """The default is the same on any device, so that a faster one never learns less."""
     if situation.budget != Budget():
         return situation.budget, ASKED
+    is_tuning = _only_tunes(situation)
+    if is_tuning and all(map(is_wide, situation.footprints)):
+        return Budget(seconds=0), "under a wide footprint it would not better the starting weights"
     usual, least, most = FROM_STARTING_WEIGHTS if situation.from_starting_weights else FROM_RANDOM_WEIGHTS
     seconds = float(np.clip(usual * (situation.pixels / USUAL_PIXELS) ** GROWTH_WITH_PIXELS, least, most))
     seconds = min(most, round(seconds) * unets**GROWTH_WITH_UNETS)
-    return Budget(seconds), "that suits so many pixels and channels. It ends sooner if it stops improving"
+    steps = max(FEWEST_STEPS, PASSES * situation.pixels // BATCH_PIXELS["cpu"]) if is_tuning else None
+    return Budget(seconds, steps), "that suits so many pixels and channels. It ends sooner if it stops improving"
+
+
+def _only_tunes(situation: Situation) -> bool:
+    """Whether blind spots only adapt the starting weights, in a network that has no new input or filter to learn."""
+    chosen = situation.chosen
+    is_larger = chosen.width or chosen.kernel or (situation.joint and situation.channels > 1)
+    has_more_to_learn = is_larger or situation.context or situation.partners or situation.start
+    return situation.from_starting_weights and not has_more_to_learn
 
 
 # The network
@@ -212,8 +231,9 @@ class Course:
     """These five are for ``Masking``, which says what they mean."""
     objective: Objective
     peak_rate: float
-    averages_weights: bool
     corrects_mean: bool
+    last_layers: _Size | None = None
+    """If only so many convolutions of each network learn, counted from its output."""
     partners: Partners | None = None
     """With these, nothing is masked."""
 
@@ -269,7 +289,7 @@ def choose_course(situation: Situation, effort: Effort, graph: Graph, hardware: 
             weight_decay=table.add("weight decay", _weight_decay(situation, effort.work)),
             mixed_precision=table.add("bfloat16", _mixed_precision(situation, hardware)),
         ),
-        averages_weights=table.add("averaged weights", _averages_weights(graph)),
+        last_layers=table.add("layers that learn", _last_layers(situation, effort.budget), "the last {}".format),
         corrects_mean=corrects_mean,
         partners=situation.partners,
     )
@@ -341,12 +361,17 @@ def _peak_rate(situation: Situation) -> tuple[float, str]:
     if situation.chosen.learning_rate:
         return rate, ASKED
     if situation.from_starting_weights:
-        return TUNING_RATE[situation.context.means][
-            len(situation.shape)
-        ], "the starting weights need only small changes"
+        by_rank = TUNING_RATE[situation.context.means]
+        return by_rank[len(situation.shape)], "the starting weights need only small changes"
     if situation.start:
         return FURTHER_RATE * rate, "the model is trained already"
     return rate, USUAL
+
+
+def _last_layers(situation: Situation, budget: Budget) -> tuple[int | None, str]:
+    if situation.budget == Budget() and budget.steps and budget.steps <= FEW_STEPS:
+        return LAST_LAYERS, "in so few steps the others would only take time"
+    return None, ""
 
 
 def _weight_decay(situation: Situation, work: float) -> tuple[float, str]:
@@ -368,9 +393,3 @@ def _mixed_precision(situation: Situation, hardware: Hardware) -> tuple[bool, st
         return asked, ASKED if hardware.kind == "cuda" else ""
     reason = f"its 8 bits are {'enough' if is_enough else 'too few'} to tell the signal from this noise"
     return is_enough, reason if hardware.kind == "cuda" else ""
-
-
-def _averages_weights(graph: Graph) -> tuple[bool, str]:
-    if any(step.op is Op.NORM for step in graph.steps):
-        return False, "batch norm's statistics would not fit them"
-    return True, "that removes the noise of small batches"

@@ -43,7 +43,7 @@ _NETWORK_SETTINGS = (
 
 @dataclass(frozen=True)
 class Budget:
-    """How long to train. With neither field, the recipe chooses."""
+    """How long to train. With neither field, the recipe chooses. With both, the first to be spent ends the run."""
 
     seconds: float | None = None
     steps: int | None = None
@@ -65,9 +65,9 @@ class Budget:
 
     def in_words(self) -> str:
         """As in "300 steps"."""
-        if self.steps:
-            return f"{self.steps} steps"
-        return f"{round(self.seconds, 1):g} s" if self.seconds else "no training"
+        steps = self.steps and f"{self.steps} steps"
+        time = self.seconds and f"{round(self.seconds, 1):g} s"
+        return " or ".join(filter(None, (steps, time))) or "no training"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,7 +23,7 @@ from n2v.recipe.request import Observer, Request
 from n2v.recipe.training_set import TrainingSet
 from n2v.training.loop import Callback, Training
 from n2v.training.reports import Preview, Reports, TensorBoard
-from n2v.training.weights import BestWeights, HelpfulShare, MeanCorrection, WeightAverage
+from n2v.training.weights import BestWeights, HelpfulShare, MeanCorrection
 
 # A kill loses at most this share of the run so far, within these bounds in seconds.
 SHARE_AT_RISK = 0.05
@@ -42,8 +42,6 @@ def standard_callbacks(
         Preview(observer.preview) if observer.preview else Preview.of_centre(images.stacks[0], model.graph.context)
     )
     callbacks: list[Callback] = [Interruption(observer.cancel)]
-    if course.averages_weights:
-        callbacks.append(WeightAverage(model.weights))
     callbacks.append(HelpfulShare(model.weights) if course.objective.anchored else BestWeights())
     if course.corrects_mean:
         callbacks.append(MeanCorrection())

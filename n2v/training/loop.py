@@ -19,7 +19,8 @@ from n2v.model.objective import Batch, Errors
 from n2v.network.device import DEVICE_FAULT, Device, explain, fall_back, is_out_of_memory
 from n2v.network.forward import TensorFlowRuntime
 from n2v.network.learner import Learner
-from n2v.prediction.predictor import Predictor
+from n2v.prediction.cpu import OnnxRuntime
+from n2v.prediction.predictor import Predictor, Runtime
 from n2v.training.blindspot.batches import Feed
 from n2v.training.plan import TrainingPlan
 from n2v.training.schedule import Stopwatch
@@ -109,7 +110,7 @@ class Callback:
 
 
 class Training:
-    """One run. Callbacks read its attributes, and may set ``finished`` and ``preferred_weights``."""
+    """One run. Callbacks read its attributes, and may set ``finished``."""
 
     def __init__(self, plan: TrainingPlan, device: Device, callbacks: Sequence[Callback]) -> None:
         self.plan = plan
@@ -121,8 +122,6 @@ class Training:
             self.position = Position(earlier_steps=self.history[-1].step, earlier_seconds=self.history[-1].seconds)
         self.finished = False
         """Whether the run has reached its end, as opposed to being interrupted."""
-        self.preferred_weights: Weights | None = None
-        """What stands for the model in place of the optimizer's own weights, such as their average."""
         self.feed = Feed(plan.batches, plan.feeding_threads)
         self._learner = RecoveringLearner(plan, self.feed, device)
         self._predictor: Predictor | None = None
@@ -153,7 +152,7 @@ class Training:
         errors = self._learner.step(position.step, schedule.rate(position.step, self.elapsed))
         self._count(errors)
         if not self.stopwatch.running:  # the first step builds the graphs, which is start-up and not training
-            if self.plan.validation:
+            if self.plan.validation and self.device.gpu:
                 validate(self.predictor(self.model), self.plan.validation[:1])
             self.stopwatch.start()
         self.finished = schedule.fraction(position.step, self.elapsed) >= 1
@@ -238,7 +237,7 @@ class Training:
     @property
     def model(self) -> Model:
         """The model so far."""
-        return replace(self.plan.model, weights=self.preferred_weights or self.weights(), history=tuple(self.history))
+        return replace(self.plan.model, weights=self.weights(), history=tuple(self.history))
 
     def weights(self) -> Weights:
         """A copy of the weights that the optimizer moves."""
@@ -252,8 +251,9 @@ class Training:
     def predictor(self, model: Model) -> Predictor:
         """The run's one predictor, with these weights."""
         if self._predictor is None or (self._predictor.gpu and not self.device.gpu):
-            self._predictor = Predictor(model, TensorFlowRuntime(model.graph, model.weights, self.device))
-        self._predictor.load(model)
+            self._predictor = Predictor(model, _runtime(model, self.device))
+        else:
+            self._predictor.load(model)
         return self._predictor
 
     def validate(self, model: Model) -> PatchErrors | None:
@@ -279,13 +279,20 @@ class Training:
             callback.resume(self, checkpoint.arrays)
 
 
+def _runtime(model: Model, device: Device) -> Runtime:
+    """On a CPU, onnxruntime is ready at once. TensorFlow would take a second for each U-Net's graph."""
+    if device.profile == "cpu" and not device.gpu:
+        return OnnxRuntime(model.graph, model.weights)
+    return TensorFlowRuntime(model.graph, model.weights, device)
+
+
 class RecoveringLearner:
     """Takes the steps. When its device fails, it goes on with smaller batches, without a speed-up, or on the CPU."""
 
     def __init__(self, plan: TrainingPlan, feed: Feed, device: Device) -> None:
         self.feed = feed
         self.batches = plan.batches
-        self.current = Learner(plan.model.graph, plan.model.weights, device, plan.objective)
+        self.current = Learner(plan.model.graph, plan.model.weights, device, plan.objective, plan.last_layers)
 
     def step(self, step: int, rate: float) -> Errors | None:
         """Learn from the batch of this step, as ``Learner.step`` does."""
@@ -305,7 +312,8 @@ class RecoveringLearner:
             warn(f"{failed.device.label} ran out of memory; going on with batches of {half}")
         elif failed.device.gpu:
             weights = failed.weights()
-            self.current = Learner(failed.graph, weights, _lesser_device(failed, error), failed.objective)
+            device = _lesser_device(failed, error)
+            self.current = Learner(failed.graph, weights, device, failed.objective, failed.last_layers)
             self.current.load(weights, failed.optimizer_state())
         else:
             raise DeviceError(f"training cannot run on the CPU: {explain(error)}") from error

@@ -54,6 +54,7 @@ class TrainingPlan:
     held_out: Sequence[Batch] = ()
     """The same pixels without masks, where the run is judged against its start."""
     objective: Objective
+    last_layers: int | None = None
     schedule: Schedule
     feeding_threads: int = 0
     """How many build batches ahead."""
@@ -80,6 +81,7 @@ def plan_run(recipe: Recipe, images: TrainingSet, hardware: Hardware = CPU) -> T
         validation=batches.validation(*validation),
         held_out=held_out,
         objective=course.objective,
+        last_layers=course.last_layers,
         schedule=BudgetSchedule(
             peak=course.peak_rate, seconds=budget.seconds, steps=budget.steps, adaptive=course.may_end_early
         ),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Protocol
 
 from n2v.model.checkpoint import ScheduleState
 from n2v.model.model import HistoryEntry
+from n2v.recipe.request import Budget
 
 # The rate's course, chosen by trial on the quality benchmark. Shares are of the budget.
 WARM_UP_SHARE = 0.05
@@ -18,7 +20,7 @@ FIRST_RATE = 0.1  # of the peak, fading with the root of the step, so that even 
 DECAY_SHARE = 0.6
 
 CHECKS = 20  # in a run: enough for a curve, and they cost a few per cent
-MIN_STEPS_BETWEEN_CHECKS = 16
+MIN_STEPS_BETWEEN_CHECKS = 32
 MAX_STEPS_BETWEEN_CHECKS = 4000
 
 # A run with no given budget ends early on a plateau.
@@ -54,12 +56,10 @@ class BudgetSchedule(ScheduleState):
 
     def in_words(self) -> str:
         """The budget, as in "for 300 steps"."""
-        if self.steps:
-            return f"{self.steps} steps"
-        return f"up to {self.seconds:.0f} s" if self.adaptive else f"{self.seconds:.0f} s"
+        return "up to " * self.adaptive + Budget(self.seconds, self.steps).in_words()
 
     def _spent(self, step: int, elapsed: float) -> float:
-        return step / self.steps if self.steps else elapsed / (self.seconds or 1)
+        return max(step / (self.steps or math.inf), elapsed / (self.seconds or math.inf))
 
     def fraction(self, step: int, elapsed: float) -> float:
         """How much of the run is done."""

@@ -49,13 +49,16 @@ def train_model(request: Request, observer: Observer) -> Model:
             if request.start.guarantee and request.budget.seconds != 0:
                 warn("the model is private, and this training is not. The new model has no guarantee of privacy")
         if saved is None:
-            return (_without_training if request.budget.seconds == 0 else _train)(request, observer, images)
+            recipe = choose(images, request)
+            carry_out = _without_training if recipe.course.budget.seconds == 0 else _train
+            return carry_out(request, observer, images, recipe)
         _check_same_run(request, images, saved)
         if saved.checkpoint is None or saved.checkpoint.finished:
             message = f"The run in {request.checkpoint} is finished already."
             observer.listener(Progress(stage="train", fraction=1.0, message=message))
             return saved.model
-        return _train(request, observer, images, saved)
+        recipe = _resumed_recipe(request, images, saved.model, saved.checkpoint)
+        return _train(request, observer, images, recipe, saved.checkpoint)
 
 
 @contextmanager
@@ -71,36 +74,36 @@ def holding_checkpoint(request: Request) -> Iterator[Stored | None]:
         yield read_model(request.checkpoint) if request.resume and request.checkpoint.exists() else None
 
 
-def _without_training(request: Request, observer: Observer, images: TrainingSet) -> Model:
-    recipe = choose(images, request)
+def _without_training(request: Request, observer: Observer, images: TrainingSet, recipe: Recipe) -> Model:
     model = request.start or recipe.model
     if request.checkpoint:
         write_model(request.checkpoint, model)
     observer.listener(Progress(stage="train", message=_announcement(recipe, images)))
     which = "the model stays as it is" if request.start else "the starting weights are used as they are"
+    if request.budget.seconds != 0:
+        which += ", since under a wide footprint it would not better them"
     observer.listener(Progress(stage="train", fraction=1.0, message=f"No training: {which}."))
     return model
 
 
-def _train(request: Request, observer: Observer, images: TrainingSet, saved: Stored | None = None) -> Model:
-    # TensorFlow is loaded only now, when the input is known to be sound.
+def _train(
+    request: Request, observer: Observer, images: TrainingSet, recipe: Recipe, checkpoint: Checkpoint | None = None
+) -> Model:
+    # TensorFlow is loaded only now, when the input is known to be sound and the training to be worth it.
     from n2v.network import device as devices
     from n2v.training.callbacks import StopOnSigterm, standard_callbacks
     from n2v.training.loop import Training
 
-    checkpoint = saved.checkpoint if saved else None
     wanted = devices.choose(request.device)
-    if saved and checkpoint:
-        recipe = _resumed_recipe(request, images, saved.model, checkpoint, hardware_of(wanted))
-        identity = replace(checkpoint.identity, images=images.digest)  # format 1 has another kind of hash
-    else:
-        recipe = choose(images, request, hardware_of(wanted))
-        identity = _identity(request, images, recipe.model.seed or 0)
+    if wanted.gpu:
+        recipe = recipe.sized_for(hardware_of(wanted))
     device = sound_device(wanted, recipe)
     if hardware_of(device) != hardware_of(wanted):
         recipe = recipe.sized_for(hardware_of(device))
     plan = plan_run(recipe, images, hardware_of(device))
+    identity = _identity(request, images, recipe.model.seed or 0)
     if checkpoint:
+        identity = replace(checkpoint.identity, images=images.digest)  # format 1 has another kind of hash
         plan = replace(plan, schedule=BudgetSchedule(**vars(checkpoint.schedule)))
     observer.listener(Progress(stage="train", device=device.label, message=_announcement(recipe, images)))
 
@@ -153,16 +156,14 @@ def _offsets(saved: Stored) -> tuple[float, ...] | float | None:
     return 0.0 if saved.checkpoint and saved.checkpoint.recipe is None else saved.model.offsets
 
 
-def _resumed_recipe(
-    request: Request, images: TrainingSet, model: Model, checkpoint: Checkpoint, hardware: Hardware
-) -> Recipe:
+def _resumed_recipe(request: Request, images: TrainingSet, model: Model, checkpoint: Checkpoint) -> Recipe:
     """The stored one. A checkpoint of an earlier format has none, so its model is trained further by today's."""
     if checkpoint.recipe is not None and request.checkpoint:
         with reading(request.checkpoint):
             return Recipe(model, Course.from_json(checkpoint.recipe, model.graph))
     run = checkpoint.identity
     further = replace(request, start=model, config=Config(), budget=Budget(run.seconds, run.steps), seed=run.seed)
-    return choose(images, further, hardware)
+    return choose(images, further)
 
 
 def _identity(request: Request, images: TrainingSet, seed: int) -> RunIdentity:

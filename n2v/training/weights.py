@@ -1,4 +1,4 @@
-"""The callbacks that decide which weights a run learns from and ends with."""
+"""The callbacks that decide which weights a run ends with."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from n2v.errors import TrainingError
 from n2v.model.graph import Weights
 from n2v.model.model import KEPT_SHARE, Choice, Model
-from n2v.model.objective import Batch, Errors
+from n2v.model.objective import Batch
 from n2v.model.waves import sees_no_ripple
 from n2v.observing.noise.blocks import TINY
 from n2v.prediction.risk import Baseline, Change, Network
@@ -20,42 +20,6 @@ from n2v.recipe.situation import in_words
 from n2v.training.blindspot.patches import Stream
 from n2v.training.loop import Callback, Checked, PatchErrors, Training, is_surely_worse
 from n2v.training.plan import with_mean_kept
-
-# By trial on the quality benchmark.
-INTERVAL = 8  # steps between samples of the weights: copying them takes time, and successive ones are alike
-MEMORY = 20  # the n-th sample counts by MEMORY / n, so the average looks back over about a twentieth of the run,
-MAX_SHARE = 0.5  # and never by more than this
-MIN_SAMPLES = 10  # before so many, the weights move too fast for their average to be better
-
-
-class WeightAverage(Callback):
-    """Makes the average stand for the model, in checks, previews and the result."""
-
-    def __init__(self, weights: Weights) -> None:
-        self.average = weights
-
-    def after_update(self, training: Training, errors: Errors | None) -> None:
-        """Take a sample when one is due."""
-        samples, rest = divmod(training.position.step, INTERVAL)
-        if rest:
-            return
-        share = min(MEMORY / samples, MAX_SHARE)
-        latest = training.weights()
-        self.average = {name: mean + share * (latest[name] - mean) for name, mean in self.average.items()}
-        self._offer(training)
-
-    def _offer(self, training: Training) -> None:
-        if training.position.step >= MIN_SAMPLES * INTERVAL:
-            training.preferred_weights = self.average
-
-    def arrays(self) -> dict[str, Weights]:
-        """The average."""
-        return {"average": self.average}
-
-    def resume(self, training: Training, arrays: Mapping[str, Weights]) -> None:
-        """Take the average back."""
-        self.average = arrays["average"]
-        self._offer(training)
 
 
 class _Candidate(NamedTuple):
@@ -115,8 +79,12 @@ class BestWeights(Callback):
             self.best = _Candidate(arrays["best"], arrays["best_errors"]["validation"])
 
 
-# The estimate of the error trusts the noise's variance, which is mostly within this of the truth.
-VARIANCE_ERROR = 0.15
+# The estimate of the error trusts the noise's power, which in a band of frequencies is typically 1 dB off.
+VARIANCE_ERROR = 0.25
+# Under independent noise, the best share mostly lies between 0.1 and 0.8. A third takes most of the gain that the best
+# would give, and costs little where there is none. Under other noise no gain is expected.
+USUAL_SHARE = 1 / 3
+SPREAD_OF_SHARES = 0.2
 LEAST_SHARE = 0.05  # less changes nothing that can be measured
 
 
@@ -162,11 +130,13 @@ class HelpfulShare(Callback):
         # Results follow the weights nearly along a line, so a second look at the share that was found settles it.
         shares = np.ones(graph.networks) * bool(batches)
         shares[sees_no_ripple(model)] = 0  # it has learnt the ripple as a specimen
+        usual = _usual_shares(model)
         for _ in range(2 * bool(batches)):
             network = training.predictor(self._between(model, shares)).network
             changes = [baseline.compared_with(network) for baseline in baselines]
-            emphasis = training.plan.objective.emphasis
-            shares *= _best_shares(changes, batches, emphasis, graph.networks, is_exact=bool(model.partners))
+            best, error = shares * _best_shares(changes, batches, training.plan.objective.emphasis, graph.networks)
+            trust = SPREAD_OF_SHARES**2 / (SPREAD_OF_SHARES**2 + error**2)
+            shares = np.nan_to_num(np.minimum(best, usual + trust * (best - usual))).clip(0, shares)
         shares[shares < LEAST_SHARE] = 0
         kept = Choice(
             KEPT_SHARE, in_words(tuple(shares.round(2).tolist())), "that lowers the error on held-out pixels most"
@@ -195,10 +165,16 @@ class HelpfulShare(Callback):
         self.start = arrays.get("start", self.start)
 
 
+def _usual_shares(model: Model) -> np.ndarray:
+    """For each network, the most to keep where the estimate is unsure."""
+    flags = [bool(model.partners) or (own.colour.is_white and not own.repeated) for own in model.noise]
+    return np.asarray(USUAL_SHARE * np.reshape(flags, (model.graph.networks, -1)).all(axis=1))
+
+
 def _best_shares(
-    changes: Sequence[Change], batches: Sequence[Batch], emphasis: Sequence[float], networks: int, *, is_exact: bool
+    changes: Sequence[Change], batches: Sequence[Batch], emphasis: Sequence[float], networks: int
 ) -> np.ndarray:
-    """Where the parabola of each network's error is lowest, taken on the safe side of what is uncertain."""
+    """As two rows: where the parabola of each network's error is lowest, and the standard error of that."""
     sums = []
     for change, batch in zip(changes, batches, strict=True):
         terms = np.where(batch.weights, [change.size, change.fit, change.leak], 0) * np.array(emphasis)
@@ -207,12 +183,8 @@ def _best_shares(
     size, fit, leak = np.concatenate(sums, axis=1)
     total = size.sum(axis=0) + TINY
     best = (fit - leak).sum(axis=0) / total
-    standard_error = np.sqrt(np.sum((fit - leak - best * size) ** 2, axis=0)) / total
-    if is_exact:  # only chance can mislead, so a share that stands far above it is taken nearly whole
-        standard_error *= standard_error / (np.maximum(best, standard_error) + TINY)
-    return np.asarray(
-        np.nan_to_num(best - standard_error - VARIANCE_ERROR * np.abs(leak.sum(axis=0)) / total).clip(0, 1)
-    )
+    by_chance = np.linalg.norm(fit - leak - best * size, axis=0)
+    return np.array([best, np.hypot(by_chance, VARIANCE_ERROR * leak.sum(axis=0)) / total])
 
 
 class MeanCorrection(Callback):

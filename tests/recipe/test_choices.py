@@ -44,6 +44,23 @@ def test_the_table_says_what_the_run_will_do():
     assert len(table) < 15  # training adds the share that it keeps
 
 
+@pytest.mark.parametrize(
+    ("image", "options", "budget", "last_layers"),
+    [
+        (IMAGE, {}, "80 steps or 8 s", 7),
+        (np.tile(IMAGE, (8, 8)), {}, "180 steps or 18 s", None),
+        (IMAGE, {"budget": Budget(steps=80)}, "80 steps", None),
+        (IMAGE, {"config": n2v.Config(width=24)}, "8 s", None),
+        (CORRELATED, {}, "no training", None),
+        (CORRELATED, {"budget": Budget(seconds=5)}, "5 s", None),
+        (CORRELATED, {"method": "n2v"}, "38 s", None),
+    ],
+)
+def test_the_default_budget_is_what_can_pay_and_a_given_one_stays(image, options, budget, last_layers):
+    course = recipe_of(image, **options).course
+    assert (course.budget.in_words(), course.last_layers) == (budget, last_layers)
+
+
 def test_a_model_keeps_its_table_which_without_training_has_nothing_on_training(tmp_path):
     model = n2v.train(IMAGE, time=0, progress=False)
     model.save(tmp_path / "m.n2v")

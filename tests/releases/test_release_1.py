@@ -2,6 +2,7 @@
 
 import pkgutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -24,7 +25,25 @@ def test_models_open_whole_and_predict_the_same_also_after_saving(name, tmp_path
 
 @crops
 @pytest.mark.parametrize("method", ["auto", "n2v"])
-def test_an_interrupted_run_ends_where_release_1_took_it(method, tmp_path):
+def test_an_interrupted_run_ends_where_release_1_took_it(method, tmp_path, monkeypatch):
+    from n2v.training import callbacks
+
+    class Averaging(callbacks.Callback):
+        """Release 1's ``auto`` ended with the running average of every eighth step's weights."""
+
+        def resume(self, training, arrays):
+            self.average = arrays["average"]
+
+        def after_update(self, training, errors):
+            if training.position.step % 8 == 0:
+                self.average = {name: (self.average[name] + own) / 2 for name, own in training.weights().items()}
+
+        def after_run(self, training, model):
+            return replace(model, weights=self.average)
+
+    usual = callbacks.standard_callbacks
+    if method == "auto":
+        monkeypatch.setattr(callbacks, "standard_callbacks", lambda *given: [Averaging(), *usual(*given)])
     settings = {"steps": 120, "seed": 0, "config": n2v.Config(width=4, depth=1)}
     RELEASE.assert_run_resumes(method, tmp_path, **settings)
 

@@ -17,3 +17,8 @@ def test_only_an_automatic_budget_ends_on_a_plateau(adaptive, falling, ends_earl
             )
     assert (step < 600) == ends_early
     assert schedule.rate(step - 1, (step - 1) / 10) < 0.02
+
+
+@pytest.mark.parametrize(("step", "elapsed", "fraction"), [(40, 1, 0.5), (8, 5, 0.5), (80, 1, 1), (8, 10, 1)])
+def test_of_steps_and_seconds_the_first_to_be_spent_ends_the_run(step, elapsed, fraction):
+    assert BudgetSchedule(peak=1, seconds=10, steps=80).fraction(step, elapsed) == fraction

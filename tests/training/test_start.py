@@ -42,6 +42,13 @@ def same_weights(a, b):
     return all(np.array_equal(a.weights[name], weights) for name, weights in b.weights.items())
 
 
+def untrained():
+    """A run that is cancelled before its first step has the weights that ``train`` begins with."""
+    cancel = threading.Event()
+    cancel.set()
+    return train(steps=3, cancel=cancel)
+
+
 def test_it_denoises_unseen_images_and_keeps_their_mean(model):
     image, truth = noisy((128, 128), seed=1)
     result = model.predict(image)
@@ -100,6 +107,7 @@ def test_any_batch_size_and_images_of_mixed_sizes(size):
 def test_a_seed_reproduces_the_weights(finished):
     assert same_weights(finished[0], train(steps=3, progress=lambda event: None))
     assert not same_weights(finished[0], train(steps=3, seed=1))
+    assert not same_weights(finished[0], untrained())
 
 
 @pytest.mark.thorough
@@ -110,7 +118,9 @@ def test_a_resumed_run_equals_an_unbroken_one(method, tmp_path):
     assert 40 <= part.history[-1]["step"] < 100
     with pytest.raises(n2v.InputError, match="other images"):
         train(IMAGE + 1, **options, resume=True)
-    assert same_weights(train(**options, resume=True), train(steps=100, method=method))
+    resumed = train(**options, resume=True)
+    assert same_weights(resumed, train(steps=100, method=method))
+    assert not same_weights(resumed, part)
 
 
 @pytest.mark.parametrize("stored_by", ["this release", "release 1"])
@@ -183,6 +193,19 @@ def test_a_time_budget_counts_neither_start_up_nor_the_listener(clock):
         clock.now += 100
 
     assert train(time="1s", progress=slow_listener).history[-1]["step"] == 1 + 8
+
+
+def test_a_default_run_on_a_small_image_is_a_few_steps_of_the_last_layers(clock, monkeypatch, tmp_path):
+    monkeypatch.setattr("n2v.recipe.course.FEWEST_STEPS", 3)
+    monkeypatch.setattr("n2v.training.weights._best_shares", lambda *_: np.array([[1], [0]]))
+    image, cancel = IMAGE[:48, :48], threading.Event()
+    run = {"config": None, "checkpoint": tmp_path / "run.n2v"}
+    part = train(image, **run, cancel=cancel, progress=lambda event: event.step == 2 and cancel.set())
+    start, tuned = train(image, config=None, time=0), train(image, **run, resume=True)
+    changed = {name for name, array in tuned.weights.items() if not np.array_equal(array, start.weights[name])}
+    layers = ("narrow1", "up1_0", "up1_1", "narrow0", "up0_0", "up0_1", "out")
+    assert changed == {f"net0_{layer}.{part}" for layer in layers for part in ("kernel", "bias")}
+    assert (part.history[-1]["step"], tuned.history[-1]["step"]) == (2, 3)
 
 
 def test_progress_has_the_device_the_time_left_and_previews(clock):
