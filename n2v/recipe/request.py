@@ -65,8 +65,8 @@ class Budget:
 
     def in_words(self) -> str:
         """As in "300 steps"."""
-        steps = self.steps and f"{self.steps} steps"
-        time = self.seconds and f"{round(self.seconds, 1):g} s"
+        steps = f"{self.steps} steps" if self.steps else ""
+        time = f"{round(self.seconds, 1):g} s" if self.seconds else ""
         return " or ".join(filter(None, (steps, time))) or "no training"
 
 

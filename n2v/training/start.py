@@ -115,7 +115,7 @@ def _train(
             training.resume(checkpoint)
         message += f" Resuming from step {training.position.step}."
     observer.listener(Progress(stage="train", device=device.label, message=message))
-    observer.on_plan(plan.model, plan.schedule.seconds or 0)
+    observer.on_plan(plan.model, recipe.course.budget.seconds or 0)
     with sigterm.postponed():
         return training.run()
 
