@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from n2v.imaging.stack import Region, part_counts
 from n2v.observing.corrected_stack import CorrectedStack, with_stand_ins
 from n2v.observing.flaws import ALL_CORRECTIONS
 from n2v.observing.noise.blocks import EXCERPT_SHAPE, Place, channel_of, evenly_spaced, excerpt_places
+from n2v.observing.noise.record import Noise
 from n2v.observing.observation import Observation
 from n2v.observing.partners.partner import PartneredStack
 
@@ -97,6 +99,13 @@ class Pair:
         without, striped, result = (own.read(*place) for own in (self.source, self._striped, self.result))
         nearer = np.multiply(without - striped, (without - result) + (striped - result), dtype=np.float64)
         return np.asarray(np.nansum(nearer.reshape(-1, self.source.channels), axis=0))
+
+    @property
+    def noise(self) -> list[Noise]:
+        """That of each channel. Between a movie's frames the specimen cancels, so it cannot have passed for noise."""
+        if self.source.looped.get("T", 1) == 1:
+            return self.observation.noise
+        return [replace(own, colour=replace(own.colour, doubt=0.0)) for own in self.observation.noise]
 
     def read(self, sample: int, region: Region) -> tuple[np.ndarray, np.ndarray]:
         """Before and after, as (Z, Y, X, C)."""

@@ -73,7 +73,7 @@ def judge(pair: Pair, model: ModelSummary | None = None, *, smooth: bool | None 
     if not any(channel.holds_signal and not channel.is_unchanged for channel in channels):
         unchanged = []  # nothing was denoised, which is a fault and not a choice of channels
     judged = [number for number in range(len(channels)) if number not in unchanged]
-    noise = pair.observation.noise
+    noise = pair.noise
 
     evidence = _gathered(channels, noise, judged, own_level=False)
     findings = list(_in_blocks(evidence, {}))
