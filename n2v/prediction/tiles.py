@@ -183,12 +183,12 @@ def plan_tiles(
 def _cut_down(rows: Axis, columns: Axis, pixels: float) -> Tiling:
     if rows.length * columns.length <= pixels:
         return Tiling((rows, columns))
-    cuts = [list(axis.cuts()) for axis in (rows, columns)]
-    sizes = np.outer(*([cut.length for cut in own] for own in cuts))
-    work = sizes * np.outer(*([float(cut.count) for cut in own] for own in cuts))
+    down, across = list(rows.cuts()), list(columns.cuts())
+    sizes = np.outer([cut.length for cut in down], [cut.length for cut in across]).astype(float)
+    work = sizes * np.outer([cut.count for cut in down], [cut.count for cut in across])
     work[sizes > max(pixels, sizes.min())] = np.inf
-    row, column = np.unravel_index(work.argmin(), work.shape)
-    return Tiling((cuts[0][row], cuts[1][column]))
+    row, column = divmod(int(work.argmin()), len(across))
+    return Tiling((down[row], across[column]))
 
 
 CPU_MEMORY = 1250 * 10**6  # defaults that fit a laptop, and a small GPU
