@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from n2v.cli.console import ExitStatus, escape_unprintable, say, sigterm, warnings_said_once
 from n2v.cli.options import as_flag
 from n2v.errors import N2VError, Notice
+from n2v.network.environment import claim_process
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -39,6 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     >>> n2v.read("denoised.tif").axes
     'YX'
     """
+    if arguments is None:
+        claim_process()
     escape_unprintable()
     try:
         with sigterm.handled(), warnings_said_once(), Notice.spelt_by(as_flag):
