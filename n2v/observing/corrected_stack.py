@@ -232,16 +232,20 @@ def filled_region(
     if not missing.any():
         return pixels
     own = pixels[..., : len(fallbacks)].copy()
-    ways = [(_fill_holes, [HOLE_RADIUS] * len(whole)), (_mirror, [2 * MIRROR_REACH] * len(whole))]
+    ways: list[tuple[Callable[[np.ndarray, np.ndarray, Region], None], Sequence[int]]] = [
+        (_fill_holes, [HOLE_RADIUS] * len(whole)),
+        (_mirror, [2 * MIRROR_REACH] * len(whole)),
+        (partial(_fill_with_wide_mean, reach=reach), reach),
+    ]
     for key in grid(own.shape[:-1], FILLED_AT_ONCE[len(whole)]):
         part = tuple(slice(at.start + to.start, at.stop + to.start) for at, to in zip(key, region, strict=True))
-        for fill, margins in (*ways, (partial(_fill_with_wide_mean, reach=reach), reach)):
+        for fill, margins in ways:
             if not np.isnan(own[key]).any():
                 break
             wider = widened(part, margins, whole)
             around = read(wider)
             for channel in range(len(fallbacks)):
-                result = own[*key, channel]
+                result = own[key][..., channel]
                 if np.isnan(result).any() and not np.isnan(around[..., channel]).all():
                     fill(result, around[..., channel], within(part, wider))
     np.copyto(own, np.asarray(fallbacks, own.dtype), where=np.isnan(own))
