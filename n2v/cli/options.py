@@ -69,7 +69,7 @@ Report = Annotated[Path | None, Option(help="Write a self-contained HTML report 
 Time = Annotated[
     str | None,
     Option(
-        help="How long to train: 90s, 5min, 1h30, or 0 for not at all. By default about 15 s.", rich_help_panel=TRAINING
+        help="How long to train: 90s, 5min, 1h30, or 0 for not at all. By default 5 to 60 s.", rich_help_panel=TRAINING
     ),
 ]
 Steps = Annotated[int | None, Option(help="Train for this many steps instead.", rich_help_panel=TRAINING)]
