@@ -54,11 +54,12 @@ class Tuning(NamedTuple):
     """The same for a smooth patch of the residual, which hints at what the network has all but erased."""
     least_things: float
     """A window with this mean square of things gets half of their fit."""
-    bright_window: Window = Window(())
-    """In a movie, for bright shapes. It is narrow, since cells lie close together and act apart."""
-    least_bright: float = 0
-    least_dark: float = 0
-    """In a movie, a window whose bright or dark shapes have this contrast gets half of their fit."""
+    is_signed: bool = True
+    """Whether dark things are fitted against bright ones, since a network moves light from the one to the other."""
+    shapes_window: Window = Window(())
+    """In a movie, for the estimate's shapes. It is narrow, since cells lie close together and act apart."""
+    least_shapes: float = 0
+    """In a movie, a window whose shapes have this contrast gets half of their fit."""
     blink: float = 0
     """In a movie, a spot in the residual that is so many standard errors high is half a thing."""
 
@@ -66,20 +67,25 @@ class Tuning(NamedTuple):
 # By rank. The numbers are from benchmarks/fit_keeping.py, adjusted by hand towards ratios, blinks and dim spots.
 # Lower ones keep more light, and let more noise through.
 # Wider windows leak between cells, and narrower ones cost noise.
-_PLANE = Tuning(Window((7, 7)), Window((3, 3, 3)), Window((3, 3, 3)), contrast=0.68, hint=0.48, least_things=7e-4)
+_PLANE = Tuning(Window((9, 9)), Window((3, 3, 3)), Window((3, 3, 3)), contrast=0.082, hint=0.27, least_things=0.02)
 _BALL = Window((3, 3), (5,))
 _VOLUME = Tuning(
-    Window((5, 5), (3,)), Window((3, 3), (3, 3)), Window((3,), (5,)), contrast=3.0, hint=1.0, least_things=3e-6
+    Window((5, 5), (3,)),
+    Window((3, 3), (3, 3)),
+    Window((3,), (5,)),
+    contrast=2.2,
+    hint=1.0,
+    least_things=2e-6,
+    is_signed=False,  # the dark shell around a spot is so large that its fit would overstate the spot
 )
 # For signals along one axis, by trial on benchmarks/lines.py. There a hint is mostly noise, and counts for little.
-LINE = Tuning(Window((31, 31)), Window((5, 5, 5)), Window((7, 7)), contrast=1.0, hint=8.0, least_things=5e-4)
+LINE = Tuning(Window((31, 31)), Window((5, 5, 5)), Window((7, 7)), contrast=0.5, hint=4.0, least_things=0.01)
 STILLS = {2: _PLANE, 3: _VOLUME}
-# A movie's estimate is far cleaner than a still's, so that much less in it means something.
-_MOVIE = _PLANE._replace(contrast=0.45, hint=3.6, least_things=1e-8, least_bright=0.56, least_dark=0.28, blink=6.7)
+_MOVIE = _PLANE._replace(contrast=0.15, hint=2.2, least_things=1.5e-5, least_shapes=0.62, blink=4.7)
 MOVIES = {
-    2: _MOVIE._replace(things_window=Window((5, 7)), bright_window=Window((3, 5))),
+    2: _MOVIE._replace(surroundings=Window((7, 7)), things_window=Window((7, 7)), shapes_window=Window((3, 5))),
     3: _MOVIE._replace(
-        surroundings=_VOLUME.surroundings, hint_window=_VOLUME.hint_window, things_window=_BALL, bright_window=_BALL
+        surroundings=_VOLUME.surroundings, hint_window=_VOLUME.hint_window, things_window=_BALL, shapes_window=_BALL
     ),
 }
 
@@ -117,28 +123,26 @@ def with_light_kept(noisy: Tensor, estimate: Tensor, usual: Tensor | None, tunin
     shapes = estimate - estimate.cells().mean(tuning.surroundings).pixels()
     hint = residual.cells().mean(tuning.hint_window).pixels()
 
-    def evidence(standing_out: Tensor, how: Tuning) -> Tensor:
-        return (standing_out * (1 / how.contrast) + hint * (1 / how.hint)) / noise
+    def things_in(standing_out: Tensor, how: Tuning) -> Tensor:
+        # An estimate keeps a trace of each pixel's noise, which must not be a thing.
+        evidence = (standing_out.mean(SPOT) * (1 / how.contrast) + hint * (1 / how.hint)) / noise
+        if how.blink:
+            blinks = (spots / noise).clipped() * (1 / how.blink)
+            evidence = evidence + blinks * blinks.squared()
+        return _things(evidence, is_signed=how.is_signed)
 
-    outlines = shapes.mean(NEIGHBOURS)  # an estimate keeps a trace of each pixel's noise, which must not be a thing
-    if usual is None:  # things stand out from their surroundings
-        things = _things(evidence(outlines, tuning))
-        result = estimate + _fit(residual, things, tuning.things_window, tuning.least_things)
-    else:  # things stand out from the other frames. A change that the network has missed follows the shapes
-        blinks = (spots / noise).clipped() * (1 / tuning.blink)
-        things = _things(evidence((estimate - usual).mean(SPOT), tuning) + blinks * blinks.squared())
-        still = STILLS[noisy.graph.rank]
-        is_alone = _is_zero((noisy - usual).squared().cells().mean(tuning.surroundings))
-        things = things + (_things(evidence(outlines, still)) - things) * is_alone.pixels()
-        least = is_alone * still.least_things + tuning.least_things
-        result = estimate + _fit(residual, things, tuning.things_window, least)
-        # Fitted together, bright cells and the dark gaps between them would pass one cell's change on to the next.
-        left = noisy - result
-        bright = _fit(left, shapes.positive(), tuning.bright_window, variance * tuning.least_bright**2 + _TINY)
-        dark = _fit(left, (shapes * -1).positive(), tuning.things_window, variance * tuning.least_dark**2 + _TINY)
-        result = result + bright + dark
-
+    still = STILLS[noisy.graph.rank] if usual else tuning
+    things: Tensor = things_in(shapes, still)  # in a still, things stand out from their surroundings
+    least: Tensor | float = still.least_things
+    if usual:  # in a movie, from the other frames
+        has_others = _is_not_zero((noisy - usual).squared().cells().mean(tuning.surroundings))
+        things = things + (things_in(estimate - usual, tuning) - things) * has_others.pixels()
+        least = has_others * (tuning.least_things - still.least_things) + still.least_things
+    result = estimate + _fit(residual, things, tuning.things_window, least)
     result = result + (noisy - result).cells().mean(tuning.surroundings).pixels().mean(NEIGHBOURS)
+    if usual:  # a change that the network has missed follows the shapes
+        least = variance * tuning.least_shapes**2 + _TINY
+        result = result + _fit(noisy - result, shapes.mean(NEIGHBOURS), tuning.shapes_window, least)
     return result + (noisy - result) * _is_dazzled(shapes, residual, tuning.surroundings) * MOST_RAW
 
 
@@ -146,6 +150,7 @@ ALONG_A_ROW = Window((25, 25))  # in pixels: about a cell's width
 GRAIN_OF_A_ROW = Window((11,))  # the noise is taken at this length, so that what neighbours share counts
 STREAK = 3.0  # standard errors, at which half of a row's residual is returned
 RESTING = 31  # rows, over which a column is averaged
+AMONG_COLUMNS = Window((7, 7))  # in cells
 LEAST_COLUMNS = 0.3  # of the noise. Columns with this contrast get half of their fit
 
 
@@ -162,14 +167,15 @@ def with_columns_kept(noisy: Tensor, result: Tensor) -> Tensor:
     """Fit the residual with the result's thin columns, which in a line scan are what rests."""
     residual = noisy - result
     columns = replace(result, name=result.graph.slide(Op.AVERAGE, result._next(), result.name, (RESTING, 1)))
-    least = residual.squared().cells().mean(_PLANE.surroundings) * LEAST_COLUMNS**2 + _TINY
-    return result + _fit(residual, columns - columns.mean(SPOT), _PLANE.surroundings, least)
+    least = residual.squared().cells().mean(AMONG_COLUMNS) * LEAST_COLUMNS**2 + _TINY
+    return result + _fit(residual, columns - columns.mean(SPOT), AMONG_COLUMNS, least)
 
 
-def _things(evidence: Tensor) -> Tensor:
-    """From 0 to 1, for bright and dark alike."""
-    square = evidence.clipped().squared()
-    return square / (square + 1)
+def _things(evidence: Tensor, *, is_signed: bool = False) -> Tensor:
+    """From 0 to 1, or to -1 for dark ones if it ``is_signed``. Weak evidence counts by its square."""
+    evidence = evidence.clipped()
+    square = evidence.squared()
+    return (evidence * square.root() if is_signed else square) / (square + 1)
 
 
 def _fit(residual: Tensor, guide: Tensor, window: Window, least: Tensor | float) -> Tensor:
@@ -186,8 +192,8 @@ def _is_dazzled(shapes: Tensor, residual: Tensor, window: Window) -> Tensor:
     return (steep / (steep + 1)).pixels()
 
 
-def _is_zero(energy: Tensor) -> Tensor:
-    return energy / (energy + _TINY) * -1 + 1
+def _is_not_zero(energy: Tensor) -> Tensor:
+    return energy / (energy + _TINY)
 
 
 @dataclass(frozen=True)
@@ -229,10 +235,6 @@ class Tensor:
     def squared(self) -> Tensor:
         """Each value times itself."""
         return self * self
-
-    def positive(self) -> Tensor:
-        """With zeros for what is negative."""
-        return self._apply(Op.RELU)
 
     def root(self) -> Tensor:
         """The square root, which is never zero."""
