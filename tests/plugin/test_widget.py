@@ -392,6 +392,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 def test_layers_of_every_kind_work_with_defaults(viewer, widget, finish):
     viewer.window._qt_window.hide()  # drawing without a GPU would take most of the time
     widget.time.value = "0"

@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from scipy.ndimage import uniform_filter, uniform_filter1d
-from support import COMMAND, gain, ignoring, need, noisy, unavailable, wait_until
+from support import COMMAND, gain, ignoring, need, noisy, slow, unavailable, wait_until
 
 import n2v
 
@@ -154,12 +154,15 @@ def test_the_server_takes_the_mean_by_pixels(tmp_path, parts):
 def test_a_site_that_sends_nan_counts_for_nothing(tmp_path, parts, monkeypatch, is_honest, values, expected):
     parts.update(zip("ab", values, strict=True))
     if not is_honest:
+        answer = site.Site.answer
 
         def unchecked(self, request):
+            if not isinstance(request, messages.Round):
+                return answer(self, request)
             change = np.full(len(request.weights) // 4, parts[threading.current_thread().name])
             return messages.Update(change=messages.as_bytes(change), weight=1)
 
-        monkeypatch.setattr(site.Site, "_take_part", unchecked)
+        monkeypatch.setattr(site.Site, "answer", unchecked)
     study = Study(tmp_path, "ab")
     study.join("ab")
     study.serve(rounds=1)
@@ -286,13 +289,13 @@ def test_a_site_hands_its_sum_over_once_and_not_among_too_few(tmp_path, parts):
 
 
 def test_a_round_that_a_site_drops_out_of_is_spent_and_given_up(tmp_path, parts, monkeypatch):
-    hand_over = site.Site._hand_over
+    answer = site.Site.answer
 
     def failing(self, request):
-        fails = request.number == 0 and threading.current_thread().name == "a"
-        return messages.Nothing() if fails else hand_over(self, request)
+        fails = isinstance(request, messages.Collect) and request.number == 0 and threading.current_thread().name == "a"
+        return messages.Nothing() if fails else answer(self, request)
 
-    monkeypatch.setattr(site.Site, "_hand_over", failing)
+    monkeypatch.setattr(site.Site, "answer", failing)
     study = Study(tmp_path, "ab", EPSILON_5)
     study.join("ab")
     study.serve(rounds=2)
@@ -405,7 +408,7 @@ def test_a_site_never_goes_below_what_it_was_told(tmp_path, promised, weaker):
     assert own.answer(greeting(n2v.Privacy(epsilon=4, unit="image"), rounds=3)).kind == "images"
 
 
-@pytest.mark.parametrize("promised", [None, EPSILON_5])
+@pytest.mark.parametrize("promised", [None, slow(EPSILON_5)])
 def test_a_site_with_nothing_left_refuses_before_it_is_ready(tmp_path, parts, promised):
     terms = greeting(EPSILON_5).terms
     for _ in range(terms.rounds):
@@ -513,6 +516,7 @@ def start(tmp_path):
             process.kill()
 
 
+@pytest.mark.slow
 def test_a_study_outlasts_a_killed_site_and_a_killed_server(tmp_path, cli, start):
     assert cli("federate", "init", "s", "--address", free_address(), "--sites", "a,b,c", "--epsilon", 5)[0] == 0
     n2v.write("images.tif", IMAGES, axes="SYX")
