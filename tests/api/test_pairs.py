@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import ndimage
-from support import assert_same, gain, ignoring, noisy, slow
+from support import assert_same, gain, ignoring, need, noisy, slow
 
 import n2v
 
@@ -241,6 +241,7 @@ def test_a_file_is_no_partner_of_itself_and_a_partner_is_never_replaced(cli):
 
 
 def test_an_mrc_pair_gives_an_mrc_and_the_report_names_the_method(cli):
+    need("mrcfile")
     truth, *halves = exposures((12, 48, 48), "ZYX")
     for half, pixels in zip(("odd", "even"), halves, strict=True):
         n2v.write(f"{half}/t.mrc", n2v.Image(pixels, "ZYX", scale=dict.fromkeys("ZYX", 0.001)))
