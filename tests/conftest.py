@@ -8,18 +8,22 @@ from support import noisy, unavailable
 
 import n2v
 from n2v.cli import main
+from n2v.trust import response
 
 pytest.register_assert_rewrite("release_support")
-
-if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core, for which more threads would only compete
-    for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-        os.environ.setdefault(name, "1")
 
 # A shell starts a background job with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Each worker has one core, so it gets one thread. It inherits that, as it loads NumPy before it comes here."""
+    if config.getoption("numprocesses", None):
+        for name in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+            os.environ.setdefault(name, "1")
 
 
 @pytest.hookimpl(trylast=True)  # after -k and -m have had their say
@@ -72,7 +76,13 @@ def model_file(model, tmp_path_factory):
 
 
 @pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
+def few_test_signals(monkeypatch):
+    """For a test that does not need the response to be exact. All of its signals take seconds for each result."""
+    monkeypatch.setattr(response, "MOST_MULTIPLICATIONS", response.MOST_MULTIPLICATIONS / 20)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch, few_test_signals):
     """Run a command in this process and in a fresh folder. Gives the status, stdout and stderr."""
     monkeypatch.chdir(tmp_path)
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import tifffile
-from support import assert_same, filmed, ignoring, noisy
+from support import assert_same, filmed, ignoring, noisy, thorough
 
 import n2v
 from n2v.api.job import Options
@@ -41,7 +41,7 @@ def counting(*functions):
         threading.setprofile(None)
 
 
-@pytest.mark.parametrize(("shape", "axes", "planes"), [((96, 96), "YX", 1), ((12, 64, 64), "TYX", 12)])
+@pytest.mark.parametrize(("shape", "axes", "planes"), [((96, 96), "YX", 1), thorough((12, 64, 64), "TYX", 12)])
 def test_a_command_plans_once_measures_the_noise_once_and_searches_each_plane_once(cli, shape, axes, planes):
     n2v.write("a.tif", noisy(shape, axes)[0], axes=axes)
     with counting(open_inputs, measure, find_flaws) as counts:
@@ -50,7 +50,7 @@ def test_a_command_plans_once_measures_the_noise_once_and_searches_each_plane_on
     assert counts == {open_inputs: 1, measure: 1, find_flaws: planes}
 
 
-def test_a_job_gives_what_the_separate_calls_give():
+def test_a_job_gives_what_the_separate_calls_give(few_test_signals):
     mask = np.ones(IMAGE.shape, bool)
     mask[:20] = False
     job = n2v.Job(IMAGE, mask=mask, tta=True)

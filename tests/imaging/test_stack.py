@@ -45,11 +45,12 @@ def test_an_inspection_tells_intensities_on_an_offset_apart():
     assert "e+09" not in str(n2v.inspect(raised(COUNTS, *OFFSETS[0])))
 
 
-def test_the_response_is_that_without_the_offset(model):
+def test_the_response_is_that_without_the_offset(model, few_test_signals):
     found, expected = (model.response(pixels).spots for pixels in (raised(COUNTS, *OFFSETS[0]), COUNTS))
     assert [spot["kept"] for spot in found] == pytest.approx([spot["kept"] for spot in expected], abs=0.01)
 
 
+@pytest.mark.thorough
 @ignoring("far from the training", "Unlike n2v")
 @pytest.mark.parametrize("method", [pytest.param("auto", marks=pytest.mark.slow), "n2v"])
 def test_training_under_an_offset_learns_the_same(method, tmp_path):

@@ -80,7 +80,7 @@ CALLS = {
 
 @pytest.mark.filterwarnings("ignore::n2v.N2VWarning")
 @pytest.mark.parametrize("call", CALLS)
-def test_no_call_leaves_its_input_open(call, tmp_path):
+def test_no_call_leaves_its_input_open(call, tmp_path, few_test_signals):
     save_packed(path := tmp_path / "a.tif")
     with pytest.raises(n2v.InputError) if "failing" in call else nullcontext():
         CALLS[call](path, untrained(depth=1))
