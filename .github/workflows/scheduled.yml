@@ -9,13 +9,13 @@ permissions:
   contents: read
 
 jobs:
-  versions:
+  checks:
     strategy:
       fail-fast: false
       matrix:
-        check: [platforms, lowest_base, lowest_extras, lowest_federated, mac, newest]
+        check: [slow, platforms, lowest_base, lowest_extras, lowest_federated, mac, newest]
     runs-on: ubuntu-latest
-    timeout-minutes: 40
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

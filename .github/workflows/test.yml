@@ -34,4 +34,4 @@ jobs:
       - run: python -m pip install ".[test,formats,cluster,export]"
       - run: n2v doctor
       - run: n2v demo
-      - run: pytest
+      - run: pytest -m "not slow"
