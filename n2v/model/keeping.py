@@ -64,7 +64,7 @@ class Tuning(NamedTuple):
     """In a movie, a spot in the residual that is so many standard errors high is half a thing."""
 
 
-# By rank. The numbers are from benchmarks/fit_keeping.py, adjusted by hand towards ratios, blinks and dim spots.
+# By rank. The numbers are from benchmarks/fit_keeping.py, adjusted by hand towards less leak between cells.
 # Lower ones keep more light, and let more noise through.
 # Wider windows leak between cells, and narrower ones cost noise.
 _PLANE = Tuning(Window((9, 9)), Window((3, 3, 3)), Window((3, 3, 3)), contrast=0.082, hint=0.27, least_things=0.02)
