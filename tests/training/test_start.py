@@ -195,6 +195,7 @@ def test_a_time_budget_counts_neither_start_up_nor_the_listener(clock):
     assert train(time="1s", progress=slow_listener).history[-1]["step"] == 1 + 8
 
 
+@pytest.mark.thorough
 def test_a_default_run_on_a_small_image_is_a_few_steps_of_the_last_layers(clock, monkeypatch, tmp_path):
     monkeypatch.setattr("n2v.recipe.course.FEWEST_STEPS", 3)
     monkeypatch.setattr("n2v.training.weights._best_shares", lambda *_: np.array([[1], [0]]))
