@@ -67,15 +67,15 @@ class Tuning(NamedTuple):
 # By rank. The numbers are from benchmarks/fit_keeping.py, adjusted by hand towards less leak between cells.
 # Lower ones keep more light, and let more noise through.
 # Wider windows leak between cells, and narrower ones cost noise.
-_PLANE = Tuning(Window((9, 9)), Window((3, 3, 3)), Window((3, 3, 3)), contrast=0.082, hint=0.27, least_things=0.02)
+_PLANE = Tuning(Window((9, 9)), Window((3, 3, 3)), Window((5, 5)), contrast=0.1, hint=0.33, least_things=0.009)
 _BALL = Window((3, 3), (5,))
 _VOLUME = Tuning(
     Window((5, 5), (3,)),
     Window((3, 3), (3, 3)),
-    Window((3,), (5,)),
-    contrast=2.2,
+    Window((3,), (3,)),
+    contrast=3.0,
     hint=1.0,
-    least_things=2e-6,
+    least_things=4e-6,
     is_signed=False,  # the dark shell around a spot is so large that its fit would overstate the spot
 )
 # For signals along one axis, by trial on benchmarks/lines.py. There a hint is mostly noise, and counts for little.
