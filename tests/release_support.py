@@ -27,7 +27,10 @@ class Release:
     def __init__(self, name):
         self.folder = DATA / name
         self.facts = json.loads((self.folder / "models/facts.json").read_text())
-        self.interface = json.loads((self.folder / "interface.json").read_text())
+
+    @functools.cached_property
+    def interface(self):
+        return json.loads((self.folder / "interface.json").read_text())
 
     def assert_predicts_as_released(self, model, name):
         reference = np.load(self.folder / f"models/{name}.npz")
