@@ -89,9 +89,10 @@ MOVIES = {
     ),
 }
 
-# A network errs by up to 0.4% of a bead's height. So where the contrast is this many times the residual, the input is
-# the better estimate. A higher number misses the sharpest beads, and a lower one leaves bright edges raw.
-DAZZLING = 16.0
+# A network errs by up to 0.4% of a bead's height, so beside one the input is the better estimate. Both numbers are by
+# trial on beads of 300 to 50,000 counts and on bright cells. Higher ones miss beads, and lower ones leave cells raw.
+DAZZLING = 16.0  # the contrast over the residual. It spares spots on a background with next to no noise
+TOO_SHARP = 30.0  # the finest detail over the background's noise. It spares bright cells
 MOST_RAW = 0.9997  # even there, a trace of the estimate takes away more noise than it brings error
 
 
@@ -131,19 +132,21 @@ def with_light_kept(noisy: Tensor, estimate: Tensor, usual: Tensor | None, tunin
             evidence = evidence + blinks * blinks.squared()
         return _things(evidence, is_signed=how.is_signed)
 
-    still = STILLS[noisy.graph.rank] if usual else tuning
-    things: Tensor = things_in(shapes, still)  # in a still, things stand out from their surroundings
-    least: Tensor | float = still.least_things
-    if usual:  # in a movie, from the other frames
+    if usual is None:  # things stand out from their surroundings
+        result = estimate + _fit(residual, things_in(shapes, tuning), tuning.things_window, tuning.least_things)
+    else:  # things stand out from the other frames. A frame that has none finds its things as a still does
+        still = STILLS[noisy.graph.rank]
         has_others = _is_not_zero((noisy - usual).squared().cells().mean(tuning.surroundings))
+        things = things_in(shapes, still)
         things = things + (things_in(estimate - usual, tuning) - things) * has_others.pixels()
-        least = has_others * (tuning.least_things - still.least_things) + still.least_things
-    result = estimate + _fit(residual, things, tuning.things_window, least)
+        least_things = has_others * (tuning.least_things - still.least_things) + still.least_things
+        result = estimate + _fit(residual, things, tuning.things_window, least_things)
+
     result = result + (noisy - result).cells().mean(tuning.surroundings).pixels().mean(NEIGHBOURS)
-    if usual:  # a change that the network has missed follows the shapes
-        least = variance * tuning.least_shapes**2 + _TINY
-        result = result + _fit(noisy - result, shapes.mean(NEIGHBOURS), tuning.shapes_window, least)
-    return result + (noisy - result) * _is_dazzled(shapes, residual, tuning.surroundings) * MOST_RAW
+    if usual is not None:  # a change that the network has missed follows the shapes
+        least_shapes = variance * tuning.least_shapes**2 + _TINY
+        result = result + _fit(noisy - result, shapes.mean(NEIGHBOURS), tuning.shapes_window, least_shapes)
+    return result + (noisy - result) * _is_dazzled(estimate, shapes, residual, tuning.surroundings) * MOST_RAW
 
 
 ALONG_A_ROW = Window((25, 25))  # in pixels: about a cell's width
@@ -185,11 +188,17 @@ def _fit(residual: Tensor, guide: Tensor, window: Window, least: Tensor | float)
     return guide * (shared / (energy + least)).pixels()
 
 
-def _is_dazzled(shapes: Tensor, residual: Tensor, window: Window) -> Tensor:
-    """1 beside what is far too bright for the network, and 0 elsewhere."""
-    contrast, noise = (plane.squared().cells().mean(window).root() for plane in (shapes, residual))
-    steep = (contrast / (noise * DAZZLING)).clipped().squared().squared().squared()
-    return (steep / (steep + 1)).pixels()
+def _is_dazzled(estimate: Tensor, shapes: Tensor, residual: Tensor, window: Window) -> Tensor:
+    """1 beside what is far too bright and sharp for the network, and 0 elsewhere."""
+    detail = estimate - estimate.mean(SPOT)
+    contrast, sharpness, noise = (own.squared().cells().mean(window).root() for own in (shapes, detail, residual))
+    background_noise = residual.root().cells().mean(window).squared()  # a bead's own noise counts for little in it
+    return (_is_above(contrast, noise * DAZZLING) * _is_above(sharpness, background_noise * TOO_SHARP)).pixels()
+
+
+def _is_above(value: Tensor, limit: Tensor) -> Tensor:
+    steep = (value / limit).clipped().squared().squared().squared()
+    return steep / (steep + 1)
 
 
 def _is_not_zero(energy: Tensor) -> Tensor:

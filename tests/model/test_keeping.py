@@ -118,6 +118,14 @@ def test_nothing_beside_a_very_bright_bead_is_further_from_the_truth_than_the_in
         assert np.linalg.norm(error[ring]) <= 1.001 * np.linalg.norm(noise[ring])
 
 
+@pytest.mark.parametrize(("axes", "frames"), [("YX", ()), ("TYX", (12,))])
+def test_bright_cells_are_denoised_too(axes, frames):
+    cells = ndimage.gaussian_filter(1.0 * (distances((96, 96), 32) < 7), 1.2)
+    truth = np.broadcast_to(100 + 3000 * cells, (*frames, 96, 96))
+    raw = np.random.default_rng(9).poisson(truth)
+    assert np.std(denoised(raw, axes) - truth) < 0.6 * np.std(raw - truth)
+
+
 @pytest.mark.parametrize(("axes", "shape"), [("YX", (256, 256)), ("ZYX", (8, 96, 96)), ("TYX", (16, 64, 64))])
 def test_an_empty_field_has_less_noise_than_a_blur_leaves(axes, shape):
     raw = np.float32(np.random.default_rng(7).poisson(8, shape))
