@@ -28,6 +28,7 @@ LOST_SPOTS = Measure("lost_spots", 0.055, 0.4, "faint spots {changed} about {sha
 CONTRAST = Measure("contrast", 0.07, 0.4, "faint objects {changed} about {share:.0%} of their light")
 PEAKS = Measure("peaks", 0.07, 0.3, "bright objects {changed} about {share:.0%} of their light")
 TIME = Measure("time", 0.09, 0.4, "changes over time {changed} about {share:.0%} of their size")
+MOST_GAINED = 0.1  # a gain shows in full
 # Light that only spreads by a pixel stays in its object, so more of this is allowed.
 STRUCTURE = Measure("structure", 0.3, 0.5, "fine detail {changed} about {share:.0%} of its contrast")
 ERASED = Measure("erased", 5, 40, "spots or events that stand out in the raw data are mostly gone")

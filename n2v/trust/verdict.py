@@ -89,7 +89,7 @@ def judge(pair: Pair, model: ModelSummary | None = None, *, smooth: bool | None 
     faults: dict[tuple[Measure, int], list[Finding]] = defaultdict(list)
     for found in sorted(findings, key=lambda found: (MEASURES.index(found.measure), found.channel, -found.value)):
         values[found.channel].setdefault(found.measure.name, round(max(0.0, float(found.value)), DECIMALS))
-        if found.value > found.measure.doubtful_above:
+        if found.value > max(found.measure.doubtful_above, measures.MOST_GAINED * found.is_gain):
             faults[found.measure, found.channel].append(found)
     ranked = sorted(faults.values(), key=lambda own: own[0].value <= own[0].measure.bad_above)
 
@@ -101,7 +101,7 @@ def judge(pair: Pair, model: ModelSummary | None = None, *, smooth: bool | None 
         worst = ranked[0][0]
         verdict = "bad" if worst.value > worst.measure.bad_above else "doubtful"
         headline = details[0]["text"]
-        remedy = measures.remedy(worst.measure, model, smooth=smooth)
+        remedy = measures.MEASURE_RAW if worst.is_gain else measures.remedy(worst.measure, model, smooth=smooth)
     else:
         verdict, headline = (
             ("good", NO_NOISE if clean >= set(judged) else NO_FAULT) if findings else ("doubtful", NO_EVIDENCE)
