@@ -54,8 +54,11 @@ class Tuning(NamedTuple):
     """The same for a smooth patch of the residual, which hints at what the network has all but erased."""
     least_things: float
     """A window with this mean square of things gets half of their fit."""
-    is_signed: bool = True
-    """Whether dark things are fitted against bright ones, since a network moves light from the one to the other."""
+    is_signed: bool = False
+    """Whether dark things are fitted against bright ones, since a network moves light from the one to the other.
+    In a volume that would overstate spots, and in a short movie bring back the other frames' noise."""
+    peak: float = 0
+    """A pixel that stands so far out of a single pixel's noise counts twice, so that bright spots keep their height."""
     shapes_window: Window = Window(())
     """In a movie, for the estimate's shapes. It is narrow, since cells lie close together and act apart."""
     least_shapes: float = 0
@@ -67,27 +70,41 @@ class Tuning(NamedTuple):
 # By rank. The numbers are from benchmarks/fit_keeping.py, adjusted by hand towards less leak between cells.
 # Lower ones keep more light, and let more noise through.
 # Wider windows leak between cells, and narrower ones cost noise.
-_PLANE = Tuning(Window((9, 9)), Window((3, 3, 3)), Window((5, 5)), contrast=0.1, hint=0.33, least_things=0.009)
+_PLANE = Tuning(
+    Window((9, 9)),
+    Window((3, 3, 3)),
+    Window((5, 5)),
+    contrast=0.1,
+    hint=0.33,
+    least_things=0.011,
+    is_signed=True,
+    peak=3.3,
+)
 _BALL = Window((3, 3), (5,))
 _VOLUME = Tuning(
-    Window((5, 5), (3,)),
-    Window((3, 3), (3, 3)),
-    Window((3,), (3,)),
-    contrast=3.0,
-    hint=1.0,
-    least_things=4e-6,
-    is_signed=False,  # the dark shell around a spot is so large that its fit would overstate the spot
+    Window((5, 5), (3,)), Window((3, 3), (3, 3)), Window((3,), (3,)), contrast=3.0, hint=1.0, least_things=4e-6
 )
 # For signals along one axis, by trial on benchmarks/lines.py. There a hint is mostly noise, and counts for little.
-LINE = Tuning(Window((31, 31)), Window((5, 5, 5)), Window((7, 7)), contrast=0.5, hint=4.0, least_things=0.01)
+LINE = Tuning(Window((31, 31)), Window((5, 5, 5)), Window((7, 7)), contrast=1.0, hint=8.0, least_things=5e-4)
 STILLS = {2: _PLANE, 3: _VOLUME}
-_MOVIE = _PLANE._replace(contrast=0.15, hint=2.2, least_things=1.5e-5, least_shapes=0.62, blink=4.7)
+_MOVIE = Tuning(
+    Window((9, 9)),
+    Window((3, 3, 3)),
+    Window((7, 7)),
+    contrast=0.16,
+    hint=1.0,
+    least_things=2e-6,
+    shapes_window=Window((3, 5)),
+    least_shapes=0.75,
+    blink=3.6,
+)
 MOVIES = {
-    2: _MOVIE._replace(surroundings=Window((7, 7)), things_window=Window((7, 7)), shapes_window=Window((3, 5))),
+    2: _MOVIE,
     3: _MOVIE._replace(
         surroundings=_VOLUME.surroundings, hint_window=_VOLUME.hint_window, things_window=_BALL, shapes_window=_BALL
     ),
 }
+ALONE = 4  # times a still's least for a frame without others, whose things a movie's wider window would overstate
 
 # A network errs by up to 0.4% of a bead's height, so beside one the input is the better estimate. Both numbers are by
 # trial on beads of 300 to 50,000 counts and on bright cells. Higher ones miss beads, and lower ones leave cells raw.
@@ -121,6 +138,7 @@ def with_light_kept(noisy: Tensor, estimate: Tensor, usual: Tensor | None, tunin
     # The noise is taken at the size of a spot, so that correlated noise counts for as much as it hides.
     variance = spots.squared().cells().mean(tuning.surroundings)
     noise = variance.root().pixels()
+    pixel_noise = residual.squared().cells().mean(tuning.surroundings).root()
     shapes = estimate - estimate.cells().mean(tuning.surroundings).pixels()
     hint = residual.cells().mean(tuning.hint_window).pixels()
 
@@ -130,7 +148,11 @@ def with_light_kept(noisy: Tensor, estimate: Tensor, usual: Tensor | None, tunin
         if how.blink:
             blinks = (spots / noise).clipped() * (1 / how.blink)
             evidence = evidence + blinks * blinks.squared()
-        return _things(evidence, is_signed=how.is_signed)
+        things = _things(evidence, is_signed=how.is_signed)
+        if how.peak:
+            peaks = standing_out.mean(NEIGHBOURS) / (pixel_noise * how.peak).pixels()
+            things = things * (peaks.clipped().squared() + 1)
+        return things
 
     if usual is None:  # things stand out from their surroundings
         result = estimate + _fit(residual, things_in(shapes, tuning), tuning.things_window, tuning.least_things)
@@ -139,14 +161,16 @@ def with_light_kept(noisy: Tensor, estimate: Tensor, usual: Tensor | None, tunin
         has_others = _is_not_zero((noisy - usual).squared().cells().mean(tuning.surroundings))
         things = things_in(shapes, still)
         things = things + (things_in(estimate - usual, tuning) - things) * has_others.pixels()
-        least_things = has_others * (tuning.least_things - still.least_things) + still.least_things
+        least_alone = still.least_things * ALONE
+        least_things = has_others * (tuning.least_things - least_alone) + least_alone
         result = estimate + _fit(residual, things, tuning.things_window, least_things)
 
     result = result + (noisy - result).cells().mean(tuning.surroundings).pixels().mean(NEIGHBOURS)
     if usual is not None:  # a change that the network has missed follows the shapes
         least_shapes = variance * tuning.least_shapes**2 + _TINY
         result = result + _fit(noisy - result, shapes.mean(NEIGHBOURS), tuning.shapes_window, least_shapes)
-    return result + (noisy - result) * _is_dazzled(estimate, shapes, residual, tuning.surroundings) * MOST_RAW
+    is_dazzled = _is_dazzled(estimate, shapes, residual, pixel_noise, tuning.surroundings)
+    return result + (noisy - result) * is_dazzled * MOST_RAW
 
 
 ALONG_A_ROW = Window((25, 25))  # in pixels: about a cell's width
@@ -188,10 +212,10 @@ def _fit(residual: Tensor, guide: Tensor, window: Window, least: Tensor | float)
     return guide * (shared / (energy + least)).pixels()
 
 
-def _is_dazzled(estimate: Tensor, shapes: Tensor, residual: Tensor, window: Window) -> Tensor:
+def _is_dazzled(estimate: Tensor, shapes: Tensor, residual: Tensor, noise: Tensor, window: Window) -> Tensor:
     """1 beside what is far too bright and sharp for the network, and 0 elsewhere."""
     detail = estimate - estimate.mean(SPOT)
-    contrast, sharpness, noise = (own.squared().cells().mean(window).root() for own in (shapes, detail, residual))
+    contrast, sharpness = (own.squared().cells().mean(window).root() for own in (shapes, detail))
     background_noise = residual.root().cells().mean(window).squared()  # a bead's own noise counts for little in it
     return (_is_above(contrast, noise * DAZZLING) * _is_above(sharpness, background_noise * TOO_SHARP)).pixels()
 

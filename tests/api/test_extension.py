@@ -38,5 +38,5 @@ def test_a_new_callback_sees_the_run_and_can_end_it(monkeypatch):
             seen.append(training.position.step)
 
     monkeypatch.setattr(callbacks, "standard_callbacks", lambda *run: [*standard(*run), UntilFirstCheck()])
-    assert n2v.train(IMAGE, **QUICK).history[-1]["step"] == 16
-    assert seen == [*range(1, 16), "check", 16]
+    assert n2v.train(IMAGE, **QUICK | {"steps": 40}).history[-1]["step"] == 32
+    assert seen == [*range(1, 32), "check", 32]

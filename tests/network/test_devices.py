@@ -55,8 +55,8 @@ def nvidia(gpu, monkeypatch):
     build = Learner.__init__
     state = SimpleNamespace(device=pretend, used=[], broken=lambda on: False, factor=None)
 
-    def pretending(self, graph, weights, on, objective):
-        build(self, graph, weights, on.without(device.Speedup.XLA), objective)  # compiling would take seconds
+    def pretending(self, graph, weights, on, *others):
+        build(self, graph, weights, on.without(device.Speedup.XLA), *others)  # compiling would take seconds
         self.device, gradients = on, self.gradients
 
         def faulty(*batch):
