@@ -56,7 +56,7 @@ class Tuning(NamedTuple):
     """A window with this mean square of things gets half of their fit."""
     is_signed: bool = False
     """Whether dark things are fitted against bright ones, since a network moves light from the one to the other.
-    In a volume that would overstate spots, and in a short movie bring back the other frames' noise."""
+    In a volume that would overstate spots. A movie's changes are signed if it has enough frames."""
     peak: float = 0
     """A pixel that stands so far out of a single pixel's noise counts twice, so that bright spots keep their height."""
     shapes_window: Window = Window(())
@@ -73,10 +73,10 @@ class Tuning(NamedTuple):
 _PLANE = Tuning(
     Window((9, 9)),
     Window((3, 3, 3)),
-    Window((5, 5)),
-    contrast=0.1,
-    hint=0.33,
-    least_things=0.011,
+    Window((3, 3, 5)),
+    contrast=0.11,
+    hint=0.36,
+    least_things=0.015,
     is_signed=True,
     peak=3.3,
 )
@@ -88,15 +88,15 @@ _VOLUME = Tuning(
 LINE = Tuning(Window((31, 31)), Window((5, 5, 5)), Window((7, 7)), contrast=1.0, hint=8.0, least_things=5e-4)
 STILLS = {2: _PLANE, 3: _VOLUME}
 _MOVIE = Tuning(
-    Window((9, 9)),
+    Window((7, 7)),
     Window((3, 3, 3)),
     Window((7, 7)),
-    contrast=0.16,
-    hint=1.0,
-    least_things=2e-6,
+    contrast=0.15,
+    hint=2.2,
+    least_things=1.5e-5,
     shapes_window=Window((3, 5)),
-    least_shapes=0.75,
-    blink=3.6,
+    least_shapes=0.62,
+    blink=4.7,
 )
 MOVIES = {
     2: _MOVIE,
@@ -104,7 +104,8 @@ MOVIES = {
         surroundings=_VOLUME.surroundings, hint_window=_VOLUME.hint_window, things_window=_BALL, shapes_window=_BALL
     ),
 }
-ALONE = 4  # times a still's least for a frame without others, whose things a movie's wider window would overstate
+CLEAN_MEAN = 0.28  # of the noise. A mean of too few frames has more grain, which signed things would bring back
+ALONE = 3  # times a still's least for a frame without others, whose things a movie's wider window would overstate
 
 # A network errs by up to 0.4% of a bead's height, so beside one the input is the better estimate. Both numbers are by
 # trial on beads of 300 to 50,000 counts and on bright cells. Higher ones miss beads, and lower ones leave cells raw.
@@ -142,25 +143,29 @@ def with_light_kept(noisy: Tensor, estimate: Tensor, usual: Tensor | None, tunin
     shapes = estimate - estimate.cells().mean(tuning.surroundings).pixels()
     hint = residual.cells().mean(tuning.hint_window).pixels()
 
-    def things_in(standing_out: Tensor, how: Tuning) -> Tensor:
+    def things_in(standing_out: Tensor, how: Tuning, sign: Tensor | float) -> Tensor:
         # An estimate keeps a trace of each pixel's noise, which must not be a thing.
         evidence = (standing_out.mean(SPOT) * (1 / how.contrast) + hint * (1 / how.hint)) / noise
         if how.blink:
             blinks = (spots / noise).clipped() * (1 / how.blink)
             evidence = evidence + blinks * blinks.squared()
-        things = _things(evidence, is_signed=how.is_signed)
+        things = _things(evidence, sign)
         if how.peak:
             peaks = standing_out.mean(NEIGHBOURS) / (pixel_noise * how.peak).pixels()
             things = things * (peaks.clipped().squared() + 1)
         return things
 
     if usual is None:  # things stand out from their surroundings
-        result = estimate + _fit(residual, things_in(shapes, tuning), tuning.things_window, tuning.least_things)
+        things = things_in(shapes, tuning, tuning.is_signed)
+        result = estimate + _fit(residual, things, tuning.things_window, tuning.least_things)
     else:  # things stand out from the other frames. A frame that has none finds its things as a still does
         still = STILLS[noisy.graph.rank]
         has_others = _is_not_zero((noisy - usual).squared().cells().mean(tuning.surroundings))
-        things = things_in(shapes, still)
-        things = things + (things_in(estimate - usual, tuning) - things) * has_others.pixels()
+        changes = estimate - usual
+        grain = (changes - changes.mean(NEIGHBOURS)).squared().cells().mean(tuning.surroundings).root()
+        has_many = _is_above(pixel_noise * CLEAN_MEAN, grain)
+        things = things_in(shapes, still, still.is_signed)
+        things = things + (things_in(changes, tuning, has_many.pixels()) - things) * has_others.pixels()
         least_alone = still.least_things * ALONE
         least_things = has_others * (tuning.least_things - least_alone) + least_alone
         result = estimate + _fit(residual, things, tuning.things_window, least_things)
@@ -198,11 +203,12 @@ def with_columns_kept(noisy: Tensor, result: Tensor) -> Tensor:
     return result + _fit(residual, columns - columns.mean(SPOT), AMONG_COLUMNS, least)
 
 
-def _things(evidence: Tensor, *, is_signed: bool = False) -> Tensor:
-    """From 0 to 1, or to -1 for dark ones if it ``is_signed``. Weak evidence counts by its square."""
+def _things(evidence: Tensor, sign: Tensor | float = 0) -> Tensor:
+    """From 0 to 1. With a ``sign`` of 1, dark things go to -1 instead. Weak evidence counts by its square."""
     evidence = evidence.clipped()
     square = evidence.squared()
-    return (evidence * square.root() if is_signed else square) / (square + 1)
+    weighted = square + (evidence * square.root() - square) * sign if sign else square
+    return weighted / (square + 1)
 
 
 def _fit(residual: Tensor, guide: Tensor, window: Window, least: Tensor | float) -> Tensor:
