@@ -74,9 +74,9 @@ _PLANE = Tuning(
     Window((9, 9)),
     Window((3, 3, 3)),
     Window((3, 3, 5)),
-    contrast=0.11,
-    hint=0.36,
-    least_things=0.015,
+    contrast=0.09,
+    hint=0.3,
+    least_things=0.021,
     is_signed=True,
     peak=3.3,
 )
@@ -105,7 +105,7 @@ MOVIES = {
     ),
 }
 CLEAN_MEAN = 0.28  # of the noise. A mean of too few frames has more grain, which signed things would bring back
-ALONE = 3  # times a still's least for a frame without others, whose things a movie's wider window would overstate
+ALONE = 2.5  # times a still's least for a frame without others, whose things a movie's wider window would overstate
 
 # A network errs by up to 0.4% of a bead's height, so beside one the input is the better estimate. Both numbers are by
 # trial on beads of 300 to 50,000 counts and on bright cells. Higher ones miss beads, and lower ones leave cells raw.
