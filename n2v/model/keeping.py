@@ -67,7 +67,7 @@ class Tuning(NamedTuple):
     """In a movie, a spot in the residual that is so many standard errors high is half a thing."""
 
 
-# By rank. The numbers are from benchmarks/fit_keeping.py, adjusted by hand towards less leak between cells.
+# By rank. The numbers are fitted to generated experiments, as in benchmarks/fit_keeping.py, and adjusted by hand.
 # Lower ones keep more light, and let more noise through.
 # Wider windows leak between cells, and narrower ones cost noise.
 _PLANE = Tuning(
