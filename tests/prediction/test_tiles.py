@@ -47,12 +47,12 @@ def whole(model, image, tta=False):
         ("auto", {"restore": (7,)}, (301, 417), False),
         ("n2v", {"kernel": 5}, (301, 417), False),
         ("n2v2", {"depth": 3}, (301, 417), False),
-        pytest.param("auto", {"depth": 4}, (301, 417), False, marks=pytest.mark.slow),
+        pytest.param("auto", {"depth": 4}, (301, 917), False, marks=pytest.mark.slow),
         pytest.param("n2v", {"depth": 5, "width": 2}, (301, 1217), False, marks=pytest.mark.slow),
         pytest.param("auto", {"depth": 6}, (301, 1817), False, marks=pytest.mark.slow),
         ("auto", {}, (9, 43, 833), False),
         thorough("auto", {}, (321, 27, 33), False),
-        pytest.param("n2v2", {"depth": 1}, (9, 231, 21), True, marks=pytest.mark.slow),
+        pytest.param("n2v2", {"depth": 1}, (9, 1231, 21), True, marks=pytest.mark.slow),
     ],
 )
 @ignoring("smallest tiles need")  # the deep networks
