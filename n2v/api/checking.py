@@ -58,8 +58,8 @@ class Check:
     measures : list of dict of str to float
         For each channel, the numbers behind the verdict: ``time``, ``peaks``, ``contrast``, ``lost_spots``,
         ``structure``, ``erased``, ``hot_pixels``, ``stripes``, ``bias``, ``damage``, ``noise_left``, ``left_raw``,
-        ``grain`` and ``checkerboard``. Each is the worst over the images of a plate. Lower is better, and one that
-        cannot be measured is absent.
+        ``grain``, ``grain_left`` and ``checkerboard``. Each is the worst over the images of a plate. Lower is better,
+        and one that cannot be measured is absent.
     images : tuple of Image
         The noisy image and the denoised one, which the report shows. This is not an attribute.
     mask : array, path or Image, optional

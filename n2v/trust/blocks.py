@@ -115,6 +115,14 @@ def grain_in_doubt(evidence: Evidence) -> float:
     return float(max(beyond, colour.doubt * np.sqrt(min(share, 1))))
 
 
+def grain_left(evidence: Evidence) -> float:
+    """The share that remains of a grain that is the specimen's only by a guess. The other measures trust that guess."""
+    if not evidence.noise.ambiguous:
+        return 0.0
+    kept, present = (energy(detrend(own[evidence.flat])) for own in (evidence.result, evidence.noisy))
+    return float(np.sqrt(np.median(kept / present).clip(0, 1)))
+
+
 INTENSITY_RANGES = 6  # at most; a bias in one could cancel that in another
 HARMLESS_BIAS = 0.005  # as a share of the intensity above the background
 

@@ -38,13 +38,14 @@ HOT_PIXELS = Measure("hot_pixels", 0.25, 0.9, "{share:.0%} of the light was remo
 STRIPES = Measure("stripes", 0.25, 0.9, "{share:.0%} of the light was removed with bright rows or columns")
 NOISE_LEFT = Measure("noise_left", 0.5, 0.8, "too little noise was removed: about {share:.0%} of it is still there")
 GRAIN = Measure("grain", 0.5, math.inf, "a fine grain was removed that may be the specimen's, and not noise")
+GRAIN_LEFT = Measure("grain_left", 0.5, math.inf, "a fine grain is left that may be noise, and not the specimen's")
 LEFT_RAW = Measure("left_raw", 0.03, 0.2, "{share:.0%} of the pixels in one part were not denoised at all")
 CHECKERBOARD = Measure("checkerboard", 0.3, 2, "the result has a regular pattern that is one pixel wide")
 
 OF_LIGHT = (TIME, PEAKS, CONTRAST, LOST_SPOTS, ERASED, STRUCTURE)
 OF_FLAWS = (HOT_PIXELS, STRIPES)
 OF_NOISE = (NOISE_LEFT, LEFT_RAW, GRAIN)
-MEASURES = (*OF_FLAWS, *OF_NOISE, BIAS, *OF_LIGHT, CHECKERBOARD, DAMAGE)
+MEASURES = (*OF_FLAWS, *OF_NOISE, BIAS, *OF_LIGHT, CHECKERBOARD, DAMAGE, GRAIN_LEFT)
 """Causes before their symptoms. Of faults that are equally severe, the first gives the headline."""
 
 # Training has done most of its work after so many steps.
@@ -62,6 +63,8 @@ def remedy(measure: Measure, model: ModelSummary | None, *, smooth: bool | None)
         return Notice(measure.name, facts, "If they are the specimen's, train with {}", measure.name, False)
     if measure is GRAIN:
         return MEASURE_RAW
+    if measure is GRAIN_LEFT:
+        return Notice("footprint", "Look where the field is empty", "If it is there too, try {}", "footprint", "5x5")
     if measure is DAMAGE:
         return LOOK
     if measure in OF_LIGHT and smooth:

@@ -147,6 +147,7 @@ def _in_blocks(by_channel: dict[int, blocks.Evidence], where: Where) -> Iterator
     for number, evidence in by_channel.items():
         yield Finding(measures.NOISE_LEFT, number, blocks.noise_left(evidence), where)
         yield Finding(measures.GRAIN, number, blocks.grain_in_doubt(evidence), where)
+        yield Finding(measures.GRAIN_LEFT, number, blocks.grain_left(evidence), where)
         yield Finding(measures.BIAS, number, blocks.bias(evidence), where)
         yield Finding(measures.CHECKERBOARD, number, blocks.checkerboard(evidence), where)
 

@@ -20,18 +20,20 @@ from n2v.observing.noise.spectrum import AREAS, Colour, plain
 from pretraining.description import describe
 from pretraining.drawing import Canvas, log_uniform
 from pretraining.examples import save
-from pretraining.instruments import Exposure, expose
+from pretraining.instruments import Exposure, expose, smoothed
 from pretraining.networks import orthogonal
 from pretraining.specimens import light
 
 NEIGHBOURS: dict[Neighbours, float] = {"none": 0.55, "frames": 0.27, "slices": 0.18}  # the share of each
 SIDES = {"none": (100, 170), "frames": (80, 128), "slices": (64, 100)}
 SMALL_SHARE = 0.12  # of the images have 16 to 64 pixels on a side
-SHOTS = 3  # exposures of each scene
+SHOTS = 4  # exposures of each scene
 
 # A Gaussian grain that fills the field could be either. Erasing a specimen is the worse mistake, so it is often one.
 GRAINY_SHARE = 0.14
 CROWDED_SHARE = 0.14  # Spots that fill the field are nearly such a grain
+SPARSE_SHARE = 0.14  # A few objects on an even background, whose grain is then more often noise
+SMOOTH_SHARE = 0.1  # have noise as wide as such a grain. The instruments alone give too few to learn it from
 CLEAN_SHARE = 0.05  # have next to no noise
 UNRELATED_SHARE = 0.15  # of the frames show other fields
 
@@ -69,15 +71,18 @@ def _scene(rng: np.random.Generator, neighbours: Neighbours) -> np.ndarray:
         grain *= canvas.between(0.05, 0.6) / grain.std()
         scene = scene ** rng.choice([0, 0.3, 1]) * (np.exp(grain) if canvas.chance(0.5) else (1 + grain).clip(0.01))
     elif canvas.chance(CROWDED_SHARE):
-        scene = scene ** rng.choice([0, 0, 0.3]) * _crowd(canvas, frames)
+        scene = scene ** rng.choice([0, 0, 0.3]) * _spots(canvas, frames, canvas.between(0.004, 0.2))
+    elif canvas.chance(SPARSE_SHARE):
+        spots = _spots(canvas, frames, canvas.between(0.0003, 0.004))
+        scene = scene ** rng.choice([0, 0, 0.1]) * (spots + canvas.between(0.02, 2) * np.ptp(spots))
     if frames > 1 and canvas.chance(UNRELATED_SHARE):
         scene = np.stack([np.roll(frame, rng.integers(plane), (0, 1)) for frame in scene])
     return np.asarray(scene / scene.mean(), np.float32)
 
 
-def _crowd(canvas: Canvas, frames: int) -> np.ndarray:
-    """Overlapping spots on a background, which may drift."""
-    points = canvas.rng.poisson(canvas.between(0.004, 0.2), canvas.shape).astype(np.float32)
+def _spots(canvas: Canvas, frames: int, per_pixel: float) -> np.ndarray:
+    """On a background. They may drift."""
+    points = canvas.rng.poisson(per_pixel, canvas.shape).astype(np.float32)
     points *= np.exp(canvas.between(0.01, 0.6) * canvas.rng.standard_normal(canvas.shape, np.float32))
     spots = ndimage.gaussian_filter(points, canvas.between(0.6, 2.5), mode="wrap")
     spots = spots / (spots.mean() + 1e-9) + canvas.between(0.03, 3)
@@ -86,7 +91,7 @@ def _crowd(canvas: Canvas, frames: int) -> np.ndarray:
 
 
 def _case(rng: np.random.Generator, scene: np.ndarray, neighbours: Neighbours) -> Case | None:
-    exposure = expose(rng, scene)
+    exposure = expose(rng, scene, smoothed if rng.random() < SMOOTH_SHARE else None)
     if is_clean := rng.random() < CLEAN_SHARE:
         faint = scene.std() * log_uniform(rng, 1e-5, 1e-2) * rng.standard_normal(scene.shape, np.float32)
         step = np.ptp(scene) / log_uniform(rng, 100, 2000) + 1e-9

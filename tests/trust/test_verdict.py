@@ -194,6 +194,15 @@ def test_a_texture_that_passes_for_smeared_noise_leaves_doubt():
     assert "may be the specimen's" in reasons(image, ndimage.gaussian_filter(image, 4))
 
 
+def test_a_grain_that_may_be_noise_is_not_called_gone():
+    rng = np.random.default_rng(0)
+    grain = ndimage.gaussian_filter(rng.standard_normal((256, 256)), 1)
+    kept = 100 + 15 * grain / grain.std()
+    found = n2v.check(kept + rng.normal(0, 10, kept.shape), kept)
+    assert (found.verdict, found.remedy.code) == ("doubtful", "footprint")
+    assert "may be noise" in found.headline
+
+
 def test_spots_and_damage_in_a_volume_are_measured_and_placed():
     spots = np.zeros((20, 96, 96))
     spots[3::7, 8::16, 8::16] = 1000

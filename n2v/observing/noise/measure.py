@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from n2v.observing.noise.blocks import cut_blocks, holds_noise
+from n2v.observing.noise.blocks import cut_blocks, detrend, energy, flattest, holds_noise
+from n2v.observing.noise.defects import CLEAN_SHARE
 from n2v.observing.noise.estimator import MOST_WINDOWS, PLANES, SIDE, Estimate, estimate, windows
 from n2v.observing.noise.footprints import footprint_of
 from n2v.observing.noise.level import finest_level, over_finest
@@ -56,12 +57,19 @@ def measure(
     level = over_finest(blocks, colour)
     if found and found.log_level < np.log(level) - TWICE:  # most of what that has measured is the specimen's
         level = float(np.exp(found.log_level))
-    noise = replace(
-        with_colour(noise, colour),
-        ambiguous=bool(found and found.coloured > OPEN_ODDS and found.margin <= 0 and _log_variance(found) > TWICE),
-        over_finest=level,
-    )
-    return _with_level(noise, blocks)
+    ambiguous = bool(found and _is_open(found) and _has_grain(blocks, noise))
+    return _with_level(replace(with_colour(noise, colour), ambiguous=ambiguous, over_finest=level), blocks)
+
+
+def _is_open(found: Estimate) -> bool:
+    """Whether a strong colour was likely, and was turned down."""
+    return bool(found.coloured > OPEN_ODDS and found.margin <= 0 and _log_variance(found) > TWICE)
+
+
+def _has_grain(blocks: np.ndarray, noise: Noise) -> bool:
+    """Whether even the flattest blocks vary by more than is negligible."""
+    amplitude = np.sqrt(np.median(energy(detrend(blocks[flattest(blocks)]))))
+    return bool(amplitude > CLEAN_SHARE * (noise.high - noise.low))
 
 
 def with_colour(noise: Noise, colour: Colour) -> Noise:
