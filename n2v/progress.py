@@ -92,6 +92,8 @@ class Forecast:
     def __init__(self, subject: str, nbytes: int, expected: float = 0) -> None:
         self.elapsed = 0.0
         self.remaining: float | None = None
+        self.made = 0
+        """Blocks that were finished since it began. A resumed job passes others by."""
         self._subject = subject
         self._nbytes = nbytes
         self._expected = expected

@@ -30,6 +30,8 @@ from n2v.io.writing import output_dtype
 from n2v.model.keeping import as_applied
 from n2v.model.model import Model
 from n2v.observing.corrected_stack import CorrectedStack
+from n2v.observing.flaws import Tally
+from n2v.prediction.channels import passes_over
 from n2v.prediction.cluster import Cluster, connected
 from n2v.prediction.dask_arrays import is_dask, lazy_prediction
 from n2v.prediction.destination import destination, is_result_of, record_in, result_record
@@ -265,10 +267,13 @@ class Job:
         """Whether it takes up a Zarr that an interrupted run has left."""
         return self._options.resume and self._bytes_on_disk > 0 and working_names(Path(self._out))[0].exists()
 
-    def _work(self, model: Model, *, is_judged: bool) -> Work:
+    def _work(self, stored: Model, *, is_judged: bool) -> Work:
         options = self._options
+        model = as_applied(stored, smooth=options.smooth)
         stack = fitting_stack(model, self._observation, only_channels=options.only_channels)
-        tiling = plan_layout(model, stack, options.memory, in_slabs=not options.tta).tiling
+        first = passes_over(stored, stack, options.memory, smooth=options.smooth, tta=options.tta)[0]
+        applied = as_applied(first.model, smooth=options.smooth)
+        tiling = plan_layout(applied, first.stack, options.memory, in_slabs=not options.tta).tiling
         views = len(tta_symmetries(model)) if options.tta else 1
         return Work.of(model.graph, stack, tiling, views, is_judged=is_judged)
 
@@ -314,27 +319,36 @@ class Job:
             say_forecast([self], progress, predictors.model)
         warn_if_unsuited(model, self._observation, stack)
         told = told_its_noise(predictors.model, self._observation, stack)
+        passes = passes_over(told, stack, options.memory, smooth=options.smooth, tta=options.tta)
+        pixels = stack.pixels * (len(tta_symmetries(model)) if options.tta else 1)
         with ExitStack() as closing:
-            runner: Runner
-            if scheduler is None:
-                views = len(tta_symmetries(model)) if options.tta else 1
-                runner = predictors.for_job(options.device, views * stack.pixels, smooth=options.smooth, told=told)
-            else:
-                client = closing.enter_context(connected(scheduler))
-                runner = Cluster(client, as_applied(told, smooth=options.smooth), options.device)
-            layout = layout_for(runner, stack, options.memory, tta=options.tta)
+            client = None if scheduler is None else closing.enter_context(connected(scheduler))
+
+            def runner_for(own: Model, pixels: int = 0) -> Runner:
+                if client is None:
+                    return predictors.for_job(options.device, pixels, smooth=options.smooth, told=own)
+                return Cluster(client, as_applied(own, smooth=options.smooth), options.device)
+
+            # Filters for waves widen a channel's overlap, and all passes must have the same tiles.
+            widest = max(passes, key=lambda own: as_applied(own.model, smooth=options.smooth).graph.halo)
+            runner = runner_for(widest.model, pixels)
+            layout = layout_for(runner, widest.stack, options.memory, tta=options.tta)
             record = self._record(predictors.model, stack, target.dtype)
-            writer = closing.enter_context(target.open(layout.block_shape(stack), record))
+            writer = closing.enter_context(target.open(layout.block_shape(widest.stack), record))
             for partner in partners:
                 closing.enter_context(unchanged(pixel_files_of(partner), partner.name))
             listener = closing.enter_context(listening(progress))
             forecast = forecast_for([self], self._expected.denoising)
             self._expected = _Expected()
-            stream(runner, stack, writer, layout, tta=options.tta, listener=listener, cancel=cancel, forecast=forecast)
-            if stack.tally.padding:
-                message = f"{stack.image.name}: {stack.tally.padding_in_words}, which stays as it is."
+            denoise = partial(stream, tta=options.tta, listener=listener, cancel=cancel, forecast=forecast)
+            for index, own in enumerate(passes):
+                runner = runner_for(own.model) if len(passes) > 1 else runner
+                denoise(runner, own.stack, writer, layout, passes=(index, len(passes)))
+            tally = Tally.total(own.stack.tally for own in passes)
+            if tally.padding:
+                message = f"{stack.image.name}: {tally.padding_in_words}, which stays as it is."
                 listener(Progress(stage="predict", fraction=1.0, message=message))
-        for change in stack.tally.changes():
+        for change in tally.changes():
             warn(change.about(stack.image.name))
         return target.result()
 
@@ -369,7 +383,7 @@ def say_forecast(jobs: Sequence[Job], progress: Reporting, stored: Model, traini
     pace = Pace.of(model)
     for job in jobs:
         job._expected = _Expected(
-            *(pace.seconds_for(job._work(model, is_judged=own)) for own in (False, job._is_judged))
+            *(pace.seconds_for(job._work(stored, is_judged=own)) for own in (False, job._is_judged))
         )
     seconds = sum(job._expected.in_all for job in jobs)
     if seconds + (training or 0) >= LONG_JOB:

@@ -20,7 +20,7 @@ from n2v.imaging.movies.context import SINGLE_FRAME, TimeContext
 from n2v.imaging.movies.spool import Spool
 from n2v.imaging.movies.sums import Region as Region
 from n2v.imaging.movies.sums import holds, widened
-from n2v.imaging.movies.track import Track
+from n2v.imaging.movies.track import ChannelTrack, Track
 from n2v.imaging.movies.window import Window, margins
 from n2v.imaging.pieces import PieceReader
 from n2v.imaging.precision import Detail, Level, level_of, put_back, taken_off
@@ -125,6 +125,8 @@ class Stack:
         self.changed = list(self.picked)
         """Those among them that a result changes. All others pass through."""
         self.channels = len(self.picked)
+        self.span = range(self.sizes.get("C", 1))
+        """The image's channels that ``stored`` gives and that a result has."""
         self.whole: Region = tuple(slice(0, length) for length in self.shape)
         self._order = [axis for axis in (*self.looped, *self.spatial, "C") if axis in self.sizes]
         # Views share these three.
@@ -132,6 +134,7 @@ class Stack:
         self._found_levels: list[Level] = []
         self._tracks: dict[tuple[object, ...], Track] = {}
         self._live: tuple[Window, int] | None = None
+        self._part_of: Stack | None = None
         self._given_offsets = offsets
         self.use_context(context)
 
@@ -225,10 +228,10 @@ class Stack:
         The image's levels come from a few parts, and any other may lie elsewhere.
         """
         for channel, offset in offsets.items():
-            level, pixels = self._levels[channel], stored[..., channel]
+            level, pixels = self._levels[channel], stored[..., self.span.index(channel)]
             if level.covers(pixels, dtype, offset):
                 continue
-            is_measured = self._in_masks(sample, region)[..., channel]
+            is_measured = self._in_masks(sample, region)[..., self.span.index(channel)]
             for part in grid(pixels.shape, _LEVEL_PART[-self.rank :]):
                 if level.covers(pixels[part], dtype, offset):
                     continue
@@ -250,12 +253,17 @@ class Stack:
             offsets = dict(zip(self.picked, self.offsets.tolist(), strict=True))
             if level := self.flattened(sample, region, stored, np.dtype(np.float32), offsets):
                 raise InputError(f"{level}. {_NOT_ONE_OFFSET}")
-        is_every_channel = self.picked == list(range(stored.shape[-1]))  # which is many times as fast to copy
-        return taken_off(stored.copy() if is_every_channel else stored.take(self.picked, axis=-1), self.offsets)
+        is_every_channel = self.picked == list(self.span)  # which is many times as fast to copy
+        return taken_off(stored.copy() if is_every_channel else stored.take(self._in_span, axis=-1), self.offsets)
+
+    @property
+    def _in_span(self) -> list[int]:
+        """Where the picked channels lie in what ``stored`` gives."""
+        return [self.span.index(channel) for channel in self.picked]
 
     def _in_masks(self, sample: int, region: Region) -> np.ndarray:
         """For each pixel of ``stored``, whether no mask hides it."""
-        return np.ones((*(part.stop - part.start for part in region), self.sizes.get("C", 1)), bool)
+        return np.ones((*(part.stop - part.start for part in region), len(self.span)), bool)
 
     def view(
         self, context: TimeContext, *, changed: Sequence[int] | None = None, offsets: ArrayLike | None = None
@@ -265,6 +273,17 @@ class Stack:
         view.use_context(context)
         view.use_offsets(offsets)
         view.changed = list(changed or self.picked)
+        return view
+
+    def of_channel(self, index: int) -> Self:
+        """A view of one picked channel. Its span takes in those that pass through, so that all views tile the image."""
+        channel = self.picked[index]
+        edges = [0, *sorted(self.picked)[1:], self.span.stop]
+        view = self.view(self.context, offsets=self.offsets[index])
+        view._found_levels = self._levels
+        view.span = next(span for span in map(range, edges, edges[1:]) if channel in span)
+        view.picked, view.channels, view._part_of = [channel], 1, self
+        view.changed = [own for own in self.changed if own == channel]
         return view
 
     def as_frame_of(self, window: Window, frame: int) -> Self:
@@ -312,8 +331,8 @@ class Stack:
     def key(self, sample: int, region: Region) -> Region:
         """Where a region of a sample lies in the image. All slices, so no axis is dropped."""
         parts = {axis: slice(index, index + 1) for axis, index in self.place(sample).items()}
-        parts.update(zip(self.spatial, region, strict=True))
-        return tuple(parts.get(axis, slice(0, length)) for axis, length in self.sizes.items())
+        parts.update(zip(self.spatial, region, strict=True), C=slice(self.span.start, self.span.stop))
+        return tuple(parts[axis] for axis in self.sizes)
 
     def stored(self, sample: int, region: Region) -> np.ndarray:
         """A region with all its channels, alpha too, in the image's own type."""
@@ -357,14 +376,21 @@ class Stack:
         self, movie: range, box: Region, frames: range, *, keeps_all: bool = False, spool: Spool | None = None
     ) -> Window:
         """A window onto some frames of a movie."""
-        name = (movie, *self.offsets)
-        if name not in self._tracks:
-            self._tracks[name] = Track(len(movie), self.shape, self.channels)
 
         def read(frame: int, region: Region) -> np.ndarray:
             return self._frame(movie[frame], region)
 
-        return Window(read, box, frames, self.context, self._tracks[name], keeps_all=keeps_all, spool=spool)
+        return Window(read, box, frames, self.context, self._track(movie), keeps_all=keeps_all, spool=spool)
+
+    def _track(self, movie: range) -> Track:
+        if whole := self._part_of:
+            track = whole._track(movie)
+            channel = whole.picked.index(self.picked[0])
+            return ChannelTrack(track, channel, lambda frame: whole._frame(movie[frame], track.view))
+        name = (movie, *self.offsets)
+        if name not in self._tracks:
+            self._tracks[name] = Track(len(movie), self.shape, self.channels)
+        return self._tracks[name]
 
     def _frame(self, sample: int, region: Region) -> np.ndarray:
         """Every pixel counts as measured here, as the 0.3.x API has it. ``CorrectedStack`` knows better."""
@@ -387,11 +413,11 @@ class Stack:
         """All channels of a region: the estimate for what was read, and the stored pixels for all that it must keep."""
         estimate = put_back(estimate, self.offsets, self.image.dtype)
         is_kept = self.unmeasured(sample, region)
-        if len(self.changed) == self.sizes.get("C", 1) and not is_kept.any():
+        if len(self.changed) == len(self.span) and not is_kept.any():
             return estimate
         is_kept |= ~np.isin(self.picked, self.changed)
         block = self.stored(sample, region).astype(np.result_type(estimate.dtype, self.image.dtype))
-        block[..., self.picked] = np.where(is_kept, block[..., self.picked], estimate)
+        block[..., self._in_span] = np.where(is_kept, block[..., self._in_span], estimate)
         return block
 
     def channels_last(self, block: np.ndarray, region: Region) -> np.ndarray:

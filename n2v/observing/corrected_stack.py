@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Self
 
 import numpy as np
 from cachetools import LRUCache
@@ -67,6 +68,13 @@ class CorrectedStack(Stack):
         own = [tally for channel, tally in zip(self.picked, self.tallies, strict=True) if channel in self.changed]
         return Tally.total(tally for tally in own if tally.padding < tally.pixels)
 
+    def of_channel(self, index: int) -> Self:
+        """It searches for its flaws and counts them anew."""
+        view = super().of_channel(index)
+        view.tallies = [Tally()]
+        view._token, view._empty_levels, view._is_counted = object(), {}, np.zeros_like(self._is_counted)
+        return view
+
     def with_stripes(self) -> CorrectedStack:
         """The same pixels with their stripes. What one of the two stacks has found, the other need not."""
         striped = copy.copy(self)
@@ -124,9 +132,9 @@ class CorrectedStack(Stack):
         stored = self.stored(sample, region)
         block = self._less_offsets(sample, region, stored)
         if self.masks:
-            block[~self._in_masks(sample, region)[..., self.picked]] = np.nan
+            block[~self._in_masks(sample, region)[..., self._in_span]] = np.nan
         if stored.dtype.kind == "f" and (is_infinite := np.isinf(block)).any():
-            if np.isfinite(stored[..., self.picked][is_infinite]).any():
+            if np.isfinite(stored[..., self._in_span][is_infinite]).any():
                 raise InputError(f"{self.image.name}: some pixels are too large for float32, which n2v computes in")
             block[is_infinite] = np.nan
         return block

@@ -57,12 +57,16 @@ def stream(
     cancel: Cancel | None = None,
     pieces: Sequence[Piece] | None = None,
     forecast: Forecast | None = None,
+    passes: tuple[int, int] = (0, 1),
 ) -> None:
-    """Denoise every block that ``writer`` does not have yet: of ``pieces``, or of the whole image."""
+    """Denoise every block that ``writer`` does not have yet: of ``pieces``, or of the whole image.
+
+    ``passes`` says how many calls for other channels came before this one, and how many calls there are in all.
+    """
     pieces = pieces or _pieces(stack, layout)
-    total = sum(len(piece.samples) * len(piece.tiles) for piece in pieces) * len(layout.slabs(0))
+    in_each = sum(len(piece.samples) * len(piece.tiles) for piece in pieces) * len(layout.slabs(0))
+    earlier, total = (in_each * count for count in passes)
     forecast = forecast or Forecast("Denoising", 0)
-    written = 0  # a resumed job passes other blocks by
     under_way: deque[list[_Block]] = deque()
 
     def batch_of(group: list[tuple[_Block, np.ndarray]]) -> Batch:
@@ -77,7 +81,7 @@ def stream(
         """So much of the oldest batch is done."""
         blocks = under_way[0]
         done = blocks[-1].turn + 1 - (1 - share) * len(blocks)
-        words = forecast.after(written + share * len(blocks), left=total - done)
+        words = forecast.after(forecast.made + share * len(blocks), left=total - done)
         if listener is None:
             return
         if words:
@@ -96,7 +100,7 @@ def stream(
         _stop_if_cancelled(stack, cancel)
         report(min(share, _NEARLY_DONE))
 
-    needed = _needed_blocks(runner.model, stack, writer, layout, pieces, cancel)
+    needed = _needed_blocks(runner.model, stack, writer, layout, pieces, earlier, cancel)
     groups = iter(lambda: list(itertools.islice(needed, layout.batch_size)), [])
     with closing(runner.map(map(batch_of, groups), tta, waiting)) as all_results:
         for results in all_results:
@@ -105,7 +109,7 @@ def stream(
                 _write(writer, stack, block, results[index])
             del results  # which are large
             report(1)
-            written += len(under_way.popleft())
+            forecast.made += len(under_way.popleft())
 
 
 def _stop_if_cancelled(stack: Stack, cancel: Cancel | None) -> None:
@@ -120,9 +124,15 @@ def _pieces(stack: Stack, layout: Layout) -> list[Piece]:
 
 
 def _needed_blocks(
-    model: Model, stack: Stack, writer: Writer, layout: Layout, pieces: Sequence[Piece], cancel: Cancel | None
+    model: Model,
+    stack: Stack,
+    writer: Writer,
+    layout: Layout,
+    pieces: Sequence[Piece],
+    earlier: int,
+    cancel: Cancel | None,
 ) -> Iterator[tuple[_Block, np.ndarray]]:
-    """Each block that is still to be made, with what the network is to see of it."""
+    """Each block that is still to be made, with what the network is to see of it. Other passes had the ``earlier``."""
     constant = ConstantChannels(model, stack)
 
     def read(sample: int, tile: Tile) -> np.ndarray:
@@ -131,7 +141,7 @@ def _needed_blocks(
         constant.watch(pixels)
         return pixels
 
-    turns = itertools.count(step=len(layout.slabs(0)))
+    turns = itertools.count(earlier, len(layout.slabs(0)))
     try:
         for samples, tiles in pieces:
             if stack.context:
@@ -139,15 +149,15 @@ def _needed_blocks(
                 sheet = [hull([first.read, last.read]) for first, last in corners]
                 stack.keep_frames(stack.samples_along("T", samples[0]), sheet, on_disk=layout.spools)
             for sample, index in itertools.product(samples, tiles):
-                blocks = _blocks_of(layout, sample, index, next(turns))
+                blocks = _blocks_of(layout, sample, index, next(turns), earlier)
                 yield from _needed_in_tile(stack, writer, blocks, layout.lag, functools.partial(read, sample))
     finally:
         stack.release_frames()
 
 
-def _blocks_of(layout: Layout, sample: int, index: int, turn: int) -> list[_Block]:
+def _blocks_of(layout: Layout, sample: int, index: int, turn: int, earlier: int) -> list[_Block]:
     tiles = layout.slabs(index)
-    number = (sample * len(layout.tiling) + index) * len(tiles)
+    number = earlier + (sample * len(layout.tiling) + index) * len(tiles)
     depth = tiles[-1].read[0].stop
     slabs = [Slab(tile.read[0], tile.write[0], depth, is_first=False) if layout.slab else None for tile in tiles]
     return [_Block(turn + at, number + at, sample, tile, slabs[at]) for at, tile in enumerate(tiles)]

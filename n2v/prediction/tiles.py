@@ -193,7 +193,7 @@ def _cut_down(rows: Axis, columns: Axis, pixels: float) -> Tiling:
 
 CPU_MEMORY = 1250 * 10**6  # defaults that fit a laptop, and a small GPU
 GPU_MEMORY = 2 * 10**9
-CPU_MEMORY_FACTORS = (1, 2, 4)  # the default grows by one that saves as much of the work, as with many channels in 3D
+CPU_MEMORY_FACTORS = (1, 2, 4)  # the default grows by one that saves as much of the work, as with joint channels in 3D
 FRAMES_MEMORY = 500 * 10**6  # for a movie's frames, where the tiles are on a GPU
 LEAST_MEMORY = 10**6  # less than this holds no useful tile, and is most likely a number that lacks its unit
 SPARE_SHARE = 1 / 6  # of a CPU's memory is left for the pieces that its cores work on, and for the readers,
@@ -292,9 +292,7 @@ def plan_layout(
     costs = _Costs(model.graph, stack, gpu=gpu)
     plans = []
     for factor in (1,) if memory or gpu else CPU_MEMORY_FACTORS:
-        room = _for_tiles((memory or usual_memory) * factor, gpu=gpu) / _FLOAT_BYTES
-        own = [*(costs.in_slabs(room) if in_slabs and parts is None else ()), costs.in_whole_tiles(room, parts)]
-        plans.append(min(own, key=lambda plan: (max(plan.values, room), plan.work)))
+        plans.append(costs.best_plan((memory or usual_memory) * factor, parts, in_slabs=in_slabs))
         if len(plans[-1].layout.tiling) == 1:
             break
     layout, values, room = min(plans, key=lambda plan: plan.room * plan.work)
@@ -309,6 +307,12 @@ def plan_layout(
     batch_size = max(1, int(min(room / values, useful, len(tiling) * stack.samples)))
     spare = (memory or FRAMES_MEMORY) / _FLOAT_BYTES if gpu else max(0, room - batch_size * values)
     return Layout(tiling, batch_size, _sheet(tiling, spare / max(costs.frames, 1)))
+
+
+def fits_one_tile(model: Model, stack: Stack, memory: int | None) -> bool:
+    """Whether a CPU can take each sample in one tile, with all its frames in memory."""
+    plan = _Costs(model.graph, stack, gpu=False).best_plan(memory or CPU_MEMORY, None, in_slabs=True)
+    return len(plan.layout.tiling) == 1 and plan.values <= plan.room and not plan.layout.spools
 
 
 def _for_tiles(memory: int, *, gpu: bool) -> float:
@@ -338,6 +342,11 @@ class _Costs:
         self.gpu = gpu
         self.own = _values_on_gpu(graph) if gpu else LIVE_INPUTS * graph.inputs + LIVE_RESULTS * graph.channels
         self.held = 0 if gpu else values_held(graph, stack.shape[0] if graph.rank == 3 else 1)
+
+    def best_plan(self, memory: int, parts: Sequence[int] | None, *, in_slabs: bool) -> _Plan:
+        room = _for_tiles(memory, gpu=self.gpu) / _FLOAT_BYTES
+        plans = [*(self.in_slabs(room) if in_slabs and parts is None else ()), self.in_whole_tiles(room, parts)]
+        return min(plans, key=lambda plan: (max(plan.values, room), plan.work))
 
     def in_whole_tiles(self, room: float, parts: Sequence[int] | None) -> _Plan:
         graph = self.graph

@@ -273,3 +273,20 @@ class Track:
     def positions(self, frames: range) -> np.ndarray:
         """Where the field is in each of these frames, from an origin that means nothing."""
         return np.cumsum(self.steps[frames.start : frames.stop], axis=0, dtype=np.int64)
+
+
+class ChannelTrack(Track):
+    """A track as one of its channels sees it. It shares all that is found, for which every channel is still read."""
+
+    def __init__(self, track: Track, channel: int, read_view: Callable[[int], np.ndarray]) -> None:
+        vars(self).update(vars(track))
+        self._channel = channel
+        self._read_view = read_view
+
+    def follow(self, frames: range, read_view: Callable[[int], np.ndarray]) -> None:
+        """The reader of this one channel is not used."""
+        super().follow(frames, self._read_view)
+
+    def brightness(self, frames: range) -> np.ndarray:
+        """That of this channel."""
+        return super().brightness(frames)[..., self._channel, None]
