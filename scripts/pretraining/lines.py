@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import argparse
-import time
 from collections import deque
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,11 +13,10 @@ from torch.nn import functional
 
 from n2v.model.graph import INPUT, Op
 from n2v.prediction.tiles import padding
-from n2v.recipe.starting import FOLDER, line_graph
-from pretraining.examples import save
+from n2v.recipe.starting import line_graph
 from pretraining.networks import Network, _computed
 from pretraining.signals import draw_signal
-from pretraining.train import REPORTS, WARM_UP, Optimizer
+from pretraining.train import arguments, run
 
 PEAK_RATE = 3e-3
 BATCH_SAMPLES = 2**13
@@ -87,33 +83,12 @@ def losses(network: LineNetwork, noisy: Tensor, truth: Tensor) -> Tensor:
 
 
 def main() -> None:
-    """Train, and save at each report."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, required=True)
-    parser.add_argument("--start", type=Path, help="weights to go on from; by default, random ones")
-    parser.add_argument("--rate", type=float, default=PEAK_RATE)
-    parser.add_argument("--seed", type=int, default=1, help="take a new one for each run that goes on")
-    parser.add_argument("--folder", type=Path, default=FOLDER)
-    options = parser.parse_args()
+    """The set for signals."""
+    options = arguments(__doc__, PEAK_RATE).parse_args()
     graph = line_graph()
     rng = np.random.default_rng(options.seed)
     network = LineNetwork(graph, dict(np.load(options.start)) if options.start else graph.initial_weights(rng))
-    optimizer = Optimizer(network)
-    torch.set_flush_denormal(True)
-
-    began = time.process_time()
-    seen = []
-    for step, batch in zip(range(1, options.steps + 1), batches(rng, graph.multiple[-1]), strict=False):
-        loss = losses(network, *batch).mean()
-        loss.backward()
-        done = step / options.steps
-        optimizer.step(options.rate, min(done / WARM_UP, 1 - done))
-        seen.append(loss.item())
-        if step * REPORTS % options.steps < REPORTS:
-            gain = -10 / np.log(10) * np.nanmean(seen)
-            print(f"step {step}: {gain:.2f} dB, {time.process_time() - began:.0f} s of CPU", flush=True)
-            seen.clear()
-            save({name: values.detach().numpy() for name, values in network.named.items()}, options.folder / "1d.npz")
+    run(network, (losses(network, *batch) for batch in batches(rng, graph.multiple[-1])), "1d", options)
 
 
 if __name__ == "__main__":

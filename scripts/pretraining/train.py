@@ -100,31 +100,25 @@ class Optimizer:
             values.grad = None
 
 
-def main() -> None:
-    """Train, and save at each report."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=list(COURSES))
+def arguments(description: str | None, rate: float) -> argparse.ArgumentParser:
+    """Those of every run."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--start", type=Path, help="weights of this set to go on from; by default, random ones")
-    parser.add_argument("--rate", type=float, default=PEAK_RATE)
+    parser.add_argument("--rate", type=float, default=rate)
     parser.add_argument("--seed", type=int, default=1, help="take a new one for each run that goes on")
-    parser.add_argument("--larger", type=int, default=1, help="a factor on the batch's size, for a GPU")
-    parser.add_argument("--workers", type=int, default=0, help="further processes that generate examples")
     parser.add_argument("--folder", type=Path, default=FOLDER)
-    options = parser.parse_args()
-    course = COURSES[options.name]
-    course = course._replace(batch_size=course.batch_size * options.larger)
-    graph = course.graph
-    rng = np.random.default_rng(options.seed)
-    start = dict(np.load(options.start)) if options.start else graph.initial_weights(rng) | random_steering(graph, rng)
-    network = Network(graph, start).to(DEVICE)
+    return parser
+
+
+def run(network: Network, all_losses: Iterator[Tensor], name: str, options: argparse.Namespace) -> None:
+    """Train on the losses of batch after batch, and save at each report."""
     optimizer = Optimizer(network)
     torch.set_flush_denormal(True)
-
     began = time.monotonic()
     seen = []
-    for step, batch in zip(range(1, options.steps + 1), batches(course, options.seed, options.workers), strict=False):
-        loss = losses(network, *batch).mean()
+    for step in range(1, options.steps + 1):
+        loss = next(all_losses).mean()
         loss.backward()
         done = step / options.steps
         optimizer.step(options.rate, min(done / WARM_UP, 1 - done))
@@ -133,8 +127,25 @@ def main() -> None:
             gain = -10 / np.log(10) * np.nanmean(seen)
             print(f"step {step}: {gain:.2f} dB, {time.monotonic() - began:.0f} s", flush=True)
             seen.clear()
-            weights = {name: values.detach().cpu().numpy() for name, values in network.named.items()}
-            save(weights, options.folder / f"{options.name}.npz")
+            weights = {key: values.detach().cpu().numpy() for key, values in network.named.items()}
+            save(weights, options.folder / f"{name}.npz")
+
+
+def main() -> None:
+    """One of the sets for images."""
+    parser = arguments(__doc__, PEAK_RATE)
+    parser.add_argument("name", choices=list(COURSES))
+    parser.add_argument("--larger", type=int, default=1, help="a factor on the batch's size, for a GPU")
+    parser.add_argument("--workers", type=int, default=0, help="further processes that generate examples")
+    options = parser.parse_args()
+    course = COURSES[options.name]
+    course = course._replace(batch_size=course.batch_size * options.larger)
+    graph = course.graph
+    rng = np.random.default_rng(options.seed)
+    start = dict(np.load(options.start)) if options.start else graph.initial_weights(rng) | random_steering(graph, rng)
+    network = Network(graph, start).to(DEVICE)
+    all_losses = (losses(network, *batch) for batch in batches(course, options.seed, options.workers))
+    run(network, all_losses, options.name, options)
 
 
 if __name__ == "__main__":
