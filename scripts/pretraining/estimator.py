@@ -23,6 +23,7 @@ from pretraining.examples import save
 from pretraining.instruments import Exposure, expose, smoothed
 from pretraining.networks import orthogonal
 from pretraining.specimens import light
+from pretraining.train import REPORTS
 
 NEIGHBOURS: dict[Neighbours, float] = {"none": 0.55, "frames": 0.27, "slices": 0.18}  # the share of each
 SIDES = {"none": (100, 170), "frames": (80, 128), "slices": (64, 100)}
@@ -30,7 +31,7 @@ SMALL_SHARE = 0.12  # of the images have 16 to 64 pixels on a side
 SHOTS = 4  # exposures of each scene
 
 # A Gaussian grain that fills the field could be either. Erasing a specimen is the worse mistake, so it is often one.
-GRAINY_SHARE = 0.14
+GRAINY_SHARE = 0.25
 CROWDED_SHARE = 0.14  # Spots that fill the field are nearly such a grain
 SPARSE_SHARE = 0.14  # A few objects on an even background, whose grain is then more often noise
 SMOOTH_SHARE = 0.1  # have noise as wide as such a grain. The instruments alone give too few to learn it from
@@ -39,7 +40,7 @@ UNRELATED_SHARE = 0.15  # of the frames show other fields
 
 WIDTH = 80
 SUMMARY = 160
-BATCH = 64
+BATCH = 128
 PEAK_RATE = 3e-3
 WEIGHT_DECAY = 0.1
 LEAST_EXPECTED_ERROR = 0.03  # so that it does not spend itself on spectra that are easy already
@@ -144,7 +145,7 @@ def _random_weights(features: int) -> dict[str, Tensor]:
         "summary": (GLANCES * (2 * BANDS + WIDTH) + 1, SUMMARY),
         "thought": (SUMMARY, SUMMARY),
         "shares": (SUMMARY, 2 * GLANCES),
-        "traits": (SUMMARY, 6),
+        "traits": (SUMMARY, 8),
         "bands": (SUMMARY, BANDS),
     }
     weights = {}
@@ -161,7 +162,8 @@ def _loss(found: Estimate, truth: Case) -> Tensor:
     of_bands = (found.bands - truth.bands).abs().mean(1) / expected + expected.log()
     of_kind = functional.binary_cross_entropy_with_logits(found.coloured, truth.coloured, reduction="none")
     of_slices = (found.along_z - truth.along_z).abs().sum(1) * truth.seen[:, 0, -1]
-    of_levels = (found.texture - truth.texture).abs() + (found.log_level - truth.log_level).abs()
+    own = torch.arange(len(truth.coloured)), truth.coloured.long()
+    of_levels = (found.texture[own] - truth.texture).abs() + (found.log_level[own] - truth.log_level).abs()
     return (2 * of_kind + truth.coloured * of_bands + 3 * of_slices + of_levels).mean()
 
 
@@ -184,8 +186,9 @@ def _varied(batch: Case) -> Case:
     return batch._replace(seen=seen[..., columns], present=batch.present[:, windows].float(), bands=bands)
 
 
-def fit(cases: Case, steps: int, start: Path | None = None) -> dict[str, np.ndarray]:
-    """Muon for the hidden kernels, and Adam for the rest. The rates fall to zero along a line."""
+def fit(cases: Case, steps: int, start: Path | None, path: Path) -> None:
+    """Muon for the hidden kernels, and Adam for the rest. The rates fall to zero along a line. It saves as it goes."""
+    torch.set_flush_denormal(True)
     torch.manual_seed(0)
     np.random.seed(0)
     stored = Case(*map(torch.from_numpy, cases))
@@ -213,7 +216,9 @@ def fit(cases: Case, steps: int, start: Path | None = None) -> dict[str, np.ndar
                 kernel.mul_(1 - rate * WEIGHT_DECAY).sub_(orthogonal(momentum), alpha=rate)
         for values in weights.values():
             values.grad = None
-    return {name: values.detach().numpy() for name, values in weights.items()}
+        if step * REPORTS % steps < REPORTS:
+            print(f"step {step}", flush=True)
+            save({name: values.detach().numpy() for name, values in weights.items()}, path)
 
 
 def print_errors(weights: dict[str, np.ndarray], cases: Case) -> None:
@@ -224,7 +229,7 @@ def print_errors(weights: dict[str, np.ndarray], cases: Case) -> None:
     is_strong = (cases.coloured > 0) & (np.abs(log_variances) > np.log(2))
     bands = np.abs(found.bands * is_called[:, None] - cases.bands).mean(axis=1) * 10 / np.log(10)
     is_frames, is_slices = cases.seen[:, 0, -2:].T > 0
-    is_called_strong = is_called & (np.log(np.exp(found.bands) @ AREAS.ravel()) > np.log(2))
+    is_called_strong = is_called & found.is_strong
     print("| planes | cases | white called coloured | strongly so | strong colour missed | spectrum, dB |")
     for name, rows in {"one": ~is_frames & ~is_slices, "frames": is_frames, "slices": is_slices}.items():
         false, strongly = (own[rows & (cases.coloured == 0)].mean() for own in (is_called, is_called_strong))
@@ -250,7 +255,7 @@ def main() -> None:
             np.savez(path, *generate(1000, seed))
     cases = Case(*map(np.concatenate, zip(*(np.load(path).values() for path in paths.values()), strict=True)))
     if options.task == "fit":
-        save(fit(cases, options.steps, options.start), options.weights)
+        fit(cases, options.steps, options.start, options.weights)
     if options.task != "generate":
         print_errors({name: array.astype(np.float32) for name, array in np.load(options.weights).items()}, cases)
 
