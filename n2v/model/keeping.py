@@ -183,6 +183,7 @@ GRAIN_OF_A_ROW = Window((11,))  # the noise is taken at this length, so that wha
 STREAK = 3.0  # standard errors, at which half of a row's residual is returned
 RESTING = 31  # rows, over which a column is averaged
 AMONG_COLUMNS = Window((7, 7))  # in cells
+CLEAR_COLUMNS = 1.5  # times the power that noise alone gives them. Half of their residual is then returned
 LEAST_COLUMNS = 0.3  # of the noise. Columns with this contrast get half of their fit
 
 
@@ -196,11 +197,18 @@ def with_rows_kept(noisy: Tensor, result: Tensor) -> Tensor:
 
 
 def with_columns_kept(noisy: Tensor, result: Tensor) -> Tensor:
-    """Fit the residual with the result's thin columns, which in a line scan are what rests."""
+    """Columns are what rests in a line scan. Thin ones are fitted, and the rest returns where it is more than noise."""
+
+    def down_columns(x: Tensor) -> Tensor:
+        return replace(x, name=x.graph.slide(Op.AVERAGE, x._next(), x.name, (RESTING, 1)))
+
     residual = noisy - result
-    columns = replace(result, name=result.graph.slide(Op.AVERAGE, result._next(), result.name, (RESTING, 1)))
-    least = residual.squared().cells().mean(AMONG_COLUMNS) * LEAST_COLUMNS**2 + _TINY
-    return result + _fit(residual, columns - columns.mean(SPOT), AMONG_COLUMNS, least)
+    variance = residual.squared().cells().mean(AMONG_COLUMNS) + _TINY
+    columns = down_columns(result)
+    fitted = _fit(residual, columns - columns.mean(SPOT), AMONG_COLUMNS, variance * LEAST_COLUMNS**2)
+    streaks = down_columns(residual - fitted)
+    over_noise = streaks.squared().cells().mean(AMONG_COLUMNS) / variance * RESTING
+    return result + fitted + streaks * _things(over_noise * (1 / CLEAR_COLUMNS)).pixels()
 
 
 def _things(evidence: Tensor, sign: Tensor | float = 0) -> Tensor:

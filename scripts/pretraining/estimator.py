@@ -32,11 +32,17 @@ SHOTS = 4  # exposures of each scene
 
 # A Gaussian grain that fills the field could be either. Erasing a specimen is the worse mistake, so it is often one.
 GRAINY_SHARE = 0.25
+FIBROUS_SHARE = 0.2  # of those grains are drawn out along an axis, as a scanner's noise is
 CROWDED_SHARE = 0.14  # Spots that fill the field are nearly such a grain
 SPARSE_SHARE = 0.14  # A few objects on an even background, whose grain is then more often noise
 SMOOTH_SHARE = 0.1  # have noise as wide as such a grain. The instruments alone give too few to learn it from
 CLEAN_SHARE = 0.05  # have next to no noise
 UNRELATED_SHARE = 0.15  # of the frames show other fields
+
+GRAIN_SHAPES = [143, 144, 147, 148]  # among the features: the skews and the tails of the two middle grains,
+GAUSSIAN = 0.2  # which stay under this in noise
+FINE = 40  # the variance over the finest detail's, for noise that is blurred by 1.2 pixels
+HIDING_TEXTURES = (0.4, 2.5)  # for coloured noise, and for white noise, whose floor shows until then
 
 WIDTH = 80
 SUMMARY = 160
@@ -68,6 +74,8 @@ def _scene(rng: np.random.Generator, neighbours: Neighbours) -> np.ndarray:
     if canvas.chance(GRAINY_SHARE):
         sigma = canvas.between(0.6, 6)
         sigmas = [sigma * canvas.between(0.3, 1), sigma, sigma][-len(canvas.shape) :]
+        if canvas.chance(FIBROUS_SHARE):
+            sigmas[rng.choice([-1, -2])] *= canvas.between(2, 10)
         grain = ndimage.gaussian_filter(rng.standard_normal(canvas.shape, np.float32), sigmas, mode="wrap")
         grain *= canvas.between(0.05, 0.6) / grain.std()
         scene = scene ** rng.choice([0, 0.3, 1]) * (np.exp(grain) if canvas.chance(0.5) else (1 + grain).clip(0.01))
@@ -132,6 +140,21 @@ def generate(count: int, seed: int) -> Case:
         made = (_case(rng, scene, neighbours) for _ in range(SHOTS))
         cases += [case for case in made if case and all(np.isfinite(part).all() for part in case)]
     return Case(*map(np.stack, zip(*cases, strict=True)))
+
+
+def _without_fine_grains(cases: Case) -> Case:
+    """Leave out the fine Gaussian grains with no white noise to show above them. They look just like smeared noise.
+
+    No detector records such a specimen, so in a real image that look is the noise's.
+    """
+
+    def typical(values: np.ndarray) -> np.ndarray:
+        return np.asarray(np.nanmedian(np.where(cases.present[..., None], values.astype(np.float32), np.nan), axis=1))
+
+    is_gaussian = np.abs(typical(cases.seen[..., GRAIN_SHAPES])).max(axis=1) < GAUSSIAN
+    is_fine = np.exp(2 * typical(cases.seen[..., :BANDS])) @ AREAS.ravel() < FINE
+    hides_noise = cases.texture > np.where(cases.coloured, *HIDING_TEXTURES)
+    return Case(*(part[~(is_gaussian & is_fine & hides_noise)] for part in cases))
 
 
 def _random_weights(features: int) -> dict[str, Tensor]:
@@ -255,7 +278,7 @@ def main() -> None:
             np.savez(path, *generate(1000, seed))
     cases = Case(*map(np.concatenate, zip(*(np.load(path).values() for path in paths.values()), strict=True)))
     if options.task == "fit":
-        fit(cases, options.steps, options.start, options.weights)
+        fit(_without_fine_grains(cases), options.steps, options.start, options.weights)
     if options.task != "generate":
         print_errors({name: array.astype(np.float32) for name, array in np.load(options.weights).items()}, cases)
 

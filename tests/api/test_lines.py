@@ -89,8 +89,9 @@ def test_a_line_scan_is_the_same_in_every_form():
     assert_same(denoised(np.stack([noisy, noisy[::-1]], axis=1), "TCX")[:, 0], result)
 
 
-def test_what_a_whole_line_or_place_shows_is_no_stripe():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", [0, 1])
+def test_what_a_whole_line_or_place_shows_is_no_stripe(seed):
+    rng = np.random.default_rng(seed)
     truth = 100 + rng.normal(0, 3, (192, 1)) + rng.normal(0, 3, 128)
     noisy = rng.normal(truth, 3)
     assert "banding" in {warning["code"] for warning in n2v.inspect(noisy, axes="YX").warnings}

@@ -35,6 +35,8 @@ AGREEMENT = 2.5  # of the network's expected errors. It is generous, since the m
 CLEAR_SMEAR = 0.3  # the bands' root mean square at a correlation of 0.2. Less does not explain what the network saw
 SMOOTHEST = 6  # the variance over the finest detail's. Smoother noise has too little at the top to be read there
 CONFIRMED = 1  # added to the log odds of a smear that is measured, unless it is strong
+WHOLLY_CONFIRMED = 3  # if it is all that the calm windows show. A specimen's grain would lie on a floor of white noise,
+NO_FLOOR = 0.2  # which sets a third of their power or more apart from a plain smear's
 _TOP = slice(-2, None)
 _IS_COARSE = np.maximum.outer(KNOTS, KNOTS).ravel() < 0.1  # the bands by which calm windows are chosen
 
@@ -87,7 +89,10 @@ def estimate(regions: Sequence[np.ndarray], neighbours: Neighbours) -> Estimate 
     sharpened = _sharpened(guess, calm.reshape(AREAS.shape)) if has_many else None
     best = sharpened or guess
     if best.margin <= 0:
-        return best._replace(texture=best.texture[0], log_level=best.log_level[0])
+        # Slices share no more of white noise than of their finest detail.
+        changing = np.exp(2 * seen[0, :, BANDS : 2 * BANDS].mean(axis=0)).reshape(AREAS.shape)[_TOP, _TOP].mean()
+        along_z = np.minimum(best.along_z, max(1 - changing, 0))
+        return best._replace(texture=best.texture[0], log_level=best.log_level[0], along_z=along_z)
     if sharpened or _apart(calm, guess) < SAME_SPECTRUM:  # none of the calm windows' finest detail is the specimen's
         return best._replace(texture=np.float32(0), log_level=np.inf)
     return best._replace(texture=best.texture[1], log_level=best.log_level[1])
@@ -110,7 +115,10 @@ def _sharpened(guess: Estimate, calm: np.ndarray) -> Estimate | None:
     if not (agrees and areas @ bands**2 > CLEAR_SMEAR**2 and areas @ smeared < SMOOTHEST):
         return None
     found = guess._replace(bands=bands)
-    return found if found.is_strong else found._replace(coloured=guess.coloured + CONFIRMED)
+    falls_both_ways = min(calm[0, _TOP].mean(), calm[_TOP, 0].mean()) > 2 * calm[_TOP, _TOP].mean()  # unlike fibres
+    is_all = falls_both_ways and _apart(calm.ravel(), found) < NO_FLOOR
+    bonus = WHOLLY_CONFIRMED if is_all else CONFIRMED * (not found.is_strong)
+    return found._replace(coloured=guess.coloured + bonus)
 
 
 @functools.cache

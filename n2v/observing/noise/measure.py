@@ -26,6 +26,7 @@ LAGS = 8  # of the correlation along Y and X
 GUESS = 0.7  # the bands' expected error at which the starting weights were told the greatest doubt
 MOST_TEXTURE = 6  # that they have seen
 TWICE = np.log(2)
+OPEN_ODDS = 0.35  # with these, two in three missed colours are named, and one in twenty generated white noises
 
 
 def measure(
@@ -61,8 +62,8 @@ def measure(
 
 
 def _is_open(found: Estimate) -> bool:
-    """Whether a strong colour was turned down that may well be there: its odds times its variance are over 1."""
-    return bool(found.margin <= 0 and found.is_strong and found.coloured + _log_variance(found) > 0)
+    """Whether a strong colour was turned down that may well be there. The stronger it is, the lower the odds may be."""
+    return bool(found.margin <= 0 and found.is_strong and found.coloured + _log_variance(found) > OPEN_ODDS)
 
 
 def with_colour(noise: Noise, colour: Colour) -> Noise:
