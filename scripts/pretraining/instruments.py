@@ -44,20 +44,16 @@ class Transfer(NamedTuple):
     specimen: np.ndarray | None = None
 
 
-Filter = Callable[[Canvas], Transfer]
-
-
-def expose(rng: np.random.Generator, light: np.ndarray, through: Filter | None = None) -> Exposure:
-    """Record ``light``, whose mean is 1, with a random instrument, or with one that has this filter."""
+def expose(rng: np.random.Generator, light: np.ndarray) -> Exposure:
+    """Record ``light``, whose mean is 1, with a random instrument."""
     canvas = Canvas(rng, light.shape[1:])
     share = canvas.between(*(ANY_NOISE if canvas.chance(UNUSUAL_SHARE) else USUAL_NOISE))
     sigma = share * max(float(light.std()), LEAST_SPREAD)
     truth = with_beads(rng, light) if canvas.chance(0.07) else light
-    if not through and canvas.chance(SPECKLE_SHARE):
+    if canvas.chance(SPECKLE_SHARE):
         noisy, truth = _speckled(canvas, truth)
-    elif through or canvas.chance(FILTERED_SHARE):
-        transfer = (through or _any_filter(canvas))(canvas)
-        noisy, truth = _processed(canvas, truth, sigma * 0.7, transfer)  # smooth noise of one variance hides more
+    elif canvas.chance(FILTERED_SHARE):
+        noisy, truth = _processed(canvas, truth, sigma * 0.7)  # the same variance hides more where it is smooth
     else:
         noisy, truth = _detected(canvas, truth, sigma)
     for trait, trait_share in TRAITS.items():
@@ -122,13 +118,11 @@ def _speckled(canvas: Canvas, light: np.ndarray) -> tuple[np.ndarray, np.ndarray
 # Filters
 
 
-def _any_filter(canvas: Canvas) -> Filter:
-    shares = np.array(list(FILTERS.values()))
-    return list(FILTERS)[canvas.rng.choice(len(FILTERS), p=shares / shares.sum())]
-
-
-def _processed(canvas: Canvas, light: np.ndarray, sigma: float, transfer: Transfer) -> tuple[np.ndarray, np.ndarray]:
+def _processed(canvas: Canvas, light: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
     """Noise that neighbours share, with ``sigma`` as its size after the filter."""
+    kinds = list(FILTERS)
+    shares = np.array(list(FILTERS.values()))
+    transfer = kinds[canvas.rng.choice(len(kinds), p=shares / shares.sum())](canvas)
     gain = float(np.sqrt(np.mean(np.abs(transfer.noise) ** 2))) + _TINY
     noisy, truth = _detected(canvas, light, sigma / gain)
     noise = _filtered(noisy - truth, transfer.noise)
@@ -173,7 +167,7 @@ def _smeared(canvas: Canvas) -> Transfer:
     return _of_both(canvas, np.abs(fft.rfft2(kernel.T if canvas.chance(0.3) else kernel, canvas.shape[-2:])))
 
 
-def smoothed(canvas: Canvas) -> Transfer:
+def _blurred(canvas: Canvas) -> Transfer:
     """Smoothing in software, or an intensifier's wide spots."""
     return _of_both(canvas, _gaussian(_radii(canvas), canvas.between(0.4, 2.5)))
 
@@ -240,9 +234,9 @@ def _arbitrary(canvas: Canvas) -> Transfer:
     return Transfer(np.exp(canvas.between(0.05, 0.5) * sum(waves)))
 
 
-FILTERS: dict[Filter, float] = {
+FILTERS: dict[Callable[[Canvas], Transfer], float] = {
     _smeared: 14,
-    smoothed: 1.5,
+    _blurred: 1.5,
     _resampled: 2,
     _demosaiced: 2,
     _deconvolved: 2,

@@ -11,7 +11,7 @@ import numpy as np
 from n2v.observing.noise.blocks import cut_blocks, holds_noise
 from n2v.observing.noise.estimator import MOST_WINDOWS, PLANES, SIDE, Estimate, estimate, windows
 from n2v.observing.noise.footprints import footprint_of
-from n2v.observing.noise.level import finest_level, noise_share, over_finest
+from n2v.observing.noise.level import finest_level, over_finest
 from n2v.observing.noise.lines import measure_lines, without_streaks
 from n2v.observing.noise.record import MAP_REACH, Noise
 from n2v.observing.noise.repeats import RUN_FRAMES, repeated_share
@@ -26,7 +26,7 @@ LAGS = 8  # of the correlation along Y and X
 GUESS = 0.7  # the bands' expected error at which the starting weights were told the greatest doubt
 MOST_TEXTURE = 6  # that they have seen
 TWICE = np.log(2)
-OPEN_ODDS = 0.35  # with these, two in three missed colours are named, and one in twenty generated white noises
+OPEN_ODDS = np.log(1 / 4)  # above these, a grain that is left as the specimen's may well be noise
 
 
 def measure(
@@ -48,22 +48,20 @@ def measure(
     if not len(blocks):
         return noise
     has_slices = bool(_that_differ([volume for volume in volumes if len(volume) >= PLANES["slices"]]))
-    frames = [] if has_slices else _that_differ(pairs)
-    found = estimate(volumes, "slices") if has_slices else estimate(frames, "frames")
+    found = estimate(volumes, "slices") if has_slices else estimate(_that_differ(pairs), "frames")
     found = found or estimate(volumes, "none")
     colour = _colour(found, has_slices, runs) if found else WHITE
     if holds_lines:
         colour = without_streaks(colour)
-    level = over_finest(blocks, colour) * noise_share(frames, colour)
+    level = over_finest(blocks, colour)
     if found and found.log_level < np.log(level) - TWICE:  # most of what that has measured is the specimen's
         level = float(np.exp(found.log_level))
-    ambiguous = bool(found and _is_open(found))
-    return _with_level(replace(with_colour(noise, colour), ambiguous=ambiguous, over_finest=level), blocks)
-
-
-def _is_open(found: Estimate) -> bool:
-    """Whether a strong colour was turned down that may well be there. The stronger it is, the lower the odds may be."""
-    return bool(found.margin <= 0 and found.is_strong and found.coloured + _log_variance(found) > OPEN_ODDS)
+    noise = replace(
+        with_colour(noise, colour),
+        ambiguous=bool(found and found.coloured > OPEN_ODDS and found.margin <= 0 and _log_variance(found) > TWICE),
+        over_finest=level,
+    )
+    return _with_level(noise, blocks)
 
 
 def with_colour(noise: Noise, colour: Colour) -> Noise:
