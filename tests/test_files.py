@@ -179,7 +179,7 @@ def test_a_virus_scanner_only_delays_an_output(model, here, monkeypatch, name):
     write, is_whole = OUTPUTS[name]
     write(model, name)
     seen = set()
-    refuse_renames(monkeypatch, lambda _, target: len(seen) < 6 and target not in seen and not seen.add(target))
+    refuse_renames(monkeypatch, lambda _, target: target not in seen and not seen.add(target))
     write(model, name)
     assert seen
     assert is_whole(Path(name))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -213,9 +213,10 @@ def _create(path: Path, output: Output) -> Iterator[Writer]:
     job = json.dumps([attributes, image.shape, chunks, output.block, output.dtype.name])
     journal = Journal(path / JOURNAL, job)
 
-    def start() -> None:
+    store = _patient_store(zarr, path)
+    if not (output.resume and journal.is_started()):
         remove(path)
-        group = zarr.open_group(str(path), mode="w", zarr_format=2, attributes=attributes)
+        group = zarr.open_group(store, mode="w", zarr_format=2, attributes=attributes)
         group.create_array(
             _LEVEL,
             shape=[image.shape[axis] for axis in order],
@@ -224,14 +225,29 @@ def _create(path: Path, output: Output) -> Iterator[Writer]:
             chunk_key_encoding={"name": "v2", "separator": "/"},
         )
         journal.start()
-
-    # Zarr renames each file that it writes, so a virus scanner can be in the way at any point.
-    if not (output.resume and journal.is_started()):
-        patiently(start)
-    array = zarr.open_array(str(path / _LEVEL), mode="r+")
-    yield Writer(partial(patiently, array.__setitem__), output.dtype, order, journal)
+    array = zarr.open_array(store, path=_LEVEL, mode="r+", zarr_format=2)
+    yield Writer(array.__setitem__, output.dtype, order, journal)
     with suppress(OSError):  # a journal that stays does no harm, and the result is whole
         remove(journal.path)
+
+
+def _patient_store(zarr: Any, path: Path) -> Any:
+    """Zarr renames each file that it writes, so a virus scanner can be in the way of any.
+
+    Each file is tried again by itself: when one write fails, those beside it are still under way.
+    """
+
+    async def write(method: Callable[..., Any], *arguments: Any) -> None:
+        await asyncio.to_thread(patiently, lambda: asyncio.run(method(*arguments)))
+
+    class PatientStore(zarr.storage.LocalStore):  # type: ignore[misc]
+        async def set(self, key: str, value: Any) -> None:
+            await write(super().set, key, value)
+
+        async def set_if_not_exists(self, key: str, value: Any) -> None:
+            await write(super().set_if_not_exists, key, value)
+
+    return PatientStore(path)
 
 
 def _chunk_shape(output: Output) -> list[int]:
