@@ -53,7 +53,7 @@ class Case(NamedTuple):
 
 
 def inputs_of(noisy: np.ndarray, axes: str) -> np.ndarray:
-    config = n2v.Config(hot_pixels=False, stripes=False)
+    config = n2v.Config(hot_pixels=False)
     model = n2v.train(noisy, axes=axes, time=0, config=config, progress=False)
     usual = noisy
     if model._model.graph.context.means:

@@ -116,19 +116,23 @@ MOST_RAW = 0.9997  # even there, a trace of the estimate takes away more noise t
 
 def as_applied(model: Model, *, smooth: bool) -> Model:
     """The model as it predicts. Those of the papers' methods and of 0.3.x stay as published."""
-    if smooth or model.method != "auto":
-        return with_waves(model)
     graph = model.graph
+    # As in a line scan, rows and columns are then the specimen's. A told network has learnt to weaken them.
+    keeps_lines = model.used.stripes is False and not (is_for_lines(graph) or graph.context.means)
+    if model.method != "auto" or (smooth and not (keeps_lines and model.steering)):
+        return with_waves(model)
     builder = GraphBuilder(graph.rank, graph.inputs, graph.steps)
     frames, estimate = (Tensor(builder, name, is_for_lines(graph)) for name in (INPUT, graph.output))
     noisy = frames.take(range(graph.channels))
-    if graph.context.means:
+    if smooth:
+        result = estimate
+    elif graph.context.means:
         longest_mean = frames.take(range(graph.inputs - graph.channels, graph.inputs))
         result = with_light_kept(noisy, estimate, longest_mean, MOVIES[graph.rank])
     else:
         result = with_light_kept(noisy, estimate, None, LINE if is_for_lines(graph) else STILLS[graph.rank])
-        if model.used.stripes is False and not noisy.is_line:  # as in a line scan, where a row's light is its own
-            result = with_columns_kept(noisy, with_rows_kept(noisy, result))
+    if keeps_lines:
+        result = with_columns_kept(noisy, with_rows_kept(noisy, result))
     return with_waves(replace(model, graph=replace(graph, steps=tuple(builder.steps), output=result.name)))
 
 

@@ -108,10 +108,11 @@ def test_a_sharp_spike_is_no_hot_pixel(axes):
     assert denoised(noisy, axes)[100, 10] == pytest.approx(1000, rel=0.05)
 
 
-def test_faint_flashes_of_a_whole_line_keep_their_light():
+@pytest.mark.parametrize("smooth", [False, True])
+def test_faint_flashes_of_a_whole_line_keep_their_light(smooth):
     truth = np.where(np.arange(192)[:, None] % 17 == 8, 23, np.full(96, 20))
     noisy = np.random.default_rng(0).normal(truth, 1.5)
-    assert denoised(noisy, "TX")[8::17].mean() - 20 == pytest.approx(3, rel=0.07)
+    assert denoised(noisy, "TX", smooth=smooth)[8::17].mean() - 20 == pytest.approx(3, rel=0.07)
 
 
 def test_the_noise_of_spectra_is_measured():
