@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
+from scipy import ndimage, optimize
 
 from n2v.observing.noise.spectrum import (
     LEAST_POWER,
@@ -22,6 +22,7 @@ BLOCK = 8  # pixels on a side, in which the variance is measured
 CURVE_QUANTILES = (0, 0.3, 0.7, 0.95, 1)  # of the blocks' intensities: where the curve of the variance may bend
 CURVE_ROUNDS = 3
 VARIANCE_FLOOR = 0.05  # of the mean, wherever the variance is divided by
+EVENED_OVER = 5  # pixels: the sigma of a window that is as wide as the local units', and leaves the spectrum as it is
 DESCRIBED_FRAMES = 4
 LEAST_SIDE = 32  # which has a frequency in every band
 _TINY = 1e-20
@@ -47,8 +48,9 @@ def describe(exposure: Exposure) -> Description:
     noise = noisy - truth
     of_noise, of_image = (block_means(finest(part) ** 2) for part in (noise, noisy))
     intensities, variances = _fit_curve(block_means(truth), of_noise)
-    variance = np.interp(truth, intensities, variances).astype(np.float32)
-    even = noise / np.sqrt(variance + VARIANCE_FLOOR * variance.mean() + _TINY)
+    # Every place counts alike, as in a network's local units. A few bright ones may have noise of another colour.
+    variance = ndimage.gaussian_filter(finest(noise) ** 2, EVENED_OVER, axes=(-2, -1))
+    even = noise / np.sqrt(variance + VARIANCE_FLOOR * np.median(variance) + 1e-4 * variance.mean() + _TINY)
     floor = VARIANCE_FLOOR * np.median(of_noise) + 1e-4 * of_noise.mean() + _TINY
     colour = Colour(
         bands=tuple(np.log(np.maximum(_bands(even), LEAST_POWER)).ravel()),

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import ndimage
+from scipy import fft, ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -20,7 +21,8 @@ from n2v.observing.noise.spectrum import AREAS, Colour, plain
 from pretraining.description import describe
 from pretraining.drawing import Canvas, log_uniform
 from pretraining.examples import save
-from pretraining.instruments import Exposure, expose
+from pretraining.filters import smoothed
+from pretraining.instruments import Exposure, expose, processed
 from pretraining.networks import orthogonal
 from pretraining.specimens import light
 from pretraining.train import REPORTS
@@ -28,17 +30,25 @@ from pretraining.train import REPORTS
 NEIGHBOURS: dict[Neighbours, float] = {"none": 0.55, "frames": 0.27, "slices": 0.18}  # the share of each
 SIDES = {"none": (100, 170), "frames": (80, 128), "slices": (64, 100)}
 SMALL_SHARE = 0.12  # of the images have 16 to 64 pixels on a side
-SHOTS = 3  # exposures of each scene
+SHOTS = 4  # exposures of each scene
 
 # A Gaussian grain that fills the field could be either. Erasing a specimen is the worse mistake, so it is often one.
-GRAINY_SHARE = 0.14
+GRAINY_SHARE = 0.25
+FIBROUS_SHARE = 0.2  # of those grains are drawn out along an axis, as a scanner's noise is
 CROWDED_SHARE = 0.14  # Spots that fill the field are nearly such a grain
+SPARSE_SHARE = 0.14  # A few objects on an even background, whose grain is then more often noise
+SMOOTH_SHARE = 0.1  # have noise as wide as such a grain. The instruments alone give too few to learn it from
 CLEAN_SHARE = 0.05  # have next to no noise
 UNRELATED_SHARE = 0.15  # of the frames show other fields
 
+GRAIN_SHAPES = [143, 144, 147, 148]  # among the features: the skews and the tails of the two middle grains,
+GAUSSIAN = 0.2  # which stay under this in noise
+FINE = 40  # the variance over the finest detail's, for noise that is blurred by 1.2 pixels
+HIDING_TEXTURES = (0.4, 2.5)  # for coloured noise, and for white noise, whose floor shows until then
+
 WIDTH = 80
 SUMMARY = 160
-BATCH = 64
+BATCH = 128
 PEAK_RATE = 3e-3
 WEIGHT_DECAY = 0.1
 LEAST_EXPECTED_ERROR = 0.03  # so that it does not spend itself on spectra that are easy already
@@ -66,28 +76,40 @@ def _scene(rng: np.random.Generator, neighbours: Neighbours) -> np.ndarray:
     if canvas.chance(GRAINY_SHARE):
         sigma = canvas.between(0.6, 6)
         sigmas = [sigma * canvas.between(0.3, 1), sigma, sigma][-len(canvas.shape) :]
+        if canvas.chance(FIBROUS_SHARE):
+            sigmas[rng.choice([-1, -2])] *= canvas.between(2, 10)
         grain = ndimage.gaussian_filter(rng.standard_normal(canvas.shape, np.float32), sigmas, mode="wrap")
-        grain *= canvas.between(0.05, 0.6) / grain.std()
+        grain = _drifting(canvas, grain * canvas.between(0.05, 0.6) / grain.std(), frames)
         scene = scene ** rng.choice([0, 0.3, 1]) * (np.exp(grain) if canvas.chance(0.5) else (1 + grain).clip(0.01))
     elif canvas.chance(CROWDED_SHARE):
-        scene = scene ** rng.choice([0, 0, 0.3]) * _crowd(canvas, frames)
+        scene = scene ** rng.choice([0, 0, 0.3]) * _spots(canvas, frames, canvas.between(0.004, 0.2))
+    elif canvas.chance(SPARSE_SHARE):
+        spots = _spots(canvas, frames, canvas.between(0.0003, 0.004))
+        scene = scene ** rng.choice([0, 0, 0.1]) * (spots + canvas.between(0.02, 2) * np.ptp(spots))
     if frames > 1 and canvas.chance(UNRELATED_SHARE):
         scene = np.stack([np.roll(frame, rng.integers(plane), (0, 1)) for frame in scene])
     return np.asarray(scene / scene.mean(), np.float32)
 
 
-def _crowd(canvas: Canvas, frames: int) -> np.ndarray:
-    """Overlapping spots on a background, which may drift."""
-    points = canvas.rng.poisson(canvas.between(0.004, 0.2), canvas.shape).astype(np.float32)
+def _spots(canvas: Canvas, frames: int, per_pixel: float) -> np.ndarray:
+    """On a background. They may drift."""
+    points = canvas.rng.poisson(per_pixel, canvas.shape).astype(np.float32)
     points *= np.exp(canvas.between(0.01, 0.6) * canvas.rng.standard_normal(canvas.shape, np.float32))
     spots = ndimage.gaussian_filter(points, canvas.between(0.6, 2.5), mode="wrap")
     spots = spots / (spots.mean() + 1e-9) + canvas.between(0.03, 3)
-    step = canvas.chance(0.5) * canvas.rng.normal(0, 0.6, spots.ndim)
-    return np.stack([ndimage.shift(spots, frame * step, order=1, mode="grid-wrap") for frame in range(frames)])
+    return _drifting(canvas, spots, frames)
+
+
+def _drifting(canvas: Canvas, image: np.ndarray, frames: int) -> np.ndarray:
+    """It may move between frames, so that a change alone is no sign of noise."""
+    step = canvas.chance(0.65) * canvas.between(0.2, 3) * canvas.rng.standard_normal(image.ndim)
+    waves = fft.fftn(image)
+    moved = [fft.ifftn(ndimage.fourier_shift(waves, frame * step)).real for frame in range(frames)]
+    return np.stack(moved).clip(image.min())
 
 
 def _case(rng: np.random.Generator, scene: np.ndarray, neighbours: Neighbours) -> Case | None:
-    exposure = expose(rng, scene)
+    exposure = expose(rng, scene, partial(processed, through=smoothed) if rng.random() < SMOOTH_SHARE else None)
     if is_clean := rng.random() < CLEAN_SHARE:
         faint = scene.std() * log_uniform(rng, 1e-5, 1e-2) * rng.standard_normal(scene.shape, np.float32)
         step = np.ptp(scene) / log_uniform(rng, 100, 2000) + 1e-9
@@ -129,6 +151,21 @@ def generate(count: int, seed: int) -> Case:
     return Case(*map(np.stack, zip(*cases, strict=True)))
 
 
+def _without_fine_grains(cases: Case) -> Case:
+    """Leave out the fine Gaussian grains with no white noise to show above them. They look just like smeared noise.
+
+    No detector records such a specimen, so in a real image that look is the noise's.
+    """
+
+    def typical(values: np.ndarray) -> np.ndarray:
+        return np.asarray(np.nanmedian(np.where(cases.present[..., None], values.astype(np.float32), np.nan), axis=1))
+
+    is_gaussian = np.abs(typical(cases.seen[..., GRAIN_SHAPES])).max(axis=1) < GAUSSIAN
+    is_fine = np.exp(2 * typical(cases.seen[..., :BANDS])) @ AREAS.ravel() < FINE
+    hides_noise = cases.texture > np.where(cases.coloured, *HIDING_TEXTURES)
+    return Case(*(part[~(is_gaussian & is_fine & hides_noise)] for part in cases))
+
+
 def _random_weights(features: int) -> dict[str, Tensor]:
     sizes = {
         "first": (features, WIDTH),
@@ -140,7 +177,7 @@ def _random_weights(features: int) -> dict[str, Tensor]:
         "summary": (GLANCES * (2 * BANDS + WIDTH) + 1, SUMMARY),
         "thought": (SUMMARY, SUMMARY),
         "shares": (SUMMARY, 2 * GLANCES),
-        "traits": (SUMMARY, 6),
+        "traits": (SUMMARY, 8),
         "bands": (SUMMARY, BANDS),
     }
     weights = {}
@@ -157,7 +194,8 @@ def _loss(found: Estimate, truth: Case) -> Tensor:
     of_bands = (found.bands - truth.bands).abs().mean(1) / expected + expected.log()
     of_kind = functional.binary_cross_entropy_with_logits(found.coloured, truth.coloured, reduction="none")
     of_slices = (found.along_z - truth.along_z).abs().sum(1) * truth.seen[:, 0, -1]
-    of_levels = (found.texture - truth.texture).abs() + (found.log_level - truth.log_level).abs()
+    own = torch.arange(len(truth.coloured)), truth.coloured.long()
+    of_levels = (found.texture[own] - truth.texture).abs() + (found.log_level[own] - truth.log_level).abs()
     return (2 * of_kind + truth.coloured * of_bands + 3 * of_slices + of_levels).mean()
 
 
@@ -182,6 +220,7 @@ def _varied(batch: Case) -> Case:
 
 def fit(cases: Case, steps: int, start: Path | None, path: Path) -> None:
     """Muon for the hidden kernels, and Adam for the rest. The rates fall to zero along a line. It saves as it goes."""
+    torch.set_flush_denormal(True)
     torch.manual_seed(0)
     np.random.seed(0)
     stored = Case(*map(torch.from_numpy, cases))
@@ -222,7 +261,7 @@ def print_errors(weights: dict[str, np.ndarray], cases: Case) -> None:
     is_strong = (cases.coloured > 0) & (np.abs(log_variances) > np.log(2))
     bands = np.abs(found.bands * is_called[:, None] - cases.bands).mean(axis=1) * 10 / np.log(10)
     is_frames, is_slices = cases.seen[:, 0, -2:].T > 0
-    is_called_strong = is_called & (np.log(np.exp(found.bands) @ AREAS.ravel()) > np.log(2))
+    is_called_strong = is_called & found.is_strong
     print("| planes | cases | white called coloured | strongly so | strong colour missed | spectrum, dB |")
     for name, rows in {"one": ~is_frames & ~is_slices, "frames": is_frames, "slices": is_slices}.items():
         false, strongly = (own[rows & (cases.coloured == 0)].mean() for own in (is_called, is_called_strong))
@@ -248,7 +287,7 @@ def main() -> None:
             np.savez(path, *generate(1000, seed))
     cases = Case(*map(np.concatenate, zip(*(np.load(path).values() for path in paths.values()), strict=True)))
     if options.task == "fit":
-        fit(cases, options.steps, options.start, options.weights)
+        fit(_without_fine_grains(cases), options.steps, options.start, options.weights)
     if options.task != "generate":
         print_errors({name: array.astype(np.float32) for name, array in np.load(options.weights).items()}, cases)
 

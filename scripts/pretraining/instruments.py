@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import ndimage
 
-from pretraining import smearing
 from pretraining.drawing import Canvas, log_uniform
+from pretraining.filters import Filter, any_filter, filtered, optics
 from pretraining.specimens import shifted_rows, with_beads
 
 USUAL_NOISE = (0.06, 3.5)  # the noise's standard deviation, over the scene's
@@ -21,8 +21,7 @@ UNUSUAL_SHARE = 0.2
 LEAST_SPREAD = 0.15  # of the scene's mean, so that flat scenes get strong noise too
 FEWEST_PHOTONS = 0.002  # in the mean pixel
 MOST_COUNTED = 30  # from so many photons on, their noise is Gaussian, which is quicker to draw
-FILTERED_SHARE = 0.4
-SPECKLE_SHARE = 0.06
+MOST_ITERATED_FRAMES = 100  # more would take too long to deconvolve
 _TINY = 1e-9
 
 
@@ -37,25 +36,20 @@ class Exposure(NamedTuple):
     """The correlation of the remaining noise from one frame to the next."""
 
 
-class Transfer(NamedTuple):
-    """The gain at each frequency of a real Fourier transform, for the noise and for the specimen."""
+Recording = tuple[np.ndarray, np.ndarray]
+"""The noisy frames, and their truth."""
+Instrument = Callable[[Canvas, np.ndarray, float], Recording]
+"""It takes the light, and about how large the noise is to be."""
 
-    noise: np.ndarray
-    specimen: np.ndarray | None = None
 
-
-def expose(rng: np.random.Generator, light: np.ndarray) -> Exposure:
-    """Record ``light``, whose mean is 1, with a random instrument."""
+def expose(rng: np.random.Generator, light: np.ndarray, instrument: Instrument | None = None) -> Exposure:
+    """Record ``light``, whose mean is 1, with this instrument or a random one."""
     canvas = Canvas(rng, light.shape[1:])
     share = canvas.between(*(ANY_NOISE if canvas.chance(UNUSUAL_SHARE) else USUAL_NOISE))
     sigma = share * max(float(light.std()), LEAST_SPREAD)
     truth = with_beads(rng, light) if canvas.chance(0.07) else light
-    if canvas.chance(SPECKLE_SHARE):
-        noisy, truth = _speckled(canvas, truth)
-    elif canvas.chance(FILTERED_SHARE):
-        noisy, truth = _processed(canvas, truth, sigma * 0.7)  # the same variance hides more where it is smooth
-    else:
-        noisy, truth = _detected(canvas, truth, sigma)
+    instrument = instrument or list(INSTRUMENTS)[rng.choice(len(INSTRUMENTS), p=list(INSTRUMENTS.values()))]
+    noisy, truth = instrument(canvas, truth, sigma)
     for trait, trait_share in TRAITS.items():
         if canvas.chance(trait_share):
             noisy, truth = trait(canvas, noisy, truth)
@@ -72,7 +66,7 @@ def _spread(noisy: np.ndarray, truth: np.ndarray) -> float:
     return 1.25 * float(np.abs(noisy[0] - truth[0]).mean()) + _TINY
 
 
-def _detected(canvas: Canvas, light: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
+def _detected(canvas: Canvas, light: np.ndarray, sigma: float) -> Recording:
     """Photons, their amplification, and the readout. Lines may jitter."""
     rng = canvas.rng
     seen = light
@@ -99,7 +93,7 @@ def _detected(canvas: Canvas, light: np.ndarray, sigma: float) -> tuple[np.ndarr
     return photon * counts + read * _normal(canvas, light.shape), light
 
 
-def _speckled(canvas: Canvas, light: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _speckled(canvas: Canvas, light: np.ndarray, _: float) -> Recording:
     """Coherent light or sound, as the mean of a few looks. It is stored as intensity, amplitude or their logarithm."""
     grain = canvas.between(0.3, 2)
     grains = [0, *(grain * canvas.between(0.6, 1.6) for _ in canvas.shape)]
@@ -115,141 +109,67 @@ def _speckled(canvas: Canvas, light: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return light * speckle / speckle.mean(), light
 
 
-# Filters
+# Software
 
 
-def _processed(canvas: Canvas, light: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
-    """Noise that neighbours share, with ``sigma`` as its size after the filter."""
-    kinds = list(FILTERS)
-    shares = np.array(list(FILTERS.values()))
-    transfer = kinds[canvas.rng.choice(len(kinds), p=shares / shares.sum())](canvas)
+def processed(canvas: Canvas, light: np.ndarray, sigma: float, through: Filter = any_filter) -> Recording:
+    """Noise that neighbours share."""
+    sigma *= 0.7  # smooth noise of one variance hides more
+    transfer = through(canvas)
     gain = float(np.sqrt(np.mean(np.abs(transfer.noise) ** 2))) + _TINY
     noisy, truth = _detected(canvas, light, sigma / gain)
-    noise = _filtered(noisy - truth, transfer.noise)
+    noise = filtered(noisy - truth, transfer.noise)
     if transfer.specimen is not None:
-        truth = _filtered(truth, transfer.specimen)
+        truth = filtered(truth, transfer.specimen)
     if canvas.chance(0.5):
         noise += sigma * canvas.between(0.02, 1) * _normal(canvas, noise.shape)
     return truth + noise, truth
 
 
-def _filtered(film: np.ndarray, gains: np.ndarray) -> np.ndarray:
-    shape = film.shape[-gains.ndim :]
-    return np.asarray(fft.irfftn(fft.rfftn(film, shape) * gains.astype(np.complex64), shape))
+def _iterated(canvas: Canvas, light: np.ndarray, sigma: float) -> Recording:
+    """Richardson and Lucy's deconvolution. Bright things come out far sharper than the noise around them."""
+    if len(light) > MOST_ITERATED_FRAMES:
+        return processed(canvas, light, sigma)
+    blur = optics(canvas, canvas.between(0.9, 2.6))
+    if canvas.chance(0.35):  # points of light, which it sharpens most
+        points = canvas.rng.random(canvas.shape) < canvas.between(2e-4, 5e-3)
+        heights = np.exp(0.6 * _normal(canvas, canvas.shape)) * canvas.between(5, 400) * sigma / blur.mean() / 4
+        light = light * canvas.rng.choice([0, 0.2, 1]) + points * heights
+    seen = filtered(light, blur ** canvas.rng.uniform(0.6, 1.3)).clip(0) + canvas.between(0.3, 15) * sigma
+    both = np.float32(_detected(canvas, seen, sigma * canvas.between(0.1, 0.8))).clip(_TINY)
+    sharp = np.full_like(both, both.mean()) if canvas.chance(0.7) else both
+    for _ in range(round(canvas.between(4, 50))):
+        sharp = sharp * filtered(both / filtered(sharp, blur).clip(1e-4 * sigma), blur).clip(0)
+    return sharp[0], sharp[1]
 
 
-def _frequencies(canvas: Canvas) -> list[np.ndarray]:
-    """Along each axis, in cycles a pixel."""
-    along = [*map(fft.fftfreq, canvas.shape[:-1]), fft.rfftfreq(canvas.shape[-1])]
-    return [np.abs(grid) for grid in np.meshgrid(*along, indexing="ij")]
+def _demosaiced(canvas: Canvas, light: np.ndarray, sigma: float) -> Recording:
+    """One colour of a Bayer camera. Red and blue may be interpolated as their difference from green."""
+    y, x = np.ogrid[: light.shape[-2], : light.shape[-1]]
+    is_green, is_red = (y + x) % 2 == 1, (y % 2 == 0) & (x % 2 == 0)
+    both = np.float32(_detected(canvas, light, sigma))
+    green = ndimage.convolve(both * is_green, [[0, 1, 0], [1, 4, 1], [0, 1, 0]], mode="mirror", axes=(-2, -1)) / 4
+    guide = green * canvas.rng.choice([0, 1, canvas.rng.random()])
+    red = (
+        guide + ndimage.convolve((both - guide) * is_red, np.outer(*[[1, 2, 1]] * 2), mode="mirror", axes=(-2, -1)) / 4
+    )
+    noisy, truth = green if canvas.chance(0.4) else red
+    return noisy, truth
 
 
-def _radii(canvas: Canvas, power: float = 2) -> np.ndarray:
-    """The frequency's size, where the axes count a little differently, and Z often not at all."""
-    weights = [canvas.chance(0.5) * canvas.between(0.3, 1.2), 1, canvas.between(0.85, 1.15)][-len(canvas.shape) :]
-    return np.asarray(sum((w * f) ** power for w, f in zip(weights, _frequencies(canvas), strict=True)) ** (1 / power))
-
-
-def _gaussian(frequencies: np.ndarray, sigma: float) -> np.ndarray:
-    return np.exp(-2 * (np.pi * sigma * frequencies) ** 2)
-
-
-def _of_both(canvas: Canvas, gains: np.ndarray) -> Transfer:
-    """A filter that has mostly blurred the specimen too."""
-    gains = gains / np.abs(gains.flat[0])
-    return Transfer(gains, np.minimum(np.abs(gains), 1.5) if canvas.chance(0.6) else None)
-
-
-def _smeared(canvas: Canvas) -> Transfer:
-    """Slow detectors, scintillators, interpolation and halos."""
-    kinds = list(smearing.KINDS)
-    kernel = kinds[canvas.rng.choice(len(kinds), p=list(smearing.KINDS.values()))](canvas.rng)
-    return _of_both(canvas, np.abs(fft.rfft2(kernel.T if canvas.chance(0.3) else kernel, canvas.shape[-2:])))
-
-
-def _blurred(canvas: Canvas) -> Transfer:
-    """Smoothing in software, or an intensifier's wide spots."""
-    return _of_both(canvas, _gaussian(_radii(canvas), canvas.between(0.4, 2.5)))
-
-
-def _resampled(canvas: Canvas) -> Transfer:
-    """Enlarged, deskewed or registered, along some axes, by interpolation of order 0 to 3."""
-    count = len(canvas.shape)
-    axes = canvas.rng.permutation(count)[: canvas.rng.integers(count) + 1]
-    factor, order = canvas.between(1.2, 5), canvas.rng.integers(4)
-    frequencies = _frequencies(canvas)
-    return _of_both(canvas, np.prod([np.abs(np.sinc(factor * frequencies[axis])) ** (order + 1) for axis in axes], 0))
-
-
-def _demosaiced(canvas: Canvas) -> Transfer:
-    """A colour's pixels, interpolated: a spectrum that is level, falls to a round or square trough, and rises again."""
-    rng = canvas.rng
-    radii = _radii(canvas, rng.uniform(1, 3)) / rng.uniform(0.2, 0.42)
-    passed = 1 / (1 + radii ** rng.uniform(4, 14))
-    rebound = canvas.between(0.02, 0.5) * (1 - passed) * np.tanh(radii - 1).clip(0)
-    return _of_both(canvas, np.sqrt((passed - rebound) ** 2 + canvas.between(0.03, 0.3) ** 2))
-
-
-def _deconvolved(canvas: Canvas) -> Transfer:
-    """Wiener's filter for a Gaussian blur, or unsharp masking."""
-    optics = _gaussian(_radii(canvas), canvas.between(0.7, 2.5))
-    if canvas.chance(0.25):
-        gains = 1 + canvas.between(0.3, 4) * (1 - optics)
-    else:
-        gains = optics / (optics**2 + canvas.between(0.003, 0.3))
-        gains /= gains.flat[0]
-    return Transfer(gains, gains * optics)
-
-
-def _back_projected(canvas: Canvas) -> Transfer:
-    """A tomogram's ramp, window and missing wedge. A plane is cut across the tilt axis, or along it."""
-    rng = canvas.rng
-    frequencies = _frequencies(canvas)
-    across = frequencies[rng.choice([-1, -2])]
-    if len(frequencies) == 3:
-        depth = frequencies[0]
-    elif canvas.chance(0.5):
-        depth, across = frequencies
-    else:
-        depth = np.full_like(across, canvas.between(0.01, 0.2))
-    radii = np.hypot(depth, across)
-    window = 1 - rng.uniform(0, 0.5) * (1 - np.cos(np.pi * np.minimum(radii / rng.uniform(0.25, 0.5), 1)))
-    has_wedge = depth.std() > _TINY and canvas.chance(0.6)
-    seen = depth <= rng.uniform(1, 2.7) * across if has_wedge else np.ones_like(radii)
-    ramp = (radii / 0.25 + 0.02) ** rng.uniform(-0.3, 0.6)  # iterative methods leave less of it
-    blur = _gaussian(_radii(canvas), canvas.between(0.1, 1))
-    return Transfer(ramp * window * seen * blur, seen * window if canvas.chance(0.5) else None)
-
-
-def _streaked(canvas: Canvas) -> Transfer:
-    """Long streaks along one axis, beneath independent noise."""
-    along = _frequencies(canvas)[canvas.rng.choice([-1, -2], p=[0.65, 0.35])]
-    return Transfer(np.sqrt(1 + canvas.between(1, 100) / (1 + (along / canvas.between(0.005, 0.08)) ** 2)))
-
-
-def _arbitrary(canvas: Canvas) -> Transfer:
-    """Any smooth spectrum, for the instruments that nobody has thought of."""
-    frequencies = [*_frequencies(canvas), _radii(canvas)]
-    waves = [canvas.rng.normal() / k * np.cos(2 * np.pi * k * f) for f in frequencies for k in (1, 2, 3)]
-    return Transfer(np.exp(canvas.between(0.05, 0.5) * sum(waves)))
-
-
-FILTERS: dict[Callable[[Canvas], Transfer], float] = {
-    _smeared: 14,
-    _blurred: 1.5,
-    _resampled: 2,
-    _demosaiced: 2,
-    _deconvolved: 2,
-    _back_projected: 2.5,
-    _streaked: 1.5,
-    _arbitrary: 1.5,
+INSTRUMENTS: dict[Instrument, float] = {
+    _detected: 0.5,
+    processed: 0.34,
+    _speckled: 0.06,
+    _iterated: 0.08,
+    _demosaiced: 0.02,
 }
 
 
 # Further traits. Each takes and returns the noisy frames and their truth.
 
 
-def _leaking(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _leaking(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> Recording:
     """A faint correlation between neighbours, as nearly every detector has."""
     noise = noisy - truth
     for axis in (-1, -2)[: canvas.rng.integers(1, 3)]:
@@ -258,7 +178,7 @@ def _leaking(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> tuple[np.n
     return truth + noise, truth
 
 
-def _banded(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _banded(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> Recording:
     """An offset for each row or column, new in every plane."""
     for axis in canvas.rng.permutation([-1, -2])[: canvas.rng.integers(1, 3)]:
         shape = list(noisy.shape)
@@ -267,7 +187,7 @@ def _banded(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> tuple[np.nd
     return noisy, truth
 
 
-def _rippled(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _rippled(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> Recording:
     """Electrical pickup. In a still its phase slips from line to line, since a steady wave could be the specimen."""
     rng = canvas.rng
     is_steady = len(noisy) > 1 and canvas.chance(0.7)
@@ -277,7 +197,7 @@ def _rippled(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> tuple[np.n
     return noisy + canvas.between(0.2, 2.5) * _spread(noisy, truth) * wave, truth
 
 
-def _irradiated(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _irradiated(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> Recording:
     """Many hits of gamma rays or electrons, a pixel or a few in size. They are sharper than optics allow."""
     rng = canvas.rng
     hits = (rng.random(noisy.shape, np.float32) < canvas.between(0.001, 0.02)) * np.exp(_normal(canvas, noisy.shape))
@@ -287,24 +207,24 @@ def _irradiated(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> tuple[n
     return noisy + canvas.between(2, 20) * _spread(noisy, truth) * hits, truth
 
 
-def _flat_fielded(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _flat_fielded(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> Recording:
     """After a correction of the shading, the noise depends on the place too."""
     return truth + (noisy - truth) * np.exp(canvas.between(0.1, 0.5) * canvas.smooth_field(25)), truth
 
 
-def _rounded(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _rounded(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> Recording:
     """Stored as integers."""
     step = canvas.between(0.05, 1) * _spread(noisy, truth)
     return step * np.round(noisy / step), truth
 
 
-def _saturated(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _saturated(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> Recording:
     """The brightest places reach the detector's limit."""
     limit = np.percentile(truth[0], canvas.rng.uniform(93, 100)) + 2 * _spread(noisy, truth)
     return np.minimum(noisy, limit), np.minimum(truth, limit)
 
 
-def _with_constant_area(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _with_constant_area(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> Recording:
     """Padding, a saturated band or a burnt-in label, which the search for them has missed."""
     rng = canvas.rng
     y, x = np.ogrid[: noisy.shape[-2], : noisy.shape[-1]]
@@ -315,12 +235,12 @@ def _with_constant_area(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) ->
     return np.where(area, value, noisy), np.where(area, value, truth)
 
 
-def _inverted(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _inverted(canvas: Canvas, noisy: np.ndarray, truth: np.ndarray) -> Recording:
     """Stored as a negative, so that the dark places have the most noise."""
     return -noisy, -truth
 
 
-TRAITS: dict[Callable[[Canvas, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]], float] = {
+TRAITS: dict[Callable[[Canvas, np.ndarray, np.ndarray], Recording], float] = {
     _leaking: 0.25,
     _banded: 0.05,
     _rippled: 0.05,

@@ -36,21 +36,23 @@ REPORTS = 20
 class Scenes(IterableDataset):
     """Examples without end."""
 
-    def __init__(self, kind: Kind, seed: int) -> None:
+    def __init__(self, kind: Kind, seed: int, only_told: bool) -> None:
         self.kind = kind
+        self.only_told = only_told
         self.seed = seed
 
     def __iter__(self) -> Iterator[Example]:
         worker = get_worker_info()
         rng = np.random.default_rng([self.seed, worker.id if worker else 0])
         while True:
-            yield from (own for own in draw(rng, self.kind) if all(np.isfinite(part).all() for part in own))
+            usable = (own for own in draw(rng, self.kind) if all(np.isfinite(part).all() for part in own))
+            yield from (own for own in usable if own.told.any() or not self.only_told)
 
 
-def batches(course: Course, seed: int, workers: int) -> Iterator[list[Tensor]]:
+def batches(course: Course, seed: int, workers: int, only_told: bool) -> Iterator[list[Tensor]]:
     """Drawn from the latest examples, and flipped, which leaves the colour of their noise as it is."""
     rng = np.random.default_rng(seed)
-    source = iter(DataLoader(Scenes(course.kind, seed), batch_size=None, num_workers=workers))
+    source = iter(DataLoader(Scenes(course.kind, seed, only_told), batch_size=None, num_workers=workers))
     kept = deque((next(source) for _ in range(KEPT_EXAMPLES // 5)), maxlen=KEPT_EXAMPLES)
     while True:
         kept.extend(next(source) for _ in range(rng.binomial(course.batch_size, 1 / course.uses)))
@@ -79,7 +81,11 @@ class Optimizer:
     def __init__(self, network: Network) -> None:
         hidden = {f"{step.name}.kernel" for step in network.graph.convolutions(Role.HIDDEN, Role.PROJECTION)}
         self._all = list(network.parameters())
-        self._momenta = {network.named[name]: torch.zeros_like(network.named[name]) for name in sorted(hidden)}
+        self._momenta = {
+            network.named[name]: torch.zeros_like(network.named[name])
+            for name in sorted(hidden)
+            if network.named[name].requires_grad
+        }
         others = [network.named[name] for name in network.graph.parameters if name not in hidden]
         steering = [values for name, values in network.named.items() if name not in network.graph.parameters]
         self._adam = torch.optim.Adam([{"params": others}, {"params": steering}], betas=(0.9, 0.99), fused=True)
@@ -137,6 +143,7 @@ def main() -> None:
     parser.add_argument("name", choices=list(COURSES))
     parser.add_argument("--larger", type=int, default=1, help="a factor on the batch's size, for a GPU")
     parser.add_argument("--workers", type=int, default=0, help="further processes that generate examples")
+    parser.add_argument("--steering", action="store_true", help="change nothing for white noise")
     options = parser.parse_args()
     course = COURSES[options.name]
     course = course._replace(batch_size=course.batch_size * options.larger)
@@ -144,7 +151,9 @@ def main() -> None:
     rng = np.random.default_rng(options.seed)
     start = dict(np.load(options.start)) if options.start else graph.initial_weights(rng) | random_steering(graph, rng)
     network = Network(graph, start).to(DEVICE)
-    all_losses = (losses(network, *batch) for batch in batches(course, options.seed, options.workers))
+    for name in graph.parameters:
+        network.named[name].requires_grad_(not options.steering)
+    all_losses = (losses(network, *batch) for batch in batches(course, options.seed, options.workers, options.steering))
     run(network, all_losses, options.name, options)
 
 
