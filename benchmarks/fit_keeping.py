@@ -66,7 +66,7 @@ def inputs_of(noisy: np.ndarray, axes: str) -> np.ndarray:
 def kept(inputs: np.ndarray, runtime: OnnxRuntime) -> np.ndarray:
     batch = inputs.reshape(-1, *inputs.shape[-1 - runtime.graph.rank :])
     parts = np.array_split(batch, len(batch) // 16 + 1)  # which fit the processor's cache
-    return np.concatenate(list(map(runtime, parts))).reshape(inputs.shape[:-1])
+    return np.concatenate(list(map(runtime, parts)))[..., 0].reshape(inputs.shape[:-1])
 
 
 def runtime_for(tuning: keeping.Tuning, axes: str) -> OnnxRuntime:

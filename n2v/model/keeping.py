@@ -74,9 +74,9 @@ _PLANE = Tuning(
     Window((9, 9)),
     Window((3, 3, 3)),
     Window((3, 3, 5)),
-    contrast=0.09,
-    hint=0.3,
-    least_things=0.021,
+    contrast=0.06,
+    hint=0.22,
+    least_things=0.04,
     is_signed=True,
     peak=3.3,
 )

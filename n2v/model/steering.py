@@ -51,9 +51,8 @@ class Steering:
     def _steered(self, graph: Graph) -> Iterator[tuple[str, np.ndarray, int, slice]]:
         """Each convolution with its steering, the channel whose noise it follows, and the filters that do so."""
         channels = graph.channels // graph.networks
-        towers = (
-            graph.unets // graph.networks
-        )  # several only in a joint network, so the two indices add up to a channel
+        # Only a joint network has several, so the two indices add up to a channel.
+        towers = graph.unets // graph.networks
         for key in (key for key in self.arrays if key.endswith(SUFFIX)):
             layer, steering = key.removesuffix(SUFFIX), self.arrays[key]
             for network in range(graph.networks):

@@ -26,7 +26,7 @@ from n2v.model.steering import Steering
 from n2v.model.unet import is_for_lines
 from n2v.quantities import round_up
 from n2v.recipe.methods import fitted_patch
-from n2v.recipe.request import AS_BEFORE, AS_PUBLISHED, ASKED, Budget
+from n2v.recipe.request import ASKED, Budget
 from n2v.recipe.situation import Situation, Table, in_words
 from n2v.recipe.starting import started
 
@@ -117,9 +117,6 @@ def _only_tunes(situation: Situation) -> bool:
 
 # The network
 
-# A wider network pays only if there is both the time to train it and the data to keep it from memorising.
-WIDER = ((32, 6e8, 6e6), (24, 1.5e8, 3e6))  # filters, from so much work and so many pixels on
-
 
 class Beginning(NamedTuple):
     """The network as a run begins."""
@@ -131,14 +128,13 @@ class Beginning(NamedTuple):
 
 def choose_network(situation: Situation, effort: Effort, table: Table) -> Beginning:
     """From the starting weights it is told the noise. From random ones, it needs back what a wide footprint hides."""
-    width = table.add("filters", _width(situation, effort.work))
     if situation.start:
         start = situation.start.told(situation.colours)
         begun = Beginning(with_own_channels(start.graph), start.weights, start.steering)
     else:
         seen = np.minimum(situation.shape, situation.chosen.patch or situation.shape).tolist()
         graph = replace(
-            situation.method.unet(situation.settings, width, seen),
+            situation.method.unet(situation.settings, situation.chosen.width or situation.method.width, seen),
             channels=situation.channels,
             joint=situation.joint or situation.channels == 1,
             towers=effort.towers,
@@ -151,19 +147,6 @@ def choose_network(situation: Situation, effort: Effort, table: Table) -> Beginn
         boxes = table.add("restored detail", _restoration(situation), lambda boxes: in_words(tuple(map(bool, boxes))))
         return begun._replace(graph=with_restoration(begun.graph, boxes))
     return begun if situation.follows_noise else begun._replace(steering=None)
-
-
-def _width(situation: Situation, work: float) -> tuple[int, str]:
-    if situation.start:
-        return situation.start.graph.width, AS_BEFORE
-    if situation.chosen.width:
-        return situation.chosen.width, ASKED
-    if situation.method.is_published:
-        return situation.method.width, AS_PUBLISHED
-    for filters, least_work, least_pixels in WIDER:
-        if work > least_work and situation.pixels > least_pixels:
-            return filters, "there are both the time and the data for a wider network"
-    return situation.method.width, USUAL
 
 
 def _restoration(situation: Situation) -> tuple[list[int], str]:
@@ -205,9 +188,10 @@ MAX_DECAY = 1.0
 MIN_DECAY_UNDER_WIDE_FOOTPRINT = 0.7
 
 
-# From the starting weights, by whether there are other frames and by rank. The weights decay towards their start.
-TUNING_RATE = {False: {2: 1e-3, 3: 3e-3}, True: {2: 5e-4, 3: 1e-3}}
-TUNING_DECAY = 1.0
+# From the starting weights
+TUNING_RATE = 2e-3  # half or 1.5 times as much changes a result by under 0.05 dB
+TUNING_RATE_OF_MOVIES = 5e-4  # the other loses 0.35 dB where a movie rests
+TUNING_DECAY = 1.0  # towards them
 
 _Size = Annotated[int, Field(ge=1, le=2**13)]  # above what ``Config`` allows, since a batch is rounded up
 
@@ -361,8 +345,8 @@ def _peak_rate(situation: Situation) -> tuple[float, str]:
     if situation.chosen.learning_rate:
         return rate, ASKED
     if situation.from_starting_weights:
-        by_rank = TUNING_RATE[situation.context.means]
-        return by_rank[len(situation.shape)], "the starting weights need only small changes"
+        rate = TUNING_RATE_OF_MOVIES if situation.context.means else TUNING_RATE
+        return rate, "the starting weights need only small changes"
     if situation.start:
         return FURTHER_RATE * rate, "the model is trained already"
     return rate, USUAL

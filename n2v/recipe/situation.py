@@ -54,7 +54,7 @@ def in_words(value: object) -> str:
 
 
 class Table(list[Choice]):
-    """The choices so far. Every decision passes through ``add``, so its calls count them."""
+    """The choices so far. Every decision passes through ``add``."""
 
     def add(self, name: str, decision: tuple[T, str], words: Callable[[T], str] = in_words) -> T:
         """Note a value and its reason, and return the value."""
@@ -160,7 +160,7 @@ def measured_situation(images: TrainingSet, request: Request) -> Situation:
         joint=joint,
         footprints=footprints,
         colours=colours,
-        follows_noise=colours == measured and not request.partners,
+        follows_noise=given is None and not request.partners,
         choices=tuple(table),
     )
 
@@ -261,8 +261,10 @@ def _footprints(
 
 
 def _as_given(footprint: np.ndarray, measured: Colour) -> Colour:
-    """The measurement says more than a footprint does, as long as they agree whether the noise is white."""
+    """The measurement says more than a footprint does, as long as they agree where neighbours share their noise."""
     guess = guessed_colour(footprint)
+    if footprint.ndim == 3 and any(guess.along_z) != any(measured.along_z):
+        measured = replace(measured, along_z=guess.along_z)
     if guess.is_white == measured.is_white:
         return measured
     return replace(measured, bands=guess.bands, texture=0.0, doubt=guess.doubt)

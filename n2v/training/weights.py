@@ -167,7 +167,7 @@ class HelpfulShare(Callback):
 
 def _usual_shares(model: Model) -> np.ndarray:
     """For each network, the most to keep where the estimate is unsure."""
-    flags = [bool(model.partners) or (own.colour.is_white and not own.repeated) for own in model.noise]
+    flags = [bool(model.partners) or own.colour.is_independent for own in model.noise]
     return np.asarray(USUAL_SHARE * np.reshape(flags, (model.graph.networks, -1)).all(axis=1))
 
 

@@ -278,7 +278,8 @@ MOST_PIXELS = 2**16  # that give the noise to a per cent
 def _noise(removed: np.ndarray, result: np.ndarray, is_measured: np.ndarray) -> tuple[np.ndarray, float]:
     """The noise's variance in each pixel, and the height of a photon. Both show in the grain of what was removed.
 
-    The variance is a line in the result's intensity, or what is measured nearby where that is clearly more.
+    The variance is a line in the result's intensity, or what is measured nearby where that is clearly more. That is
+    measured by sizes and not by squares, or an erased spot would count as its own noise.
     """
     grain = removed - _box_mean(removed, GRAIN_WINDOW)
     stride = int(is_measured.sum()) // MOST_PIXELS | 1
@@ -291,7 +292,8 @@ def _noise(removed: np.ndarray, result: np.ndarray, is_measured: np.ndarray) -> 
         base, slope = np.linalg.lstsq(design / expected[:, None], square / expected)[0].tolist()
         expected = np.maximum(base + slope * level, least)
     variance = np.maximum(base + slope * result, np.float32(least))
-    variance *= np.maximum(1, _box_mean(grain**2 / variance, NOISE_WINDOW) / CLEARLY_MORE)
+    nearby = np.pi / 2 * _box_mean(np.abs(grain) / np.sqrt(variance), NOISE_WINDOW) ** 2
+    variance *= np.maximum(1, nearby / CLEARLY_MORE)
     return variance, photon_gain(sample, level)
 
 

@@ -21,7 +21,6 @@ from n2v.observing.noise.blocks import (
     holds_noise,
     intensity_groups,
 )
-from n2v.observing.noise.defects import CLEAN_SHARE
 from n2v.observing.noise.measure import at_level_of
 from n2v.observing.noise.record import Noise
 
@@ -118,8 +117,7 @@ def grain_in_doubt(evidence: Evidence) -> float:
 
 def grain_left(evidence: Evidence) -> float:
     """The share that remains of a grain that is the specimen's only by a guess. The other measures trust that guess."""
-    noise = evidence.noise
-    if not noise.ambiguous or noise.sigma < CLEAN_SHARE * (noise.high - noise.low):
+    if not evidence.noise.ambiguous:
         return 0.0
     kept, present = (energy(detrend(own[evidence.flat])) for own in (evidence.result, evidence.noisy))
     return float(np.sqrt(np.median(kept / present).clip(0, 1)))

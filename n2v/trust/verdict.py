@@ -132,7 +132,7 @@ def _negligible(noise: Noise) -> float:
 def _shows_no_noise(found: Finding, noise: Noise) -> bool:
     """Noise that is weak beside a very bright object is real all the same, if it could be removed."""
     is_left = found.measure is measures.NOISE_LEFT and found.value > found.measure.doubtful_above
-    return is_left and noise.sigma < _negligible(noise)
+    return is_left and noise.sigma < _negligible(noise) and not noise.ambiguous
 
 
 def _gathered(

@@ -40,6 +40,12 @@ def _interpolated(rng: np.random.Generator) -> np.ndarray:
     return np.outer(along_y, along_x)
 
 
+def _averaged(rng: np.random.Generator) -> np.ndarray:
+    """A mean of a few pixels, as a quick filter or an overlapping binning takes it."""
+    along_y, along_x = ((_OFFSETS >= 0) & (side > _OFFSETS) for side in rng.integers([1, 2], 5))
+    return np.outer(along_y, along_x).astype(float)
+
+
 def _layered(rng: np.random.Generator) -> np.ndarray:
     """Smooth noise beneath finer noise, as a detector's halo leaves it."""
     fine = _gaussian(log_uniform(rng, 0.25, 0.6))
@@ -61,8 +67,9 @@ def _with_power(spectrum: np.ndarray) -> np.ndarray:
 
 
 KINDS: dict[Callable[[np.random.Generator], np.ndarray], float] = {
-    _scanned: 0.28,
-    _blurred: 0.3,
+    _scanned: 0.25,
+    _blurred: 0.27,
+    _averaged: 0.06,
     _interpolated: 0.06,
     _layered: 0.14,
     _cut_off: 0.22,

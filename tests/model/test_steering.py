@@ -75,6 +75,8 @@ def test_each_channel_is_too(for_white, alone, channels):
 def test_a_given_footprint_overrules_the_measurement():
     told_white = n2v.denoise(CORRELATED, time=0, footprint="none", smooth=True, **QUIET)
     assert gain(told_white, CORRELATED, TRUTH) < 4
+    agreeing = n2v.train(WHITE, time=0, footprint="none", **QUIET)
+    assert_same(agreeing.predict(CORRELATED, smooth=True, **QUIET), told_white)
     model = n2v.train(WHITE, time=0, footprint="5x5", **QUIET)
     assert gain(model.predict(CORRELATED, smooth=True, **QUIET), CORRELATED, TRUTH) > 7
 

@@ -14,6 +14,7 @@ from n2v.observing.noise.footprints import covering, footprint_of
 from n2v.observing.noise.measure import measure, waves_beyond
 from n2v.observing.noise.record import Noise, mismatch
 from n2v.observing.noise.repeats import plane_pairs
+from n2v.observing.noise.spectrum import Colour
 
 TRUTH = np.asarray(n2v.sample("2d", noisy=False))
 WHITE = np.random.default_rng(0).standard_normal(TRUTH.shape)
@@ -50,7 +51,7 @@ def test_the_level_is_right_if_both_axes_are_correlated(specimen, kernel):
     assert n2v.inspect(specimen + smeared(kernel)).noise[0].sigma == pytest.approx(20, rel=0.05)
 
 
-@pytest.mark.parametrize(("spread", "white", "side"), [(0.7, 0.7, 5), (1.2, 0.5, 7)])
+@pytest.mark.parametrize(("spread", "white", "side"), [(0.7, 0.7, 5), (1.2, 0.5, 9)])  # as their true correlations give
 def test_smooth_noise_is_found_beneath_white_noise(spread, white, side):
     smooth = ndimage.gaussian_filter(WHITE[::-1], spread)
     assert n2v.inspect(TRUTH + 20 * (smooth / smooth.std() + white * WHITE)).footprint == [side, side]
@@ -343,3 +344,10 @@ def test_a_drifting_lattice_among_bright_things_that_rest_is_no_ripple():
     light = ndimage.gaussian_filter(things, 1.3) + 2 + 1.5 * np.cos(2 * np.pi * (0.103 * y + 0.121 * x + steps))
     colour = n2v.inspect(np.random.default_rng(0).poisson(light), axes="SYX").noise[0].colour
     assert (len(colour.waves), colour.ripples) == (1, ())
+
+
+def test_drawn_noise_has_the_tail_of_interpolated_slices():
+    """Training is judged with such noise. Without the tail, copying the neighbouring slices would pass for a gain."""
+    noise, _ = Colour(along_z=(0.85, 0.6)).drawn(np.random.default_rng(0), (4, 64, 16, 16))
+    found = [np.mean(noise[:, lag:] * noise[:, :-lag]) for lag in (1, 2, 3)]
+    assert found == pytest.approx([0.85, 0.6, 0.36], abs=0.04)

@@ -66,7 +66,7 @@ def test_a_model_keeps_its_table_which_without_training_has_nothing_on_training(
     model.save(tmp_path / "m.n2v")
     stored = n2v.load(tmp_path / "m.n2v")._model.recipe
     assert stored == model._model.recipe
-    assert [choice.name for choice in stored] == ["starting weights", "footprint", "budget", "filters"]
+    assert [choice.name for choice in stored] == ["starting weights", "footprint", "budget"]
 
 
 @pytest.mark.parametrize("method", ["n2v", "n2v2"])
@@ -82,7 +82,8 @@ def test_the_published_methods_get_nothing_of_auto(method):
 def test_correlated_noise_is_told_or_else_its_detail_is_restored(options):
     model = recipe_of(CORRELATED, **options).model
     is_told = "config" not in options
-    assert bool(model.steering and not model.steering.colours[0].is_white) == is_told
+    assert not model.noise[0].colour.is_white
+    assert bool(model.steering) == (not options)  # a given footprint holds for other images too
     assert (model.graph.output == model.graph.trained) == is_told
 
 
@@ -123,7 +124,7 @@ def test_a_course_survives_json_even_with_a_constant_channel():
 
 def test_a_declared_recipe_names_nothing_that_would_be_measured():
     table = table_of(choose_declared(2, np.ones((1, 1), bool), n2v.Config()))
-    assert list(table) == ["starting weights", "channels", "footprint", "filters"]
+    assert list(table) == ["starting weights", "channels", "footprint"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The weights that come with n2v, `time=0`, and training from them."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import tifffile
@@ -136,3 +138,43 @@ def test_training_gains_on_a_small_image_that_they_already_suit():
     image = rng.poisson(truth) + rng.normal(0, 1, truth.shape)
     untrained, trained = (n2v.denoise(image, seed=0, **budget, **QUIET) for budget in ({"time": 0}, {"steps": 200}))
     assert gain(trained, image, truth) > gain(untrained, image, truth) + 0.5
+
+
+def deconvolved_spots(shape, axes):
+    """Bright spots after 30 rounds of Richardson and Lucy's method, which leaves them sharper than the noise."""
+    rng = np.random.default_rng(0)
+    blur = partial(ndimage.gaussian_filter, sigma=[1.5 * (axis != "T") for axis in axes], mode="wrap")
+    points = np.zeros(shape)
+    points[..., 12::24, 12::24] = 6000
+    if "Z" in axes:
+        points *= 4 * (np.arange(shape[-3]) == shape[-3] // 2)[:, None, None]
+    counts = rng.poisson(100 + blur(points))
+    sharp = np.full(shape, counts.mean())
+    for _ in range(30):
+        sharp *= blur(counts / blur(sharp))
+    return np.float32(sharp), ndimage.maximum_filter(points, [3 if axis != "T" else 1 for axis in axes]) > 0
+
+
+@ignoring("fine grain")
+@ignoring("upsampled")
+@ignoring("free of noise")
+@pytest.mark.parametrize(
+    ("axes", "shape"),
+    [
+        ("YX", (240, 240)),
+        ("ZYX", (12, 96, 96)),
+        ("TYX", (8, 96, 96)),
+        pytest.param("TZYX", (4, 12, 96, 96), marks=pytest.mark.thorough),
+    ],
+)
+def test_deconvolved_spots_keep_their_light(axes, shape):
+    image, spots = deconvolved_spots(shape, axes)
+    model = n2v.train(image, axes=axes, time=0, **QUIET)
+    for smooth, tolerance in ((False, 0.05), (True, 0.1)):
+        result = model.predict(image, axes=axes, smooth=smooth, **QUIET)
+        assert result[spots].mean() == pytest.approx(image[spots].mean(), rel=tolerance)
+
+
+def test_a_result_without_those_spots_is_not_called_good():
+    image, _ = deconvolved_spots((240, 240), "YX")
+    assert n2v.check(image, ndimage.gaussian_filter(image.clip(0, 130), 3)).verdict != "good"

@@ -64,10 +64,10 @@ def defects(volumes: Sequence[np.ndarray], noise: Noise, jpeg: bool = False) -> 
         yield UPSAMPLED
     if noise.repeated:
         yield repeating(noise.repeated)
+    if noise.ambiguous:
+        yield AMBIGUOUS_GRAIN
     if noise.sigma < CLEAN_SHARE * (noise.high - noise.low):
         yield CLEAN
-    elif noise.ambiguous:
-        yield AMBIGUOUS_GRAIN
 
 
 def _varies(plane: np.ndarray) -> bool:

@@ -28,11 +28,16 @@ GLANCES = 4  # ways in which it weighs the windows
 BANDS = AREAS.size
 
 ODDS_PER_ERROR = 3  # on generated scenes, that halves how often a specimen is taken for strong noise
+ODDS_PER_STRENGTH = 0.35  # the smoother a false colour is, the more of the specimen it erases
 CALM_SHARE = 1 / 3  # of the windows
-AGREEMENT = 2.5  # of the network's expected errors. It is generous, since the measurement holds none of the specimen
+SURE_TEXTURE = 1  # under a colour, a quarter of the lower ones are false. The networks have learnt to do without
+MOST_LACKING = 0.5  # of the network's bands, on average. Plain smears lack under 0.4, wedges and speckle over 0.7
+MOST_BEYOND = 0.3  # of them, in any band. Deconvolution, which is no plain smear, would get too much at the bottom
 CLEAR_SMEAR = 0.3  # the bands' root mean square at a correlation of 0.2. Less does not explain what the network saw
-SMOOTHEST = 6  # the variance over the finest detail's. Smoother noise has too little at the top to be read there
-CONFIRMED = 1  # added to the log odds then. It decides for a field that shows nothing but faintly smeared noise
+SMOOTHEST = 15  # the variance over the finest detail's. Smoother noise has too little at the top to be read there
+CONFIRMED = 1  # added to the log odds of a smear that is measured, unless it is strong
+WHOLLY_CONFIRMED = 3  # if it is all that the calm windows show. A specimen's grain would lie on a floor of white noise,
+NO_FLOOR = 0.2  # which sets a third of their power or more apart from a plain smear's
 _TOP = slice(-2, None)
 _IS_COARSE = np.maximum.outer(KNOTS, KNOTS).ravel() < 0.1  # the bands by which calm windows are chosen
 
@@ -53,14 +58,33 @@ class Estimate(NamedTuple):
     along_z: Any
     texture: Any
     log_level: Any
-    """Of the noise's variance over the power of the calm blocks' finest detail."""
+    """Of the noise's variance over the power of the calm blocks' finest detail. Infinite if a measurement is better.
+
+    The network gives these last two twice: if the noise is white, and if it is coloured. One answer would lie between.
+    """
     waves: Waves = NO_WAVES
     """They are measured on the same windows, without the network."""
 
     @property
     def margin(self) -> Any:
-        """Above zero, the noise counts as coloured. The less sure its spectrum is, the more a mistake would erase."""
-        return self.coloured - ODDS_PER_ERROR * np.exp(self.log_error)
+        """Above zero, the noise counts as coloured. A mistake erases more if its spectrum is unsure, or strong."""
+        return self.coloured - ODDS_PER_ERROR * np.exp(self.log_error) - ODDS_PER_STRENGTH * self.strength.clip(0)
+
+    @property
+    def strength(self) -> Any:
+        """The logarithm of that colour's variance over its finest detail's."""
+        return np.log(np.exp(self.bands) @ AREAS.ravel())
+
+    @property
+    def is_strong(self) -> Any:
+        """Whether most of its variance is beyond the finest detail."""
+        return self.strength > np.log(2)
+
+    @property
+    def is_fine_grain(self) -> bool:
+        """Whether it is strong, and still twice the finest detail at a period of four pixels. Wider ones are shapes."""
+        bands, at = self.bands.reshape(AREAS.shape), KNOTS.index(1 / 4)
+        return bool(self.is_strong and max(bands[0, at], bands[at, 0]) > np.log(2))
 
 
 def estimate(regions: Sequence[np.ndarray], neighbours: Neighbours) -> Estimate | None:
@@ -71,27 +95,37 @@ def estimate(regions: Sequence[np.ndarray], neighbours: Neighbours) -> Estimate 
     seen = features(found, neighbours)[None]
     *parts, _ = network(_weights(), seen, np.ones(seen.shape[:2], np.float32))
     guess = Estimate(*(part[0] for part in parts))._replace(waves=waves_in(found))
-    return _sharpened(guess, np.exp(2 * seen[0, :, :BANDS]))
+    own, of_change = seen[0, :, :BANDS], seen[0, :, BANDS : 2 * BANDS]
+    powers = np.exp(2 * (own + of_change * (neighbours == "frames")))  # most of a specimen cancels between frames
+    calm = powers[lowest(powers[:, _IS_COARSE].sum(axis=1), CALM_SHARE, 1)].mean(axis=0)
+    has_many = CALM_SHARE * len(powers) >= COUNTED_WINDOWS  # fewer are less exact than the network
+    sharpened = _sharpened(guess, calm.reshape(AREAS.shape)) if has_many else None
+    best = sharpened or guess
+    if best.margin <= 0:
+        # Slices share no more of white noise than of their finest detail.
+        changing = np.exp(2 * of_change.mean(axis=0)).reshape(AREAS.shape)[_TOP, _TOP].mean()
+        along_z = np.minimum(best.along_z, max(1 - changing, 0))
+        return best._replace(texture=best.texture[0], log_level=best.log_level[0], along_z=along_z)
+    if sharpened:  # none of the calm windows' finest detail is the specimen's
+        return best._replace(texture=np.float32(0), log_level=np.inf)
+    return best._replace(texture=best.texture[1] * (best.texture[1] > SURE_TEXTURE), log_level=best.log_level[1])
 
 
-def _sharpened(guess: Estimate, powers: np.ndarray) -> Estimate:
+def _sharpened(guess: Estimate, calm: np.ndarray) -> Estimate | None:
     """The network's spectrum is good to about a tenth. A plain smear that agrees with it can be measured more exactly.
 
     Most detectors smear along each axis by itself. That shows at the top across the axis, where no specimen reaches.
     """
-    if CALM_SHARE * len(powers) < COUNTED_WINDOWS:  # so few are less exact than the network
-        return guess
-    calm = powers[lowest(powers[:, _IS_COARSE].sum(axis=1), CALM_SHARE, 1)].mean(axis=0).reshape(AREAS.shape)
     smeared = np.outer(calm[:, _TOP].mean(axis=1), calm[_TOP].mean(axis=0)).ravel() / calm[_TOP, _TOP].mean()
-    areas, power, bands = AREAS.ravel(), np.exp(guess.bands), np.log(np.maximum(smeared, LEAST_POWER))
-    agrees = areas @ np.abs(smeared - power) < AGREEMENT * np.exp(guess.log_error) * (areas @ power)
+    areas, bands = AREAS.ravel(), np.log(np.maximum(smeared, LEAST_POWER))
+    agrees = areas @ (guess.bands - bands).clip(0) < MOST_LACKING
     if not (agrees and areas @ bands**2 > CLEAR_SMEAR**2 and areas @ smeared < SMOOTHEST):
-        return guess
-    found = guess._replace(bands=bands, coloured=guess.coloured + CONFIRMED)
-    if found.margin <= 0:
-        return found
-    # The finest detail is then all noise.
-    return found._replace(texture=np.float32(0), log_level=guess.log_level + guess.texture.clip(0))
+        return None
+    found = guess._replace(bands=np.minimum(bands, guess.bands + MOST_BEYOND))
+    falls_both_ways = min(calm[0, _TOP].mean(), calm[_TOP, 0].mean()) > 2 * calm[_TOP, _TOP].mean()  # unlike fibres
+    is_all = falls_both_ways and areas @ np.abs(calm.ravel() - smeared) < NO_FLOOR * (areas @ smeared)
+    bonus = WHOLLY_CONFIRMED if is_all else CONFIRMED * (not found.is_strong)
+    return found._replace(coloured=guess.coloured + bonus)
 
 
 @functools.cache
@@ -204,4 +238,4 @@ def network(weights: Mapping[str, Any], seen: Any, present: Any, xp: Any = np) -
     picked = shares[:, :GLANCES] * found[..., :BANDS] + shares[:, GLANCES:] * found[..., BANDS : 2 * BANDS]
     traits = layer("traits", summary)
     bands = picked.sum(axis=1) + layer("bands", summary)
-    return Estimate(4 * traits[:, 0], bands, traits[:, 1], traits[:, 2:4], traits[:, 4], traits[:, 5])
+    return Estimate(4 * traits[:, 0], bands, traits[:, 1], traits[:, 2:4], traits[:, 4:6], traits[:, 6:8])

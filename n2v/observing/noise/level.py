@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from n2v.observing.noise.blocks import SIDE, TINY, coarse_energy, cosine_powers, intensity_groups, lowest, power_in
+from n2v.observing.noise.blocks import (
+    SIDE,
+    TINY,
+    coarse_energy,
+    cosine_powers,
+    cut_blocks,
+    holds_noise,
+    intensity_groups,
+    lowest,
+    power_in,
+)
 from n2v.observing.noise.spectrum import Colour
 
 CALM_SHARE = 1 / 3  # of the blocks at each intensity: those with the least structure
 FEWEST_CALM_BLOCKS = 4
 MEASURED_SHARE = 0.25  # of coloured noise. More lets the specimen in, and less relies too much on the spectrum
+LEEWAY = 1.5  # by which the two measurements of a level differ by chance
 ABOVE_ANY_SPECIMEN = np.indices((SIDE, SIDE)).min(axis=0) >= 9  # in the cosine spectrum: 0.28 cycles a pixel
 
 
@@ -42,12 +54,40 @@ def over_finest(blocks: np.ndarray, colour: Colour) -> float:
     """
     if colour.is_white:
         return 1.0
+    return float(np.median(_coarser_level(blocks, colour) / (finest_level(blocks).variances + TINY)))
+
+
+def noise_level(blocks: np.ndarray, colour: Colour, factor: float) -> NoiseCurve:
+    """``factor`` is that of ``over_finest``. Under smooth noise, a sharp spot has far more of the finest detail."""
+    intensities, variances = finest_level(blocks)
+    most = np.inf if colour.is_white else LEEWAY * _coarser_level(blocks, colour)
+    return NoiseCurve(intensities, np.minimum(variances * factor, most))
+
+
+def _coarser_level(blocks: np.ndarray, colour: Colour) -> np.ndarray:
     spectrum = cosine_powers(colour.correlation(SIDE - 1))
+    high = _measured_part(spectrum)
+    return np.array([power_in(blocks[group], high).mean() for group in calm_groups(blocks)]) / spectrum[high].mean()
+
+
+def noise_share(pairs: Sequence[np.ndarray], colour: Colour) -> float:
+    """How much of what ``over_finest`` measures is noise, at most: as much as changes between pairs of frames."""
+    if colour.is_white or colour.carried or not pairs:
+        return 1.0
+    first, second = (cut_blocks([pair[index, None] for pair in pairs]) for index in (0, 1))
+    is_usable = holds_noise(first) & holds_noise(second)
+    if not is_usable.any():
+        return 1.0
+    first, second = first[is_usable], second[is_usable]
+    high = _measured_part(cosine_powers(colour.correlation(SIDE - 1)))
+    changing, present = power_in(first - second, high), power_in(first, high) + power_in(second, high)
+    shares = [changing[group].mean() / (present[group].mean() + TINY) for group in calm_groups(first)]
+    return min(float(np.median(shares)), 1.0)
+
+
+def _measured_part(spectrum: np.ndarray) -> np.ndarray:
     heights = np.indices((SIDE, SIDE)).max(axis=0)
     lowest_height = max(
         height for height in range(SIDE) if spectrum[heights >= height].sum() > MEASURED_SHARE * spectrum.sum()
     )
-    high = heights >= max(lowest_height, 1)
-    calm = [blocks[group] for group in calm_groups(blocks)]
-    ratios = [power_in(own, high).mean() / (np.median(power_in(own, ABOVE_ANY_SPECIMEN)) + TINY) for own in calm]
-    return float(np.median(ratios) / spectrum[high].mean())
+    return np.asarray(heights >= max(lowest_height, 1))

@@ -11,7 +11,7 @@ import numpy as np
 from n2v.observing.noise.blocks import cut_blocks, holds_noise
 from n2v.observing.noise.estimator import MOST_WINDOWS, PLANES, SIDE, Estimate, estimate, windows
 from n2v.observing.noise.footprints import footprint_of
-from n2v.observing.noise.level import finest_level, over_finest
+from n2v.observing.noise.level import noise_level, noise_share, over_finest
 from n2v.observing.noise.lines import measure_lines, without_streaks
 from n2v.observing.noise.record import MAP_REACH, Noise
 from n2v.observing.noise.repeats import RUN_FRAMES, repeated_share
@@ -26,7 +26,7 @@ LAGS = 8  # of the correlation along Y and X
 GUESS = 0.7  # the bands' expected error at which the starting weights were told the greatest doubt
 MOST_TEXTURE = 6  # that they have seen
 TWICE = np.log(2)
-OPEN_ODDS = np.log(1 / 4)  # above these, a grain that is left as the specimen's may well be noise
+OPEN_ODDS = np.log(1 / 2)  # on generated scenes, that names three in four missed colours, and 7% of white noises
 
 
 def measure(
@@ -48,20 +48,17 @@ def measure(
     if not len(blocks):
         return noise
     has_slices = bool(_that_differ([volume for volume in volumes if len(volume) >= PLANES["slices"]]))
-    found = estimate(volumes, "slices") if has_slices else estimate(_that_differ(pairs), "frames")
-    found = found or estimate(volumes, "none")
+    frames = [] if has_slices else _that_differ(pairs)
+    found = estimate(volumes, "slices") if has_slices else estimate(frames, "frames")
+    found = found or estimate([own if len(own) > 1 and _that_differ([own]) else own[:1] for own in volumes], "none")
     colour = _colour(found, has_slices, runs) if found else WHITE
     if holds_lines:
         colour = without_streaks(colour)
-    level = over_finest(blocks, colour)
+    level = over_finest(blocks, colour) * noise_share(frames, colour)
     if found and found.log_level < np.log(level) - TWICE:  # most of what that has measured is the specimen's
         level = float(np.exp(found.log_level))
-    noise = replace(
-        with_colour(noise, colour),
-        ambiguous=bool(found and found.coloured > OPEN_ODDS and found.margin <= 0 and _log_variance(found) > TWICE),
-        over_finest=level,
-    )
-    return _with_level(noise, blocks)
+    ambiguous = bool(found and found.margin <= 0 and found.is_fine_grain and found.coloured > OPEN_ODDS)
+    return _with_level(replace(with_colour(noise, colour), ambiguous=ambiguous, over_finest=level), blocks)
 
 
 def with_colour(noise: Noise, colour: Colour) -> Noise:
@@ -108,10 +105,6 @@ def _colour(found: Estimate, has_slices: bool, runs: Sequence[np.ndarray]) -> Co
     return plain(replace(colour, waves=found.waves.waves, ripples=found.waves.ripples))
 
 
-def _log_variance(found: Estimate) -> float:
-    return float(np.log(Colour(bands=tuple(found.bands)).variance))
-
-
 def at_level_of(volumes: Sequence[np.ndarray], noise: Noise) -> Noise:
     """Noise of the same kind, as strong as it is in these excerpts, which hold some."""
     pixels = without_noise(volumes, rank=2)
@@ -126,10 +119,9 @@ def _blocks(volumes: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _with_level(noise: Noise, blocks: np.ndarray) -> Noise:
-    level = finest_level(blocks)
-    variances = level.variances * noise.over_finest
+    intensities, variances = noise_level(blocks, noise.colour, noise.over_finest)
     sigma = float(np.sqrt(variances.mean()))
-    return replace(noise, sigma=sigma, intensities=level.intensities.tolist(), sigmas=np.sqrt(variances).tolist())
+    return replace(noise, sigma=sigma, intensities=intensities.tolist(), sigmas=np.sqrt(variances).tolist())
 
 
 def without_noise(volumes: Sequence[np.ndarray], rank: int) -> Noise:

@@ -11,8 +11,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import fft, ndimage
 
-from n2v.observing.noise.blocks import TINY
-
 # The middles of the bands along Y and X, in cycles a pixel. They crowd near zero, where streaks and smooth noise lie.
 KNOTS = (0, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2)
 BANDS = (len(KNOTS), len(KNOTS))
@@ -22,6 +20,8 @@ LEAST_POWER = 0.01  # of the finest detail's. Below that, a band is as good as f
 TRAITS = 7
 """How many of the numbers that are told come before the bands."""
 FINE_GRID = (64, 64)  # it has several frequencies in each band
+MOST_ALONG_Z = 0.9  # nearer to 1, a small error of a correlation would change the whole spectrum,
+MOST_BEYOND_NEXT = 0.6  # and so for the part of the second that the first does not explain
 SHARPENINGS = 3  # more would amplify the errors of an estimate
 
 Wave = tuple[float, float]
@@ -53,6 +53,11 @@ class Colour:
     def is_white(self) -> bool:
         """Whether it is so in the plane."""
         return not any(self.bands)
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether no pixels share any of it: in a plane, between slices, or between frames."""
+        return self.is_white and not (any(self.along_z) or self.carried)
 
     @property
     def power(self) -> np.ndarray:
@@ -92,13 +97,19 @@ class Colour:
         """Such noise as (patches, [Z,] Y, X) with a variance of 1, and the part of it that other frames have too."""
         gains = np.sqrt(self.spectrum(shape))
         if len(shape) == 4:
-            waves = np.cos(2 * np.pi * np.outer(fft.fftfreq(shape[1]), (1, 2)))
-            along_z = np.maximum(1 + 2 * waves @ self.along_z, 0) + TINY
+            along_z = self._power_along_z(shape[1])
             gains = gains * np.sqrt(along_z / along_z.mean())[:, None, None]
         white = fft.rfftn(rng.standard_normal((2, *shape), np.float32), shape[1:])
         fresh, shared = fft.irfftn(white * gains.astype(np.float32), shape[1:])
         shared *= self.carried**0.5
         return fresh * (1 - self.carried) ** 0.5 + shared, shared
+
+    def _power_along_z(self, slices: int) -> np.ndarray:
+        """That of the simplest process with these two correlations, so that they go on falling beyond."""
+        first = np.clip(self.along_z[0], -MOST_ALONG_Z, MOST_ALONG_Z)
+        second = np.clip((self.along_z[1] - first**2) / (1 - first**2), -MOST_BEYOND_NEXT, MOST_BEYOND_NEXT)
+        step = np.exp(2j * np.pi * fft.fftfreq(slices))
+        return np.asarray(np.abs(1 - first * (1 - second) * step - second * step**2) ** -2)
 
 
 WHITE = Colour()
