@@ -11,6 +11,7 @@ from support import noisy
 import n2v
 from n2v.imaging.stack import Stack
 from n2v.observing.noise.footprints import covering, footprint_of
+from n2v.observing.noise.lines import has_lasting_lines
 from n2v.observing.noise.measure import measure, waves_beyond
 from n2v.observing.noise.record import Noise, mismatch
 from n2v.observing.noise.repeats import plane_pairs
@@ -351,3 +352,18 @@ def test_drawn_noise_has_the_tail_of_interpolated_slices():
     noise, _ = Colour(along_z=(0.85, 0.6)).drawn(np.random.default_rng(0), (4, 64, 16, 16))
     found = [np.mean(noise[:, lag:] * noise[:, :-lag]) for lag in (1, 2, 3)]
     assert found == pytest.approx([0.85, 0.6, 0.36], abs=0.04)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("turned", [False, True])
+def test_resting_tracks_in_a_picture_are_not_streaks_of_noise(seed, turned):
+    rng = np.random.default_rng(seed)
+    profile = 20 + 40 * ndimage.gaussian_filter1d(rng.poisson(0.3, 512).astype(float), 0.5)
+    tracks = rng.poisson(np.tile(profile, (300, 1))).astype("uint16")
+    result = n2v.denoise(tracks.T if turned else tracks, time=0, progress=False)
+    assert np.polyfit(profile, result.mean(axis=int(turned)), 1)[0] > 0.85
+
+
+def test_streaks_of_noise_do_not_last():
+    assert not has_lasting_lines([(TRUTH + smeared((1, 15)))[None]])
+    assert has_lasting_lines([(TRUTH + 20 * WHITE[:1] + smeared((1, 1)))[None]])

@@ -133,12 +133,27 @@ def _colour(windows: np.ndarray) -> Colour:
 STEADY = KNOTS.index(1 / 16)  # below this band, a smear's spectrum rises by no more than it does in the octave above
 
 
-def without_streaks(colour: Colour) -> Colour:
-    """For a line scan, in which a flash of the whole line and a resting particle look like a camera's streaks.
+NEAR, FAR = 4, 64  # pixels along a line: beyond a detector's smear, and beyond the windows in which noise is measured
+LEAST_LASTING = 0.03  # a correlation of signs. Chance gives a plane of 128 x 128 pixels a third of it
 
-    Likewise, what beats or travels evenly looks like a detector's ripple.
+
+def has_lasting_lines(volumes: Sequence[np.ndarray]) -> bool:
+    """Whether thin rows or columns go on unchanged, as in a kymograph that was saved as a picture.
+
+    Those are the specimen's, or stripes that were not clear enough to remove. Streaks of noise fade along their length.
     """
-    colour = replace(colour, waves=(*colour.waves, *colour.ripples), ripples=())
+
+    def last(across: int, along: int) -> bool:
+        relief = np.nan_to_num(np.sign(np.diff(planes, 2, axis=across))).swapaxes(along, 0)
+        near, far = (np.mean(relief[lag:] * relief[:-lag]) for lag in (NEAR, min(FAR, len(relief) // 2)))
+        return bool(far > max(near / 2, LEAST_LASTING))
+
+    planes = max(volumes, key=np.size)
+    return min(planes.shape[1:]) > FAR // 2 and (last(1, 2) or last(2, 1))
+
+
+def without_streaks(colour: Colour) -> Colour:
+    """For a line scan, in which a flash of the whole line and a resting particle look like a camera's streaks."""
     bands = np.reshape(colour.bands, BANDS).copy()
     for view in (bands, bands.T):
         view[:STEADY] = np.minimum(view[:STEADY], view[STEADY] + np.maximum(view[STEADY] - view[STEADY + 1], 0))

@@ -12,7 +12,7 @@ from n2v.observing.noise.blocks import cut_blocks, holds_noise
 from n2v.observing.noise.estimator import MOST_WINDOWS, PLANES, SIDE, Estimate, estimate, windows
 from n2v.observing.noise.footprints import footprint_of
 from n2v.observing.noise.level import noise_level, noise_share, over_finest
-from n2v.observing.noise.lines import measure_lines, without_streaks
+from n2v.observing.noise.lines import has_lasting_lines, measure_lines, without_streaks
 from n2v.observing.noise.record import MAP_REACH, Noise
 from n2v.observing.noise.repeats import RUN_FRAMES, repeated_share
 from n2v.observing.noise.spectrum import WHITE, Colour, Wave, plain
@@ -52,7 +52,9 @@ def measure(
     found = estimate(volumes, "slices") if has_slices else estimate(frames, "frames")
     found = found or estimate([own if len(own) > 1 and _that_differ([own]) else own[:1] for own in volumes], "none")
     colour = _colour(found, has_slices, runs) if found else WHITE
-    if holds_lines:
+    if holds_lines:  # what beats or travels evenly looks like a detector's ripple
+        colour = replace(colour, waves=(*colour.waves, *colour.ripples), ripples=())
+    if not colour.is_white and (holds_lines or has_lasting_lines(volumes)):
         colour = without_streaks(colour)
     level = over_finest(blocks, colour) * noise_share(frames, colour)
     if found and found.log_level < np.log(level) - TWICE:  # most of what that has measured is the specimen's
