@@ -46,10 +46,16 @@ def _ripples(graph: Graph, colour: Colour) -> Sequence[Wave]:
     return colour.ripples if graph.rank == 2 and not graph.context else ()
 
 
-def sees_no_ripple(model: Model) -> np.ndarray:
-    """For each network, whether prediction takes ripple out of its input."""
-    flags = [bool(_ripples(model.graph, colour)) for colour in colours_of(model)] or [False] * model.graph.channels
-    return np.asarray(np.reshape(flags, (model.graph.networks, -1)).any(axis=1))
+def is_trained_amiss(model: Model) -> np.ndarray:
+    """For each network, whether training has taught it a task that these steps take from it.
+
+    It has learnt a ripple that it will not see. And it has learnt a part of a wave, whose rest the filter may then
+    miss. A partner shows the whole wave, so there training goes on to learn it.
+    """
+    flags = [
+        bool(_ripples(model.graph, colour) or (colour.waves and not model.partners)) for colour in colours_of(model)
+    ]
+    return np.asarray(np.reshape(flags or [False] * model.graph.channels, (model.graph.networks, -1)).any(axis=1))
 
 
 def with_room_for_waves(model: Model) -> Model:

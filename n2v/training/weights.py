@@ -13,7 +13,7 @@ from n2v.errors import TrainingError
 from n2v.model.graph import Weights
 from n2v.model.model import KEPT_SHARE, Choice, Model
 from n2v.model.objective import Batch
-from n2v.model.waves import sees_no_ripple
+from n2v.model.waves import is_trained_amiss
 from n2v.observing.noise.blocks import TINY
 from n2v.prediction.risk import Baseline, Change, Network
 from n2v.recipe.situation import in_words
@@ -129,7 +129,7 @@ class HelpfulShare(Callback):
 
         # Results follow the weights nearly along a line, so a second look at the share that was found settles it.
         shares = np.ones(graph.networks) * bool(batches)
-        shares[sees_no_ripple(model)] = 0  # it has learnt the ripple as a specimen
+        shares[is_trained_amiss(model)] = 0
         usual = _usual_shares(model)
         for _ in range(2 * bool(batches)):
             network = training.predictor(self._between(model, shares)).network

@@ -123,3 +123,12 @@ def test_training_does_not_bring_ripple_back():
     image = counted(LIGHT + 0 * RIPPLE) + RIPPLE
     before, after = (n2v.denoise(image, axes="SYX", seed=0, **own, **QUIET) for own in ({"time": 0}, {"steps": 100}))
     assert gain(after, image, LIGHT) > gain(before, image, LIGHT) - 0.1
+
+
+@pytest.mark.slow
+def test_training_does_not_harm_a_colour_mosaic():
+    truth = 120 * np.exp(0.3 * BLOBS / BLOBS.std()) * np.tile([[0.6, 1.0], [1.0, 0.35]], (48, 48))
+    image = counted(truth)
+    budgets = ({"time": 0}, {"steps": 150})
+    before, after = (n2v.denoise(image, axes="YX", seed=0, smooth=True, **own, **QUIET) for own in budgets)
+    assert gain(after, image, truth) > gain(before, image, truth) - 0.1
