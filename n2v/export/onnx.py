@@ -17,8 +17,8 @@ from n2v.model.graph import INPUT, GraphBuilder
 from n2v.model.keeping import as_applied
 from n2v.model.model import Model
 from n2v.model.onnx import INPUT_NAME, to_onnx
-from n2v.prediction.cpu import session_for
 from n2v.prediction.predictor import Predictor
+from n2v.prediction.sessions import session_for
 from n2v.prediction.tiles import padding
 
 _TEST_SHAPE = (9, 37, 50)  # not multiples of the pooling size, so that the padding is tested too

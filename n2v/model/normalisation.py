@@ -83,7 +83,8 @@ class Normalisation:
             context = SINGLE_FRAME
         means = context.for_every_frame(self.means)
         spreads = context.for_every_frame([std or 1.0 for std in self.stds])
-        return (x - np.array(means, np.float32)) / np.array(spreads, np.float32)
+        centred = x - np.array(means, np.float32) if any(means) else x
+        return centred / np.array(spreads, np.float32)
 
     def _after(self, y: P, x: P) -> P:
         """Go back to the units of the input ``x``."""

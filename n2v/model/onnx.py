@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -50,23 +50,26 @@ def to_onnx(graph: Graph, weights: Weights, normalisation: Normalisation | None 
 
 
 def steps_to_onnx(
-    steps: Sequence[Step], weights: Weights, inputs: Mapping[str, int], outputs: Mapping[str, int]
+    steps: Sequence[Step], weights: Weights, inputs: Mapping[str, int], outputs: Mapping[str, int], last: Container[str]
 ) -> bytes:
-    """Some steps in 2D, with channels before space. Inputs and outputs keep their order, and have these channels."""
+    """Some steps in 2D. Inputs and outputs keep their order, and have these channels: before space, or ``last``."""
+
+    def shape(name: str, channels: int) -> _Shape:
+        sides = [f"{name} y", f"{name} x"]
+        return ["batch", *sides, channels] if name in last else ["batch", channels, *sides]
+
     onnx = OnnxGraph()
+    given = {f"in {name}": shape(name, channels) for name, channels in inputs.items()}
     tensors = {name: Value(onnx, f"in {name}") for name in inputs}
-    given = {tensors[name].name: channels for name, channels in inputs.items()}
+    tensors |= {name: onnx.node("Transpose", tensors[name], perm=[0, 3, 1, 2]) for name in inputs if name in last}
     for step in steps:
         tensors[step.name] = _layer(step, [tensors[name] for name in step.inputs], weights, rank=2)
-    results: dict[str, int] = {}
+    results: dict[str, _Shape] = {}
     for name, channels in outputs.items():
-        is_named = tensors[name].name in (*given, *results)  # a step that does nothing in the plane
-        results[(onnx.node("Identity", tensors[name]) if is_named else tensors[name]).name] = channels
-
-    def shapes(channels: Mapping[str, int]) -> dict[str, _Shape]:
-        return {name: ["batch", count, f"{name} y", f"{name} x"] for name, count in channels.items()}
-
-    return onnx.serialised(shapes(given), shapes(results))
+        result = onnx.node("Transpose", tensors[name], perm=[0, 2, 3, 1]) if name in last else tensors[name]
+        is_named = result.name in (*given, *results)  # a step that does nothing in the plane
+        results[(onnx.node("Identity", result) if is_named else result).name] = shape(name, channels)
+    return onnx.serialised(given, results)
 
 
 def _network(graph: Graph, weights: Weights, x: Value) -> Value:

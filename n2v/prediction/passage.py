@@ -9,7 +9,7 @@ import itertools
 import math
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,26 +18,36 @@ import numpy as np
 from n2v.cores import Threads
 from n2v.imaging.movies.sums import Region, hull, widened
 from n2v.model.graph import INPUT, Graph
-from n2v.prediction.stages import Plane, Stage, Turn, planes_read, turns_for
+from n2v.prediction.stages import Plane, Stage, Turn, held_by_pixel, planes_read, turns_for
 from n2v.quantities import round_up
 
 # A small piece stays in the processor's cache, and a large one wastes less on overlap.
-PIECE_IN_HALOS = 128  # its side, which makes the overlap 3%
+PIECE_IN_HALOS = 64  # its side, which makes the overlap 6%
 PIECE_VALUES = (2**20, 2**23)  # the limits to what it has in memory at once
 ALL_PIECES_VALUES = 2**25  # so that the memory does not grow with the cores
 LEAST_PIECE_VALUES = 2**17  # less takes about as long as waking a thread
 WIDEST_PIECE = 1800  # with its overlap, under the 2048 pixels beyond which onnxruntime's pools are slow
 AHEAD_VALUES = 2**24  # that turns may make before their time
 MOST_PLANES_AT_ONCE = 4  # a few stages have most of the work, so more planes would only queue there
+TO_LAST, FROM_LAST = (0, 2, 3, 1), (0, 3, 1, 2)  # transpositions that move a plane's channels
 
 Tick = Callable[[float], None]
 """Takes the share of a batch that has just been done. It may raise, to end the work."""
-Parts = list[np.ndarray | None]
-"""The same part of each plane that a source reads, as (sample, channel, Y, X). None lies beyond the ends."""
-Compute = Callable[[Stage, list[Parts], list[tuple[int, ...]]], Sequence[np.ndarray]]
-"""A stage's outputs, from the parts for each of its sources and their shapes."""
 Spare = dict[int, list[np.ndarray]]
 """Memory to fill again, by its size. Fresh memory takes several times as long."""
+
+
+class Parts(NamedTuple):
+    """The same part of each plane that a source reads."""
+
+    planes: list[np.ndarray | None]
+    """None lies beyond the ends."""
+    shape: tuple[int, ...]
+    """Samples, channels, Y and X."""
+
+
+Compute = Callable[[Mapping[str, Parts]], Sequence[np.ndarray]]
+"""A stage's outputs, from the parts for each of its sources."""
 
 
 class _Piece(NamedTuple):
@@ -65,19 +75,19 @@ class Passage:
     def __init__(
         self,
         graph: Graph,
-        stages: Sequence[Stage],
-        compute: Compute,
+        stages: Mapping[Stage, Compute],
         spare: Spare,
         shape: Sequence[int],
         wanted: Region,
         cores: int,
     ) -> None:
         self._graph = graph
-        self._compute = compute
+        self._compute = stages
         self._spare = spare
+        self._by_pixel = held_by_pixel(graph)
         self._samples, slices, *sides = shape
         self._whole = tuple(slice(0, side) for side in sides)
-        boxes = self._stage_boxes(stages, wanted[1:])
+        boxes = self._stage_boxes(list(stages), wanted[1:])
         self._boxes = {name: boxes[stage] for stage in stages for name in stage.outputs}
         self._boxes[INPUT] = self._boxes[graph.output] = self._whole
 
@@ -153,13 +163,19 @@ class Passage:
             if (name, turn.z) not in self._held:
                 spare = self._spare.setdefault(self._size(name), [])
                 memory = spare.pop() if spare else np.empty(self._size(name), np.float32)
-                shape = self._shape(name, slice(0, self._samples), self._boxes[name])
-                self._held[name, turn.z] = memory[: math.prod(shape)].reshape(shape)
+                samples, channels, *sides = shape = self._shape(name, slice(0, self._samples), self._boxes[name])
+                plane = memory[: math.prod(shape)].reshape(shape)
+                if name in self._by_pixel:
+                    plane = plane.reshape(samples, *sides, channels).transpose(FROM_LAST)
+                self._held[name, turn.z] = plane
 
     def _run(self, turn: Turn, piece: _Piece) -> None:
-        reads = zip(turn.reads, piece.reads, strict=True)
-        parts = [[plane and self._held[plane][key] for plane in planes] for planes, key in reads]
-        results = self._compute(turn.stage, parts, piece.shapes)
+        reads = zip(turn.stage.sources, turn.reads, piece.reads, piece.shapes, strict=True)
+        parts = {
+            source.name: Parts([plane and self._held[plane][key] for plane in planes], shape)
+            for source, planes, key, shape in reads
+        }
+        results = self._compute[turn.stage](parts)
         for name, result, crop, write in zip(turn.stage.outputs, results, piece.crops, piece.writes, strict=True):
             self._held[name, turn.z][write] = result[crop]
 

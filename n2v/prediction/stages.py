@@ -74,6 +74,15 @@ def stages_of(graph: Graph) -> list[Stage]:
     return [_stage(graph, groups[key], shared | {graph.output}) for key in sorted(groups)]
 
 
+@functools.lru_cache(KEPT_PLANS)
+def held_by_pixel(graph: Graph) -> frozenset[str]:
+    """The tensors whose channels lie side by side in memory: those within a U-Net.
+
+    Some rows of such a plane are in one piece, so a stage can read them without a copy.
+    """
+    return frozenset(step.name for step in graph.steps if step.role not in (Role.ARITHMETIC, Role.OUTPUT))
+
+
 def _is_first(step: Step) -> bool:
     return step.op is Op.CONV and step.role is Role.FIRST
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -269,7 +269,7 @@ def binned(cells: np.ndarray, factors: Sequence[int]) -> np.ndarray:
 
 
 GRAIN_WINDOW = 7  # pixels. What is wider than this is no noise
-NOISE_WINDOW = 21
+NOISE_WINDOW = 3 * GRAIN_WINDOW
 CLEARLY_MORE = 1.15  # twice what chance gives in that window
 LEAST_VARIANCE = 0.05  # of the mean one, for places that are saturated or black
 MOST_PIXELS = 2**16  # that give the noise to a per cent
@@ -298,7 +298,13 @@ def _noise(removed: np.ndarray, result: np.ndarray, is_measured: np.ndarray) -> 
 
 
 def _box_mean(pixels: np.ndarray, side: int) -> np.ndarray:
-    return np.asarray(ndimage.uniform_filter(pixels, side, axes=_PLANE))
+    """Mirrored at the edges. The side is a multiple of ``GRAIN_WINDOW``, from whose sums it is put together."""
+    reach = side // 2
+    sums = _summed(np.pad(pixels, [(0, 0), (0, 0), (reach, reach), (reach, reach)], "symmetric"), GRAIN_WINDOW)
+    starts = range(GRAIN_WINDOW // 2, side, GRAIN_WINDOW)
+    rows, columns = pixels.shape[-2:]
+    sums = reduce(np.add, (sums[..., start : start + rows, :] for start in starts))
+    return np.asarray(reduce(np.add, (sums[..., start : start + columns] for start in starts)) / side**2)
 
 
 def photon_gain(residual: np.ndarray, result: np.ndarray) -> float:

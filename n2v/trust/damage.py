@@ -8,7 +8,7 @@ import numpy as np
 
 from n2v.observing.noise.blocks import SIDE, finest
 from n2v.trust.apertures import binned
-from n2v.trust.objects import SPREAD_OF_QUARTILES, sample
+from n2v.trust.objects import quantile, sample, standard_deviation
 
 NOTHING_REMOVED = 0.1  # of a pixel's grain
 MOSTLY = 0.7  # of the grainy pixels in a block
@@ -38,9 +38,9 @@ def taken_as_flaws(before: np.ndarray, after: np.ndarray, corrected: np.ndarray)
     is_measured = ~np.isnan(before)
     if not is_measured.any():
         return [0.0, 0.0]
-    kept = np.abs(after - np.median(sample(after, is_measured))).sum(dtype=float, where=is_measured)
+    kept = np.abs(after - quantile(sample(after, is_measured), 0.5)).sum(dtype=float, where=is_measured)
     removed = np.where(is_measured, before - after, corrected).astype(float)
-    sigma = np.ptp(np.percentile(sample(removed, is_measured), [25, 75])) / SPREAD_OF_QUARTILES
+    sigma = standard_deviation(sample(removed, is_measured))
     outliers = removed[removed > OUTLIER * sigma].sum()
     in_all = removed.sum() - STANDARD_ERRORS * np.linalg.norm(removed)  # the truth lacks single photons too
 

@@ -7,6 +7,7 @@ to have lost light.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -213,7 +214,7 @@ def _damage(sums: Sums, is_usable: np.ndarray) -> tuple[float, int]:
     scores = removed / error
     usual = sample(scores, is_usable)
     spread = _spread(usual)
-    scores -= np.median(usual)
+    scores -= quantile(usual, 0.5)
     sizes = np.abs(scores) * is_usable
     at = np.flatnonzero(sizes >= min(DAMAGED * spread, sizes.max()))
     excess = np.abs(_as_if_normal(scores.flat[at] / spread, sums.photon * spread / error.flat[at])) - DAMAGED
@@ -231,12 +232,23 @@ SAMPLED = 2**14  # values that give quartiles to a per cent
 
 
 def sample(values: np.ndarray, is_usable: np.ndarray) -> np.ndarray:
-    """Enough of the usable ones for their quartiles."""
-    usable = values[is_usable]
-    return usable[:: usable.size // SAMPLED | 1]
+    """Enough of the usable ones for their quartiles, in order. Sorting is quicker than ``np.percentile``."""
+    usable = values.ravel() if is_usable.all() else values[is_usable]
+    return np.sort(usable[:: usable.size // SAMPLED | 1])
 
 
-def _spread(scores: np.ndarray) -> float:
+def quantile(ordered: np.ndarray, share: float) -> float:
+    """Of a ``sample``."""
+    place = share * (len(ordered) - 1)
+    low, high = ordered[[math.floor(place), math.ceil(place)]]
+    return float(low + (high - low) * (place % 1))
+
+
+def standard_deviation(ordered: np.ndarray) -> float:
+    """Of a ``sample``, by its quartiles."""
+    return (quantile(ordered, 0.75) - quantile(ordered, 0.25)) / SPREAD_OF_QUARTILES
+
+
+def _spread(ordered: np.ndarray) -> float:
     """How much more they scatter than independent noise does. Noise that pixels share averages out more slowly."""
-    low, high = np.percentile(scores, [25, 75])
-    return float(max(1, (high - low) / SPREAD_OF_QUARTILES))
+    return max(1, standard_deviation(ordered))

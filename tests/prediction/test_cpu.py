@@ -11,8 +11,9 @@ import n2v
 from n2v.cores import GRANTS, THREADS, allowed_cores
 from n2v.model.keeping import as_applied
 from n2v.model.onnx import INPUT_NAME, to_onnx
-from n2v.prediction.cpu import OnnxRuntime, session_for
+from n2v.prediction.cpu import OnnxRuntime
 from n2v.prediction.forecast import Pace
+from n2v.prediction.sessions import session_for
 from n2v.prediction.stages import values_held
 from n2v.progress import Forecast
 
