@@ -122,7 +122,8 @@ def harm(options: argparse.Namespace) -> bool:
             rng = np.random.default_rng([seed, frames, len(shape)])
             exposure = expose(rng, light(rng, frames, tuple(shape)))
             scene = exposure.noisy.squeeze(), exposure.truth.squeeze(), axes
-            gains.append(score(scene, steps=options.steps) - score(scene, time=0))
+            if np.ptp(exposure.truth):  # an empty field has no score
+                gains.append(score(scene, steps=options.steps) - score(scene, time=0))
         lost = sum(gain < -MOST_LOST_BY_TRAINING for gain in gains)
         row(axes, len(gains), float(np.mean(gains)), max(gains), min(gains), lost)
         losses += lost

@@ -104,8 +104,9 @@ class Forecast:
     def after(self, done: float, left: float) -> str:
         """Take note of how much is done and left. Of long work, one such call gives the forecast in words."""
         self.elapsed = time.monotonic() - self._began
-        # The pace is taken from the first call on, as starting takes a time of its own.
-        self._first = first_time, first_done = self._first or (self.elapsed, done)
+        # The pace is taken from the first progress on, as starting takes a time of its own.
+        first_time, first_done = self._first or (self.elapsed, done)
+        self._first = (first_time, first_done) if done else None
         timed, counted = (self.elapsed - first_time, done - first_done) if done > first_done else (self.elapsed, done)
         self.remaining = timed * left / counted if counted else None
         needed = max(FORECAST_SECONDS, CORRECTING_SHARE * self._expected)
@@ -119,7 +120,8 @@ class Forecast:
 
     def in_words(self, seconds: float, when: str = "") -> str:
         """For work of this length."""
-        disk = f", and about {_two_digits(self._nbytes / 1e9)} GB of disk" if self._nbytes else ""
+        size, unit = (1e9, "GB") if self._nbytes >= 1e9 else (1e6, "MB")
+        disk = f", and about {_two_digits(self._nbytes / size)} {unit} of disk" if self._nbytes else ""
         return f"{self._subject} takes about {_in_words(seconds)}{when}{disk}."
 
 

@@ -256,7 +256,14 @@ def check(
     return checked(observed_with(pair, noisy, axes=axes, series=series, mask=mask), denoised, model)
 
 
-def checked(observation: Observation, denoised: object, model: Trained | None, *, is_of_both: bool = False) -> Check:
+def checked(
+    observation: Observation,
+    denoised: object,
+    model: Trained | None,
+    *,
+    is_of_both: bool = False,
+    memory: int | None = None,
+) -> Check:
     """The check of a result. ``is_of_both`` says that it is known to be made from the image and its partner."""
     before = observation.image
     after = opened_like(before, denoised)
@@ -272,7 +279,7 @@ def checked(observation: Observation, denoised: object, model: Trained | None, *
         observation = observation.seen_as(is_averaged=is_of_both)
         gain = _gain_fields(gains) if gains and not is_of_both else {"gain": MADE_WITH_THE_PAIR}
     smooth = bool(stated["smooth"]) if "smooth" in stated else None
-    found = judge(Pair(observation, after), _summary(model, before, after), smooth=smooth)
+    found = judge(Pair(observation, after), _summary(model, before, after), smooth=smooth, memory=memory)
     return Check(**vars(found) | gain, images=(observation, after))
 
 

@@ -196,7 +196,9 @@ class Job:
         if self._result is None:
             raise InputError(f"{self._image.name}: there is no result to check yet")
         self._refresh()
-        found = checked(self._observation, self._result, model, is_of_both=self._has_predicted)
+        found = checked(
+            self._observation, self._result, model, is_of_both=self._has_predicted, memory=self._options.memory
+        )
         self._is_of_both = found._observation.is_averaged
         return found
 
@@ -341,9 +343,10 @@ class Job:
             forecast = forecast_for([self], self._expected.denoising)
             self._expected = _Expected()
             denoise = partial(stream, tta=options.tta, listener=listener, cancel=cancel, forecast=forecast)
+            reach = runner.model.graph.halo
             for index, own in enumerate(passes):
                 runner = runner_for(own.model) if len(passes) > 1 else runner
-                denoise(runner, own.stack, writer, layout, passes=(index, len(passes)))
+                denoise(runner, own.stack, writer, layout, passes=(index, len(passes)), reach=reach)
             tally = Tally.total(own.stack.tally for own in passes)
             if tally.padding:
                 message = f"{stack.image.name}: {tally.padding_in_words}, which stays as it is."

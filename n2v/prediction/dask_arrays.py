@@ -29,7 +29,7 @@ from n2v.model.keeping import as_applied
 from n2v.model.model import Model
 from n2v.model.waves import with_room_for_waves
 from n2v.observing.corrected_stack import CorrectedStack, filling_margins
-from n2v.observing.flaws import PANEL_SIDE, Corrections
+from n2v.observing.flaws import PANEL_SIDE
 from n2v.observing.observation import Observation
 from n2v.prediction.predictor import worker_predictor
 from n2v.prediction.streaming import Piece, predict_array, read_filled, stream
@@ -93,8 +93,9 @@ class _Worker:
         return result
 
     def unmeasured(self, chunk: np.ndarray) -> np.ndarray:
-        only_padding = Corrections(padding=self.model.corrections.padding)
-        stack = CorrectedStack(replace(self.like, data=chunk), rank=2, corrections=only_padding)
+        """Padding and peaks. Stripes are searched last, so they have no part in those."""
+        corrections = replace(self.model.corrections, stripes=False)
+        stack = CorrectedStack(replace(self.like, data=chunk), 2, corrections=corrections, offsets=self.model.offsets)
         return _gathered(stack, stack.unmeasured, bool)
 
     def filled(self, chunk: np.ndarray) -> np.ndarray:
@@ -137,6 +138,10 @@ class _Whole:
         return replace(self, worker=replace(self.worker, model=model))
 
 
+def _filled(chunk: np.ndarray, whole: _Whole) -> np.ndarray:
+    return whole.worker.filled(chunk)
+
+
 def _denoised(chunk: np.ndarray, whole: _Whole) -> np.ndarray:
     return whole.worker.denoised(chunk)
 
@@ -162,7 +167,7 @@ def _lazy_frames(worker: _Worker, stack: CorrectedStack, told: Delayed) -> Array
     corrected = panels.map_blocks(worker.corrected, meta=_meta(image.ndim), token="n2v-correct")
     unmeasured = panels.map_blocks(worker.unmeasured, meta=_meta(image.ndim, bool), token="n2v-unmeasured")
     cuts = _cuts(worker.model, stack)
-    filled = _in_overlapping_chunks(worker.filled, corrected, _with_margins(cuts, stack, worker.model), "n2v-fill")
+    filled = _in_overlapping_chunks(_filled, corrected, _with_margins(cuts, stack, worker.model), "n2v-fill", told)
     denoised = _in_overlapping_chunks(_denoised, filled, cuts, "n2v", told)
 
     raw = da.ma.getdata(image.data).map_blocks(worker.as_float32, meta=_meta(image.ndim))

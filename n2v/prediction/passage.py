@@ -18,7 +18,7 @@ import numpy as np
 from n2v.cores import Threads
 from n2v.imaging.movies.sums import Region, hull, widened
 from n2v.model.graph import INPUT, Graph
-from n2v.prediction.stages import Plane, Stage, Turn, held_by_pixel, planes_read, turns_for
+from n2v.prediction.stages import Plane, Stage, Turn, held_by_pixel, planes_read, reach_along_z, turns_for
 from n2v.quantities import round_up
 
 # A small piece stays in the processor's cache, and a large one wastes less on overlap.
@@ -92,8 +92,9 @@ class Passage:
         self._boxes[INPUT] = self._boxes[graph.output] = self._whole
 
         indices = range(slices)[wanted[0]]
-        self._turns = deque(turns_for(graph, stages, slices, indices))
-        self._uses = Counter(plane for turn in self._turns for plane in planes_read(turn))
+        self._unplanned = zip(indices, turns_for(graph, stages, slices, indices), strict=True)
+        self._turns: deque[Turn] = deque()
+        self._uses: Counter[Plane] = Counter()
         self._made = {stage: sum(map(self._size, stage.outputs)) for stage in stages}
         at_once = min(len(indices), 1 + AHEAD_VALUES // sum(self._made.values()), MOST_PLANES_AT_ONCE)
         self._cores = cores
@@ -107,6 +108,7 @@ class Passage:
 
     def advance(self, noisy: dict[int, np.ndarray], denoised: dict[int, np.ndarray], tick: Tick | None) -> None:
         """Take more planes of the input, and fill the next of the output. Both go by their index along Z."""
+        self._plan_beyond(max(noisy))
         given = {(INPUT, index): plane for index, plane in noisy.items() if self._uses[INPUT, index]}
         self._held |= given | {(self._graph.output, index): plane for index, plane in denoised.items()}
         self._ready |= given.keys()
@@ -122,6 +124,15 @@ class Passage:
             for other in others:
                 other.result()
         assert not any((self._graph.output, index) in self._held for index in denoised)
+
+    def _plan_beyond(self, last_given: int) -> None:
+        """As far as turns may read what these planes give. A whole plan would grow with the depth."""
+        last_reader = last_given + reach_along_z(self._graph)
+        for index, turns in self._unplanned:
+            self._turns += turns
+            self._uses.update(plane for turn in turns for plane in planes_read(turn))
+            if index > last_reader:
+                return
 
     def _is_due(self, turn: Turn) -> bool:
         """Whether the caller has handed in the planes that it reads and fills."""
@@ -189,6 +200,7 @@ class Passage:
             self._uses.subtract(planes_read(task.turn))
             for name, index in [plane for plane in task.needs | made if not self._uses[plane]]:
                 self._ready.remove((name, index))
+                del self._uses[name, index]
                 plane = self._held.pop((name, index))
                 if name not in (INPUT, self._graph.output):
                     self._spare[self._size(name)].append(np.asarray(plane.base))

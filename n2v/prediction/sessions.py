@@ -1,4 +1,4 @@
-"""One stage of a network in onnxruntime, with as few copies of its planes as can be. Those cost more than they seem."""
+"""One stage of a network in onnxruntime, with as few copies of its planes as can be."""
 
 from __future__ import annotations
 
@@ -88,8 +88,8 @@ class _FlatStage:
         for step in stage.steps:
             if step.op is Op.CONV:
                 self._add_convolution(step)
-            elif rise := self._rise(step):
-                self._feeds[step.name] = rise
+            elif feed := self._skip_added(step):
+                self._feeds[step.name] = feed
             else:
                 self._steps[step.name] = step
 
@@ -129,14 +129,14 @@ class _FlatStage:
         for index, kernel in enumerate(kernels):
             term = replace(step, name=f"{step.name} (term {index})", inputs=(f"{source} {index}",))
             self._feeds[term.inputs[0]] = _Feed(kernel.shape[2], True, functools.partial(_plane, source, index))
-            self.weights |= zip(term.weight_names.values(), (kernel, 0 * bias if total else bias), strict=True)
+            self.weights |= zip(term.weight_names.values(), (kernel, 0 * bias if index else bias), strict=True)
             self._steps[term.name] = term
-            if total:
+            if index:
                 name = step.name if index == len(kernels) - 1 else f"{step.name} (sum {index})"
                 term = self._steps[name] = Step(Op.ADD, name, (total, term.name), step.channels)
             total = term.name
 
-    def _rise(self, step: Step) -> _Feed | None:
+    def _skip_added(self, step: Step) -> _Feed | None:
         """If the step adds a skip connection to the way up. NumPy does that in one pass, and onnxruntime in four."""
         up = self._steps.get(step.inputs[0])
         if step.op is not Op.ADD or up is None or up.op is not Op.UP:

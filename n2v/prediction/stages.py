@@ -136,10 +136,10 @@ def _with_boxes_joined(steps: list[Step], outputs: tuple[str, ...]) -> tuple[Ste
     return tuple(kept.values())
 
 
-def turns_for(graph: Graph, stages: Iterable[Stage], slices: int, wanted: range) -> list[Turn]:
-    """All that these planes of the output need, each turn as late as it can be. An image in 2D is one slice."""
+def turns_for(graph: Graph, stages: Iterable[Stage], slices: int, wanted: range) -> Iterator[list[Turn]]:
+    """For each of these planes of the output, the turns that it needs beyond the earlier ones. 2D is one slice."""
     makers = {name: stage for stage in stages for name in stage.outputs}
-    turns: dict[tuple[Stage, int], Turn] = {}
+    made: dict[Stage, set[int]] = defaultdict(set)
 
     def reads_of(source: Source, index: int) -> list[Plane | None]:
         if graph.rank == 2 or source.reader is None:
@@ -147,16 +147,15 @@ def turns_for(graph: Graph, stages: Iterable[Stage], slices: int, wanted: range)
         length = graph.lengths[source.tensor][0].of(slices)
         return [(source.tensor, z) if 0 <= z < length else None for z in _along_z(source.reader, index)]
 
-    def make(tensor: str, index: int) -> None:
-        if tensor != INPUT and (makers[tensor], index) not in turns:
+    def make(tensor: str, index: int) -> Iterator[Turn]:
+        if tensor != INPUT and index not in made[makers[tensor]]:
             turn = Turn(makers[tensor], index, [reads_of(source, index) for source in makers[tensor].sources])
             for plane in planes_read(turn):
-                make(*plane)
-            turns[turn.stage, index] = turn
+                yield from make(*plane)
+            made[turn.stage].add(index)
+            yield turn
 
-    for index in wanted:
-        make(graph.output, index)
-    return list(turns.values())
+    return (list(make(graph.output, index)) for index in wanted)
 
 
 def _along_z(step: Step, index: int) -> range:
@@ -179,7 +178,7 @@ def planes_read(turn: Turn) -> Iterator[Plane]:
 def reach_along_z(graph: Graph) -> int:
     """How far from a plane its turns read the input. That may exceed the halo, as a stage makes all its outputs."""
     middle = 2**20
-    turns = turns_for(graph, stages_of(graph), 2 * middle, range(middle, middle + 1))
+    [turns] = turns_for(graph, stages_of(graph), 2 * middle, range(middle, middle + 1))
     return max(abs(z - middle) for turn in turns for name, z in planes_read(turn) if name == INPUT)
 
 
@@ -187,7 +186,7 @@ def reach_along_z(graph: Graph) -> int:
 def values_held(graph: Graph, slices: int) -> float:
     """The memory between the stages, for each pixel of a plane. A plane's is used again for one of the same size."""
     slices = min(slices, round_up(3 * graph.halo[0] + 1, graph.multiple[0]))  # beyond that it rises no more
-    turns = turns_for(graph, stages_of(graph), slices, range(slices))
+    turns = [turn for own in turns_for(graph, stages_of(graph), slices, range(slices)) for turn in own]
     uses = Counter(plane for turn in turns for plane in planes_read(turn))
     held: Counter[float] = Counter()
     most: Counter[float] = Counter()

@@ -58,10 +58,12 @@ def stream(
     pieces: Sequence[Piece] | None = None,
     forecast: Forecast | None = None,
     passes: tuple[int, int] = (0, 1),
+    reach: Sequence[int] | None = None,
 ) -> None:
     """Denoise every block that ``writer`` does not have yet: of ``pieces``, or of the whole image.
 
     ``passes`` says how many calls for other channels came before this one, and how many calls there are in all.
+    ``reach`` is then the widest halo of their models, so that gaps are filled as in one pass.
     """
     pieces = pieces or _pieces(stack, layout)
     in_each = sum(len(piece.samples) * len(piece.tiles) for piece in pieces) * len(layout.slabs(0))
@@ -100,7 +102,7 @@ def stream(
         _stop_if_cancelled(stack, cancel)
         report(min(share, _NEARLY_DONE))
 
-    needed = _needed_blocks(runner.model, stack, writer, layout, pieces, earlier, cancel)
+    needed = _needed_blocks(runner.model, stack, writer, layout, pieces, earlier, cancel, reach)
     groups = iter(lambda: list(itertools.islice(needed, layout.batch_size)), [])
     with closing(runner.map(map(batch_of, groups), tta, waiting)) as all_results:
         for results in all_results:
@@ -131,13 +133,14 @@ def _needed_blocks(
     pieces: Sequence[Piece],
     earlier: int,
     cancel: Cancel | None,
+    reach: Sequence[int] | None,
 ) -> Iterator[tuple[_Block, np.ndarray]]:
     """Each block that is still to be made, with what the network is to see of it. Other passes had the ``earlier``."""
     constant = ConstantChannels(model, stack)
 
     def read(sample: int, tile: Tile) -> np.ndarray:
         _stop_if_cancelled(stack, cancel)
-        pixels = read_filled(model, stack, sample, tile.read)
+        pixels = read_filled(model, stack, sample, tile.read, reach)
         constant.watch(pixels)
         return pixels
 
@@ -205,11 +208,13 @@ def _is_empty(block: _Block) -> bool:
     return block.slab is not None and block.slab.completed.start == block.slab.completed.stop
 
 
-def read_filled(model: Model, stack: Stack, sample: int, region: Region) -> np.ndarray:
+def read_filled(
+    model: Model, stack: Stack, sample: int, region: Region, reach: Sequence[int] | None = None
+) -> np.ndarray:
     """A region without NaN. What is filled in does not depend on the region, as its surroundings are read for that."""
     around = functools.partial(stack.read_alone, sample)
     means = model.normalisation.means
-    return filled_region(stack.read(sample, region), region, stack.whole, around, model.graph.halo, means)
+    return filled_region(stack.read(sample, region), region, stack.whole, around, reach or model.graph.halo, means)
 
 
 def _write(writer: Writer, stack: Stack, block: _Block, result: np.ndarray) -> None:

@@ -200,6 +200,7 @@ SPARE_SHARE = 1 / 6  # of a CPU's memory is left for the pieces that its cores w
 LEAST_SPARE = 130 * 10**6  # which take this much in any case,
 LEAST_ROOM = 60 * 10**6  # but may not leave the tiles less than this
 PIXELS_PER_CORE = 2**19  # in a batch, so that whole frames are shared out, and cores seldom wait for its end
+MOST_SLICES = 256  # of a slab, since the plan of its turns takes 22 kB for each
 SLAB_VOXELS = 2**23  # a slab of a narrow volume has so many. Otherwise
 SLAB_SHARE = 1 / 3  # the slabs take this share of what the stages hold
 SPOOL_COST = 1.1  # frames that wait on disk make a job take so much longer
@@ -370,7 +371,7 @@ class _Costs:
             held = self.held + (1 + LIVE_RESULTS) * lag * graph.channels + (0 if spools else self.frames * depth)
             plane = _cut_down(rows, columns, room / (held + thinnest * self.own))
             thickest = min(room / plane.pixels - held, SLAB_VOXELS / plane.pixels * self.own) // self.own
-            slab = math.ceil(depth / math.ceil(depth / max(thinnest, thickest)))
+            slab = math.ceil(depth / math.ceil(depth / max(thinnest, min(thickest, MOST_SLICES))))
             tiling = Tiling((slices, *plane.axes))
             if slab < depth and not (spools and tiling.pixels * self.frames * _FLOAT_BYTES > spool_room()):
                 layout = Layout(tiling, 1, (1, 1, 1), slab, lag, spools)

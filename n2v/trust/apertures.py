@@ -298,7 +298,7 @@ def _noise(removed: np.ndarray, result: np.ndarray, is_measured: np.ndarray) -> 
 
 
 def _box_mean(pixels: np.ndarray, side: int) -> np.ndarray:
-    """Mirrored at the edges. The side is a multiple of ``GRAIN_WINDOW``, from whose sums it is put together."""
+    """Mirrored at the edges. The side is an odd multiple of ``GRAIN_WINDOW``, from whose sums it is put together."""
     reach = side // 2
     sums = _summed(np.pad(pixels, [(0, 0), (0, 0), (reach, reach), (reach, reach)], "symmetric"), GRAIN_WINDOW)
     starts = range(GRAIN_WINDOW // 2, side, GRAIN_WINDOW)

@@ -25,7 +25,7 @@ MOST_IMAGES = 1536  # the largest plate
 EXCERPTS_OF_AN_IMAGE = 4
 
 SCANNED_PIXELS = 2**24  # are searched for local faults, which takes a few seconds,
-CHUNK_PIXELS = 2**22  # so many at a time
+CHUNK_PIXELS = 2**21  # in chunks of at most so many
 MOST_LINES = 256  # of signals along one axis, which take as long
 CHUNK = {2: (512, 512), 3: (16, 256, 256)}  # of a still image, by its rank
 CHUNK_OF_A_MOVIE = (2, 128, 128)  # small, so that it holds a hundred frames

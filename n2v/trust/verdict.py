@@ -19,7 +19,7 @@ from n2v.trust.apertures import Aperture
 from n2v.trust.damage import left_raw, taken_as_flaws
 from n2v.trust.measures import MEASURES, Measure
 from n2v.trust.objects import Objects, Reading, read
-from n2v.trust.pair import CHUNK_PIXELS, Chunk, Comparison, Pair, Where, place_in_words
+from n2v.trust.pair import Chunk, Comparison, Pair, Where, place_in_words
 from n2v.trust.summary import ModelSummary
 
 Verdict = Literal["good", "doubtful", "bad"]
@@ -27,6 +27,8 @@ Verdict = Literal["good", "doubtful", "bad"]
 DECIMALS = 4  # of a reported measure; the verdict is reached before rounding
 NAMED_IMAGES = 5  # of a plate, in one detail
 FALSE_ALARMS = 1e-4  # the chance that noise alone makes any average seem changed
+BYTES_OF_A_PIXEL = 170  # while a movie's chunk is examined
+USUAL_MEMORY = 750 * 10**6  # two of the largest chunks
 
 NO_FAULT = "the noise is gone, and what stands out of the raw data has kept its light"
 NO_NOISE = "the image had next to no noise to remove, and nothing was lost"
@@ -66,8 +68,13 @@ class Finding(NamedTuple):
     is_gain: bool = False
 
 
-def judge(pair: Pair, model: ModelSummary | None = None, *, smooth: bool | None = None) -> Judgement:
-    """Take every measure in every channel, and in every image of a plate. The worst one decides."""
+def judge(
+    pair: Pair, model: ModelSummary | None = None, *, smooth: bool | None = None, memory: int | None = None
+) -> Judgement:
+    """Take every measure in every channel, and in every image of a plate. The worst one decides.
+
+    ``memory`` limits how many chunks are examined at once, and does not change the verdict.
+    """
     channels = pair.excerpts(pair.places)
     unchanged = [number for number, channel in enumerate(channels) if channel.is_unchanged]
     if not any(channel.holds_signal and not channel.is_unchanged for channel in channels):
@@ -82,7 +89,7 @@ def judge(pair: Pair, model: ModelSummary | None = None, *, smooth: bool | None 
         for image, places in pair.images():
             findings += _in_blocks(_gathered(pair.excerpts(places), noise, judged, own_level=True), {"S": image})
         blended_in = {number: blocks.noise_blended_in(own) for number, own in evidence.items()}
-        findings += _in_chunks(pair.all_chunks(), noise, judged, clean, blended_in)
+        findings += _in_chunks(pair.all_chunks(), noise, judged, clean, blended_in, memory or USUAL_MEMORY)
     findings = [found for found in findings if not (found.channel in clean and found.measure in measures.OF_NOISE)]
 
     values: list[dict[str, float]] = [{} for _ in channels]
@@ -168,6 +175,7 @@ def _in_chunks(
     judged: Sequence[int],
     clean: set[int],
     blended_in: dict[int, float],
+    memory: int,
 ) -> Iterator[Finding]:
     averages: dict[_Average, Objects] = defaultdict(Objects)
     by_chance: dict[_Average, float] = defaultdict(float)
@@ -182,7 +190,7 @@ def _in_chunks(
         return [Finding(measure, number, value, where) for measure, value in values], readings
 
     first = next(chunks)
-    at_once = min(allowed_cores(), NUMPY_THREADS, max(1, CHUNK_PIXELS // first.before[..., 0].size))
+    at_once = min(allowed_cores(), NUMPY_THREADS, max(1, memory // (BYTES_OF_A_PIXEL * first.before[..., 0].size)))
     with Threads(at_once) as threads:
         parts = ((chunk, number) for chunk in itertools.chain([first], chunks) for number in judged)
         for findings, readings in threads.each(lambda part: examine(*part), parts):

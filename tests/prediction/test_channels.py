@@ -35,6 +35,15 @@ def test_each_channel_keeps_its_own_offset_mask_and_waves():
     np.testing.assert_allclose(parted, whole, rtol=0, atol=0.01)
 
 
+def test_waves_in_one_channel_do_not_change_how_a_gap_in_another_is_filled():
+    image = np.float32(np.random.default_rng(0).poisson(np.linspace(20, 320, 520), (2, 96, 520)))
+    image[0, :, 150:400] = np.nan
+    image[1] += 30 * np.cos(np.arange(520) * 2 * np.pi / 3.3)
+    model = n2v.train(image, axes="CYX", time=0)
+    whole, parted = (model.predict(image, axes="CYX", memory=own) for own in (None, LITTLE))
+    np.testing.assert_allclose(parted, whole, rtol=0, atol=0.01)
+
+
 @pytest.mark.parametrize("trained_on", [None, [1, 3]])
 def test_channels_that_pass_through_are_written(trained_on, tmp_path):
     image = noisy((5, 64, 520), "CYX")[0]

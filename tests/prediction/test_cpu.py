@@ -90,6 +90,16 @@ def test_long_work_is_forecast_once_and_early(total, expected, monkeypatch):
     assert list(filter(None, said)) == expected
 
 
+def test_the_time_before_any_progress_is_not_extrapolated(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    forecast, said = Forecast("It", 0), []
+    for clock[0] in range(30):
+        done = max(0, clock[0] - 10)
+        said.append(forecast.after(done, left=20 - done))
+    assert not any(said)
+
+
 @pytest.mark.parametrize(("expected", "said"), [(500, []), (300, ["It takes about 10 minutes."])])
 def test_a_forecast_is_corrected_only_if_it_is_far_off(expected, said, monkeypatch):
     clock = [0.0]
@@ -126,9 +136,7 @@ def test_a_long_batch_is_forecast_first_and_one_that_cannot_fit_is_refused(tmp_p
     model.predict_files(tmp_path / "in", tmp_path / "out", check=False, progress=events.append)
     said = [event.message for event in events if event.message]
     assert (
-        said
-        == [events[0].message]
-        == ["Denoising these 3 images takes about 10 minutes, and about 0.00012 GB of disk."]
+        said == [events[0].message] == ["Denoising these 3 images takes about 10 minutes, and about 0.12 MB of disk."]
     )
 
     room_for_two = type("Usage", (), {"free": 100_000})

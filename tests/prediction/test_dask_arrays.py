@@ -40,3 +40,21 @@ def test_dask_in_gives_lazy_dask_out(settings, shape, axes):
     assert isinstance(result, da.Array)
     assert not reads
     assert_same(result.compute(), model.predict(image, axes=axes))
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((256, 256), "YX"), ((3, 128, 128), "ZYX")])
+def test_diffraction_peaks_come_back_through_dask(shape, axes):
+    image = np.float32(np.random.default_rng(0).poisson(20, shape))
+    image[..., 16::32, 16::32] += 3000
+    model = n2v.train(image, axes=axes, time=0)
+    result = model.predict(need("dask.array").from_array(image), axes=axes).compute()
+    assert result[..., 16::32, 16::32].min() > 2900
+    assert_same(result, model.predict(image, axes=axes))
+
+
+def test_a_wide_gap_is_filled_as_in_the_whole_image():
+    image = np.float32(np.random.default_rng(0).poisson(np.linspace(20, 320, 400), (400, 400)))
+    image[100:300, 100:300] = np.nan
+    model = n2v.train(image, time=0)
+    result = model.predict(need("dask.array").from_array(image)).compute()
+    np.testing.assert_allclose(result, model.predict(image), rtol=0, atol=0.01)
