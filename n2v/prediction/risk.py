@@ -7,6 +7,7 @@ a network gains nothing by copying what neighbours or frames share, as it would 
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -58,6 +59,19 @@ class Baseline:
         self._noise = probe[..., :channels]
         self._probed = inputs + np.float32(PROBE) * probe
         self._response = network(self._probed) - self._result
+
+    def with_noise_as_removed(self) -> Baseline:
+        """With more noise, if the network removes more than there should be. Heavy tails hide from a noise's measure.
+
+        What a good denoiser removes has the noise's variance, less the part that it lets through.
+        """
+        axes = tuple(range(self._result.ndim - 1))
+        removed = np.mean((self._inputs[..., : self._result.shape[-1]] - self._result) ** 2, axis=axes)
+        expected = np.mean(self._variance - self._noise * self._response / PROBE, axis=axes)
+        factor = np.divide(removed, expected, out=np.ones_like(expected), where=expected > 0)
+        raised = copy.copy(self)
+        raised._noise = self._noise * np.maximum(factor, 1)
+        return raised
 
     def compared_with(self, network: Network) -> Change:
         """What this other network changes."""

@@ -123,7 +123,9 @@ class HelpfulShare(Callback):
         batches = training.plan.held_out
         first = training.predictor(replace(model, weights=self.start)).network
         baselines = [
-            _AgainstPartner(first, batch) if model.partners else Baseline(first, batch.inputs, noises, rng)
+            _AgainstPartner(first, batch)
+            if model.partners
+            else Baseline(first, batch.inputs, noises, rng).with_noise_as_removed()
             for batch in batches
         ]
 

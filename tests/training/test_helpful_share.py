@@ -34,6 +34,16 @@ def test_the_estimate_of_the_error_is_not_fooled_by_correlated_noise(blur):
     assert change.excess.mean() == pytest.approx(errors[1] - errors[0], abs=allowed)
 
 
+def test_the_estimate_of_the_error_is_not_fooled_by_noise_that_was_measured_too_low():
+    image = TRUTH + 25 * smeared(TRUTH.shape, 0)
+    batch, [noise] = image[None, ..., None], n2v.inspect(image).noise
+    wide, narrow = (lambda x, sigma=sigma: ndimage.gaussian_filter(x, sigma, axes=(1, 2)) for sigma in (1.0, 0.6))
+    baseline = Baseline(wide, batch, [noise.in_units_of(1.25)], np.random.default_rng(0))
+    errors = [np.mean((network(batch)[0, ..., 0] - TRUTH) ** 2) for network in (wide, narrow)]
+    fooled, mended = (own.compared_with(narrow).excess.mean() for own in (baseline, baseline.with_noise_as_removed()))
+    assert fooled < 0 < (errors[1] - errors[0]) / 2 < mended < errors[1] - errors[0]  # a blur is no ideal denoiser
+
+
 @pytest.mark.parametrize(
     ("blur", "best", "error", "kept"),
     [(0, 0.9, 0.01, "0.9"), (0, 0.9, 9, "0.33"), (0, 0.2, 9, "0.2"), (0, -0.1, 9, "0"), (0.7, 0.9, 9, "0")],
