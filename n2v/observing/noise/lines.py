@@ -132,6 +132,7 @@ def _colour(windows: np.ndarray) -> Colour:
 
 STEADY = KNOTS.index(1 / 16)  # below this band, a smear's spectrum rises by no more than it does in the octave above
 
+LEAST_STREAK = np.log(2)  # in a band. The estimate of a smear's flat top errs by up to half of that
 
 NEAR, FAR = 4, 64  # pixels along a line: beyond a detector's smear, and beyond the windows in which noise is measured
 LEAST_LASTING = 0.03  # a correlation of signs. Chance gives a plane of 128 x 128 pixels a third of it
@@ -157,7 +158,7 @@ def without_streaks(colour: Colour) -> Colour:
     bands = np.reshape(colour.bands, BANDS).copy()
     for view in (bands, bands.T):
         view[:STEADY] = np.minimum(view[:STEADY], view[STEADY] + np.maximum(view[STEADY] - view[STEADY + 1], 0))
-    if np.allclose(bands.ravel(), colour.bands):
+    if np.allclose(bands.ravel(), colour.bands, atol=LEAST_STREAK):
         return colour
     # The bands are relative to the noise's finest detail, of which the streaks were a part.
     cut = replace(colour, bands=tuple(bands.ravel()))
