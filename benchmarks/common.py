@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import re
 import subprocess
 import sys
 import tempfile
@@ -132,3 +133,8 @@ def header(*names: str) -> None:
     print(f"\n{machine()}\n")
     row(*names)
     row(*["---"] * len(names))
+
+
+def forecast_in(output: str) -> str:
+    """What a command said that it would take."""
+    return "; then ".join(re.findall(r"takes about (.*)\.", output))

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 import zarr
-from common import N2V, header, row, run
+from common import N2V, forecast_in, header, row, run
 from scipy import ndimage
 
 import n2v
@@ -46,14 +46,15 @@ def write_volume(path: Path, depth: int, dtype: str, compression: str | None) ->
 def memory(options: argparse.Namespace) -> bool:
     plane = SIDE**2 * np.dtype(options.dtype).itemsize
     depth = int(np.ceil(options.gigabytes * 1e8 / plane))
-    header("volume", "input (GB)", "seconds", "peak MB")
+    header("volume", "input (GB)", "seconds", "peak MB", "forecast")
     runs = []
     for slices in (depth, 10 * depth):
         with tempfile.TemporaryDirectory() as folder:
             write_volume(source := Path(folder, "noisy.ome.tif"), slices, options.dtype, options.compression)
             command = [*N2V, "denoise", source, "-o", Path(folder, f"result{options.suffix}"), "--steps", 300]
             runs.append(finished := run(command, cap=options.cap))
-        row(f"{slices} x {SIDE} x {SIDE}", slices * plane / 1e9, round(finished.seconds), round(finished.megabytes))
+        costs = round(finished.seconds), round(finished.megabytes), forecast_in(finished.output)
+        row(f"{slices} x {SIDE} x {SIDE}", slices * plane / 1e9, *costs)
     growth = runs[1].megabytes / runs[0].megabytes
     slowing = runs[1].seconds / runs[0].seconds
     print(f"\nMemory grows by {growth - 1:.1%} (at most 15%), and time {slowing:.1f} times (at most {MAX_SLOWING}).")

@@ -11,7 +11,6 @@ from __future__ import annotations
 import itertools
 import math
 import os
-import re
 import sys
 import tempfile
 import time
@@ -22,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import N2V, header, row, run
+from common import N2V, forecast_in, header, row, run
 from scipy import ndimage
 
 import n2v
@@ -101,7 +100,7 @@ def shares() -> None:
             n2v.write(noisy, blobs(axes, shape), axes=axes)
             bare_seconds = math.prod(shape) / bare_rate()
             cost = run([*N2V, "denoise", noisy, "-o", result, "--overwrite", "--time", 0])
-            forecast = ", then ".join(re.findall(r"takes about (.*?),", cost.output))
+            forecast = forecast_in(cost.output)
             row(axes, round(cost.seconds), bare_seconds / cost.seconds, aim, cost.megabytes / 1000, forecast)
             is_short |= bare_seconds / cost.seconds < aim or cost.megabytes > 1000 * MOST_GIGABYTES
     if is_short:
