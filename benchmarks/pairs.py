@@ -212,6 +212,8 @@ def matching(options: argparse.Namespace) -> Iterator[bool]:
     for name in options.kinds:
         pairs = (KINDS[name](rng) for rng in rngs())
         yield report(f"{name} noise", True, [is_taken(expose(), expose(), axes) for _, expose, axes in pairs])
+        moved = ((expose(), np.roll(expose(), 5, -1), axes) for _, expose, axes in map(KINDS[name], rngs()))
+        yield report(f"{name} noise, shifted", True, [is_taken(*pair) for pair in moved])
         others = ((KINDS[name](rng), KINDS[name](rng)) for rng in rngs())
         yield report(f"{name} noise, another field", False, [is_taken(a[1](), b[1](), a[2]) for a, b in others])
 

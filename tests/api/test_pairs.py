@@ -96,6 +96,19 @@ def test_what_is_no_partner_is_refused_with_the_cause(partner, cause):
         n2v.denoise(FIRST, pair=partner, **QUIET)
 
 
+def test_fields_in_which_one_shift_aligns_a_single_object_are_refused():
+    rng = np.random.default_rng(0)
+
+    def vesicles(*middles):
+        distances = [np.linalg.norm(np.indices((32, 96, 96)).T - middle, axis=-1).T for middle in middles]
+        return sum(1.5 * np.exp(-((distance - 8) ** 2) / 4) for distance in distances) + rng.normal(size=(32, 96, 96))
+
+    first = vesicles((16, 20, 20), (10, 70, 30), (22, 30, 75), (12, 78, 70))
+    second = vesicles((16, 30, 26), (22, 60, 14), (10, 14, 60), (20, 60, 80))
+    with pytest.raises(n2v.InputError, match="less than half of what they show agrees"):
+        n2v.inspect(first, axes="ZYX", pair=second)
+
+
 def test_a_movie_is_no_partner_of_its_later_frames():
     movie = TRUTH + np.random.default_rng(0).normal(0, 15, (5, *TRUTH.shape))
     with pytest.raises(n2v.InputError, match="same frames"):

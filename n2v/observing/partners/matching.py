@@ -96,6 +96,8 @@ def matched(
     found = _placed(own, _boxes(second, compared), lambda shift: _boxes(read(shift), compared), expected.shift)
     if found.slopes:
         _check_stands_out_in_both(own, *found.shapes)
+        if found.search.shift.any() and found.search.correlation < min(BEYOND_COINCIDENCE * found.search.chance, ALIKE):
+            _check_most_agrees(own, found.shapes[0], found.search, [noise()[at] for at in compared])
     else:
         _check_shows_nothing(own, found.shapes[0], found.search, [noise()[at] for at in compared])
     if not np.array_equal(found.shift, expected.shift):
@@ -192,6 +194,7 @@ CALM_QUANTILE = 0.25
 FEWEST_BLOCKS = 3  # one or two may hold a cosmic ray
 LEAST_CORRELATION = 0.5  # in what stands out. Partners have 0.9, and unrelated fields up to 0.4 at their best shift
 LEAST_SPECIMEN = 0.22  # of the shapes' power. An error in the noise's spectrum can feign less
+BEYOND_COINCIDENCE = 12  # standard errors. Unrelated fields of a few like objects reach 8 at their best shift
 PLAIN_SPECIMEN = 0.6  # for a test of each channel and side, which must seldom fail by chance
 
 
@@ -209,6 +212,12 @@ def _check_stands_out_in_both(first: np.ndarray, own: np.ndarray, other: np.ndar
         return
     if shared[stands_out].sum() < LEAST_CORRELATION * np.sqrt(power[stands_out].sum() * others[stands_out].sum()):
         raise MismatchError(f"{OTHER_FIELDS}: what stands out in one is not in the other")
+
+
+def _check_most_agrees(first: np.ndarray, own: np.ndarray, search: Search, noises: Sequence[Noise]) -> None:
+    """Among thousands of shifts, one may lay an object of one field on a like one of another."""
+    if search.correlation < _specimen(first, own, noises) / 2:
+        raise MismatchError(f"{OTHER_FIELDS}: at the best shift, less than half of what they show agrees")
 
 
 def _check_shows_nothing(first: np.ndarray, own: np.ndarray, search: Search, noises: Sequence[Noise]) -> None:
