@@ -240,7 +240,7 @@ def _patient_store(zarr: Any, path: Path) -> Any:
     async def write(method: Callable[..., Any], *arguments: Any) -> None:
         await asyncio.to_thread(patiently, lambda: asyncio.run(method(*arguments)))
 
-    class PatientStore(zarr.storage.LocalStore):  # type: ignore[misc]
+    class PatientStore(zarr.storage.LocalStore):
         async def set(self, key: str, value: Any) -> None:
             await write(super().set, key, value)
 
