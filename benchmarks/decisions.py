@@ -121,9 +121,10 @@ def harm(options: argparse.Namespace) -> bool:
         for seed in range(options.seed, options.seed + options.scenes // (1 if axes == "YX" else 3)):
             rng = np.random.default_rng([seed, frames, len(shape)])
             exposure = expose(rng, light(rng, frames, tuple(shape)))
-            scene = exposure.noisy.squeeze(), exposure.truth.squeeze(), axes
-            if np.ptp(exposure.truth):  # an empty field has no score
-                gains.append(score(scene, steps=options.steps) - score(scene, time=0))
+            denoise = partial(n2v.denoise, exposure.noisy.squeeze(), axes=axes, smooth=True, seed=0, progress=False)
+            results = denoise(time=0), denoise(steps=options.steps)
+            before, after = (np.mean((own - exposure.truth.squeeze()) ** 2, dtype=float) for own in results)
+            gains.append(float(10 * np.log10(before / after)))  # not by `score`, which an empty field lacks
         lost = sum(gain < -MOST_LOST_BY_TRAINING for gain in gains)
         row(axes, len(gains), float(np.mean(gains)), max(gains), min(gains), lost)
         losses += lost

@@ -50,23 +50,29 @@ def to_onnx(graph: Graph, weights: Weights, normalisation: Normalisation | None 
 
 
 def steps_to_onnx(
-    steps: Sequence[Step], weights: Weights, inputs: Mapping[str, int], outputs: Mapping[str, int], last: Container[str]
+    steps: Sequence[Step],
+    weights: Weights,
+    inputs: Mapping[str, int],
+    outputs: Mapping[str, int],
+    channels_last: Container[str],
 ) -> bytes:
-    """Some steps in 2D. Inputs and outputs keep their order, and have these channels: before space, or ``last``."""
+    """Some steps in 2D. Inputs and outputs keep their order. Channels come before space, but in ``channels_last``."""
 
     def shape(name: str, channels: int) -> _Shape:
         sides = [f"{name} y", f"{name} x"]
-        return ["batch", *sides, channels] if name in last else ["batch", channels, *sides]
+        return ["batch", *sides, channels] if name in channels_last else ["batch", channels, *sides]
 
     onnx = OnnxGraph()
     given = {f"in {name}": shape(name, channels) for name, channels in inputs.items()}
     tensors = {name: Value(onnx, f"in {name}") for name in inputs}
-    tensors |= {name: onnx.node("Transpose", tensors[name], perm=[0, 3, 1, 2]) for name in inputs if name in last}
+    for name in inputs:
+        if name in channels_last:
+            tensors[name] = onnx.node("Transpose", tensors[name], perm=[0, 3, 1, 2])
     for step in steps:
         tensors[step.name] = _layer(step, [tensors[name] for name in step.inputs], weights, rank=2)
     results: dict[str, _Shape] = {}
     for name, channels in outputs.items():
-        result = onnx.node("Transpose", tensors[name], perm=[0, 2, 3, 1]) if name in last else tensors[name]
+        result = onnx.node("Transpose", tensors[name], perm=[0, 2, 3, 1]) if name in channels_last else tensors[name]
         is_named = result.name in (*given, *results)  # a step that does nothing in the plane
         results[(onnx.node("Identity", result) if is_named else result).name] = shape(name, channels)
     return onnx.serialised(given, results)

@@ -113,10 +113,11 @@ class _FlatStage:
         name = step.weight_names["kernel"]
         kernel = self.weights[name]
         feed = self._feeds.get(step.inputs[0])
-        if kernel.ndim == 5 and len(kernel) > 1 and feed and feed.is_by_pixel:
+        has_depth = self._graph.rank == 3
+        if has_depth and len(kernel) > 1 and feed and feed.is_by_pixel:
             self._add_plane_by_plane(step)
             return
-        kernel = np.concatenate(kernel, axis=-2) if kernel.ndim == 5 else kernel
+        kernel = np.concatenate(kernel, axis=-2) if has_depth else kernel
         spare = feed.channels - kernel.shape[2] if feed else 0
         self.weights[name] = np.pad(kernel, [(0, 0), (0, 0), (0, spare), (0, 0)])
         self._steps[step.name] = step

@@ -127,8 +127,10 @@ def test_training_does_not_bring_ripple_back():
 
 @pytest.mark.slow
 def test_training_does_not_harm_a_colour_mosaic():
-    truth = 120 * np.exp(0.3 * BLOBS / BLOBS.std()) * np.tile([[0.6, 1.0], [1.0, 0.35]], (48, 48))
-    image = counted(truth)
+    rng = np.random.default_rng(2)
+    scene = ndimage.gaussian_filter(rng.normal(size=(192, 192)), 3)
+    truth = 120 * np.exp(0.3 * scene / scene.std()) * np.tile([[0.6, 1.0], [1.0, 0.35]], (96, 96))
+    image = np.float32(rng.poisson(truth))
     budgets = ({"time": 0}, {"steps": 150})
     before, after = (n2v.denoise(image, axes="YX", seed=0, smooth=True, **own, **QUIET) for own in budgets)
     assert gain(after, image, truth) > gain(before, image, truth) - 0.1

@@ -50,6 +50,17 @@ def test_a_deep_volume_holds_only_some_planes():
     assert values_held(graph, 100) == values_held(graph, 10_000) < every_plane / 4
 
 
+def test_a_volume_that_is_planned_slab_by_slab_equals_the_whole(monkeypatch):
+    model, image = untrained(rank=3), noisy((90, 16, 16), "ZYX")[0]
+    whole = model.predict(image, axes="ZYX")
+    monkeypatch.setattr("n2v.prediction.tiles.MOST_SLICES", 1)
+    monkeypatch.setattr("n2v.prediction.tiles.SLAB_SHARE", 0.01)
+    slabs, go_on = [], OnnxRuntime.go_on
+    monkeypatch.setattr(OnnxRuntime, "go_on", lambda *own, **named: slabs.append(1) or go_on(*own, **named))
+    assert np.array_equal(model.predict(image, axes="ZYX"), whole)
+    assert len(slabs) > 10
+
+
 @ignoring("far from the training")
 def test_a_job_of_one_tile_reports_and_stops_within_it(monkeypatch):
     monkeypatch.setattr("n2v.prediction.predictor.PATIENCE", 0.001)
